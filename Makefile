@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PACKAGING := setup.cfg setup.py $(wildcard drivers/*/__init__.py)
+
+.PHONY: run test test-lab lint format
+
+# Lease a node on this machine, run a command on it, and release it.
+run: $(VENV)/.installed
+	$(BIN)/nodeyard run -c etc/nodeyard.yaml small -- \
+	    sh -c 'echo "Hello from node $$NODEYARD_NODE, with $$(nproc) core, in $$PWD"'
+
+test: $(VENV)/.dev-installed
+	$(BIN)/pytest -q -n 2 --ignore tests/lab
+
+# Tests that install packages or need other programs.
+test-lab: $(VENV)/.dev-installed
+	$(BIN)/pytest -q tests/lab
+
+lint: $(VENV)/.dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: $(VENV)/.dev-installed
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: $(PACKAGING) | $(BIN)/pip
+	$(BIN)/pip install -q -e .
+	touch $@
+
+$(VENV)/.dev-installed: $(PACKAGING) | $(BIN)/pip
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@ $(VENV)/.installed

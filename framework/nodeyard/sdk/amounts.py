@@ -1,0 +1,75 @@
+"""Arithmetic over named resources.
+
+In a cost or a usage, a missing name is zero. In a limit, a missing name is unlimited.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import TypeAlias, TypeVar
+
+Amounts: TypeAlias = Mapping[str, float]
+"""Resource name to number. Sizes are in bytes."""
+
+UNLIMITED = math.inf
+
+# Sums are rounded, so that 0.1 cores added and taken away many times come back to nothing.
+_DIGITS = 6
+
+K = TypeVar("K")
+
+
+def add(*amounts: Mapping[K, float]) -> dict[K, float]:
+    """Return the sum of costs or usages."""
+    total: dict[K, float] = {}
+    for each in amounts:
+        for name, amount in each.items():
+            total[name] = round(total.get(name, 0) + amount, _DIGITS)
+    return total
+
+
+def scale(amounts: Mapping[K, float], factor: float) -> dict[K, float]:
+    """Return a cost taken `factor` times."""
+    return {name: round(amount * factor, _DIGITS) for name, amount in amounts.items()}
+
+
+def subtract(limits: Mapping[K, float], *usages: Mapping[K, float]) -> dict[K, float]:
+    """Return the room left under `limits`. It is negative where a limit is passed."""
+    return {
+        name: round(limit - sum(usage.get(name, 0) for usage in usages), _DIGITS)
+        for name, limit in limits.items()
+    }
+
+
+def lowest(*limits: Mapping[K, float]) -> dict[K, float]:
+    """Return the strictest limit for each resource, leaving out the unlimited."""
+    result: dict[K, float] = {}
+    for each in limits:
+        for name, limit in each.items():
+            if limit < result.get(name, UNLIMITED):
+                result[name] = limit
+    return result
+
+
+def shortfall(cost: Mapping[K, float], room: Mapping[K, float]) -> dict[K, float]:
+    """Return by how much `cost` overruns `room`. It is empty when the cost fits."""
+    return {
+        name: round(amount - room[name], _DIGITS)
+        for name, amount in cost.items()
+        if amount > 0 and amount > room.get(name, UNLIMITED)
+    }
+
+
+def checked(amounts: object, source: str, *, are_limits: bool = False) -> dict[str, float]:
+    """Return a driver's amounts as a plain dict, or raise TypeError naming `source`."""
+    if not isinstance(amounts, Mapping):
+        raise TypeError(f"{source} must be a mapping of resource name to number")
+    result = {}
+    for name, amount in amounts.items():
+        if isinstance(name, str) and isinstance(amount, int | float):
+            if are_limits and amount in (-1, UNLIMITED):
+                continue
+            if 0 <= amount < 2**63:
+                result[name] = amount
+                continue
+        raise TypeError(f"{source} has {name!r}: {amount!r}, which is not a valid amount")
+    return result

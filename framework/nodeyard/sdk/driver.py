@@ -1,0 +1,81 @@
+"""The class that a `nodeyard.drivers` entry point names."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, ClassVar, final
+
+from nodeyard.sdk.context import Context
+from nodeyard.sdk.deleter import NodeDeleter
+from nodeyard.sdk.errors import DriverError, RateLimited, TimedOut
+from nodeyard.sdk.launcher import NodeLauncher
+from nodeyard.sdk.options import Options
+from nodeyard.sdk.quota import QuotaSupport
+
+API_VERSION = 1
+
+
+class Driver:
+    """A kind of infrastructure. There is one instance for each provider that uses it.
+
+    Keep what the capabilities share, such as a client, on the instance, and connect at first
+    use: the constructor does no I/O.
+    """
+
+    api_version: ClassVar[int]
+    """The `API_VERSION` that the driver was written for, as a literal number."""
+
+    provider_options: ClassVar[type[Options]] = Options
+    label_options: ClassVar[type[Options]] = Options
+
+    launcher: ClassVar[type[NodeLauncher]]
+    deleter: ClassVar[type[NodeDeleter]]
+    quota: ClassVar[type[QuotaSupport] | None] = None
+
+    listing_lag: float = 60.0
+    """The longest time for which a new instance can be missing from listings, in seconds."""
+    poll_interval: float = 2.0
+    """The shortest time between listings while something is changing."""
+    idle_poll_interval: float = 30.0
+    """The time between listings while nothing is."""
+
+    def __init__(self, options: Any, labels: Mapping[str, Any], context: Context) -> None:
+        self.options = options
+        """The provider's options, as a `provider_options`."""
+        self.labels = labels
+        """Each label's options, as a `label_options`."""
+        self.context = context
+
+    def location(self) -> str:
+        """Say, from the options alone, where the instances are: a cloud and region, say.
+
+        Nodeyard refuses a config that moves a provider away from its nodes, since they would
+        leak. The text is stored and shown, so it holds no secret.
+        """
+        return ""
+
+    def classify(self, error: Exception) -> DriverError:
+        """Turn an exception of the driver's library into a typed error.
+
+        Return a `Refusal` only when it is certain that nothing was done.
+        """
+        kind = TimedOut if isinstance(error, TimeoutError) else DriverError
+        return kind(f"{type(error).__name__}: {error}")
+
+    def close(self) -> None:
+        """Let go of connections. The instances stay."""
+
+    @final
+    @contextmanager
+    def call(self) -> Iterator[None]:
+        """Surround a call to the provider: set its deadline, type its errors, honour pauses."""
+        self.context.limiter.check_pause()
+        try:
+            with self.context.deadline(self.context.call_timeout):
+                yield
+        except Exception as error:
+            typed = error if isinstance(error, DriverError) else self.classify(error)
+            if isinstance(typed, RateLimited):
+                self.context.limiter.pause(typed.retry_after)
+            if typed is error:
+                raise
+            raise typed from error

@@ -1,0 +1,114 @@
+"""Making instances, and finding them again."""
+
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import final
+
+from nodeyard.sdk.capability import Capability
+from nodeyard.sdk.errors import DriverError, Unsupported
+from nodeyard.sdk.ownership import Owner
+from nodeyard.sdk.process import Command, Process, Stream
+from nodeyard.sdk.records import Instance, LaunchSpec, Listing, State
+
+_PROBE_SECONDS = 5.0
+
+# The keys are arguments, so they stay text.
+_ADD_KEYS = """
+set -e
+umask 077
+mkdir -p "$HOME/.ssh"
+file=$HOME/.ssh/authorized_keys
+touch "$file"
+[ -z "$(tail -c 1 "$file")" ] || echo >> "$file"
+for key; do grep -qxF -e "$key" "$file" || printf '%s\\n' "$key" >> "$file"; done
+"""
+
+
+class NodeLauncher(Capability, ABC):
+    """Starts instances and lists them.
+
+    The framework calls `prepare` until it returns True and `launch` once. When a listing shows
+    the instance running, it calls `finish` and then `probe` until each returns True. No method
+    waits for the provider to get on: the framework owns retries and deadlines.
+    """
+
+    @abstractmethod
+    def launch(self, spec: LaunchSpec) -> str | Instance:
+        """Start an instance that carries `spec.tags`, and return its id without waiting.
+
+        Called at most once for a spec, so do not repeat a request that may have arrived.
+        Return the whole `Instance` if it is known, which saves waiting for a listing.
+        """
+
+    @abstractmethod
+    def list_instances(self) -> Iterable[Instance]:
+        """Return every instance that shares the quota, in any state, or raise.
+
+        An instance that is left out is taken for gone, so never return a part.
+        """
+
+    def prepare(self, spec: LaunchSpec) -> bool:
+        """Make the side resources that the launch needs. Repeatable; True when done."""
+        return True
+
+    def finish(self, spec: LaunchSpec, instance: Instance) -> bool:
+        """Do what needs a running instance, such as adding an address. Repeatable."""
+        return True
+
+    def probe(self, instance: Instance) -> bool:
+        """Say whether a holder could use the instance now.
+
+        By default a running instance is ready, once SSH answers if its connection is `ssh`.
+        """
+        connection = instance.connection
+        if instance.state is not State.RUNNING:
+            return False
+        if connection is None or connection.type != "ssh":
+            return True
+        if not connection.address:
+            return False
+        timeout = min(self.context.remaining(), _PROBE_SECONDS)
+        try:
+            with socket.create_connection(
+                (connection.address, connection.port or 22), timeout
+            ) as peer:
+                # RFC 4253 lets a server send other lines before its version.
+                return any(line.startswith(b"SSH-") for line in peer.recv(4096).splitlines())
+        except OSError:
+            return False
+
+    def execute(self, instance: Instance, command: Command) -> Process:
+        """Start a command on the instance."""
+        raise Unsupported(f"the nodes of provider {self.context.provider} cannot run commands")
+
+    def grant(self, instance: Instance, ssh_keys: Sequence[str]) -> None:
+        """Let the holders of these public keys log in. Repeatable. By default uses `execute`."""
+        process = self.execute(instance, Command(argv=("sh", "-c", _ADD_KEYS, "sh", *ssh_keys)))
+        process.close_input()
+        complaint = b"".join(data for stream, data in process.output() if stream is Stream.STDERR)
+        if status := process.wait():
+            cause = complaint.decode(errors="replace").strip() or f"exit status {status}"
+            raise DriverError(f"could not install the SSH keys: {cause}")
+
+    @final
+    def observe(self, installation: str) -> Listing:
+        """List the instances, check the answer, and split this provider's from the rest."""
+        by_id: dict[str, Instance] = {}
+        with self.driver.call():
+            for instance in self.list_instances():
+                if not isinstance(instance, Instance):
+                    raise TypeError(f"list_instances gave a {type(instance).__name__}")
+                # Paging can repeat an item; one id with two owners makes deleting unsafe.
+                earlier = by_id.get(instance.id)
+                if earlier and Owner.of(earlier.tags) != Owner.of(instance.tags):
+                    raise TypeError(f"list_instances gave the id {instance.id} to two instances")
+                by_id[instance.id] = instance
+        ours: list[Instance] = []
+        foreign: list[Instance] = []
+        us = (installation, self.context.provider)
+        for instance in by_id.values():
+            owner = Owner.of(instance.tags)
+            is_ours = owner is not None and (owner.installation, owner.provider) == us
+            (ours if is_ours else foreign).append(instance)
+        return Listing(ours=tuple(ours), foreign=tuple(foreign))

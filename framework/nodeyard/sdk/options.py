@@ -1,0 +1,140 @@
+"""Building blocks for a driver's provider options and label options."""
+
+import math
+import re
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo, WithJsonSchema
+
+from nodeyard import limits, units
+from nodeyard.text import UNDECODABLE, decode, quote, suggestion
+
+
+class ItemError(ValueError):
+    """A fault in one item of a mapping, so that the message can point at its line."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+class Options(pydantic.BaseModel):
+    """A section of the config. The field `boot_time` is written `boot-time`.
+
+    Unknown keys are refused, and a key with no value counts as absent.
+    """
+
+    model_config = pydantic.ConfigDict(
+        extra="forbid",
+        frozen=True,
+        alias_generator=lambda name: name.replace("_", "-"),
+        validate_by_name=True,
+        allow_inf_nan=False,
+        hide_input_in_errors=True,
+    )
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: Any, info: ValidationInfo) -> Any:
+        if not isinstance(data, dict) or not _from_config(info):
+            return {} if data is None else data
+        known = {field.alias or name for name, field in cls.model_fields.items()}
+        for key in data:
+            if key not in known and cls.model_config.get("extra") == "forbid":
+                raise ItemError(key, f"unknown key {quote(key)}{suggestion(key, known)}")
+        return {key: value for key, value in data.items() if value is not None}
+
+
+def _from_config(info: ValidationInfo) -> bool:
+    return bool(info.context)
+
+
+def _with_unit(parse: Any) -> BeforeValidator:
+    def validate(value: object, info: ValidationInfo) -> object:
+        # Python code may pass a number in the base unit; a file must name its unit.
+        plain = isinstance(value, int | float) and not _from_config(info)
+        return value if plain else parse(value)
+
+    return BeforeValidator(validate)
+
+
+def _resolve(path: Path, info: ValidationInfo) -> Path:
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold a NUL character")
+    try:
+        path = path.expanduser()
+    except RuntimeError:
+        raise ValueError(f"the home directory in {quote(str(path))} is unknown") from None
+    return Path(info.context["directory"], path) if info.context else path
+
+
+def _read_secret(value: object, info: ValidationInfo) -> object:
+    if isinstance(value, dict):
+        if set(value) != {"file"}:
+            raise ValueError("a secret is text, or {file: PATH}")
+        path = _resolve(Path(str(value["file"])), info)
+        try:
+            with path.open("rb") as file:
+                content = file.read(limits.SECRET_BYTES + 1)
+        except OSError as error:
+            raise ValueError(f"cannot read {path}: {error.strerror}") from None
+        if len(content) > limits.SECRET_BYTES:
+            raise ValueError(f"{path} is over {units.format_size(limits.SECRET_BYTES)}")
+        value = decode(content).rstrip("\r\n")
+        if UNDECODABLE in value:
+            raise ValueError(f"{path} is not valid text; save it as UTF-8")
+    if info.context and isinstance(value, str):
+        info.context["secrets"].add(value)
+    return value
+
+
+def _parse_limit(resource: str, value: object, info: ValidationInfo) -> float:
+    text = str(value).strip()
+    if text.lower() == "unlimited":
+        return math.inf
+    if isinstance(value, int | float) and not _from_config(info):
+        return value
+    if resource in units.SIZED_RESOURCES:
+        return units.parse_size(text)
+    if re.fullmatch(r"\d{1,18}(\.\d+)?", text):
+        return float(text)
+    if re.fullmatch(r"[\d.]+\s*[KMGTP](i|i?B)", text):
+        return units.parse_size(text)
+    raise ValueError(f"{quote(value)} is not an amount; write a number from 0 up, or 'unlimited'")
+
+
+def _parse_limits(value: object, info: ValidationInfo) -> object:
+    if not isinstance(value, dict):
+        return value
+    parsed = {}
+    for resource, amount in value.items():
+        try:
+            parsed[resource] = _parse_limit(resource, amount, info)
+        except ValueError as error:
+            raise ItemError(resource, str(error)) from None
+    return {resource: amount for resource, amount in parsed.items() if amount != math.inf}
+
+
+def _text_like(example: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": "string", "examples": [example]})
+
+
+Size: TypeAlias = Annotated[int, _with_unit(units.parse_size), _text_like("4GiB")]
+"""Bytes, written with a unit."""
+
+Duration: TypeAlias = Annotated[float, _with_unit(units.parse_duration), _text_like("10m")]
+"""Seconds, written with a unit."""
+
+Rate: TypeAlias = Annotated[float, _with_unit(units.parse_rate), _text_like("10/s")]
+"""Calls a second, written with a unit."""
+
+Limits: TypeAlias = Annotated[dict[str, float], BeforeValidator(_parse_limits)]
+"""Amounts by resource name. Those written `unlimited` are left out."""
+
+ConfigPath: TypeAlias = Annotated[Path, AfterValidator(_resolve)]
+"""A path, relative to the config file."""
+
+Secret: TypeAlias = Annotated[pydantic.SecretStr, BeforeValidator(_read_secret)]
+"""Text or `{file: PATH}`. Its value is blanked out of errors and logs."""

@@ -1,0 +1,37 @@
+"""The tags that prove whose an instance or a side resource is."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+INSTALLATION_TAG = "nodeyard-installation"
+PROVIDER_TAG = "nodeyard-provider"
+NODE_TAG = "nodeyard-node"
+LABEL_TAG = "nodeyard-label"
+
+
+@dataclass(frozen=True, kw_only=True, order=True, slots=True)
+class Owner:
+    """The node that something at a provider was made for."""
+
+    installation: str
+    provider: str
+    node: str
+
+    @classmethod
+    def of(cls, tags: Mapping[str, str]) -> "Owner | None":
+        """Return the owner that `tags` name, or None if any part of it is missing."""
+        try:
+            return cls(
+                installation=tags[INSTALLATION_TAG],
+                provider=tags[PROVIDER_TAG],
+                node=tags[NODE_TAG],
+            )
+        except KeyError:
+            return None
+
+    def tags(self) -> dict[str, str]:
+        return {
+            INSTALLATION_TAG: self.installation,
+            PROVIDER_TAG: self.provider,
+            NODE_TAG: self.node,
+        }

@@ -1,0 +1,94 @@
+"""The facts that pass between the framework and a driver.
+
+Records check their fields when they are made, so a driver's slip fails in the driver's own call.
+"""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import field
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, ConfigDict, Field
+from pydantic.dataclasses import dataclass
+
+from nodeyard.sdk.amounts import Amounts, checked
+from nodeyard.sdk.errors import DriverError
+
+_CONFIG = ConfigDict(arbitrary_types_allowed=True)
+
+# A length also makes pydantic refuse text that is not valid Unicode, which no store could hold.
+_Id = Annotated[str, Field(min_length=1, max_length=1024)]
+_Text = Annotated[str, Field(max_length=65536)]
+
+
+class State(enum.StrEnum):
+    """How an instance is doing."""
+
+    STARTING = "starting"
+    RUNNING = "running"
+    FAILED = "failed"
+    DELETING = "deleting"
+    UNKNOWN = "unknown"
+    """Its host cannot be reached. It is neither handed over nor taken for gone."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Connection:
+    """How a holder reaches a node. It is stored and shown, so it holds no secret."""
+
+    type: _Id
+    address: _Text | None = None
+    port: int | None = None
+    user: _Text | None = None
+    host_keys: tuple[_Text, ...] = ()
+    details: Mapping[_Text, _Text] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class LaunchSpec:
+    """What to launch."""
+
+    name: str
+    """Never reused. At most 40 lower-case letters, digits and hyphens."""
+    tags: Mapping[str, str]
+    """To be put on the instance and each side resource, in the call that creates it."""
+    label: str
+    options: Any
+    """The label's options, as the driver's `label_options` model."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True, config=_CONFIG)
+class Instance:
+    """An instance as the provider reports it, ours or not."""
+
+    id: _Id
+    """Never reused by the provider."""
+    tags: Mapping[str, str]
+    state: State
+    connection: Connection | None = None
+    host: _Text | None = None
+    cost: Annotated[Amounts, AfterValidator(lambda cost: checked(cost, "a cost"))] = field(
+        default_factory=dict
+    )
+    """What it takes of the quota. It counts as one of `instances` without being told."""
+    incarnation: _Text | None = None
+    """Changes when the provider silently replaces the instance; the node is then lost."""
+    error: DriverError | None = None
+    """Why it failed, or why it is still starting."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Resource:
+    """A side resource: a port, an address, a volume."""
+
+    kind: _Id
+    id: _Id
+    tags: Mapping[str, str]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Listing:
+    """All of a provider's instances, split by whether they carry this provider's tags."""
+
+    ours: tuple[Instance, ...]
+    foreign: tuple[Instance, ...]
