@@ -1,0 +1,152 @@
+"""Stored records. Their field names are the store's format: a new field needs a default.
+
+Times are seconds since the epoch. A running engine shows them and decides nothing by them.
+"""
+
+import enum
+from dataclasses import dataclass, field
+
+from nodeyard.sdk import Connection, Owner
+
+
+class NodeState(enum.StrEnum):
+    LAUNCHING = "launching"
+    READY = "ready"
+    IN_USE = "in-use"
+    HELD = "held"
+    DELETING = "deleting"
+
+
+class Progress(enum.StrEnum):
+    """What may exist at the provider. Each value is stored before the call that makes it so."""
+
+    BOOKED = "booked"  # nothing
+    PREPARING = "preparing"  # side resources, but no instance
+    SENT = "sent"  # perhaps an instance
+    CREATED = "created"  # an instance, whose id we know
+
+
+class Keys(enum.StrEnum):
+    """How far a lease's SSH keys have got. Past `none`, the node can serve no other lease."""
+
+    NONE = "none"
+    SENT = "sent"
+    INSTALLED = "installed"
+
+
+class LeaseState(enum.StrEnum):
+    PENDING = "pending"
+    ACTIVE = "active"
+    RELEASED = "released"
+    EXPIRED = "expired"
+    FAILED = "failed"
+
+
+@dataclass(kw_only=True, slots=True)
+class Hold:
+    reason: str
+    duration: float
+    expires_at: float
+
+
+@dataclass(kw_only=True, slots=True)
+class Node:
+    id: str
+    label: str
+    provider: str
+    state: NodeState
+    reason: str
+    cost: dict[str, float]
+    recipe: str
+    """A digest of the label's options. A warm node made from other options is replaced."""
+    created_at: float
+    progress: Progress = Progress.BOOKED
+    lease: str | None = None
+    attempt: int = 0
+    """How many of its lease's launches had failed on this provider before it."""
+    keys: Keys = Keys.NONE
+    instance_id: str | None = None
+    incarnation: str | None = None
+    host: str | None = None
+    connection: Connection | None = None
+    ready_at: float | None = None
+    hold: Hold | None = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Request:
+    """What a client asked for. None stands for the configured default."""
+
+    nodes: dict[str, int]
+    ttl: float | None = None
+    queue_timeout: float | None = None
+    priority: int = 100
+    same_provider: bool = True
+    ssh_keys: tuple[str, ...] = ()
+    metadata: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True, slots=True)
+class Lease:
+    id: str
+    tenant: str
+    request: Request
+    state: LeaseState
+    reason: str
+    ttl: float
+    queue_timeout: float
+    created_at: float
+    key: str | None = None
+    expires_at: float | None = None
+    closed_at: float | None = None
+    """When it let go of its nodes. A lease that fails while active keeps them until then."""
+    failures: dict[str, int] = field(default_factory=dict)
+    """Failed launch attempts, by provider."""
+    last_failure: str | None = None
+    lost_nodes: list[str] = field(default_factory=list)
+    """Nodes that vanished. Should one come back, it is not swept while the lease is open."""
+    ends_with_server: bool = False
+    """Its holder is the process that hosts the engine, so it cannot outlive that process."""
+
+
+@dataclass(kw_only=True, slots=True)
+class ProviderRecord:
+    """What must be remembered about a provider that the config does not say."""
+
+    id: str
+    location: str = ""
+    paused: str | None = None
+    suspended: str | None = None
+    known_strays: list[str] = field(default_factory=list)
+    """Node ids that an operator has seen, and that suspend the provider no more."""
+    purging: list[Owner] = field(default_factory=list)
+
+
+@dataclass(kw_only=True, slots=True)
+class Term:
+    """One run of the engine, and the serials that it put into ids."""
+
+    id: str
+    first: int
+    last: int
+
+
+@dataclass(kw_only=True, slots=True)
+class Installation:
+    id: str
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Event:
+    id: int
+    time: float
+    kind: str
+    message: str
+    lease: str | None = None
+    node: str | None = None
+    provider: str | None = None
+    label: str | None = None
+    details: dict[str, str | float] = field(default_factory=dict)
+
+
+Record = Node | Lease | ProviderRecord | Term | Installation | Event
