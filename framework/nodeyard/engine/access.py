@@ -1,0 +1,49 @@
+"""On which nodes a command may run, and until when."""
+
+from dataclasses import dataclass
+
+from nodeyard.engine.errors import Refused
+from nodeyard.engine.state import State
+from nodeyard.model.records import NodeState
+from nodeyard.sdk import Instance
+from nodeyard.sdk import State as InstanceState
+
+
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    node: str
+    provider: str
+    instance: Instance
+    lease: str | None
+    """The lease that the command ends with. On a node that is only held, there is none."""
+
+
+def admit(state: State, node_id: str) -> Ticket:
+    node = state.find_node(node_id)
+    # A command on a warm node would leave its traces to the next holder.
+    if node.state not in (NodeState.IN_USE, NodeState.HELD):
+        message = f"node {node.id} is {node.state}; commands run on leased and held nodes only"
+        raise Refused("wrong-state", message)
+    if not state.providers[node.provider].configured:
+        raise Refused("wrong-state", f"provider {node.provider} is not in the config")
+    # Just after a restart no listing has shown it yet, and the record must do.
+    instance = state.watches[node.id].instance or Instance(
+        id=node.instance_id or node.id,
+        tags=state.owner(node).tags(),
+        state=InstanceState.RUNNING,
+        connection=node.connection,
+        host=node.host,
+    )
+    lease = state.open_lease(node)
+    return Ticket(node.id, node.provider, instance, lease.id if lease else None)
+
+
+def why_ended(state: State, ticket: Ticket) -> str | None:
+    lease, node = state.leases.get(ticket.lease or ""), state.nodes.get(ticket.node)
+    if lease and lease.closed_at is not None:
+        return f"lease {lease.id} is {lease.state}: {lease.reason}"
+    if node is None:
+        return f"node {ticket.node} is gone"
+    return (
+        f"node {node.id} is deleting: {node.reason}" if node.state is NodeState.DELETING else None
+    )

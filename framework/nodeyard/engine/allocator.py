@@ -1,0 +1,168 @@
+"""One pass over the queue: who gets which nodes, and who keeps their turn for what.
+
+A lease gets all the nodes that it lacks, or none. One that must wait reserves what it is short
+of, so that later leases cannot starve it, while those that need other things pass it by.
+"""
+
+import enum
+import heapq
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import chain, islice
+
+from nodeyard.engine import nodes, warm
+from nodeyard.engine.ledger import Account, Charges, charges
+from nodeyard.engine.offers import Horizon, Offer, Share, fit, groups
+from nodeyard.engine.queue import Waiter
+from nodeyard.engine.state import State
+from nodeyard.model.records import Lease, Node
+from nodeyard.sdk import QuotaExceeded, add, shortfall, subtract
+
+
+class _Turn(enum.Enum):
+    SERVED = enum.auto()
+    EVICTING = enum.auto()  # room is on its way, and there may be more for the next in line
+    BLOCKED = enum.auto()
+    STARTS_OVER = enum.auto()  # it gave up its nodes, and must be queued anew
+
+
+def allocate(state: State) -> None:
+    offers = [Offer(provider) for provider in state.providers.values() if provider.is_open]
+    fronts = [(line[0].rank, 0, line) for line in state.queue.lines.values()]
+    heapq.heapify(fronts)
+    while fronts:
+        _, position, line = heapq.heappop(fronts)
+        turn = _take_turn(state, offers, line[position])
+        if turn is _Turn.STARTS_OVER:
+            return
+        if turn is _Turn.EVICTING:
+            position += 1
+        if turn is not _Turn.BLOCKED and position < len(line):
+            heapq.heappush(fronts, (line[position].rank, position, line))
+    warm.balance(state, offers)
+
+
+def _take_turn(state: State, offers: list[Offer], waiter: Waiter) -> _Turn:
+    lease, shape = waiter.lease, waiter.shape
+    # After a failure, a provider that has not failed this lease comes first.
+    ranked = sorted(offers, key=lambda offer: lease.failures.get(offer.provider.name, 0))
+    candidates = list(groups(ranked, shape))
+    wanted = dict(shape.wanted)
+
+    awaited = False
+    for horizon in (Horizon.WARM, Horizon.NOW):
+        for group in candidates:
+            if horizon is Horizon.NOW and any(offer.is_awaited(wanted) for offer in group):
+                awaited = True
+                break
+            if shares := fit(group, shape, horizon):
+                _hand_out(state, lease, shares)
+                return _Turn.SERVED
+
+    if not awaited:
+        for group in candidates:
+            if shares := fit(group, shape, Horizon.SOON):
+                return _wait_briefly(state, waiter, shares)
+        if shape.started_on:
+            # Leases that each keep a part could wait for one another for ever.
+            state.queue.remove(lease)
+            state.unreviewed[lease.id] = None
+            for node in state.nodes_of(lease):
+                nodes.detach(state, node, f"lease {lease.id} cannot be completed here for now")
+            return _Turn.STARTS_OVER
+
+    for group in candidates:
+        # Holding others up is pointless if our own releases could not make enough room.
+        if fit(group, shape, Horizon.LATER):
+            for offer in group:
+                need = _speak_for_spares(offer, wanted)
+                offer.frozen.update(_reserve(offer, waiter, need))
+                _yield_to_hidden_quota(state, offer, lease, wanted)
+    return _Turn.BLOCKED
+
+
+def _hand_out(state: State, lease: Lease, shares: list[Share]) -> None:
+    state.queue.remove(lease)
+    for share in shares:
+        provider = share.offer.provider
+        spares = provider.spares[share.label]
+        best_first = chain(spares.ready.values(), spares.launching.values())
+        for node in list(islice(best_first, share.spares)):
+            nodes.attach(state, node, lease)
+        for _ in range(share.launches):
+            nodes.book(state, provider, share.label, lease)
+
+
+def _wait_briefly(state: State, waiter: Waiter, shares: list[Share]) -> _Turn:
+    by_offer: dict[Offer, Counter[str]] = {}
+    for share in shares:
+        by_offer.setdefault(share.offer, Counter())[share.label] += share.launches
+    for offer, wanted in by_offer.items():
+        need = _speak_for_spares(offer, wanted)
+        coming = subtract(offer.provider.ledger.room(Account.LEAVING), offer.reserved)
+        _reserve(offer, waiter, need)
+        _make_room(state, offer, waiter.lease, shortfall(need, coming))
+        _yield_to_hidden_quota(state, offer, waiter.lease, wanted)
+    more = any(next(_victims(offer), None) for offer in by_offer)
+    return _Turn.EVICTING if more else _Turn.BLOCKED
+
+
+def _speak_for_spares(offer: Offer, wanted: Mapping[str, int]) -> Charges:
+    """Keep the spare nodes that a waiting lease will use, and return what the rest needs."""
+    rest = {}
+    for label, count in wanted.items():
+        if offer.makes(label):
+            spares = min(count, offer.spares(label, Horizon.NOW))
+            offer.spoken_for[label] += spares
+            rest[label] = count - spares
+    return offer.need(rest)
+
+
+def _reserve(offer: Offer, waiter: Waiter, need: Charges) -> Charges:
+    """Keep the lease's turn for all that it has ever been short of. Return what it lacks now."""
+    name, short = offer.provider.name, shortfall(need, offer.room(Horizon.NOW))
+    waiter.short.update((name, key) for key in short)
+    kept = {key: amount for key, amount in need.items() if (name, key) in waiter.short}
+    offer.reserved = add(offer.reserved, kept)
+    return short
+
+
+def _make_room(state: State, offer: Offer, lease: Lease, short: Charges) -> None:
+    """Delete spare nodes until nothing is `short`."""
+    missing = dict(short)
+    victims = []
+    for node in _victims(offer):
+        if not missing:
+            break
+        frees = charges(node.label, node.cost)
+        if any(frees.get(key) for key in missing):
+            victims.append(node)
+            missing = {key: left for key, left in subtract(missing, frees).items() if left > 0}
+    for node in victims:
+        _evict(state, node, lease)
+
+
+def _yield_to_hidden_quota(
+    state: State, offer: Offer, lease: Lease, wanted: Mapping[str, int]
+) -> None:
+    """Evict a spare node for each repeated refusal that the sums cannot explain."""
+    provider = offer.provider
+    for label in wanted:
+        backoff = provider.backoffs.get(label)
+        if not backoff or not isinstance(backoff.error, QuotaExceeded):
+            continue
+        offer.contested = True
+        if backoff.waiting and backoff.failures > 1 and not backoff.evicted:
+            victim = next((node for node in _victims(offer) if node.label not in wanted), None)
+            if victim:
+                backoff.evicted = True
+                _evict(state, victim, lease)
+
+
+def _victims(offer: Offer) -> Iterator[Node]:
+    for label, spares in list(offer.provider.spares.items()):
+        yield from islice(warm.least_useful(spares), offer.unclaimed(label))
+
+
+def _evict(state: State, node: Node, lease: Lease) -> None:
+    nodes.delete(state, node, f"it gave way to lease {lease.id}")

@@ -1,0 +1,97 @@
+"""Putting a config into force, at the start and on a reload."""
+
+from nodeyard.engine import nodes, polling
+from nodeyard.engine.errors import Refused
+from nodeyard.engine.policy import Policy, ProviderPolicy
+from nodeyard.engine.provider import Provider
+from nodeyard.engine.state import State
+from nodeyard.model.records import NodeState, ProviderRecord
+from nodeyard.sdk import Quota
+from nodeyard.text import plural
+
+
+def apply(state: State, policy: Policy) -> None:
+    """Make `policy` the config, or refuse it and change nothing."""
+    for name, wanted in policy.providers.items():
+        _refuse_a_move(state.providers.get(name), wanted)
+    state.policy = policy
+    for name, wanted in policy.providers.items():
+        if name not in state.providers:
+            add_provider(state, ProviderRecord(id=name))
+        _configure(state, state.providers[name], wanted)
+    for name, provider in state.providers.items():
+        if name not in policy.providers and provider.in_service:
+            provider.draining = True
+            polling.want_quota(state, provider)  # for a last listing, which may show leaks
+            state.journal.note("provider.draining", "it is no longer in the config", provider=name)
+    best_first = sorted(policy.providers, key=lambda name: policy.providers[name].priority)
+    state.providers = {name: state.providers[name] for name in best_first} | state.providers
+
+    for node in list(state.nodes.values()):
+        unused = node.state in (NodeState.LAUNCHING, NodeState.READY)
+        if unused and nodes.is_outdated(state, node):
+            nodes.delete(state, node, "the config no longer makes such a node")
+        else:
+            nodes.watch_age(state, node)
+    state.unreviewed.update(dict.fromkeys(state.queue.waiters))
+    state.reallocate = True
+
+
+def add_provider(state: State, record: ProviderRecord) -> None:
+    state.providers[record.id] = Provider(record, ProviderPolicy())
+
+
+def _location(policy: ProviderPolicy) -> str:
+    return f"{policy.driver} {policy.location}".strip()
+
+
+def _refuse_a_move(provider: Provider | None, wanted: ProviderPolicy) -> None:
+    if provider and provider.nodes and provider.record.location not in ("", _location(wanted)):
+        raise Refused(
+            "provider-moved",
+            f"provider {provider.name} has {plural(len(provider.nodes), 'node')} on "
+            f"'{provider.record.location}', which would leak if it became '{_location(wanted)}'; "
+            "give the new provider another name",
+        )
+
+
+def _configure(state: State, provider: Provider, wanted: ProviderPolicy) -> None:
+    old, provider.policy, provider.draining = provider.policy, wanted, False
+    if provider.record.location != _location(wanted):
+        provider.record.location = _location(wanted)
+        state.journal.save(provider.record)
+    if (old.driver, old.revision) != (wanted.driver, wanted.revision):
+        # The cause of a failure may have been mended, and a label may cost something else.
+        provider.quota, provider.quota_known = Quota(), False
+        provider.backoffs.clear()
+        provider.polling.failures = 0
+        polling.want_quota(state, provider)
+    provider.ledger.set_limits(wanted, provider.quota)
+    state.journal.alarm("provider-missing", provider.name, None, provider=provider.name)
+
+
+def drop_the_drained(state: State) -> None:
+    """Forget each provider that is out of the config and has nothing left."""
+    for provider in [each for each in state.providers.values() if not each.in_service]:
+        name = provider.name
+        if not provider.configured:
+            message = (
+                f"provider {name} is not in the config, but has "
+                f"{plural(len(provider.nodes), 'node')}; put it back so that they can be deleted, "
+                "or forget them"
+            )
+            state.journal.alarm(
+                "provider-missing", name, message if provider.nodes else None, provider=name
+            )
+        leaks = any(not left.stray for left in provider.leftovers.values())
+        unlisted = provider.quota_wanted_after is not None and provider.awaited
+        if provider.nodes or leaks or unlisted or provider.removals:
+            continue
+        for call in (call for calls in provider.running.values() for call in calls):
+            state.timers.cancel(("call", str(call.number)))
+        for code, subject in list(state.journal.alarms):
+            if subject == name:
+                state.journal.alarm(code, subject, None, provider=name)
+        del state.providers[name]
+        state.journal.drop(provider.record)
+        state.journal.note("provider.removed", "nothing of ours is left there", provider=name)

@@ -1,0 +1,49 @@
+"""The steps of a batch: set the time, take in commands and facts, then settle."""
+
+from nodeyard.engine import allocator, configuring, dispatch, leases
+from nodeyard.engine.journal import Batch
+from nodeyard.engine.state import State
+
+# Waking this much later than asked means that the process stood still.
+_STALL_SECONDS = 2.0
+
+
+def begin(state: State, now: float, wall: float) -> None:
+    stalled = now - max(state.timers.next_due(), state.now) > _STALL_SECONDS
+    state.now, state.journal.wall = now, wall
+    if stalled:
+        leases.excuse_stall(state)
+
+
+def settle(state: State) -> Batch:
+    """Draw every consequence of what was taken in, and return what to commit and call.
+
+    Timers fire last, so that a renewal or an answer that came with its deadline still counts.
+    """
+    _catch_up(state)
+    for action in state.timers.due(state.now):
+        action()
+    _catch_up(state)
+    configuring.drop_the_drained(state)
+    for provider in state.providers.values():
+        dispatch.start_calls(state, provider)
+    return state.journal.take()
+
+
+def _catch_up(state: State) -> None:
+    while True:
+        for provider in state.providers.values():
+            dispatch.withdraw_barred(state, provider)
+        if not (state.unreviewed or state.rejudge or state.reallocate):
+            return
+        while state.unreviewed:
+            waiting, state.unreviewed = state.unreviewed, {}
+            for lease_id in waiting:
+                if lease := state.leases.get(lease_id):
+                    leases.review(state, lease)
+        if state.rejudge:
+            state.rejudge = False
+            leases.fail_the_hopeless(state)
+        if state.reallocate:
+            state.reallocate = False
+            allocator.allocate(state)

@@ -1,0 +1,162 @@
+"""Saying in plain words why a lease or a node is as it is."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from nodeyard.engine import feasibility, leases
+from nodeyard.engine.errors import Refused
+from nodeyard.engine.ledger import WHOLE, Key
+from nodeyard.engine.offers import Horizon, Offer
+from nodeyard.engine.provider import Provider
+from nodeyard.engine.queue import Waiter, count_ahead
+from nodeyard.engine.state import State
+from nodeyard.model.records import Event, Lease, LeaseState, Node, NodeState
+from nodeyard.sdk import shortfall
+from nodeyard.text import listed, plural, quote
+from nodeyard.units import format_amount, format_duration
+
+_NAMED = 5
+_EVENTS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    summary: str
+    details: list[str]
+    events: list[Event]
+
+
+def explain(state: State, identifier: str) -> Explanation:
+    history = state.journal.history
+    events = [event for event in history if identifier in (event.lease, event.node)][-_EVENTS:]
+    if lease := state.leases.get(identifier):
+        summary = f"Lease {lease.id} is {lease.state}: {lease.reason}."
+        return Explanation(summary, _lease_details(state, lease), events)
+    if node := state.nodes.get(identifier):
+        summary = f"Node {node.id} on {node.provider} is {node.state}: {node.reason}."
+        return Explanation(summary, _node_details(state, node), events)
+    if events:
+        return Explanation(f"Only the history of {identifier} is left.", [], events)
+    raise Refused("not-found", f"there is no lease or node {quote(identifier)}")
+
+
+def _node_details(state: State, node: Node) -> list[str]:
+    provider, details = state.providers[node.provider], []
+    if lease := state.open_lease(node):
+        details.append(f"It belongs to lease {lease.id}, which is {lease.state}.")
+    if node.hold:
+        left = format_duration(node.hold.expires_at - state.journal.wall)
+        details.append(f"Its hold ends in {left}.")
+    if (removal := provider.removals.get(state.owner(node))) and removal.error:
+        details.append(f"The last delete failed: {removal.error}.")
+    word, reason = provider.condition()
+    if reason:
+        details.append(f"Its provider is {word}: {reason}.")
+    return details
+
+
+def _lease_details(state: State, lease: Lease) -> list[str]:
+    details = []
+    if waiter := state.queue.waiters.get(lease.id):
+        details += _ahead(state, waiter)
+        for provider in state.providers.values():
+            details += _obstacles(provider, waiter)
+    unready = [node for node in state.nodes_of(lease) if node.state is NodeState.LAUNCHING]
+    details += [
+        f"Node {node.id} is launching on {node.provider}: {node.reason}."
+        for node in unready[:_NAMED]
+    ]
+    if len(unready) > _NAMED:
+        details.append(f"So are {len(unready) - _NAMED:,} more.")
+    pending = lease.state is LeaseState.PENDING
+    if pending and lease.last_failure:
+        details.append(f"Its last failed launch was on {lease.last_failure}.")
+    due = state.timers.when(leases.deadline(lease))
+    if lease.closed_at is None and due is not None:
+        left = format_duration(due - state.now)
+        if pending:
+            details.append(f"It fails in {left} if it is still pending.")
+        elif lease.state is LeaseState.ACTIVE:
+            details.append(f"It expires in {left} unless it is renewed.")
+        else:
+            details.append(f"Its other nodes stay for {left}, or until it is released.")
+    return details
+
+
+def _ahead(state: State, waiter: Waiter) -> list[str]:
+    """Name the leases that go first and want the same things."""
+    wanted = dict(waiter.shape.wanted)
+    needs = {
+        (provider.name, key)
+        for provider in state.providers.values()
+        for label in wanted.keys() & provider.policy.labels.keys()
+        for key in provider.charges(label)
+    }
+    count, first = 0, []
+    for shape, line in state.queue.lines.items():
+        if needs & line[0].short or wanted.keys() & dict(shape.wanted):
+            ahead = count_ahead(line, waiter)
+            count += ahead
+            first += line[: min(ahead, _NAMED)]
+    if not count:
+        return ["No lease is ahead of it."]
+    first = sorted(first, key=lambda other: other.rank)[:_NAMED]
+    names = ", ".join(f"{other.lease.id} (priority {other.rank[0]})" for other in first)
+    rest = f" and {count - len(first):,} more" if count > len(first) else ""
+    return [f"{plural(count, 'lease')} {'is' if count == 1 else 'are'} ahead of it: {names}{rest}."]
+
+
+def _obstacles(provider: Provider, waiter: Waiter) -> list[str]:
+    shape, offer, name = waiter.shape, Offer(provider), provider.name
+    wanted = {label: count for label, count in shape.wanted if offer.makes(label)}
+    if not wanted:
+        return []
+    if shape.same_provider and len(wanted) < len(shape.wanted):
+        others = listed(label for label, _ in shape.wanted if label not in wanted)
+        return [f"{name} does not make {others}."]
+    if name in shape.given_up:
+        return [f"{name} has failed {plural(waiter.lease.failures[name], 'launch attempt')}."]
+    if shape.same_provider and not shape.started_on <= {name}:
+        return [f"{name} is not where its other nodes are."]
+
+    lines = [f"{name} cannot launch: {bar}." for bar in map(provider.bar, wanted) if bar][:1]
+    if not provider.quota_known:
+        return lines or [f"{name} has not reported its quota yet."]
+    need = offer.need(
+        {label: max(count - offer.unclaimed(label), 0) for label, count in wanted.items()}
+    )
+    room = offer.room(Horizon.NOW)
+    for key in shortfall(need, room):
+        resource, limit = key[1], provider.ledger.ceiling[key]
+        source = feasibility.limit_name(provider, key, limit)
+        if source == "its quota":
+            limit = provider.quota.limits[resource]
+        lines.append(
+            f"{name} is short of {resource}: the lease needs {format_amount(resource, need[key])}, "
+            f"and {format_amount(resource, max(room[key], 0))} of {format_amount(resource, limit)} "
+            f"({source}) is free. Held by: {_holders(provider, key, source == 'its quota')}."
+        )
+    return lines or [f"{name} has room, which goes first to the leases ahead."]
+
+
+def _holders(provider: Provider, key: Key, with_foreign: bool) -> str:
+    scope, resource = key
+    held: defaultdict[str, float] = defaultdict(float)
+    for node in provider.nodes.values():
+        if scope in (WHOLE, node.label):
+            held[_holder(node)] += node.cost.get(resource, 0)
+    parts = sorted((item for item in held.items() if item[1]), key=lambda item: -item[1])
+    if leaked := provider.ledger.leaked.get(key):
+        parts.insert(0, ("leaked instances", leaked))
+    if with_foreign and (foreign := provider.quota.foreign.get(resource)):
+        parts.insert(0, ("other users of the provider", foreign))
+    names = (f"{name} ({format_amount(resource, amount)})" for name, amount in parts)
+    return listed(names) or "nobody"
+
+
+def _holder(node: Node) -> str:
+    if node.state is NodeState.DELETING:
+        return "nodes being deleted"
+    if node.state is NodeState.HELD:
+        return f"held node {node.id}"
+    return f"lease {node.lease}" if node.lease else "warm nodes"

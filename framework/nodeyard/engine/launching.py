@@ -1,0 +1,251 @@
+"""From a booked node to a ready one, and what a failure on the way costs."""
+
+import math
+
+from nodeyard.engine import nodes, polling
+from nodeyard.engine.calls import Check, Grant, Lane, Launch, NodeCall, Prepare
+from nodeyard.engine.provider import Backoff, Provider
+from nodeyard.engine.state import State
+from nodeyard.engine.timers import backoff
+from nodeyard.model.records import Keys, Node, NodeState, Progress
+from nodeyard.sdk import (
+    DriverError,
+    Instance,
+    NoCapacity,
+    NotFound,
+    QuotaExceeded,
+    RateLimited,
+    Refusal,
+)
+from nodeyard.sdk import State as InstanceState
+from nodeyard.sdk.errors import TimedOut
+from nodeyard.units import format_duration
+
+_GRANT_TRIES = 4
+
+
+class BootFailed(DriverError):
+    kind = "boot-failed"
+
+
+class Lost(DriverError):
+    kind = "lost"
+
+
+def next_call(state: State, provider: Provider, node: Node) -> NodeCall:
+    """Return the call that a queued node needs, having recorded what it may bring about."""
+    watch, owner = state.watches[node.id], state.owner(node)
+    if node.progress is Progress.CREATED:
+        assert watch.instance
+        if lease := state.open_lease(node) if node.state is NodeState.READY else None:
+            return Grant(
+                provider=provider.name,
+                owner=owner,
+                label=node.label,
+                instance=watch.instance,
+                ssh_keys=lease.request.ssh_keys,
+            )
+        return Check(provider=provider.name, owner=owner, label=node.label, instance=watch.instance)
+    if watch.launch_began is None:
+        watch.launch_began = state.now
+        start_deadline(state, node)
+    if provider.policy.prepares and not watch.prepared:
+        node.progress = Progress.PREPARING
+        state.save_node(node)
+        return Prepare(provider=provider.name, owner=owner, label=node.label)
+    node.progress, watch.visible_after = Progress.SENT, math.inf
+    state.save_node(node)
+    return Launch(provider=provider.name, owner=owner, label=node.label)
+
+
+def start_deadline(state: State, node: Node, seconds: float | None = None) -> None:
+    provider = state.providers[node.provider]
+    state.watches[node.id].quiet_mark = provider.quiet_total
+    state.after(seconds or provider.policy.launch_timeout, nodes.deadline(node), _too_late, node)
+
+
+def _too_late(state: State, node: Node) -> None:
+    provider, watch = state.providers[node.provider], state.watches[node.id]
+    if (paused := provider.quiet_total - watch.quiet_mark) > 0:
+        start_deadline(state, node, paused)
+        return
+    cause = (watch.instance and watch.instance.error) or watch.error
+    message = f"it was not ready within {format_duration(provider.policy.launch_timeout)}"
+    # An instance that waited all that time for a host has not failed.
+    kind = type(cause) if isinstance(cause, QuotaExceeded | NoCapacity) else TimedOut
+    fail(state, node, kind(f"{message}: {cause}" if cause else message))
+
+
+def prepared(state: State, node: Node, result: bool | DriverError) -> None:
+    watch = state.watches[node.id]
+    watch.visible_after = state.now
+    if node.state is not NodeState.LAUNCHING:
+        return
+    if isinstance(result, DriverError):
+        fail(state, node, result)
+    elif result:
+        watch.prepared = True
+        nodes.enqueue(state, node, Lane.LAUNCH)
+        # At the front, so that it does not sit on its side resources behind a long queue.
+        state.providers[node.provider].queues[Lane.LAUNCH].move_to_end(state.owner(node), False)
+    else:
+        watch.tries += 1
+        first = state.providers[node.provider].policy.poll_interval
+        wait = backoff(watch.tries, first=first, longest=max(first, 10.0))
+        state.after(wait, nodes.retry(node), nodes.enqueue, node, Lane.LAUNCH)
+
+
+def launched(state: State, node: Node, result: str | Instance | DriverError) -> None:
+    provider, watch = state.providers[node.provider], state.watches[node.id]
+    provider.polling.stirred = state.now
+    watch.visible_after = state.now + provider.policy.listing_lag
+    if isinstance(result, Refusal) and watch.instance is None:
+        node.progress, watch.visible_after = Progress.PREPARING, state.now
+        state.save_node(node)
+        if node.state is NodeState.LAUNCHING:
+            fail(state, node, result)
+    elif isinstance(result, DriverError):
+        watch.error = result
+        if node.state is NodeState.LAUNCHING and node.progress is Progress.SENT:
+            reason = f"its launch may or may not have worked ({result}); looking for the instance"
+            nodes.set_reason(state, node, reason)
+            nodes.note(state, node, "uncertain", reason, error=result.kind)
+    elif node.progress is Progress.SENT:
+        node.progress = Progress.CREATED
+        node.instance_id = result if isinstance(result, str) else result.id
+        state.save_node(node)
+        if isinstance(result, Instance):
+            watch.instance = result
+            if node.state is NodeState.LAUNCHING:
+                sighted(state, node, result)
+
+
+def launch_overdue(state: State, node: Node, error: DriverError) -> None:
+    """Give up on a launch call that hangs, unless a listing shows that it worked."""
+    watch = state.watches[node.id]
+    if node.state is NodeState.LAUNCHING and watch.instance is None:
+        fail(state, node, error)
+    elif watch.instance:
+        watch.call = None
+        launched(state, node, watch.instance)
+
+
+def sighted(state: State, node: Node, instance: Instance) -> None:
+    """Take in the instance of a launching node."""
+    provider, watch = state.providers[node.provider], state.watches[node.id]
+    if node.progress is not Progress.CREATED:
+        node.progress, node.instance_id, watch.error = Progress.CREATED, instance.id, None
+        node.reason = f"its instance {instance.id} was found by its tags"
+        state.save_node(node)
+        nodes.note(state, node, "adopted", node.reason)
+    if instance.state is InstanceState.FAILED:
+        error = instance.error
+        fail(state, node, error if isinstance(error, Refusal) else BootFailed(str(error or "")))
+    elif instance.state is InstanceState.DELETING:
+        fail(state, node, Lost("its instance is being deleted by someone else"))
+    elif instance.state is not InstanceState.RUNNING:
+        if instance.error:
+            nodes.set_reason(state, node, f"still starting: {instance.error}")
+    elif provider.policy.checks:
+        nodes.enqueue(state, node, Lane.CHECK)
+    else:
+        _make_ready(state, node, instance)
+
+
+def vanished(state: State, node: Node) -> None:
+    """Give up on a launching node that two listings have missed."""
+    error = state.watches[node.id].error
+    if node.progress is Progress.CREATED:
+        fail(state, node, Lost("its instance vanished while it was starting"))
+    elif error:
+        fail(state, node, error)
+    else:
+        nodes.delete(state, node, "a restart interrupted its launch")
+
+
+def checked(state: State, node: Node, result: bool | DriverError) -> None:
+    """Take in `finish` and the probe. If they are not done, the next listing repeats them."""
+    watch = state.watches[node.id]
+    if node.state is not NodeState.LAUNCHING or isinstance(result, RateLimited):
+        return
+    if result is True:
+        assert watch.instance
+        _make_ready(state, node, watch.instance)
+    elif isinstance(result, Refusal) and not isinstance(result, NotFound):
+        fail(state, node, result)
+    else:
+        watch.error = result or TimedOut("it does not pass the readiness check")
+        nodes.set_reason(state, node, f"running, but not ready: {watch.error}")
+
+
+def _make_ready(state: State, node: Node, instance: Instance) -> None:
+    provider, watch = state.providers[node.provider], state.watches[node.id]
+    node.connection, node.host = instance.connection, instance.host
+    node.incarnation, node.ready_at = instance.incarnation, state.journal.wall
+    watch.ready_since, watch.tries, watch.error = state.now, 0, None
+    timing = {} if watch.launch_began is None else {"seconds": state.now - watch.launch_began}
+    nodes.move(state, node, NodeState.READY, "its instance is up", **timing)
+    nodes.watch_age(state, node)
+    if provider.backoffs.pop(node.label, None):
+        state.reallocate = True
+
+
+def grant(state: State, node: Node) -> None:
+    """Install the SSH keys of the node's lease."""
+    if node.keys is Keys.NONE:
+        node.keys = Keys.SENT
+        state.save_node(node)
+    if state.watches[node.id].instance and state.timers.when(nodes.retry(node)) is None:
+        nodes.enqueue(state, node, Lane.CHECK)
+
+
+def granted(state: State, node: Node, error: DriverError | None) -> None:
+    watch = state.watches[node.id]
+    if node.state is not NodeState.READY or node.lease is None:
+        return
+    if error is None:
+        node.keys = Keys.INSTALLED
+        state.save_node(node)
+        state.unreviewed[node.lease] = None
+    elif isinstance(error, RateLimited):
+        grant(state, node)
+    elif isinstance(error, Refusal) or watch.tries + 1 >= _GRANT_TRIES:
+        fail(state, node, DriverError(f"the lease's SSH keys were not installed: {error}"))
+    else:
+        watch.tries += 1
+        state.after(backoff(watch.tries), nodes.retry(node), grant, node)
+
+
+def fail(state: State, node: Node, error: DriverError) -> None:
+    """Delete a node that will never serve, and slow down the launches of its kind."""
+    provider, lease = state.providers[node.provider], state.open_lease(node)
+    if isinstance(error, RateLimited):
+        nodes.delete(state, node, f"its launch was put off: {error}")
+        return
+    nodes.note(state, node, "launch-failed", str(error), error=error.kind)
+    if lease:
+        lease.last_failure = f"{provider.name}: {error}"
+        if not isinstance(error, QuotaExceeded | NoCapacity):
+            # Nodes that were launched together use one attempt between them.
+            failures = max(lease.failures.get(provider.name, 0), node.attempt + 1)
+            lease.failures[provider.name] = failures
+        state.journal.save(lease)
+    if isinstance(error, QuotaExceeded):
+        polling.want_quota(state, provider)
+    back_off(state, provider, node.label, error)
+    nodes.delete(state, node, f"its launch failed: {error}")
+
+
+def back_off(state: State, provider: Provider, label: str, error: DriverError) -> None:
+    earlier = provider.backoffs.get(label)
+    if earlier and earlier.waiting:
+        earlier.error = error
+        return
+    current = provider.backoffs[label] = Backoff(earlier.failures + 1 if earlier else 1, error)
+    slot = ("backoff", f"{provider.name}/{label}")
+    state.after(backoff(current.failures), slot, end_backoff, current)
+
+
+def end_backoff(state: State, current: Backoff) -> None:
+    current.waiting = False
+    state.reallocate = True

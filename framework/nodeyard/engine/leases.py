@@ -1,0 +1,228 @@
+"""A lease's life: pending, active, ended, and forgotten a day later."""
+
+from collections import Counter
+
+from nodeyard import limits
+from nodeyard.engine import feasibility, launching, nodes
+from nodeyard.engine.errors import Refused
+from nodeyard.engine.queue import Shape
+from nodeyard.engine.state import State
+from nodeyard.engine.timers import Slot
+from nodeyard.model.records import Keys, Lease, LeaseState, Node, NodeState, Request
+from nodeyard.text import listed, plural, quote
+from nodeyard.units import format_duration
+
+KEPT_SECONDS = 86_400.0
+_LEAST_GRACE, _MOST_GRACE = 10.0, 300.0
+_QUEUED = "waiting for room"
+
+
+def deadline(lease: Lease) -> Slot:
+    return ("deadline", lease.id)
+
+
+def create(
+    state: State, tenant: str, request: Request, key: str | None, *, ends_with_server: bool = False
+) -> Lease:
+    if key is not None and (earlier := state.keys.get((tenant, key))):
+        if earlier.request != request:
+            message = f"the key {quote(key)} was used for lease {earlier.id}, with another request"
+            raise Refused("key-conflict", message)
+        return earlier
+    if cause := feasibility.why_never(state, _whole(request)):
+        raise Refused("unservable", f"this lease can never be served: {cause}")
+    if state.lease_counts[LeaseState.PENDING] >= limits.PENDING_LEASES:
+        raise Refused("queue-full", f"the limit of {limits.PENDING_LEASES:,} pending leases is met")
+    lease = Lease(
+        id=state.issue_id("l"),
+        tenant=tenant,
+        request=request,
+        key=key,
+        state=LeaseState.PENDING,
+        reason=_QUEUED,
+        ttl=request.ttl or state.policy.ttl,
+        queue_timeout=request.queue_timeout or state.policy.queue_timeout,
+        created_at=state.journal.wall,
+        ends_with_server=ends_with_server,
+    )
+    index(state, lease)
+    state.journal.save(lease)
+    wanted = listed(f"{count} {label}" for label, count in request.nodes.items())
+    state.journal.note("lease.pending", f"asked for {wanted}", lease=lease.id)
+    state.after(lease.queue_timeout, deadline(lease), time_out, lease)
+    return lease
+
+
+def index(state: State, lease: Lease) -> None:
+    state.leases[lease.id] = lease
+    state.lease_counts[lease.state] += 1
+    if lease.key is not None:
+        state.keys[lease.tenant, lease.key] = lease
+    if lease.closed_at is None:
+        state.spared.update(lease.lost_nodes)
+        state.unreviewed[lease.id] = None
+
+
+def renew(state: State, lease_id: str, ttl: float | None = None) -> Lease:
+    """Start the lease's time afresh. A pending lease's time has not begun."""
+    lease = state.find_lease(lease_id)
+    if lease.state not in (LeaseState.PENDING, LeaseState.ACTIVE):
+        raise Refused("lease-ended", f"lease {lease.id} is {lease.state}: {lease.reason}")
+    lease.ttl = ttl or lease.ttl
+    state.journal.save(lease)
+    if lease.state is LeaseState.ACTIVE:
+        expire_in(state, lease, lease.ttl)
+    return lease
+
+
+def release(state: State, lease_id: str) -> Lease:
+    lease = state.find_lease(lease_id)
+    pending = lease.state is LeaseState.PENDING
+    close(state, lease, LeaseState.RELEASED, "cancelled" if pending else "released by its holder")
+    return lease
+
+
+def expire_in(state: State, lease: Lease, seconds: float) -> None:
+    lease.expires_at = state.journal.wall + seconds
+    state.journal.save(lease)
+    reason = f"it was not renewed within its ttl of {format_duration(lease.ttl)}"
+    state.after(seconds, deadline(lease), close, lease, LeaseState.EXPIRED, reason)
+
+
+def grace(period: float) -> float:
+    """Return the time that a client gets to come back after we were away."""
+    return min(max(period, _LEAST_GRACE), _MOST_GRACE)
+
+
+def excuse_stall(state: State) -> None:
+    """Give holders time to renew, since they could not while this process stood still."""
+    for lease in state.leases.values():
+        if lease.closed_at is None and lease.state is not LeaseState.PENDING:
+            due = state.timers.when(deadline(lease))
+            if due is not None and due < state.now + grace(lease.ttl):
+                expire_in(state, lease, grace(lease.ttl))
+
+
+def time_out(state: State, lease: Lease) -> None:
+    waited = format_duration(lease.queue_timeout)
+    reason = f"it was not served within its queue time-out of {waited}, {lease.reason}"
+    if waiter := state.queue.waiters.get(lease.id):
+        # Others of its shape learn what they are short of only at the front of their line.
+        short = waiter.short or state.queue.lines[waiter.shape][0].short
+        if lacks := sorted({f"{resource} on {name}" for name, (_, resource) in short}):
+            reason += f" (short of {listed(lacks)})"
+    if lease.last_failure:
+        reason += f"; the last launch failed on {lease.last_failure}"
+    close(state, lease, LeaseState.FAILED, reason)
+
+
+def lose_node(state: State, node: Node, cause: str) -> None:
+    """Fail the lease that has this node. It keeps its nodes until release or expiry."""
+    lease = state.open_lease(node)
+    if lease and lease.state is LeaseState.ACTIVE:
+        _move(state, lease, LeaseState.FAILED, f"node {node.id} was lost: {cause}")
+
+
+def close(state: State, lease: Lease, outcome: LeaseState, reason: str) -> None:
+    """End the lease and let go of its nodes. Repeating it changes nothing."""
+    if lease.closed_at is not None:
+        return
+    was_pending = lease.state is LeaseState.PENDING
+    lease.closed_at = state.journal.wall
+    if lease.state is LeaseState.FAILED:
+        state.journal.save(lease)
+        state.journal.note("lease.closed", reason, lease=lease.id)
+    else:
+        _move(state, lease, outcome, reason)
+    state.spared.difference_update(lease.lost_nodes)
+    if state.queue.remove(lease):
+        state.reallocate = True
+    for node in state.nodes_of(lease):
+        if was_pending:
+            nodes.detach(state, node, f"lease {lease.id} ended before it was active")
+        elif node.state is not NodeState.HELD:
+            nodes.delete(state, node, f"lease {lease.id} is {outcome}")
+    state.after(KEPT_SECONDS, deadline(lease), forget, lease)
+
+
+def forget(state: State, lease: Lease) -> None:
+    del state.leases[lease.id]
+    state.lease_counts[lease.state] -= 1
+    if lease.key is not None:
+        state.keys.pop((lease.tenant, lease.key), None)
+    state.journal.drop(lease)
+
+
+def review(state: State, lease: Lease) -> None:
+    """Move a pending lease on, after a change to its nodes."""
+    if lease.state is not LeaseState.PENDING:
+        return
+    own = state.nodes_of(lease)
+    if missing := Counter(lease.request.nodes) - Counter(node.label for node in own):
+        _enqueue(state, lease, own, missing)
+    elif not all(_is_sound(state, node) for node in own):
+        _set_reason(state, lease, "waiting for its nodes to launch")
+    elif lease.request.ssh_keys and any(node.keys is not Keys.INSTALLED for node in own):
+        _set_reason(state, lease, "installing its SSH keys")
+        for node in own:
+            if node.keys is not Keys.INSTALLED:
+                launching.grant(state, node)
+    else:
+        for node in own:
+            nodes.move(state, node, NodeState.IN_USE, f"handed to lease {lease.id}")
+        _move(state, lease, LeaseState.ACTIVE, f"it has {plural(len(own), 'node')}")
+        expire_in(state, lease, lease.ttl)
+
+
+def fail_the_hopeless(state: State) -> None:
+    """Fail the waiting leases that a new config, or a first look at the quota, rules out."""
+    for line in list(state.queue.lines.values()):
+        if cause := feasibility.why_never(state, line[0].shape):
+            for waiter in line[::-1]:
+                close(state, waiter.lease, LeaseState.FAILED, f"it can never be served: {cause}")
+
+
+def _is_sound(state: State, node: Node) -> bool:
+    watch, provider = state.watches[node.id], state.providers[node.provider]
+    doubted = watch.misses or watch.faults or not watch.instance
+    return node.state is NodeState.READY and not doubted and not provider.record.suspended
+
+
+def _whole(request: Request, given_up: frozenset[str] = frozenset()) -> Shape:
+    return Shape(tuple(sorted(request.nodes.items())), request.same_provider, given_up)
+
+
+def _enqueue(state: State, lease: Lease, own: list[Node], missing: Counter[str]) -> None:
+    given_up = frozenset(
+        name
+        for name, failures in lease.failures.items()
+        if name in state.providers and failures > state.providers[name].policy.launch_retries
+    )
+    whole = _whole(lease.request, given_up)
+    if cause := feasibility.why_never(state, whole):
+        if given_up:
+            attempts = plural(sum(lease.failures.values()), "attempt")
+            reason = f"its launches failed after {attempts}, the last on {lease.last_failure}"
+        else:
+            reason = f"it can never be served: {cause}"
+        close(state, lease, LeaseState.FAILED, reason)
+        return
+    started_on = frozenset(node.provider for node in own)
+    wanted = tuple(sorted(missing.items()))
+    state.queue.put(lease, Shape(wanted, whole.same_provider, given_up, started_on))
+    state.reallocate = True
+    _set_reason(state, lease, _QUEUED)
+
+
+def _set_reason(state: State, lease: Lease, reason: str) -> None:
+    if lease.reason != reason:
+        lease.reason = reason
+        state.journal.save(lease)
+
+
+def _move(state: State, lease: Lease, target: LeaseState, reason: str) -> None:
+    state.lease_counts[lease.state] -= 1
+    state.lease_counts[target] += 1
+    lease.state, lease.reason = target, reason
+    state.journal.save(lease)
+    state.journal.note(f"lease.{target}", reason, lease=lease.id)

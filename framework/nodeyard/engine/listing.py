@@ -1,0 +1,221 @@
+"""Comparing a provider's listing with the nodes that we have there."""
+
+from nodeyard.engine import launching, leases, nodes, polling, removal, sweep
+from nodeyard.engine.calls import Launch, Observation, Observe, Prepare, Remains
+from nodeyard.engine.provider import Provider
+from nodeyard.engine.state import State, Watch
+from nodeyard.model.records import Node, NodeState, Progress
+from nodeyard.sdk import DriverError, Instance, Quota, QuotaExceeded, RateLimited
+from nodeyard.sdk import State as InstanceState
+from nodeyard.text import listed
+
+_UNREACHABLE = "its host cannot be reached"
+
+
+def finished(
+    state: State, provider: Provider, call: Observe, result: Observation | DriverError
+) -> None:
+    poll = provider.polling
+    if call.started < poll.started:
+        return  # it hung, and a newer one has answered
+    poll.ended = state.now
+    poll.asked &= poll.asked_after >= call.number
+    state.journal.batch.listed.add(provider.name)
+    if isinstance(result, DriverError):
+        _failed(state, provider, "listing its instances", result)
+        return
+    poll.started, poll.took, poll.doubts = call.started, state.now - call.started, False
+    if call.with_resources:
+        poll.resources_listed = state.now
+        _note_resources(state, provider, result.resources_error)
+    # First, because a stray suspends the provider before anything is handed over or deleted.
+    sweep.take_in(state, provider, result)
+    for node in list(provider.nodes.values()):
+        _compare(state, provider, node, call, result)
+    if isinstance(result.quota, DriverError):
+        _failed(state, provider, "reading its quota", result.quota)
+    else:
+        poll.failures = 0
+        _set_fault(state, provider, None)
+        _take_quota(state, provider, call, result.quota)
+    sweep.count(provider, result)
+    state.reallocate = True
+
+
+def _failed(state: State, provider: Provider, doing: str, error: DriverError) -> None:
+    if isinstance(error, RateLimited):
+        polling.go_quiet(state, provider, error)
+        return
+    provider.polling.failures += 1
+    _set_fault(state, provider, f"{doing} failed: {error}")
+    polling.stop_awaiting(state, provider)
+
+
+def _set_fault(state: State, provider: Provider, fault: str | None) -> None:
+    provider.fault = fault
+    message = fault and f"provider {provider.name} is failing: {fault}"
+    state.journal.alarm("provider-failing", provider.name, message, provider=provider.name)
+
+
+def _note_resources(state: State, provider: Provider, error: DriverError | None) -> None:
+    if isinstance(error, RateLimited):
+        polling.go_quiet(state, provider, error)
+        return
+    message = f"side resources on {provider.name} cannot be listed: {error}" if error else None
+    state.journal.alarm("resources-unlisted", provider.name, message, provider=provider.name)
+
+
+def _take_quota(state: State, provider: Provider, call: Observe, quota: Quota) -> None:
+    if provider.quota_wanted_after is not None:
+        if call.number <= provider.quota_wanted_after:
+            return
+        provider.quota_wanted_after = None
+        polling.stop_awaiting(state, provider)
+    state.rejudge |= not provider.quota_known or quota.costs != provider.quota.costs
+    provider.quota, provider.quota_known = quota, True
+    provider.ledger.set_limits(provider.policy, quota)
+
+    limited = {*provider.policy.limits}.union(*(e.limits for e in provider.policy.labels.values()))
+    idle = sorted(limited.difference(*quota.costs.values()))
+    message = f"the limits of {provider.name} name {listed(idle)}, which none of its labels cost"
+    certain = idle and quota.costs and not quota.unpriced
+    state.journal.alarm(
+        "unused-limit", provider.name, message if certain else None, provider=provider.name
+    )
+
+
+def _compare(
+    state: State, provider: Provider, node: Node, call: Observe, seen: Observation
+) -> None:
+    watch, remains = state.watches[node.id], seen.ours.get(node.id)
+    deleting = node.state is NodeState.DELETING
+    if not deleting and node.progress in (Progress.BOOKED, Progress.PREPARING):
+        return
+    instance = remains and _own_instance(node, remains)
+    if remains and instance:
+        _sighted(state, provider, node, remains, instance)
+    elif call.started > watch.visible_after and not isinstance(watch.call, Prepare | Launch):
+        if not watch.misses:
+            watch.first_miss = provider.polling.stirred = state.now
+        watch.misses += 1
+        if deleting:
+            _clear_up(state, provider, node, call, remains)
+        else:
+            _missed(state, provider, node, call)
+
+
+def _own_instance(node: Node, remains: Remains) -> Instance | None:
+    """Pick the node's instance. Any other with its tags is a duplicate, and goes when it does."""
+    if node.instance_id is None or node.state is NodeState.DELETING:
+        return next(iter(remains.instances), None)
+    return next((each for each in remains.instances if each.id == node.instance_id), None)
+
+
+def _sighted(
+    state: State, provider: Provider, node: Node, remains: Remains, instance: Instance
+) -> None:
+    watch = state.watches[node.id]
+    doubted = watch.misses or watch.faults or not watch.instance
+    watch.instance, watch.misses = instance, 0
+    if isinstance(watch.call, Launch):
+        if not watch.call.overdue:
+            return  # the call's answer comes first
+        watch.call = None  # it has had its effect, whenever it returns
+    watch.visible_after = min(watch.visible_after, state.now)
+    if node.state is NodeState.DELETING:
+        removal.request(state, provider, state.owner(node), remains)
+    elif node.state is NodeState.LAUNCHING:
+        launching.sighted(state, node, instance)
+    else:
+        _inspect(state, provider, node, watch, instance)
+        if doubted and node.lease:
+            state.unreviewed[node.lease] = None
+
+
+def _inspect(
+    state: State, provider: Provider, node: Node, watch: Watch, instance: Instance
+) -> None:
+    """Look over the instance of a node that has been ready."""
+    fault = _fault_of(node, instance)
+    if fault is None:
+        watch.faults = 0
+        if (instance.connection, instance.host) != (node.connection, node.host):
+            node.connection, node.host = instance.connection, instance.host
+            state.save_node(node)
+        return
+    watch.faults += 1
+    if watch.faults == 1:
+        provider.polling.doubts, provider.polling.stirred = True, state.now
+    elif node.state is NodeState.READY:
+        _replace(state, provider, node, fault)
+    elif fault != _UNREACHABLE:
+        # Its holder may still want to look at it, so it stays.
+        nodes.set_reason(state, node, fault)
+        leases.lose_node(state, node, fault)
+
+
+def _fault_of(node: Node, instance: Instance) -> str | None:
+    if instance.state is InstanceState.FAILED:
+        return f"its instance failed: {instance.error or 'the provider gives no cause'}"
+    if instance.state is InstanceState.DELETING:
+        return "its instance is being deleted by someone else"
+    if instance.state is InstanceState.UNKNOWN:
+        return _UNREACHABLE
+    if instance.incarnation != node.incarnation:
+        return "the provider restarted its instance"
+    return None
+
+
+def _replace(state: State, provider: Provider, node: Node, cause: str) -> None:
+    launching.back_off(state, provider, node.label, launching.Lost(cause))
+    nodes.delete(state, node, cause)
+
+
+def _missed(state: State, provider: Provider, node: Node, call: Observe) -> None:
+    watch, cause = state.watches[node.id], "its instance vanished"
+    if node.state is NodeState.LAUNCHING:
+        if watch.misses >= 2:
+            launching.vanished(state, node)
+        return
+    # Two listings in quick succession could share one glitch.
+    if watch.misses < 2 or call.started < watch.first_miss + provider.policy.listing_lag:
+        provider.polling.doubts = True
+    elif node.state is NodeState.READY:
+        _replace(state, provider, node, cause)
+    elif node.state is NodeState.HELD:
+        nodes.set_reason(state, node, cause)
+        leases.lose_node(state, node, cause)
+    else:
+        leases.lose_node(state, node, cause)
+        if lease := state.open_lease(node):
+            lease.lost_nodes.append(node.id)
+            state.journal.save(lease)
+            state.spared.add(node.id)
+            nodes.retire(state, node, cause)
+
+
+def _clear_up(
+    state: State, provider: Provider, node: Node, call: Observe, remains: Remains | None
+) -> None:
+    """Go on with a deleting node whose instance is missing from a listing."""
+    owner = state.owner(node)
+    if remains:
+        removal.request(state, provider, owner, remains)
+        return
+    attempt = provider.removals.get(owner)
+    unasked = provider.policy.has_resources and not call.with_resources
+    misses_needed = 1 if node.progress is Progress.PREPARING else 2
+    if attempt and attempt.remains.instances and not attempt.tries:
+        # Listings alone do not end an instance that we saw and never tried to delete.
+        removal.request(state, provider, owner, attempt.remains)
+    elif state.watches[node.id].misses >= misses_needed and not unasked:
+        nodes.retire(state, node, "it is gone from the provider")
+        if node.progress is Progress.CREATED and node.ready_at is not None:
+            _try_again(state, provider)
+
+
+def _try_again(state: State, provider: Provider) -> None:
+    """Cut short the back-offs from quota refusals, since some quota has just been freed."""
+    for backoff in provider.backoffs.values():
+        if isinstance(backoff.error, QuotaExceeded):
+            launching.end_backoff(state, backoff)

@@ -1,0 +1,137 @@
+"""Whether a set of nodes fits on a set of providers."""
+
+import enum
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from nodeyard.engine.ledger import Account, Charges, Key
+from nodeyard.engine.provider import Provider
+from nodeyard.engine.queue import Shape
+from nodeyard.sdk import add, scale, subtract
+
+
+class Horizon(enum.Enum):
+    """How much must happen before there is room."""
+
+    WARM = enum.auto()  # nothing: the nodes are ready
+    NOW = enum.auto()  # launches
+    SOON = enum.auto()  # deletes end, and spare nodes give way
+    LATER = enum.auto()  # our holders release
+    EVER = enum.auto()  # everyone else leaves too
+
+
+class Offer:
+    """What one provider has left for the next in line, during one pass over the queue."""
+
+    def __init__(self, provider: Provider) -> None:
+        self.provider = provider
+        self.reserved: Charges = {}
+        """Room that leases further up are waiting for."""
+        self.spoken_for: Counter[str] = Counter()
+        """Spare nodes that they will take."""
+        self.frozen: set[Key] = set()
+        """What they are short of. Spare nodes that use it will have to give way to them."""
+        self.contested = False
+        """Whether the provider refuses them for a quota that it does not report."""
+
+    def makes(self, label: str) -> bool:
+        return label in self.provider.policy.labels
+
+    def unclaimed(self, label: str) -> int:
+        return max(len(self.provider.spares[label]) - self.spoken_for[label], 0)
+
+    def spares(self, label: str, horizon: Horizon) -> int:
+        # Further out, spare nodes count as room instead.
+        if horizon not in (Horizon.WARM, Horizon.NOW) or not self.provider.quota_known:
+            return 0
+        if self.frozen and any(self.provider.charges(label).get(key) for key in self.frozen):
+            return 0
+        if horizon is Horizon.WARM:
+            return max(len(self.provider.spares[label].ready) - self.spoken_for[label], 0)
+        return self.unclaimed(label)
+
+    def launches(self, label: str, horizon: Horizon) -> bool:
+        if horizon in (Horizon.LATER, Horizon.EVER):
+            return True
+        provider = self.provider
+        return (
+            horizon is not Horizon.WARM
+            and provider.quota_wanted_after is None
+            and provider.bar(label, patient=horizon is Horizon.SOON) is None
+        )
+
+    def room(self, horizon: Horizon) -> Charges:
+        ledger = self.provider.ledger
+        match horizon:
+            case Horizon.WARM:
+                return {}
+            case Horizon.NOW:
+                return subtract(ledger.room(), self.reserved)
+            case Horizon.SOON:
+                room = ledger.room(Account.LEAVING, Account.SPARE)
+                return subtract(room, self.reserved, self.need(self.spoken_for))
+            case Horizon.LATER:
+                return ledger.room(*Account)
+            case Horizon.EVER:
+                return ledger.capacity
+
+    def need(self, wanted: Mapping[str, int]) -> Charges:
+        return add(*(scale(self.provider.charges(label), count) for label, count in wanted.items()))
+
+    def is_awaited(self, labels: Iterable[str]) -> bool:
+        """Say whether it is worth waiting a moment to learn if there is room here."""
+        provider = self.provider
+        return provider.awaited and not any(provider.bar(label) for label in labels)
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """The part of a request that one provider serves with one label."""
+
+    offer: Offer
+    label: str
+    spares: int
+    launches: int
+
+
+def groups(offers: Iterable[Offer], shape: Shape) -> Iterator[list[Offer]]:
+    """Yield each set of providers that might serve `shape` together, in the order given."""
+    labels = [label for label, _ in shape.wanted]
+    allowed = [offer for offer in offers if offer.provider.name not in shape.given_up]
+    if not shape.same_provider:
+        yield [offer for offer in allowed if any(map(offer.makes, labels))]
+        return
+    for offer in allowed:
+        if all(map(offer.makes, labels)) and shape.started_on <= {offer.provider.name}:
+            yield [offer]
+
+
+def fit(group: Sequence[Offer], shape: Shape, horizon: Horizon) -> list[Share] | None:
+    """Return how `group` would serve all of `shape`, or None."""
+    rooms = {offer: offer.room(horizon) for offer in group}
+    shares = []
+    # A label that few providers make goes first, before the others take its room.
+    for label, left in sorted(shape.wanted, key=lambda item: sum(o.makes(item[0]) for o in group)):
+        for offer in group:
+            if not left or not offer.makes(label):
+                continue
+            spares, launches = min(left, offer.spares(label, horizon)), 0
+            if spares < left and offer.launches(label, horizon):
+                each = offer.provider.charges(label)
+                launches = how_many(each, rooms[offer], left - spares)
+                rooms[offer] = subtract(rooms[offer], scale(each, launches))
+            if spares or launches:
+                shares.append(Share(offer, label, spares, launches))
+                left -= spares + launches  # noqa: PLW2901
+        if left:
+            return None
+    return shares
+
+
+def how_many(each: Charges, room: Charges, most: int) -> int:
+    counts = (
+        round(room[key] / amount, 9) for key, amount in each.items() if amount and key in room
+    )
+    return max(math.floor(min([most, *counts])), 0)

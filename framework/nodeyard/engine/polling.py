@@ -1,0 +1,91 @@
+"""When to list a provider, and when to leave it alone."""
+
+from nodeyard.engine.calls import Lane, Observe
+from nodeyard.engine.provider import Provider
+from nodeyard.engine.state import State
+from nodeyard.engine.timers import backoff
+from nodeyard.model.records import NodeState
+from nodeyard.sdk import RateLimited
+from nodeyard.units import format_duration
+
+# How long leases wait for a better provider's quota before they go to the next.
+PATIENCE = 10.0
+
+
+def want_quota(state: State, provider: Provider) -> None:
+    """Launch nothing more until the quota has been read afresh."""
+    provider.quota_wanted_after = state.last_call
+    if not provider.awaited:
+        provider.awaited = True
+        state.after(PATIENCE, ("patience", provider.name), stop_awaiting, provider)
+
+
+def stop_awaiting(state: State, provider: Provider) -> None:
+    state.timers.cancel(("patience", provider.name))
+    provider.awaited = False
+    state.reallocate = True
+
+
+def go_quiet(state: State, provider: Provider, error: RateLimited) -> None:
+    """Honour a `Retry-After`."""
+    until, begun = state.now + error.retry_after, provider.quiet_until
+    if begun is not None and until <= begun:
+        return
+    if begun is None:
+        message = f"no calls for {format_duration(error.retry_after)}: {error}"
+        state.journal.note("provider.rate-limited", message, provider=provider.name)
+    provider.quiet_total += until - max(state.now, begun or state.now)
+    provider.quiet_until = until
+    state.reallocate = True
+    state.after(error.retry_after, ("quiet", provider.name), _end_quiet, provider)
+
+
+def _end_quiet(state: State, provider: Provider) -> None:
+    provider.quiet_until = None
+    provider.polling.stirred = state.now
+    state.reallocate = True
+
+
+def next_call(state: State, provider: Provider) -> Observe | None:
+    """Return the listing to make now, or set a timer for the next."""
+    running = provider.running[Lane.LIST]
+    if len(running) >= provider.width(Lane.LIST) or not all(call.overdue for call in running):
+        return None
+    due, slot = _due(provider), ("list", provider.name)
+    if due > state.now:
+        if state.timers.when(slot) != due:
+            state.timers.set(slot, due, lambda: None)  # waking the engine is enough
+        return None
+    state.timers.cancel(slot)
+    return Observe(
+        provider=provider.name,
+        installation=state.installation,
+        with_resources=provider.policy.has_resources and _needs_resources(state, provider),
+        refresh_quota=provider.quota_wanted_after is not None,
+    )
+
+
+def _due(provider: Provider) -> float:
+    polling, policy = provider.polling, provider.policy
+    if polling.asked:
+        return polling.ended
+    if polling.failures:
+        return polling.ended + backoff(polling.failures)
+    if provider.quota_wanted_after is not None:
+        return polling.ended + policy.poll_interval
+    if provider.changing or polling.doubts or provider.removals:
+        # The longer nothing has happened, the longer the gap; and a slow listing gets a rest.
+        gap = max(policy.poll_interval, (polling.ended - polling.stirred) / 10, 2 * polling.took)
+        return polling.ended + min(gap, policy.idle_poll_interval)
+    return polling.ended + policy.idle_poll_interval
+
+
+def _needs_resources(state: State, provider: Provider) -> bool:
+    polling = provider.polling
+    return bool(
+        polling.asked
+        or provider.leftovers
+        or provider.record.purging
+        or state.now >= polling.resources_listed + provider.policy.idle_poll_interval
+        or any(provider.nodes[node].state is NodeState.DELETING for node in provider.changing)
+    )

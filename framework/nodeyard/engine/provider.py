@@ -1,0 +1,180 @@
+"""All that the engine knows of one provider. Only `record` is stored."""
+
+import math
+from collections import OrderedDict, defaultdict
+from dataclasses import dataclass, field
+
+from nodeyard.engine.calls import Call, Lane, Remains
+from nodeyard.engine.ledger import Charges, Ledger, charges
+from nodeyard.engine.policy import ProviderPolicy
+from nodeyard.model.records import Node, ProviderRecord
+from nodeyard.sdk import DriverError, Owner, Quota
+from nodeyard.sdk.quota import ONE_INSTANCE
+
+# One listing runs at a time; the others stand in for listings that hang.
+LIST_WORKERS = 4
+
+CONDITIONS = (
+    "ok",
+    "starting",
+    "failing",
+    "rate-limited",
+    "paused",
+    "suspended",
+    "draining",
+    "missing",
+)
+
+
+@dataclass(slots=True)
+class Backoff:
+    """A run of failed launches of one label."""
+
+    failures: int
+    error: DriverError
+    waiting: bool = True
+    evicted: bool = False
+    """Whether a spare node has given way because of this failure."""
+
+
+@dataclass(slots=True)
+class Spares:
+    """The nodes of one label that no lease has, oldest first."""
+
+    ready: OrderedDict[str, Node] = field(default_factory=OrderedDict)
+    launching: OrderedDict[str, Node] = field(default_factory=OrderedDict)
+
+    def __len__(self) -> int:
+        return len(self.ready) + len(self.launching)
+
+
+@dataclass(slots=True)
+class Leftover:
+    """Something with this provider's tags and no record: a leak or a stray."""
+
+    remains: Remains
+    stray: bool
+    first_seen: float
+    sightings: int = 0
+    misses: int = 0
+    cleared: bool = False
+    """Whether the sweep may delete it."""
+
+
+@dataclass(slots=True)
+class Removal:
+    """The repeated deletes of one node's remains."""
+
+    remains: Remains
+    tries: int = 0
+    not_before: float = -math.inf
+    running: bool = False
+    error: DriverError | None = None
+
+
+@dataclass(slots=True)
+class Polling:
+    started: float = -math.inf
+    """When the newest listing that succeeded began."""
+    ended: float = -math.inf
+    took: float = 0.0
+    failures: int = 0
+    stirred: float = -math.inf
+    """When something last happened that a listing should soon show."""
+    resources_listed: float = -math.inf
+    doubts: bool = False
+    """Whether something awaits its second sighting."""
+    asked: bool = False
+    """Whether an operator waits for a full listing, with a number above `asked_after`."""
+    asked_after: int = 0
+
+
+class Provider:
+    def __init__(self, record: ProviderRecord, policy: ProviderPolicy) -> None:
+        self.name = record.id
+        self.record = record
+        self.policy = policy
+        self.draining = False
+
+        self.nodes: dict[str, Node] = {}
+        self.changing: set[str] = set()
+        """The nodes that are launching or deleting."""
+        self.spares: defaultdict[str, Spares] = defaultdict(Spares)
+        self.ledger = Ledger()
+        self.leftovers: dict[str, Leftover] = {}
+        self.others: dict[Owner, Remains] = {}
+        self.removals: dict[Owner, Removal] = {}
+
+        self.quota = Quota()
+        self.quota_known = False
+        """Whether the quota has been read by the driver that is in force."""
+        self.quota_wanted_after: int | None = 0
+        """If set, nothing launches until a call with a higher number has read the quota."""
+        self.awaited = False
+        """Whether leases wait for that call, rather than go to the next provider."""
+
+        self.polling = Polling()
+        self.fault: str | None = None
+        self.backoffs: dict[str, Backoff] = {}
+        self.quiet_until: float | None = None
+        """The end of a pause that the provider asked for."""
+        self.quiet_total = 0.0
+
+        self.queues: dict[Lane, OrderedDict[Owner, None]] = {lane: OrderedDict() for lane in Lane}
+        self.queued_labels: set[str] = set()
+        """At least the labels in the launch queue, so that a long one is seldom searched."""
+        self.running: dict[Lane, set[Call]] = {lane: set() for lane in Lane}
+
+    @property
+    def configured(self) -> bool:
+        """Whether there is a driver to call."""
+        return bool(self.policy.driver)
+
+    @property
+    def in_service(self) -> bool:
+        return self.configured and not self.draining
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it takes new leases."""
+        return self.in_service and not (self.record.paused or self.record.suspended)
+
+    def width(self, lane: Lane) -> int:
+        return LIST_WORKERS if lane is Lane.LIST else self.policy.workers
+
+    def charges(self, label: str) -> Charges:
+        """Return what a new node would take. Until its cost is known, that is the least it can."""
+        return charges(label, self.quota.costs.get(label, ONE_INSTANCE))
+
+    def condition(self) -> tuple[str, str | None]:
+        """Return one word for how it is doing, and the reason."""
+        if not self.configured:
+            return "missing", "it has nodes but is not in the config"
+        if self.record.suspended:
+            return "suspended", self.record.suspended
+        if self.draining:
+            return "draining", "it was removed from the config"
+        if self.record.paused:
+            return "paused", self.record.paused
+        if self.quiet_until is not None:
+            return "rate-limited", "it asked for a pause in calls"
+        if self.fault:
+            return "failing", self.fault
+        launches = self.running[Lane.LAUNCH]
+        if len(launches) >= self.policy.workers and all(call.overdue for call in launches):
+            return "failing", "all of its launch calls hang"
+        if not self.quota_known:
+            return "starting", "it has not answered yet"
+        return "ok", None
+
+    def bar(self, label: str, *, patient: bool = False) -> str | None:
+        """Say why `label` cannot be launched, room aside. `patient` overlooks a first failure."""
+        word, reason = self.condition()
+        if word not in ("ok", "starting"):
+            return f"it is {word} ({reason})"
+        if cause := self.quota.unpriced.get(label):
+            return f"the cost of {label} is unknown ({cause})"
+        backoff = self.backoffs.get(label)
+        if backoff and backoff.waiting and not (patient and backoff.failures == 1):
+            return f"launches of {label} are backing off ({backoff.error})"
+        return None

@@ -1,0 +1,67 @@
+"""The pending leases that still lack nodes, in the order in which they are served."""
+
+import bisect
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+from nodeyard.engine.ledger import Key
+from nodeyard.model.ids import serial_of
+from nodeyard.model.records import Lease
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """What a lease lacks, and where it may get it.
+
+    If one lease cannot be served, no later one of the same shape can. So the allocator looks at
+    the front of each shape only, however long the queue is.
+    """
+
+    wanted: tuple[tuple[str, int], ...]
+    same_provider: bool
+    given_up: frozenset[str] = frozenset()
+    """The providers on which it has used all its attempts."""
+    started_on: frozenset[str] = frozenset()
+    """The providers of the nodes that it already has."""
+
+
+@dataclass(eq=False, slots=True)
+class Waiter:
+    lease: Lease
+    shape: Shape
+    rank: tuple[int, int]
+    short: set[tuple[str, Key]] = field(default_factory=set)
+    """Each provider and resource that it has ever been short of. It keeps its turn for those."""
+
+
+_RANK = attrgetter("rank")
+
+
+class Queue:
+    def __init__(self) -> None:
+        self.lines: dict[Shape, list[Waiter]] = {}
+        self.waiters: dict[str, Waiter] = {}
+
+    def put(self, lease: Lease, shape: Shape) -> None:
+        earlier = self.remove(lease)
+        waiter = Waiter(lease, shape, (lease.request.priority, serial_of(lease.id)))
+        if earlier:
+            waiter.short = earlier.short
+        self.waiters[lease.id] = waiter
+        bisect.insort(self.lines.setdefault(shape, []), waiter, key=_RANK)
+
+    def remove(self, lease: Lease) -> Waiter | None:
+        waiter = self.waiters.pop(lease.id, None)
+        if waiter:
+            line = self.lines[waiter.shape]
+            del line[count_ahead(line, waiter)]
+            if not line:
+                del self.lines[waiter.shape]
+        return waiter
+
+    def labels(self) -> set[str]:
+        return {label for shape in self.lines for label, _ in shape.wanted}
+
+
+def count_ahead(line: list[Waiter], waiter: Waiter) -> int:
+    return bisect.bisect_left(line, waiter.rank, key=_RANK)

@@ -1,0 +1,134 @@
+"""Building the state from what the store holds."""
+
+import math
+from collections.abc import Collection, Iterable
+from typing import TypeVar
+
+from nodeyard.engine import configuring, dispatch, launching, leases, nodes, operators
+from nodeyard.engine.calls import Call, Launch
+from nodeyard.engine.errors import Refused
+from nodeyard.engine.policy import Policy
+from nodeyard.engine.state import State
+from nodeyard.model.codec import Stored
+from nodeyard.model.ids import serial_of
+from nodeyard.model.records import (
+    Event,
+    Installation,
+    Lease,
+    LeaseState,
+    Node,
+    NodeState,
+    Progress,
+    ProviderRecord,
+    Record,
+    Term,
+)
+from nodeyard.text import printable
+
+R = TypeVar("R", bound=Record)
+
+
+def recover(
+    stored: Stored, policy: Policy, *, nonce: str, now: float, wall: float, calls: Collection[Call]
+) -> State:
+    """Return the state of a new term, named by the random `nonce`.
+
+    `calls` are the launches that an earlier term of this process left running.
+    """
+    installation = next(iter(_all(stored, Installation)), None)
+    if installation is None and (stored.records or stored.unreadable):
+        # With a new id, all that we own would look like someone else's, and leak.
+        raise Refused("damaged-store", "the store is damaged: its installation id is unreadable")
+    terms = {term.id: term for term in _all(stored, Term)}
+    last = max((term.last for term in terms.values()), default=0)
+    state = State(
+        policy,
+        installation.id if installation else nonce,
+        Term(id=nonce, first=last + 1, last=last),
+    )
+    state.now, state.journal.wall, state.terms = now, wall, terms
+    state.journal.history.extend(sorted(_all(stored, Event), key=lambda event: event.id))
+    if installation is None:
+        state.journal.save(Installation(id=state.installation))
+
+    _index(state, stored)
+    for call in calls:
+        state.last_call = max(state.last_call, call.number)
+    for node in state.nodes.values():
+        _resume_node(state, node, policy)
+    for call in calls:
+        if isinstance(call, Launch) and call.owner.node in state.nodes:
+            state.watches[call.owner.node].visible_after = math.inf
+            state.watches[call.owner.node].call = call
+    configuring.apply(state, policy)
+    for call in calls:
+        if call.provider in state.providers:
+            dispatch.track(state, call)
+    for node in state.nodes.values():
+        _set_deadline(state, node)
+    for lease in state.leases.values():
+        _resume_lease(state, lease)
+    return state
+
+
+def _all(stored: Stored, kind: type[R]) -> Iterable[R]:
+    return (record for record in stored.records if isinstance(record, kind))
+
+
+def _index(state: State, stored: Stored) -> None:
+    for record in _all(stored, ProviderRecord):
+        configuring.add_provider(state, record)
+    for lease in sorted(_all(stored, Lease), key=lambda lease: serial_of(lease.id)):
+        leases.index(state, lease)
+    for node in sorted(_all(stored, Node), key=lambda node: serial_of(node.id)):
+        if node.provider not in state.providers:
+            configuring.add_provider(state, ProviderRecord(id=node.provider))
+        state.index_node(node)
+    state.unreadable = dict(stored.unreadable)
+    for key, cause in stored.unreadable.items():
+        message = f"the record {printable(key)} cannot be read, and is left alone: {cause}"
+        state.journal.alarm("unreadable-record", key, message)
+
+
+def _resume_node(state: State, node: Node, policy: Policy) -> None:
+    watch, provider = state.watches[node.id], policy.providers.get(node.provider)
+    # A call that was under way when the last term ended has ended by now.
+    watch.visible_after = state.now + (provider.listing_lag if provider else 0.0)
+    if node.ready_at is not None:
+        watch.ready_since = state.now - max(state.journal.wall - node.ready_at, 0.0)
+
+
+def _set_deadline(state: State, node: Node) -> None:
+    orphaned = node.lease is not None and state.open_lease(node) is None
+    if node.state is NodeState.DELETING:
+        nodes.watch_deletion(state, node)
+    elif node.hold:
+        left = min(node.hold.expires_at - state.journal.wall, node.hold.duration)
+        state.after(left, nodes.deadline(node), operators.end_hold, node)
+    elif orphaned and node.state is NodeState.IN_USE:
+        message = f"node {node.id} is in use by lease {node.lease}, which is unknown; delete it"
+        state.journal.alarm("unknown-lease", node.id, message, **nodes.about(node))
+    elif orphaned:
+        state.after(0, nodes.deadline(node), nodes.delete, node, "its lease is unknown")
+    elif node.state is NodeState.LAUNCHING:
+        if node.progress in (Progress.BOOKED, Progress.PREPARING):
+            nodes.await_turn(state, node)
+        else:
+            launching.start_deadline(state, node)
+
+
+def _resume_lease(state: State, lease: Lease) -> None:
+    """Set the deadline. Only the wall clock is there to go by, so its word is kept in bounds."""
+    wall, slot = state.journal.wall, leases.deadline(lease)
+    if lease.closed_at is not None:
+        left = min(lease.closed_at - wall, 0.0) + leases.KEPT_SECONDS
+        state.after(left, slot, leases.forget, lease)
+    elif lease.ends_with_server:
+        reason = "its holder hosted the server, and ended with it"
+        leases.close(state, lease, LeaseState.EXPIRED, reason)
+    elif lease.state is LeaseState.PENDING:
+        left = min(lease.created_at - wall, 0.0) + lease.queue_timeout
+        state.after(max(left, leases.grace(lease.queue_timeout)), slot, leases.time_out, lease)
+    else:
+        left = min((lease.expires_at or wall) - wall, lease.ttl)
+        leases.expire_in(state, lease, max(left, leases.grace(lease.ttl)))

@@ -1,0 +1,56 @@
+"""Deleting until seen gone, the same way for nodes, leaks and purges."""
+
+from nodeyard.engine.calls import Lane, Remains, Remove
+from nodeyard.engine.provider import Provider, Removal
+from nodeyard.engine.state import State
+from nodeyard.engine.timers import backoff
+from nodeyard.sdk import DriverError, Owner, RateLimited
+
+_FIRST_REPEAT = 5.0
+
+
+def request(state: State, provider: Provider, owner: Owner, remains: Remains) -> None:
+    """Delete what was just seen, unless the last delete may still be taking effect."""
+    removal = provider.removals.setdefault(owner, Removal(remains))
+    if removal.remains.instances and not remains.instances:
+        removal.tries, removal.not_before = 0, state.now
+    removal.remains = remains
+    if not removal.running and state.now >= removal.not_before:
+        provider.queues[Lane.DELETE][owner] = None
+
+
+def cancel(provider: Provider, owner: Owner) -> None:
+    provider.removals.pop(owner, None)
+    provider.queues[Lane.DELETE].pop(owner, None)
+
+
+def next_call(provider: Provider, owner: Owner) -> Remove | None:
+    # A suspension means that the store is behind, so what it says to delete may be in use.
+    if provider.record.suspended and owner not in provider.record.purging:
+        return None
+    removal = provider.removals[owner]
+    removal.running = True
+    return Remove(provider=provider.name, owner=owner, remains=removal.remains)
+
+
+def finished(state: State, provider: Provider, call: Remove, error: DriverError | None) -> None:
+    provider.polling.stirred = state.now
+    if (removal := provider.removals.get(call.owner)) is None:
+        return
+    removal.running = False
+    if isinstance(error, RateLimited):
+        return
+    if error and str(error) != str(removal.error):
+        node = state.nodes.get(call.owner.node)
+        state.journal.note(
+            "node.delete-failed",
+            str(error),
+            node=call.owner.node,
+            lease=node.lease if node else None,
+            provider=provider.name,
+            details={"error": error.kind},
+        )
+    removal.error = error
+    if bool(call.remains.instances) == bool(removal.remains.instances):
+        removal.tries += 1
+        removal.not_before = state.now + backoff(removal.tries, first=_FIRST_REPEAT)

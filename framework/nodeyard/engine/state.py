@@ -1,0 +1,181 @@
+"""The engine's memory: the records, their indexes, and the work that a change leaves to do.
+
+Whatever has an order that matters is a dict or a list, never a set, so that a run replays.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from nodeyard.engine.calls import NodeCall
+from nodeyard.engine.errors import Refused
+from nodeyard.engine.journal import Journal
+from nodeyard.engine.ledger import Account, charges
+from nodeyard.engine.policy import Policy
+from nodeyard.engine.provider import Provider
+from nodeyard.engine.queue import Queue
+from nodeyard.engine.timers import Slot, Timers
+from nodeyard.model.records import Lease, Node, NodeState, Term
+from nodeyard.sdk import DriverError, Instance, Owner
+from nodeyard.text import quote, suggestion
+
+
+@dataclass(slots=True)
+class Watch:
+    """What is known of a node and not stored. After a restart, listings teach it again."""
+
+    call: NodeCall | None = None
+    instance: Instance | None = None
+    """As the driver last reported it. Only such an instance is ever deleted."""
+    error: DriverError | None = None
+    """What the last call for it raised."""
+    prepared: bool = False
+    tries: int = 0
+    visible_after: float = -math.inf
+    """A listing that began later than this would show the instance, if there were one."""
+    misses: int = 0
+    first_miss: float = 0.0
+    faults: int = 0
+    """Listings in a row that showed it broken."""
+    launch_began: float | None = None
+    ready_since: float = 0.0
+    quiet_mark: float = 0.0
+    """The provider's `quiet_total` when the node's deadline was set."""
+    stuck: bool = False
+    filed: tuple[Account, NodeState, str | None] | None = None
+    """The account, state and lease under which the indexes have it."""
+
+
+class State:
+    def __init__(self, policy: Policy, installation: str, term: Term) -> None:
+        self.policy = policy
+        self.installation = installation
+        self.term = term
+        self.now = 0.0
+        self.journal = Journal()
+        self.timers = Timers()
+        self.queue = Queue()
+        self.last_call = 0
+
+        self.terms: dict[str, Term] = {}
+        self.providers: dict[str, Provider] = {}
+        """Best first."""
+        self.leases: dict[str, Lease] = {}
+        self.nodes: dict[str, Node] = {}
+        self.watches: dict[str, Watch] = {}
+        self.unreadable: dict[str, str] = {}
+
+        self.members: dict[str, dict[str, Node]] = {}
+        """The nodes that name each lease."""
+        self.keys: dict[tuple[str, str], Lease] = {}
+        self.lease_counts: Counter[str] = Counter()
+        self.node_counts: Counter[tuple[str, str, NodeState]] = Counter()
+        self.spared: set[str] = set()
+        """The ids of lost nodes whose leases are still open."""
+
+        self.unreviewed: dict[str, None] = {}
+        """The leases whose nodes have changed."""
+        self.reallocate = False
+        self.rejudge = False
+        """Whether some waiting leases may have become impossible."""
+
+    def issue_id(self, kind: str) -> str:
+        self.term.last += 1
+        self.terms[self.term.id] = self.term
+        self.journal.save(self.term)
+        return f"{kind}-{self.term.id}-{self.term.last}"
+
+    def owner(self, node: Node) -> Owner:
+        return Owner(installation=self.installation, provider=node.provider, node=node.id)
+
+    def after(self, seconds: float, slot: Slot, action: Callable[..., None], *args: Any) -> None:
+        """Call `action(self, *args)` later, in place of what `slot` held."""
+        self.timers.set(slot, self.now + seconds, partial(action, self, *args))
+
+    def nodes_of(self, lease: Lease) -> list[Node]:
+        """Return the lease's nodes, but for those that are being deleted."""
+        members = self.members.get(lease.id, {}).values()
+        return [node for node in members if node.state is not NodeState.DELETING]
+
+    def open_lease(self, node: Node) -> Lease | None:
+        """Return the lease that waits for this node or has it."""
+        lease = self.leases.get(node.lease or "")
+        return lease if lease and lease.closed_at is None else None
+
+    def find_lease(self, lease_id: str) -> Lease:
+        if lease_id not in self.leases:
+            raise Refused("not-found", f"there is no lease {quote(lease_id)}")
+        return self.leases[lease_id]
+
+    def find_node(self, node_id: str) -> Node:
+        if node_id not in self.nodes:
+            raise Refused("not-found", f"there is no node {quote(node_id)}")
+        return self.nodes[node_id]
+
+    def find_provider(self, name: str) -> Provider:
+        if name not in self.providers:
+            hint = suggestion(name, self.providers)
+            raise Refused("not-found", f"there is no provider {quote(name)}{hint}")
+        return self.providers[name]
+
+    def save_node(self, node: Node) -> None:
+        """Store a new or changed node, and bring the indexes up to date."""
+        self.journal.save(node)
+        self.index_node(node)
+
+    def index_node(self, node: Node) -> None:
+        provider = self.providers[node.provider]
+        if node.id not in self.nodes:
+            self.nodes[node.id] = provider.nodes[node.id] = node
+            self.watches[node.id] = Watch()
+        self._refile(node, (self._account(node), node.state, node.lease))
+
+    def drop_node(self, node: Node) -> None:
+        self.journal.drop(node)
+        self._refile(node, None)
+        del self.nodes[node.id], self.watches[node.id]
+        del self.providers[node.provider].nodes[node.id]
+
+    def _account(self, node: Node) -> Account:
+        if node.state is NodeState.DELETING:
+            return Account.TAKEN if self.watches[node.id].stuck else Account.LEAVING
+        unused = node.state in (NodeState.LAUNCHING, NodeState.READY)
+        return Account.SPARE if unused and node.lease is None else Account.TAKEN
+
+    def _refile(self, node: Node, new: tuple[Account, NodeState, str | None] | None) -> None:
+        watch, provider = self.watches[node.id], self.providers[node.provider]
+        if watch.filed == new:
+            return
+        old_account, old_state, old_lease = watch.filed or (None, None, None)
+        account, state, lease = new or (None, None, None)
+        watch.filed = new
+
+        if account is not old_account:
+            provider.ledger.transfer(charges(node.label, node.cost), old_account, account)
+        if account is not old_account or account is Account.SPARE:
+            self.reallocate = True
+        spares = provider.spares[node.label]
+        spares.ready.pop(node.id, None)
+        spares.launching.pop(node.id, None)
+        if account is Account.SPARE:
+            (spares.ready if state is NodeState.READY else spares.launching)[node.id] = node
+
+        if old_state:
+            self.node_counts[node.provider, node.label, old_state] -= 1
+        if state:
+            self.node_counts[node.provider, node.label, state] += 1
+        if state in (NodeState.LAUNCHING, NodeState.DELETING):
+            provider.changing.add(node.id)
+        else:
+            provider.changing.discard(node.id)
+
+        if old_lease and old_lease != lease:
+            del self.members[old_lease][node.id]
+            if not self.members[old_lease]:
+                del self.members[old_lease]
+        if lease:
+            self.members.setdefault(lease, {})[node.id] = node
+        self.unreviewed.update(dict.fromkeys(filter(None, (old_lease, lease))))

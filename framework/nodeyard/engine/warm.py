@@ -1,0 +1,58 @@
+"""Warm pools: the last in line for room, and the first to give it up."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+
+from nodeyard.engine import nodes
+from nodeyard.engine.offers import Horizon, Offer, how_many
+from nodeyard.engine.provider import Provider, Spares
+from nodeyard.engine.state import State
+from nodeyard.model.records import Node
+
+
+def least_useful(*pools: Spares) -> Iterator[Node]:
+    """Yield first the nodes that are furthest from ready, then those that are oldest."""
+    return chain(
+        *(reversed(pool.launching.values()) for pool in pools),
+        *(pool.ready.values() for pool in pools),
+    )
+
+
+def balance(state: State, offers: Sequence[Offer]) -> None:
+    """Bring each label's spare nodes to its `min-ready`, with the room that leases have left."""
+    serving = [offer.provider for offer in offers]
+    paused = [provider for provider in state.providers.values() if provider.record.paused]
+    wanted = state.queue.labels()
+    for label, pool in state.policy.pools.items():
+        lacking = pool.min_ready - _count(serving, label)
+        if lacking > 0:
+            _fill(state, offers, label, lacking)
+        elif label not in wanted:
+            _trim(state, serving, label, -lacking)
+        if paused:
+            _trim(state, paused, label, _count(paused, label) - pool.min_ready)
+
+
+def _count(providers: Sequence[Provider], label: str) -> int:
+    return sum(len(provider.spares.get(label, ())) for provider in providers)
+
+
+def _fill(state: State, offers: Sequence[Offer], label: str, lacking: int) -> None:
+    for offer in offers:
+        if not lacking or not offer.makes(label) or offer.contested:
+            continue
+        if offer.is_awaited([label]):
+            return
+        if offer.launches(label, Horizon.NOW):
+            count = how_many(offer.provider.charges(label), offer.room(Horizon.NOW), lacking)
+            for _ in range(count):
+                nodes.book(state, offer.provider, label, None)
+            lacking -= count
+
+
+def _trim(state: State, providers: Sequence[Provider], label: str, surplus: int) -> None:
+    if surplus <= 0:
+        return
+    pools = [provider.spares[label] for provider in reversed(providers)]
+    for node in list(islice(least_useful(*pools), surplus)):
+        nodes.delete(state, node, "no lease or warm pool wants it")
