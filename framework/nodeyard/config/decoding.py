@@ -1,0 +1,25 @@
+"""From a file, however an editor saved it, to text."""
+
+import re
+from pathlib import Path
+
+from nodeyard import limits
+from nodeyard.config.errors import ConfigError, Problem
+from nodeyard.text import decode
+from nodeyard.units import format_size
+
+# Text that was copied from a web page or a document is indented with no-break spaces.
+_INDENT = re.compile(r"^[ \u00a0]+", re.MULTILINE)
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(limits.CONFIG_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(Problem(path, None, f"cannot be read: {error.strerror}")) from None
+    if len(content) > limits.CONFIG_BYTES:
+        cause = f"is larger than the limit of {format_size(limits.CONFIG_BYTES)}"
+        raise ConfigError(Problem(path, None, cause))
+    text = decode(content).removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    return _INDENT.sub(lambda indent: " " * len(indent[0]), text)

@@ -1,0 +1,29 @@
+"""What is wrong with a file, and where."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from nodeyard.text import printable
+
+_SHOWN = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    file: Path
+    line: int | None
+    cause: str
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else str(self.file)
+        return printable(f"{place}: {self.cause}")
+
+
+class ConfigError(Exception):
+    def __init__(self, *problems: Problem) -> None:
+        # An anchor that is used many times has its fault once.
+        self.problems = sorted(dict.fromkeys(problems), key=lambda problem: problem.line or 0)
+        lines = [str(problem) for problem in self.problems[:_SHOWN]]
+        if len(self.problems) > _SHOWN:
+            lines.append(f"and {len(self.problems) - _SHOWN:,} more")
+        super().__init__("\n".join(lines))

@@ -1,0 +1,134 @@
+"""Reading a whole config: our keys, then each driver's. No provider is contacted."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nodeyard.config.document import Document, Place
+from nodeyard.config.errors import ConfigError, Problem
+from nodeyard.config.plugins import PluginError, load_driver
+from nodeyard.config.settings import LabelLimits, ProviderSettings, Settings
+from nodeyard.config.validation import validate
+from nodeyard.sdk import Amounts, Driver, Options
+from nodeyard.text import nearest, quote, suggestion
+
+FindDriver = Callable[[str], type[Driver]]
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderConfig:
+    settings: ProviderSettings
+    driver: type[Driver]
+    options: Options
+    labels: dict[str, Options]
+    label_limits: dict[str, Amounts]
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    path: Path
+    settings: Settings
+    providers: dict[str, ProviderConfig]
+    warnings: list[Problem]
+    secrets: set[str] = field(repr=False)
+
+
+def load_config(
+    path: Path, environ: Mapping[str, str] = os.environ, find_driver: FindDriver = load_driver
+) -> Config:
+    """Return the config in `path`, or raise ConfigError with the faults that were found."""
+    return _Loader(Document(path, environ), find_driver).load()
+
+
+class _Loader:
+    def __init__(self, document: Document, find_driver: FindDriver) -> None:
+        self._document = document
+        self._find_driver = find_driver
+        self._problems: list[Problem] = []
+        self._secrets: set[str] = set()
+
+    def load(self) -> Config:
+        document = self._document
+        settings = validate(document, (), document.data, Settings, self._secrets)
+        providers = {}
+        for name, provider in settings.providers.items():
+            with self._collecting():
+                providers[name] = self._provider(("providers", name), provider)
+        warnings = self._check_labels(settings)
+        if self._problems:
+            raise ConfigError(*self._problems)
+        return Config(document.path, settings, providers, warnings, self._secrets)
+
+    def _provider(self, place: Place, settings: ProviderSettings) -> ProviderConfig:
+        document, secrets = self._document, self._secrets
+        try:
+            driver = self._find_driver(settings.driver)
+        except PluginError as error:
+            raise ConfigError(document.problem((*place, "driver"), str(error))) from None
+        labels: dict[str, Options] = {}
+        label_limits: dict[str, Amounts] = {}
+        for name, data in settings.labels.items():
+            where, theirs = (*place, "labels", name), dict(data or {})
+            ours = {"limits": theirs.pop("limits", None)}
+            with self._collecting():
+                label_limits[name] = validate(document, where, ours, LabelLimits, secrets).limits
+                labels[name] = validate(document, where, theirs, driver.label_options, secrets)
+        if len(labels) == len(settings.labels):
+            self._check_limits(
+                place, driver, labels, {(): settings.limits} | _by_place(label_limits)
+            )
+        where = (*place, "options")
+        options = validate(document, where, settings.options, driver.provider_options, secrets)
+        return ProviderConfig(settings, driver, options, labels, label_limits)
+
+    def _check_limits(
+        self,
+        place: Place,
+        driver: type[Driver],
+        labels: dict[str, Options],
+        limits: dict[Place, Amounts],
+    ) -> None:
+        """Refuse a limit on what nothing costs: it would look like a guard and be none."""
+        names = driver.quota.resource_names(list(labels.values())) if driver.quota else ()
+        if names is None:
+            return
+        known = {"instances", *names}
+        for owner, amounts in limits.items():
+            for name in amounts.keys() - known:
+                cause = f"unknown resource {quote(name)}{suggestion(name, known)}"
+                self._problems.append(
+                    self._document.problem((*place, *owner, "limits", name), cause)
+                )
+
+    def _check_labels(self, settings: Settings) -> list[Problem]:
+        made = {
+            label: ("providers", name, "labels", label)
+            for name, provider in settings.providers.items()
+            for label in provider.labels
+        }
+        warnings = []
+        for label in settings.labels:
+            if label in made:
+                continue
+            if twin := nearest(label, made.keys() - settings.labels.keys()):
+                cause = (
+                    f"the label '{twin}' is not under `labels`, and no provider makes '{label}'; "
+                    f"did you mean '{label}'? If they are two labels, list both under `labels`"
+                )
+                self._problems.append(self._document.problem(made[twin], cause))
+            else:
+                warnings.append(self._document.problem(("labels", label), "no provider makes it"))
+        return warnings
+
+    @contextmanager
+    def _collecting(self) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError as error:
+            self._problems += error.problems
+
+
+def _by_place(label_limits: dict[str, Amounts]) -> dict[Place, Amounts]:
+    return {("labels", name): limits for name, limits in label_limits.items()}

@@ -1,0 +1,64 @@
+"""Checking a part of a document against a model, with a line and a cause for each fault."""
+
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from nodeyard.config.document import Document, Place
+from nodeyard.config.errors import ConfigError, Problem
+from nodeyard.sdk.options import ItemError
+
+M = TypeVar("M", bound=BaseModel)
+
+_WANTS_TEXT = {"string_type", "path_type"}
+_CAUSES = {
+    "dict_type": "expected a mapping of `key: value`",
+    "model_type": "expected a mapping of `key: value`",
+    "list_type": "expected a list",
+    "tuple_type": "expected a list",
+    "string_type": "expected text",
+    "path_type": "expected a path",
+    "int_type": "expected a whole number",
+    "int_parsing": "expected a whole number",
+    "int_from_float": "expected a whole number",
+    "float_type": "expected a number",
+    "float_parsing": "expected a number",
+}
+
+
+def validate(document: Document, place: Place, data: Any, model: type[M], secrets: set[str]) -> M:
+    """Return `data`, which is at `place`, as a `model`. Secrets in it are added to `secrets`."""
+    context = {"directory": document.directory, "secrets": secrets}
+    while True:
+        try:
+            return model.model_validate(data, context=context)
+        except ValidationError as error:
+            details = error.errors(include_url=False)
+        mended = [_restore_spelling(document, place, data, detail) for detail in details]
+        if not any(mended):
+            raise ConfigError(*(_problem(document, place, detail) for detail in details))
+
+
+def _restore_spelling(document: Document, place: Place, data: Any, detail: ErrorDetails) -> bool:
+    """Where text is wanted, `image: 22.10` means "22.10" and not the number 22.1."""
+    steps = detail["loc"]
+    spelling = document.spellings.get((*place, *steps))
+    if detail["type"] not in _WANTS_TEXT or spelling is None or not steps:
+        return False
+    for step in steps[:-1]:
+        data = data[step]
+    if data[steps[-1]] == spelling:
+        return False
+    data[steps[-1]] = spelling
+    return True
+
+
+def _problem(document: Document, place: Place, detail: ErrorDetails) -> Problem:
+    place, error = (*place, *detail["loc"]), detail.get("ctx", {}).get("error")
+    if isinstance(error, ItemError):
+        return document.problem((*place, error.key), str(error))
+    if detail["type"] == "missing":
+        return document.problem(place[:-1], f"the key '{place[-1]}' is missing")
+    cause = _CAUSES.get(detail["type"]) or detail["msg"].replace("Input should", "must")
+    return document.problem(place, str(error or cause))

@@ -1,0 +1,83 @@
+"""The files in the state directory by which a client on this machine finds the server."""
+
+import fcntl
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import platformdirs
+
+from nodeyard.text import decode
+
+TOKEN_FILE = "admin-token"
+_NOTICE_FILE = "server.json"
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    url: str
+    pid: int
+    temporary: bool
+    """Whether the server lives inside one `nodeyard run`."""
+
+
+def default_state_dir() -> Path:
+    return platformdirs.user_state_path("nodeyard")
+
+
+def read_token(state_dir: Path) -> str | None:
+    try:
+        return decode((state_dir / TOKEN_FILE).read_bytes()).strip() or None
+    except FileNotFoundError:
+        return None
+
+
+def ensure_token(state_dir: Path) -> str:
+    """Return the admin token that is kept here, making one at first."""
+    if token := read_token(state_dir):
+        return token
+    token = secrets.token_hex(32)
+    with _published(state_dir / TOKEN_FILE, token):
+        return token
+
+
+@contextmanager
+def announce(state_dir: Path, notice: Notice) -> Iterator[None]:
+    """Tell clients where the server is, for as long as this process is in the block."""
+    path = state_dir / _NOTICE_FILE
+    with _published(path, json.dumps(asdict(notice))):
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def find_server(state_dir: Path) -> Notice | None:
+    """Return the running server's notice. One that a crash left behind is not locked."""
+    try:
+        with (state_dir / _NOTICE_FILE).open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                found = json.load(file)
+                return Notice(found["url"], found["pid"], found["temporary"])
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    return None
+
+
+@contextmanager
+def _published(path: Path, line: str) -> Iterator[None]:
+    """Write a private file that is whole and locked from the moment that it has its name."""
+    draft = path.with_name(f"{path.name}.new")
+    draft.unlink(missing_ok=True)
+    with open(draft, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        print(line, file=file, flush=True)
+        os.fsync(file.fileno())
+        fcntl.flock(file, fcntl.LOCK_EX)
+        draft.rename(path)
+        yield
