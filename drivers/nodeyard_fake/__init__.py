@@ -1,0 +1,8 @@
+"""The `fake` driver: a seeded model of a badly behaved cloud. See docs/drivers/fake.md."""
+
+from nodeyard_fake.cloud import Call, FakeCloud
+from nodeyard_fake.driver import FakeDriver
+from nodeyard_fake.options import Behaviour, Faults
+from nodeyard_fake.shelf import Thing
+
+__all__ = ["Behaviour", "Call", "FakeCloud", "FakeDriver", "Faults", "Thing"]

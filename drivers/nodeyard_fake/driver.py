@@ -1,0 +1,197 @@
+"""The driver for the fake cloud, written as a driver for a real one would be."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from weakref import WeakKeyDictionary
+
+from nodeyard.sdk import (
+    Amounts,
+    Command,
+    Connection,
+    Context,
+    Driver,
+    DriverError,
+    Instance,
+    LaunchSpec,
+    Listing,
+    NodeDeleter,
+    NodeLauncher,
+    Owner,
+    Process,
+    QuotaExceeded,
+    QuotaSupport,
+    Resource,
+    State,
+    Unsupported,
+    add,
+)
+from nodeyard_fake.cloud import QUOTA_FAULT, FakeCloud
+from nodeyard_fake.options import FakeLabel, FakeOptions
+from nodeyard_fake.shelf import SERVER, Thing
+
+_NOWHERE = Connection(type="fake")
+
+# A reload makes a new driver with the same context, and must not empty the cloud.
+_clouds: WeakKeyDictionary[Context, FakeCloud] = WeakKeyDictionary()
+
+
+def _server_cost(label: FakeLabel) -> Amounts:
+    return {"instances": 1, "cores": label.cores, "memory": label.memory, **label.resources}
+
+
+def _side_resources(label: FakeLabel) -> Iterator[tuple[str, Amounts]]:
+    """Yield the kind and the cost of each side resource of a node."""
+    for _ in range(label.ports):
+        yield "port", {"ports": 1}
+    if label.volume:
+        yield "volume", {"volumes": 1, "storage": label.volume}
+    if label.address:
+        yield "address", {"addresses": 1}
+
+
+def _full_cost(label: FakeLabel) -> Amounts:
+    return add(_server_cost(label), *(cost for _, cost in _side_resources(label)))
+
+
+class FakeLauncher(NodeLauncher):
+    driver: "FakeDriver"
+
+    def prepare(self, spec: LaunchSpec) -> bool:
+        self._make_side_resources(spec, ("port", "volume"))
+        return True
+
+    def finish(self, spec: LaunchSpec, instance: Instance) -> bool:
+        self._make_side_resources(spec, ("address",))
+        return True
+
+    def launch(self, spec: LaunchSpec) -> Instance:
+        server = self.driver.api().create(SERVER, spec.name, spec.tags, _server_cost(spec.options))
+        return self._instance(server)
+
+    def list_instances(self) -> Iterable[Instance]:
+        return map(self._instance, self.driver.api().list(SERVER))
+
+    def probe(self, instance: Instance) -> bool:
+        return self.driver.cloud.probe(instance.id)
+
+    def execute(self, instance: Instance, command: Command) -> Process:
+        raise Unsupported("the fake driver's nodes run no commands; the local driver's do")
+
+    def grant(self, instance: Instance, ssh_keys: Sequence[str]) -> None:
+        self.driver.api().add_keys(instance.id, ssh_keys)
+
+    def _make_side_resources(self, spec: LaunchSpec, kinds: Collection[str]) -> None:
+        for number, (kind, cost) in enumerate(_side_resources(spec.options)):
+            if kind not in kinds:
+                continue
+            name = f"{spec.name}-{kind}-{number}"
+            if all(thing.name != name for thing in self.driver.api().list(kind, spec.tags)):
+                self.driver.api().create(kind, name, spec.tags, cost)
+
+    def _instance(self, server: Thing) -> Instance:
+        state, error = State.RUNNING, None
+        if not server.reachable:
+            state = State.UNKNOWN
+        elif server.gone_at is not None:
+            state = State.DELETING
+        elif self.driver.cloud.now() < server.running_at:
+            state = State.STARTING
+        elif server.fault:
+            kind = QuotaExceeded if server.fault.startswith(QUOTA_FAULT) else DriverError
+            state, error = State.FAILED, kind(server.fault)
+        return Instance(
+            id=server.id,
+            tags=server.tags,
+            state=state,
+            connection=_NOWHERE,
+            cost=server.cost,
+            incarnation=str(server.restarts),
+            error=error,
+        )
+
+
+class FakeDeleter(NodeDeleter):
+    driver: "FakeDriver"
+    resource_order = ("address", "port", "volume")
+
+    def delete(self, instance: Instance) -> None:
+        self.driver.api().delete(SERVER, instance.id)
+
+    def list_resources(self) -> Iterable[Resource]:
+        for kind in self.driver.kinds_in_use():
+            for thing in self.driver.api().list(kind):
+                yield Resource(kind=kind, id=thing.id, tags=thing.tags)
+
+    def delete_resource(self, resource: Resource) -> None:
+        self.driver.api().delete(resource.kind, resource.id)
+
+
+class FakeQuota(QuotaSupport):
+    driver: "FakeDriver"
+
+    def limits(self) -> Amounts:
+        return self.driver.api().limits()
+
+    def cost(self, options: FakeLabel) -> Amounts:
+        return _full_cost(options)
+
+    def foreign_usage(self, listing: Listing) -> Amounts:
+        cloud = self.driver.cloud
+        things = (thing for kind in self.driver.kinds_in_use() for thing in cloud.things(kind))
+        loose = (thing.cost for thing in things if not Owner.of(thing.tags))
+        return add(super().foreign_usage(listing), cloud.behaviour.foreign, *loose)
+
+    @classmethod
+    def resource_names(cls, labels: Collection[FakeLabel]) -> Collection[str]:
+        return add(*map(_full_cost, (FakeLabel(), *labels)))
+
+
+class FakeDriver(Driver):
+    """A seeded model of a badly behaved cloud, for tests."""
+
+    api_version = 1
+    provider_options = FakeOptions
+    label_options = FakeLabel
+    launcher = FakeLauncher
+    deleter = FakeDeleter
+    quota = FakeQuota
+    poll_interval = 0.02
+    idle_poll_interval = 5.0
+
+    options: FakeOptions
+
+    def __init__(
+        self, options: FakeOptions, labels: Mapping[str, FakeLabel], context: Context
+    ) -> None:
+        super().__init__(options, labels, context)
+        self.listing_lag = options.listing_lag
+        cloud = _clouds.get(context)
+        if cloud is None or cloud.directory != options.directory:
+            cloud = FakeCloud(
+                options, seed=options.seed, clock=context.clock, directory=options.directory
+            )
+        self.cloud = cloud
+        """The cloud. A test may put its own here before the first call."""
+        self._reused = cloud if cloud is _clouds.get(context) else None
+
+    def location(self) -> str:
+        # The name alone, so that a folder with the config, the state and the cloud can be moved.
+        return self.options.directory.name if self.options.directory else ""
+
+    def kinds_in_use(self) -> list[str]:
+        """Return the kinds of side resource to look at. A cloud may forbid the calls for others."""
+        labelled = {kind for label in self.labels.values() for kind, _ in _side_resources(label)}
+        return sorted(labelled | self.cloud.kinds_created)
+
+    def api(self) -> FakeCloud:
+        """Return the cloud, for one request."""
+        # Not in the constructor, since a config that is then refused must change nothing.
+        _clouds[self.context] = self.cloud
+        if self._reused is self.cloud:
+            self.cloud.behaviour, self._reused = self.options, None
+        self.context.throttle()
+        if delay := self.cloud.behaviour.call_time:
+            remaining = self.context.remaining()
+            self.context.clock.sleep(min(delay, remaining))
+            if delay > remaining:
+                raise TimeoutError("the cloud did not answer in time")
+        return self.cloud

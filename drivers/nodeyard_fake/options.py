@@ -1,0 +1,53 @@
+"""The fake driver's keys in the config."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from nodeyard.sdk import ConfigPath, Duration, Limits, Options, Size
+
+_Chance = Annotated[float, Field(ge=0, le=1)]
+
+
+class Faults(Options):
+    """The chance of each fault, from 0 to 1."""
+
+    launch_error: _Chance = 0
+    no_capacity: _Chance = 0
+    boot_failure: _Chance = 0
+    never_ready: _Chance = 0
+    lost_reply: _Chance = 0
+    ignored_delete: _Chance = 0
+    failed_listing: _Chance = 0
+    partial_listing: _Chance = 0
+    rate_limit: _Chance = 0
+
+
+class Behaviour(Options):
+    """How the cloud acts. With the defaults it is instant, boundless and faultless."""
+
+    boot_time: Duration = 0
+    delete_time: Duration = 0
+    call_time: Duration = 0
+    listing_lag: Duration = 0
+    retry_after: Duration = 5
+    quota: Limits = Field(default_factory=dict)
+    foreign: Limits = Field(default_factory=dict)
+    reports_quota: bool = True
+    late_quota_check: bool = False
+    ignores_filters: bool = False
+    faults: Faults = Faults()
+
+
+class FakeOptions(Behaviour):
+    directory: ConfigPath | None = None
+    seed: int = 0
+
+
+class FakeLabel(Options):
+    cores: Annotated[float, Field(gt=0, le=1e6)] = 1
+    memory: Size = 1 << 30
+    resources: Limits = Field(default_factory=dict)
+    ports: Annotated[int, Field(ge=0, le=16)] = 0
+    volume: Size = 0
+    address: bool = False

@@ -1,0 +1,113 @@
+"""Where the fake cloud keeps its things: in memory, and optionally as files too."""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from nodeyard.sdk import Amounts, add, scale
+
+SERVER = "server"
+
+
+@dataclass(kw_only=True, slots=True)
+class Thing:
+    """A server, port, volume, address or image. Times are on the cloud's clock."""
+
+    id: str
+    kind: str
+    name: str = ""
+    tags: dict[str, str] = field(default_factory=dict)
+    cost: dict[str, float] = field(default_factory=dict)
+    listed_at: float = 0.0
+    running_at: float = 0.0
+    gone_at: float | None = None
+    fault: str | None = None
+    """Why a server is in error."""
+    answers: bool = True
+    """Whether a running server passes the readiness probe."""
+    reachable: bool = True
+    """Whether a server's host is up."""
+    restarts: int = 0
+    ssh_keys: list[str] = field(default_factory=list)
+
+
+class Shelf:
+    def __init__(self, directory: Path | None) -> None:
+        self.used: Amounts = {}
+        self._directory = directory
+        self._things: dict[str, Thing] = {}
+        self._versions: dict[str, tuple[int, int]] = {}
+
+    def __iter__(self) -> Iterator[Thing]:
+        return iter(list(self._things.values()))
+
+    def get(self, thing_id: str) -> Thing | None:
+        return self._things.get(thing_id)
+
+    def put(self, thing: Thing) -> None:
+        """Keep a new thing, or write down a change to one."""
+        if self._directory:
+            path, draft = self._path(thing), self._directory / f".{thing.id}.new"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_text(json.dumps(asdict(thing)))
+            self._versions[thing.id] = _version(draft.stat())
+            draft.rename(path)
+        self._remember(thing)
+
+    def remove(self, thing: Thing) -> None:
+        if self._directory:
+            self._path(thing).unlink(missing_ok=True)
+        self._forget(thing.id)
+
+    def sync(self) -> None:
+        """Take in what other processes, or people, have done to the files."""
+        if self._directory is None:
+            return
+        present = set()
+        for folder in ("instances", "resources"):
+            try:
+                entries = sorted(os.scandir(self._directory / folder), key=lambda e: e.name)
+            except FileNotFoundError:
+                continue
+            for entry in entries:
+                thing_id, suffix = os.path.splitext(entry.name)
+                if suffix == ".json" and self._read(thing_id, entry):
+                    present.add(thing_id)
+        for thing_id in self._things.keys() - present:
+            self._forget(thing_id)
+
+    def _read(self, thing_id: str, entry: os.DirEntry[str]) -> bool:
+        try:
+            version = _version(entry.stat())
+            if self._versions.get(thing_id) != version:
+                content = json.loads(Path(entry.path).read_bytes())
+                self._remember(Thing(**{"kind": SERVER, **content, "id": thing_id}))
+                self._versions[thing_id] = version
+        except FileNotFoundError:
+            return False
+        except (ValueError, TypeError):
+            # Somebody else's file is somebody else's server.
+            self._remember(Thing(id=thing_id, kind=SERVER, cost={"instances": 1}))
+        return True
+
+    def _path(self, thing: Thing) -> Path:
+        assert self._directory
+        folder = "instances" if thing.kind == SERVER else "resources"
+        return self._directory / folder / f"{thing.id}.json"
+
+    def _remember(self, thing: Thing) -> None:
+        old = self._things.get(thing.id)
+        if old is not thing:
+            self.used = add(self.used, thing.cost, scale(old.cost, -1) if old else {})
+            self._things[thing.id] = thing
+
+    def _forget(self, thing_id: str) -> None:
+        self._versions.pop(thing_id, None)
+        if thing := self._things.pop(thing_id, None):
+            self.used = add(self.used, scale(thing.cost, -1))
+
+
+def _version(status: os.stat_result) -> tuple[int, int]:
+    return status.st_mtime_ns, status.st_size

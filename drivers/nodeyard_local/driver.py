@@ -1,0 +1,129 @@
+"""The driver for nodes on this machine."""
+
+import os
+import sys
+from collections.abc import Collection, Iterable, Mapping
+from typing import Annotated
+
+from pydantic import Field
+
+from nodeyard.sdk import (
+    Amounts,
+    Command,
+    ConfigPath,
+    Connection,
+    Context,
+    Driver,
+    DriverError,
+    Instance,
+    LaunchSpec,
+    NodeDeleter,
+    NodeLauncher,
+    Options,
+    Owner,
+    Process,
+    QuotaSupport,
+    Size,
+    State,
+    Unsupported,
+)
+from nodeyard_local.command import LocalProcess
+from nodeyard_local.machine import COMMAND_MARK, Machine, Record, physical_memory, usable_cpus
+
+# The rest of the server's environment may hold its token and its cloud credentials.
+_PASSED_ON = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME")
+
+
+class LocalOptions(Options):
+    directory: ConfigPath | None = None
+
+
+class LocalLabel(Options):
+    cores: Annotated[int, Field(ge=1, le=65536)] = 1
+    memory: Annotated[Size, Field(gt=0, lt=2**62)] = 1 << 30
+
+
+class LocalLauncher(NodeLauncher):
+    driver: "LocalDriver"
+
+    def launch(self, spec: LaunchSpec) -> Instance:
+        label: LocalLabel = spec.options
+        record = self.driver.machine.create(spec.name, spec.tags, label.cores, label.memory)
+        return self._instance(record, alive=True)
+
+    def list_instances(self) -> Iterable[Instance]:
+        return [self._instance(record, alive) for record, alive in self.driver.machine.nodes()]
+
+    def execute(self, instance: Instance, command: Command) -> Process:
+        machine = self.driver.machine
+        record, _ = machine.read(instance.id)
+        owner = Owner.of(record.tags)
+        env = {
+            **{name: os.environ[name] for name in _PASSED_ON if name in os.environ},
+            "HOME": str(machine.home(record.name)),
+            "NODEYARD_NODE": owner.node if owner else "",
+            **command.env,
+            COMMAND_MARK: record.mark,
+        }
+        return LocalProcess(machine.connect(record.name), command.argv, env)
+
+    def _instance(self, record: Record, alive: bool) -> Instance:
+        details = {
+            "directory": str(self.driver.machine.home(record.name)),
+            "cpus": ",".join(map(str, record.cpus)),
+        }
+        return Instance(
+            id=record.name,
+            tags=record.tags,
+            state=State.RUNNING if alive else State.FAILED,
+            error=None if alive else DriverError("its keeper process has ended"),
+            connection=Connection(type="local", details=details),
+            host=os.uname().nodename,
+            cost={"cores": len(record.cpus), "memory": record.memory},
+        )
+
+
+class LocalDeleter(NodeDeleter):
+    driver: "LocalDriver"
+
+    def delete(self, instance: Instance) -> None:
+        self.driver.machine.destroy(instance.id)
+
+
+class LocalQuota(QuotaSupport):
+    def limits(self) -> Amounts:
+        if sys.platform != "linux":
+            raise Unsupported("the local driver needs Linux")
+        return {"cores": len(usable_cpus()), "memory": physical_memory()}
+
+    def cost(self, options: LocalLabel) -> Amounts:
+        return {"cores": options.cores, "memory": options.memory}
+
+    @classmethod
+    def resource_names(cls, labels: Collection[LocalLabel]) -> Collection[str]:
+        return ("cores", "memory")
+
+
+class LocalDriver(Driver):
+    """Nodes on this machine, each with its own directory, cores and memory cap."""
+
+    api_version = 1
+    provider_options = LocalOptions
+    label_options = LocalLabel
+    launcher = LocalLauncher
+    deleter = LocalDeleter
+    quota = LocalQuota
+    listing_lag = 0.0
+    poll_interval = 0.02
+    idle_poll_interval = 5.0
+
+    options: LocalOptions
+
+    def __init__(
+        self, options: LocalOptions, labels: Mapping[str, LocalLabel], context: Context
+    ) -> None:
+        super().__init__(options, labels, context)
+        self.machine = Machine(options.directory or context.state_dir, context)
+
+    def location(self) -> str:
+        return str(self.options.directory or "")

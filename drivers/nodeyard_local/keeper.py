@@ -1,0 +1,170 @@
+"""The process behind a local node. It starts the node's commands, and outlives the server.
+
+As a child subreaper it inherits every orphan, so nothing leaves the node by turning itself into
+a daemon. It holds the lock on the node's record, and ends the node if the record is removed.
+
+For each command the server connects and sends a length with the three standard descriptors,
+then that much JSON, then one byte for each signal. The keeper answers with one byte, the exit
+status. Hanging up kills the command.
+"""
+
+import ctypes
+import json
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+import time
+from contextlib import suppress
+from typing import NoReturn
+
+from nodeyard_local import procfs
+
+_PR_SET_CHILD_SUBREAPER = 36
+_BUSY_SECONDS, _IDLE_SECONDS = 0.25, 2.0
+
+
+class Keeper:
+    def __init__(self, record: int, listener: socket.socket, memory: int) -> None:
+        self._record = record
+        self._listener = listener
+        self._memory = memory
+        self._commands: dict[int, socket.socket] = {}
+        self._has_children = False
+        self._measure_at = 0.0
+
+    def serve(self) -> None:
+        signals, wakeup = os.pipe()
+        os.set_blocking(wakeup, False)
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
+        while os.fstat(self._record).st_nlink:
+            poll, peers = (
+                select.poll(),
+                {peer.fileno(): pid for pid, peer in self._commands.items()},
+            )
+            for descriptor in (signals, self._listener.fileno(), *peers):
+                poll.register(descriptor, select.POLLIN)
+            seconds = _BUSY_SECONDS if self._has_children else _IDLE_SECONDS
+            for descriptor, _ in poll.poll(seconds * 1000):
+                if descriptor in peers:
+                    self._pass_signals(peers[descriptor])
+                elif descriptor != signals:
+                    self._accept()
+                elif signal.SIGTERM in os.read(signals, 4096):
+                    return
+            self._reap()
+            self._enforce_memory()
+
+    def end_all(self) -> None:
+        while self._has_children:
+            procfs.kill(procfs.descendants([os.getpid()]))
+            time.sleep(0.01)
+            self._reap()
+
+    def _accept(self) -> None:
+        peer, _ = self._listener.accept()
+        streams: list[int] = []
+        try:
+            header, streams, _, _ = socket.recv_fds(peer, 4, 3)
+            request = json.loads(peer.recv(int.from_bytes(header), socket.MSG_WAITALL))
+            for descriptor in streams:
+                os.set_inheritable(descriptor, False)
+            # Until the child has its own handlers, a signal for it must wait.
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            if (pid := os.fork()) == 0:
+                self._become(request["argv"], request["env"], streams)
+            with suppress(OSError):  # the child has got there first
+                os.setpgid(pid, pid)
+            self._commands[pid], self._has_children = peer, True
+        except (OSError, ValueError):
+            peer.close()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
+            for descriptor in streams:
+                os.close(descriptor)
+
+    def _become(self, argv: list[str], env: dict[str, str], streams: list[int]) -> NoReturn:
+        status = 126
+        try:
+            os.setpgid(0, 0)
+            for target, descriptor in enumerate(streams):
+                os.dup2(descriptor, target)
+            signal.set_wakeup_fd(-1)
+            for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+                signal.signal(number, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
+            hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+            cap = self._memory if hard == resource.RLIM_INFINITY else min(self._memory, hard)
+            resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+            os.execvpe(argv[0], argv, env)
+        except Exception as error:
+            # The statuses that a shell gives.
+            status = 127 if isinstance(error, FileNotFoundError) else 126
+            cause = getattr(error, "strerror", None) or error
+            os.write(2, os.fsencode(f"nodeyard: cannot run {argv[0]!r}: {cause}\n"))
+        finally:
+            os._exit(status)
+
+    def _pass_signals(self, pid: int) -> None:
+        numbers = b""
+        with suppress(OSError):
+            numbers = self._commands[pid].recv(64)
+        if not numbers:
+            self._commands.pop(pid).close()
+        for number in numbers or [signal.SIGKILL]:
+            with suppress(OSError):
+                # An interactive shell moves to a group of its own.
+                (os.killpg if os.getpgid(pid) == pid else os.kill)(pid, number)
+
+    def _reap(self) -> None:
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                self._has_children = False
+                return
+            if pid == 0:
+                return
+            if peer := self._commands.pop(pid, None):
+                code = os.waitstatus_to_exitcode(status)
+                with peer, suppress(OSError):
+                    peer.send(bytes([code if code >= 0 else 128 - code]))
+
+    def _enforce_memory(self) -> None:
+        """The resource limit caps each process. This caps their sum, by killing the largest."""
+        if not self._has_children or time.monotonic() < self._measure_at:
+            return
+        self._measure_at = time.monotonic() + _BUSY_SECONDS
+        pids = procfs.descendants([os.getpid()])
+        if sum(map(procfs.resident_memory, pids)) <= self._memory:
+            return
+        sizes = sorted((procfs.own_memory(pid), pid) for pid in pids)
+        while sum(size for size, _ in sizes) > self._memory:
+            procfs.kill([sizes.pop()[1]])
+
+
+def main() -> None:
+    record, listener, memory, *cpus = map(int, sys.argv[1:])
+    for descriptor in (record, listener):
+        os.set_inheritable(descriptor, False)
+    os.sched_setaffinity(0, cpus)
+    # The server waits for the first process, and is not the parent of the second.
+    if os.fork():
+        return
+    os.setsid()
+    if ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0):
+        sys.exit("the kernel would not make this process a child subreaper")
+    os.dup2(0, 2)  # closing the server's pipe tells it that all is well
+    keeper = Keeper(record, socket.socket(fileno=listener), memory)
+    try:
+        keeper.serve()
+    finally:
+        keeper.end_all()
+
+
+if __name__ == "__main__":
+    main()
