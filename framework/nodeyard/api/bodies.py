@@ -1,0 +1,130 @@
+"""What requests may carry."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    model_validator,
+)
+
+from nodeyard import limits
+from nodeyard.model.records import Request
+from nodeyard.text import quote, suggestion
+from nodeyard.units import parse_duration
+
+_SSH_KEY = re.compile(r"(ssh|ecdsa|sk)-[\w@.-]+ +[A-Za-z0-9+/]+={0,2}( [^\x00-\x1f\x7f]*)?")
+
+
+def _period(value: object) -> float:
+    if not (seconds := parse_duration(value)):
+        raise ValueError("must be longer than 0s")
+    return seconds
+
+
+def _public_key(text: str) -> str:
+    # The text is not quoted back, since it may be a private key given by mistake.
+    if not _SSH_KEY.fullmatch(text.strip()):
+        raise ValueError("expected one line of an OpenSSH public key, such as 'ssh-ed25519 AAAA…'")
+    return text.strip()
+
+
+def _few_enough(nodes: dict[str, int]) -> dict[str, int]:
+    if (total := sum(nodes.values())) > limits.NODES_IN_LEASE:
+        raise ValueError(
+            f"{total:,} nodes is past the limit of {limits.NODES_IN_LEASE:,} in a lease"
+        )
+    return nodes
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a whole number")
+    return value
+
+
+_Whole = Annotated[int, BeforeValidator(_not_boolean)]
+_Period = Annotated[
+    float, BeforeValidator(_period), WithJsonSchema({"type": "string", "examples": ["10m"]})
+]
+_Label = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH)]
+_Reason = Annotated[str, Field(min_length=1, max_length=limits.REASON_LENGTH)]
+_Note = Annotated[str, Field(max_length=limits.METADATA_LENGTH)]
+_SSHKey = Annotated[str, Field(max_length=limits.SSH_KEY_LENGTH), AfterValidator(_public_key)]
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise ValueError("expected a JSON object")
+        for key in data:
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {quote(key)}{suggestion(key, cls.model_fields)}")
+        return {key: value for key, value in data.items() if value is not None}
+
+
+class LeaseRequest(_Body):
+    nodes: Annotated[
+        dict[_Label, Annotated[_Whole, Field(ge=1)]],
+        Field(min_length=1, description="How many nodes of each label.", examples=[{"small": 2}]),
+        AfterValidator(_few_enough),
+    ]
+    ttl: _Period | None = Field(None, description="How long it lasts, once active, unrenewed.")
+    queue_timeout: _Period | None = Field(None, description="How long it may stay pending.")
+    priority: _Whole = Field(100, ge=0, le=limits.PRIORITY, description="Lower goes first.")
+    key: str | None = Field(
+        None,
+        min_length=1,
+        max_length=limits.KEY_LENGTH,
+        description="The same key returns the same lease.",
+    )
+    same_provider: bool = Field(True, description="Whether one provider must make all the nodes.")
+    ssh_keys: list[_SSHKey] = Field([], max_length=limits.SSH_KEYS)
+    metadata: dict[_Note, _Note] = Field({}, max_length=limits.METADATA_ITEMS)
+
+    def to_request(self) -> Request:
+        return Request(
+            nodes=self.nodes,
+            ttl=self.ttl,
+            queue_timeout=self.queue_timeout,
+            priority=self.priority,
+            same_provider=self.same_provider,
+            ssh_keys=tuple(self.ssh_keys),
+            metadata=self.metadata,
+        )
+
+
+class RenewRequest(_Body):
+    ttl: _Period | None = Field(None, description="A new ttl, for this renewal and later ones.")
+
+
+class HoldRequest(_Body):
+    reason: _Reason
+    ttl: _Period = Field(3600.0, description="How long the hold lasts; 1h if left out.")
+
+
+class PauseRequest(_Body):
+    reason: _Reason = "paused by an operator"
+
+
+class PurgeRequest(_Body):
+    installation: str | None = Field(None, description="Needed unless it is a dry run.")
+    dry_run: bool = True
+    nodes: list[str] | None = Field(
+        None, description="The nodes that a dry run showed. Needed unless it is a dry run."
+    )
+
+    @model_validator(mode="after")
+    def _confirmed(self) -> "PurgeRequest":
+        if not self.dry_run and (self.installation is None or self.nodes is None):
+            raise ValueError("name the installation, and the nodes that a dry run showed")
+        return self

@@ -1,0 +1,93 @@
+"""What stands before every `/v1` route: the token, and a body that is small, sound JSON."""
+
+import hmac
+import json
+from typing import Any
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from nodeyard import limits
+from nodeyard.api.problems import problem
+from nodeyard.engine.errors import Refused
+from nodeyard.text import quote
+from nodeyard.units import format_size
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self._app = app
+        self._token = token.encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan" or not scope["path"].startswith("/v1"):
+            await self._app(scope, receive, send)
+            return
+        headers = Headers(scope=scope)
+        try:
+            self._check_token(headers)
+            if scope["type"] == "http" and scope["method"] == "POST":
+                body = await _read_body(headers, receive)
+                if body is None:
+                    return
+                # JSON is all that we take, and `curl -d` calls it a form.
+                MutableHeaders(scope=scope)["content-type"] = "application/json"
+                receive = _replay(_checked(body), receive)
+        except Refused as refusal:
+            await problem(refusal.code, str(refusal))(scope, receive, send)
+            return
+        await self._app(scope, receive, send)
+
+    def _check_token(self, headers: Headers) -> None:
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            raise Refused("unauthorized", "send the header `Authorization: Bearer TOKEN`")
+        if not hmac.compare_digest(token.strip().encode("latin-1"), self._token):
+            raise Refused("unauthorized", "the token is not valid")
+
+
+async def _read_body(headers: Headers, receive: Receive) -> bytes | None:
+    """Return the body, or None if the client has gone."""
+    body, announced = bytearray(), int(headers.get("content-length", 0))
+    while max(len(body), announced) <= limits.REQUEST_BYTES:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            return None
+        body += message.get("body", b"")
+        if not message.get("more_body") and len(body) <= limits.REQUEST_BYTES:
+            return bytes(body)
+    limit = format_size(limits.REQUEST_BYTES)
+    raise Refused("too-large", f"the body is larger than the limit of {limit}")
+
+
+def _checked(body: bytes) -> bytes:
+    """Return the body as plain UTF-8, whatever encoding and byte-order mark it came with."""
+    if not body.strip():
+        return b""
+    try:
+        value = json.loads(body, object_pairs_hook=_without_repeats)
+        return json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+    except RecursionError:
+        raise Refused("malformed-json", "the body is nested too deeply") from None
+    except UnicodeError:
+        raise Refused("malformed-json", "the body is not valid Unicode; send UTF-8") from None
+    except ValueError as error:
+        raise Refused("malformed-json", f"the body is not valid JSON: {error}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result = {}
+    for key, value in pairs:
+        if key in result:
+            raise ValueError(f"the key {quote(key)} is repeated")
+        result[key] = value
+    return result
+
+
+def _replay(body: bytes, receive: Receive) -> Receive:
+    waiting: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def replay() -> Message:
+        return waiting.pop() if waiting else await receive()
+
+    return replay

@@ -1,0 +1,45 @@
+"""The routes that tell how things stand."""
+
+from typing import Any, Literal
+
+from fastapi import APIRouter
+
+from nodeyard.api import views
+from nodeyard.api.parameters import DEFAULT_LIMIT, Cursor, Limit, page
+from nodeyard.runtime.service import Service
+
+
+def routes(service: Service) -> APIRouter:
+    router = APIRouter(tags=["overview"])
+
+    @router.get("/status")
+    async def get_status() -> views.Status:
+        """Count leases and nodes, and show providers and alarms."""
+        return views.Status.of(service.state)
+
+    @router.get("/explain/{identifier}")
+    async def explain(identifier: str) -> views.Explanation:
+        """Say why a lease or a node is as it is. The wording is for people, and may change."""
+        return views.Explanation.of(service.state, identifier)
+
+    @router.get("/events", response_model=views.Page[views.Event])
+    async def list_events(
+        lease: str | None = None,
+        node: str | None = None,
+        provider: str | None = None,
+        order: Literal["oldest", "newest"] = "oldest",
+        limit: Limit = DEFAULT_LIMIT,
+        cursor: Cursor = None,
+    ) -> Any:
+        """List the recent history. An event's id also serves as a cursor."""
+        history, descending = service.state.journal.history, order == "newest"
+        numbered = (
+            (event.id, event)
+            for event in (reversed(history) if descending else history)
+            if lease in (None, event.lease)
+            and node in (None, event.node)
+            and provider in (None, event.provider)
+        )
+        return page(numbered, views.Event.of, limit, cursor, descending=descending)
+
+    return router

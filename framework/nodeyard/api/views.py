@@ -1,0 +1,244 @@
+"""What responses carry. These names and fields are public."""
+
+from dataclasses import asdict
+from typing import Annotated, Generic, Self, TypeVar
+
+from pydantic import BaseModel, Field
+
+from nodeyard import __version__
+from nodeyard.engine import explain
+from nodeyard.engine.calls import Remains
+from nodeyard.engine.ledger import WHOLE
+from nodeyard.engine.provider import Provider as ProviderState
+from nodeyard.engine.state import State
+from nodeyard.engine.usage import Usage, usage_of
+from nodeyard.model import records
+from nodeyard.model.ids import serial_of
+from nodeyard.model.records import LeaseState, NodeState
+from nodeyard.sdk import Connection, Owner
+from nodeyard.units import format_time
+
+T = TypeVar("T")
+
+_Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+
+
+def _time(timestamp: float | None) -> str | None:
+    return None if timestamp is None else format_time(timestamp)
+
+
+class Page(BaseModel, Generic[T]):
+    items: list[T]
+    next: str | None = Field(description="The `cursor` for the next page, if there is one.")
+
+
+class Hold(BaseModel):
+    reason: str
+    expires_at: _Time
+
+
+class Node(BaseModel):
+    id: str
+    label: str
+    provider: str
+    state: NodeState
+    reason: str
+    lease: str | None
+    instance_id: str | None
+    host: str | None
+    connection: Connection | None
+    cost: dict[str, float]
+    hold: Hold | None
+    created_at: _Time
+
+    @classmethod
+    def of(cls, node: records.Node) -> Self:
+        hold = node.hold
+        return cls(
+            id=node.id,
+            label=node.label,
+            provider=node.provider,
+            state=node.state,
+            reason=node.reason,
+            lease=node.lease,
+            instance_id=node.instance_id,
+            host=node.host,
+            connection=node.connection,
+            cost=node.cost,
+            hold=Hold(reason=hold.reason, expires_at=format_time(hold.expires_at))
+            if hold
+            else None,
+            created_at=format_time(node.created_at),
+        )
+
+
+class Lease(BaseModel):
+    id: str
+    state: LeaseState
+    reason: str
+    expires_at: _Time | None = Field(description="An estimate. Null until it is active.")
+    nodes: list[Node]
+    requested: dict[str, int]
+    tenant: str
+    priority: int
+    ttl_seconds: float
+    key: str | None
+    metadata: dict[str, str]
+    created_at: _Time
+    ended_at: _Time | None = Field(description="When it let go of its nodes.")
+
+    @classmethod
+    def of(cls, state: State, lease: records.Lease) -> Self:
+        ended = lease.closed_at is not None
+        nodes = state.members.get(lease.id, {}).values() if ended else state.nodes_of(lease)
+        return cls(
+            id=lease.id,
+            state=lease.state,
+            reason=lease.reason,
+            expires_at=_time(lease.expires_at),
+            nodes=[Node.of(node) for node in sorted(nodes, key=lambda node: serial_of(node.id))],
+            requested=lease.request.nodes,
+            tenant=lease.tenant,
+            priority=lease.request.priority,
+            ttl_seconds=lease.ttl,
+            key=lease.key,
+            metadata=lease.request.metadata,
+            created_at=format_time(lease.created_at),
+            ended_at=_time(lease.closed_at),
+        )
+
+
+class ProviderLabel(BaseModel):
+    cost: dict[str, float] | None
+    usage: dict[str, Usage]
+    barred: str | None = Field(description="Why it is not launched at the moment, room aside.")
+
+
+class Provider(BaseModel):
+    name: str
+    driver: str | None
+    priority: int
+    state: str = Field(
+        description="ok, starting, failing, rate-limited, paused, suspended, draining or missing."
+    )
+    healthy: bool = Field(description="Whether its last listing worked.")
+    reason: str | None
+    nodes: int
+    leaks: int
+    strays: int
+    quota: dict[str, Usage]
+    quota_stale: str | None = Field(description="Why the quota is the last known one.")
+    labels: dict[str, ProviderLabel]
+
+    @classmethod
+    def of(cls, provider: ProviderState) -> Self:
+        word, reason = provider.condition()
+        strays = sum(left.stray for left in provider.leftovers.values())
+        costs = provider.quota.costs
+        return cls(
+            name=provider.name,
+            driver=provider.policy.driver or None,
+            priority=provider.policy.priority,
+            state=word,
+            healthy=provider.quota_known and not provider.fault and word != "failing",
+            reason=reason,
+            nodes=len(provider.nodes),
+            leaks=len(provider.leftovers) - strays,
+            strays=strays,
+            quota=usage_of(provider, WHOLE),
+            quota_stale=provider.quota.stale or (provider.fault if provider.quota_known else None),
+            labels={
+                label: ProviderLabel(
+                    cost=dict(costs[label]) if label in costs else None,
+                    usage=usage_of(provider, label),
+                    barred=provider.bar(label),
+                )
+                for label in provider.policy.labels
+            },
+        )
+
+
+class Alarm(BaseModel):
+    code: str
+    subject: str
+    message: str
+    since: _Time
+
+
+class Status(BaseModel):
+    version: str
+    installation: str
+    queue_depth: int
+    leases: dict[LeaseState, int]
+    nodes: dict[NodeState, int]
+    providers: list[Provider]
+    alarms: list[Alarm]
+
+    @classmethod
+    def of(cls, state: State) -> Self:
+        nodes = dict.fromkeys(NodeState, 0)
+        for (_, _, node_state), count in state.node_counts.items():
+            nodes[node_state] += count
+        return cls(
+            version=__version__,
+            installation=state.installation,
+            queue_depth=len(state.queue.waiters),
+            leases={each: state.lease_counts[each] for each in LeaseState},
+            nodes=nodes,
+            providers=[Provider.of(provider) for provider in state.providers.values()],
+            alarms=[
+                Alarm(**asdict(alarm) | {"since": format_time(alarm.since)})
+                for alarm in state.journal.alarms.values()
+            ],
+        )
+
+
+class Event(BaseModel):
+    id: int
+    time: _Time
+    kind: str
+    message: str
+    lease: str | None
+    node: str | None
+    provider: str | None
+    label: str | None
+    details: dict[str, str | float]
+
+    @classmethod
+    def of(cls, event: records.Event) -> Self:
+        return cls(**asdict(event) | {"time": format_time(event.time)})
+
+
+class Explanation(BaseModel):
+    id: str
+    summary: str
+    details: list[str]
+    events: list[Event]
+
+    @classmethod
+    def of(cls, state: State, identifier: str) -> Self:
+        found = explain.explain(state, identifier)
+        events = [Event.of(event) for event in found.events]
+        return cls(id=identifier, summary=found.summary, details=found.details, events=events)
+
+
+class Leftover(BaseModel):
+    installation: str
+    node: str
+    kind: str = Field(description="`instance`, or a kind of side resource.")
+    id: str
+
+    @classmethod
+    def all_of(cls, owner: Owner, remains: Remains) -> list[Self]:
+        things = [("instance", each.id) for each in remains.instances]
+        things += [(each.kind, each.id) for each in remains.resources]
+        return [
+            cls(installation=owner.installation, node=owner.node, kind=kind, id=thing_id)
+            for kind, thing_id in things
+        ]
+
+
+class Purge(BaseModel):
+    dry_run: bool
+    done: bool = Field(description="Whether all of the items have been seen gone.")
+    items: list[Leftover]

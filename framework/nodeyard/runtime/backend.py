@@ -1,0 +1,238 @@
+"""One provider's driver, made from its config, carrying out the engine's calls."""
+
+import dataclasses
+import hashlib
+import itertools
+import json
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from nodeyard import limits
+from nodeyard.config.loading import ProviderConfig
+from nodeyard.engine.calls import (
+    Call,
+    Check,
+    Grant,
+    Launch,
+    NodeCall,
+    Observation,
+    Observe,
+    Prepare,
+    Remains,
+    Remove,
+)
+from nodeyard.engine.policy import ProviderLabel, ProviderPolicy
+from nodeyard.sdk import (
+    Command,
+    Context,
+    DriverError,
+    Instance,
+    LaunchSpec,
+    Listing,
+    NodeDeleter,
+    NodeLauncher,
+    Options,
+    Owner,
+    Process,
+    Quota,
+    RateLimited,
+    Rejected,
+    Resource,
+)
+from nodeyard.sdk.ownership import LABEL_TAG
+from nodeyard.sdk.quota import ONE_INSTANCE
+from nodeyard.text import printable, shorten
+
+_revisions = itertools.count(1)
+
+
+class Backend:
+    def __init__(
+        self, config: ProviderConfig, context: Context, redact: Callable[[str], str]
+    ) -> None:
+        self.config = config
+        self.context = context
+        self.driver = config.driver(config.options, config.labels, context)
+        self.launcher = self.driver.launcher(self.driver)
+        self.deleter = self.driver.deleter(self.driver)
+        self.quota = self.driver.quota(self.driver) if self.driver.quota else None
+        self._redact = redact
+        self._revision = next(_revisions)
+
+    def serves(self, config: ProviderConfig) -> bool:
+        """Say whether `config` gives the driver the same options, so that it can be kept."""
+        old = self.config
+        return (old.driver, old.options, old.labels) == (
+            config.driver,
+            config.options,
+            config.labels,
+        )
+
+    def policy(self, config: ProviderConfig) -> ProviderPolicy:
+        settings, driver = config.settings, self.driver
+        poll_interval = settings.poll_interval or float(driver.poll_interval)
+        return ProviderPolicy(
+            driver=settings.driver,
+            location=self._clean(driver.location()),
+            revision=self._revision,
+            priority=settings.priority,
+            limits=settings.limits,
+            labels={
+                name: ProviderLabel(recipe=_digest(options), limits=config.label_limits[name])
+                for name, options in config.labels.items()
+            },
+            workers=settings.workers,
+            launch_retries=settings.launch_retries,
+            launch_timeout=settings.launch_timeout,
+            delete_timeout=settings.delete_timeout,
+            call_timeout=settings.call_timeout,
+            listing_lag=float(driver.listing_lag),
+            poll_interval=poll_interval,
+            idle_poll_interval=settings.idle_poll_interval
+            or max(float(driver.idle_poll_interval), poll_interval),
+            prepares=_overrides(self.launcher, NodeLauncher, "prepare"),
+            checks=settings.ready_check != "none"
+            or _overrides(self.launcher, NodeLauncher, "finish"),
+            has_resources=_overrides(self.deleter, NodeDeleter, "list_resources"),
+        )
+
+    def put_in_force(self, config: ProviderConfig) -> None:
+        self.config = config
+        self.context.limiter.rate = config.settings.rate
+        self.context.call_timeout = config.settings.call_timeout
+
+    def perform(self, call: Call) -> Any:
+        """Make the call, blocking. Return its result, or the DriverError that it ended in."""
+        try:
+            with self.driver.call():
+                return self._perform(call)
+        except DriverError as error:
+            return self._presentable(error)
+        except (Exception, SystemExit) as error:  # from the driver's own `classify`, say
+            return self._presentable(DriverError(f"{type(error).__name__}: {error}"))
+
+    def execute(self, instance: Instance, command: Command) -> Process:
+        try:
+            # Not `driver.call`: a pause in the API need not keep holders from their nodes.
+            with self.context.deadline(self.context.call_timeout):
+                return self.launcher.execute(instance, command)
+        except Exception as error:
+            typed = error if isinstance(error, DriverError) else self.driver.classify(error)
+            raise self._presentable(typed) from None
+
+    def _perform(self, call: Call) -> Any:
+        match call:
+            case Observe():
+                return self._observe(call)
+            case Remove():
+                self.deleter.remove(call.owner, call.remains.instances, call.remains.resources)
+            case Prepare():
+                return bool(self.launcher.prepare(self._spec(call)))
+            case Launch():
+                return self._launch(call)
+            case Check():
+                probing = self.config.settings.ready_check != "none"
+                finished = self.launcher.finish(self._spec(call), call.instance)
+                return bool(finished and (not probing or self.launcher.probe(call.instance)))
+            case Grant():
+                self.launcher.grant(call.instance, call.ssh_keys)
+        return None
+
+    def _spec(self, call: NodeCall) -> LaunchSpec:
+        if call.label not in self.config.labels:
+            raise Rejected(f"the label {call.label} is no longer in the config")
+        return LaunchSpec(
+            name=f"nodeyard-{call.owner.node.removeprefix('n-')}",
+            tags=call.owner.tags() | {LABEL_TAG: call.label},
+            label=call.label,
+            options=self.config.labels[call.label],
+        )
+
+    def _launch(self, call: Launch) -> str | Instance:
+        result = self.launcher.launch(self._spec(call))
+        if isinstance(result, Instance):
+            # Without the tags, only a listing can show that it is the one that we asked for.
+            return self._cleaned(result) if Owner.of(result.tags) == call.owner else result.id
+        if not isinstance(result, str) or not result or not result.isprintable():
+            raise TypeError(f"launch must return an id or an Instance, not {result!r}")
+        return result
+
+    def _observe(self, call: Observe) -> Observation:
+        listing = self.launcher.observe(call.installation)
+        seen = Observation(
+            ours={}, others={}, quota=self._read_quota(call, listing), has_resources=False
+        )
+        for instance in (*listing.ours, *listing.foreign):
+            if remains := _remains_for(seen, call, instance):
+                remains.instances.append(self._cleaned(instance))
+        if call.with_resources:
+            try:
+                with self.driver.call():
+                    resources = _checked(self.deleter.list_resources())
+            except DriverError as error:
+                seen.resources_error = self._presentable(error)
+                return seen
+            seen.has_resources = True
+            for resource in resources:
+                if remains := _remains_for(seen, call, resource):
+                    remains.resources.append(resource)
+        return seen
+
+    def _read_quota(self, call: Observe, listing: Listing) -> Quota | DriverError:
+        if self.quota is None:
+            return Quota(costs=dict.fromkeys(self.config.labels, ONE_INSTANCE))
+        if call.refresh_quota:
+            self.quota.invalidate()
+        try:
+            quota = self.quota.snapshot(listing)
+        except DriverError as error:
+            return self._presentable(error)
+        unpriced = {label: self._clean(cause) for label, cause in quota.unpriced.items()}
+        stale = quota.stale and self._clean(quota.stale)
+        return dataclasses.replace(quota, unpriced=unpriced, stale=stale)
+
+    def _cleaned(self, instance: Instance) -> Instance:
+        if instance.error is None:
+            return instance
+        return dataclasses.replace(instance, error=self._presentable(instance.error))
+
+    def _presentable(self, error: DriverError) -> DriverError:
+        """Return the error as one of the SDK's own types, fit to be stored and shown."""
+        kind = next(
+            each for each in type(error).__mro__ if each.__module__ == DriverError.__module__
+        )
+        if isinstance(error, RateLimited):
+            return RateLimited(self._clean(str(error)), retry_after=error.retry_after)
+        plain: DriverError = kind(self._clean(str(error)))
+        return plain
+
+    def _clean(self, text: str) -> str:
+        return shorten(printable(" ".join(self._redact(text).split())), limits.REASON_LENGTH)
+
+
+def _remains_for(seen: Observation, call: Observe, thing: Instance | Resource) -> Remains | None:
+    owner = Owner.of(thing.tags)
+    if owner is None:
+        return None
+    if owner.installation != call.installation:
+        return seen.others.setdefault(owner, Remains())
+    # Another of our providers may share the account, and looks after its own.
+    return seen.ours.setdefault(owner.node, Remains()) if owner.provider == call.provider else None
+
+
+def _checked(resources: Iterable[Resource]) -> list[Resource]:
+    found = list(resources)
+    for resource in found:
+        if not isinstance(resource, Resource):
+            raise TypeError(f"list_resources gave a {type(resource).__name__}")
+    return found
+
+
+def _overrides(capability: object, base: type, method: str) -> bool:
+    return getattr(type(capability), method) is not getattr(base, method)
+
+
+def _digest(options: Options) -> str:
+    # Without the defaults, a driver that gains an option does not outdate its warm nodes.
+    dump = options.model_dump(mode="json", exclude_defaults=True, fallback=repr)
+    return hashlib.sha256(json.dumps(dump, sort_keys=True).encode()).hexdigest()[:12]

@@ -1,0 +1,194 @@
+"""Commit, then act: the engine, its store and its drivers, with no thread of their own.
+
+The server drives this from its event loop; tests drive it on a virtual clock.
+"""
+
+import base64
+import dataclasses
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from nodeyard.config.errors import ConfigError, Problem
+from nodeyard.config.loading import Config
+from nodeyard.engine import configuring, dispatch, engine, recovery
+from nodeyard.engine.calls import Call, Launch
+from nodeyard.engine.errors import Refused
+from nodeyard.engine.journal import Batch
+from nodeyard.engine.policy import Policy, WarmPool
+from nodeyard.engine.state import State
+from nodeyard.model import codec
+from nodeyard.runtime.backend import Backend
+from nodeyard.runtime.redaction import Redactor
+from nodeyard.sdk import Clock, Context
+from nodeyard.sdk.cache import Spawn, spawn_thread
+from nodeyard.store.base import Store, StoreError
+
+log = logging.getLogger("nodeyard")
+
+
+class Unavailable(Exception):
+    """The state in memory was dropped, and has not been read back from the store yet."""
+
+
+def random_nonce() -> str:
+    return base64.b32encode(os.urandom(5)).decode().lower()
+
+
+class Coordinator:
+    def __init__(
+        self,
+        config: Config,
+        store: Store,
+        clock: Clock,
+        *,
+        warm_pools: bool = True,
+        redact: Redactor | None = None,
+        nonce: Callable[[], str] = random_nonce,
+        spawn: Spawn = spawn_thread,
+    ) -> None:
+        """Read the store. Raises ConfigError or StoreError if the server cannot start."""
+        self.config = config
+        self.clock = clock
+        self.backends: dict[str, Backend] = {}
+        self.redact = redact or Redactor()
+        self._store = store
+        self._warm_pools = warm_pools
+        self._nonce = nonce
+        self._spawn = spawn
+        self._state: State | None = None
+        self._launches: dict[Call, None] = {}
+
+        backends, self._policy = self._prepare(config)
+        self._put_in_force(config, backends)
+        try:
+            self.recover()
+        except Refused as refusal:
+            if refusal.code == "damaged-store":
+                raise StoreError(str(refusal)) from None
+            raise ConfigError(Problem(config.path, None, str(refusal))) from None
+
+    @property
+    def available(self) -> bool:
+        return self._state is not None
+
+    @property
+    def state(self) -> State:
+        """The state. Between batches, all of it is committed."""
+        if self._state is None:
+            raise Unavailable("the store cannot be used at the moment")
+        return self._state
+
+    def recover(self) -> None:
+        """Start a new term from what the store holds."""
+        # Providers that are draining are in no file, so they are put in and taken out again.
+        providers = {name: each.policy(each.config) for name, each in self.backends.items()}
+        state = recovery.recover(
+            codec.decode(self._store.read()),
+            dataclasses.replace(self._policy, providers=providers),
+            nonce=self._nonce(),
+            now=self.clock.monotonic(),
+            wall=self.clock.time(),
+            calls=self._launches,
+        )
+        if providers.keys() != self._policy.providers.keys():
+            configuring.apply(state, self._policy)
+        self._state = state
+
+    def run_batch(self, take_in: Callable[[State], None]) -> Batch:
+        """Let `take_in` give the engine commands and facts, and commit all that follows.
+
+        The caller then makes the batch's calls. If this raises, the state is dropped: after a
+        failed commit only the store knows what is true, and after a bug nothing in memory is sure.
+        """
+        state = self.state
+        try:
+            engine.begin(state, self.clock.monotonic(), self.clock.time())
+            take_in(state)
+            batch = engine.settle(state)
+            if batch.changes:
+                self._store.commit(
+                    {key: codec.encode(new) if new else None for key, new in batch.changes.items()}
+                )
+        except BaseException:
+            self._state = None
+            raise
+        self._launches.update({call: None for call in batch.calls if isinstance(call, Launch)})
+        for name in [name for name in self.backends if name not in state.providers]:
+            self._close(self.backends.pop(name))
+        return batch
+
+    def report(self, call: Call, result: object) -> None:
+        """Pass on the end of a call. While there is a state, do so inside a batch."""
+        self._launches.pop(call, None)
+        if self._state:
+            dispatch.finished(self._state, call, result)
+
+    def reconfigure(self, config: Config) -> None:
+        """Inside a batch, put `config` in force; or raise Refused and change nothing."""
+        for key in ("state_dir", "store", "listen"):
+            if getattr(config.settings, key) != getattr(self.config.settings, key):
+                raise Refused("bad-config", f"changing {key.replace('_', '-')} needs a restart")
+        try:
+            backends, policy = self._prepare(config)
+        except ConfigError as error:
+            raise Refused("bad-config", str(error)) from None
+        configuring.apply(self.state, policy)
+        self._policy = policy
+        self._put_in_force(config, backends)
+
+    def close(self) -> None:
+        for backend in self.backends.values():
+            self._close(backend)
+
+    def _prepare(self, config: Config) -> tuple[dict[str, Backend], Policy]:
+        self.redact.learn(config.secrets)
+        backends, providers = {}, {}
+        for name, provider in config.providers.items():
+            old = self.backends.get(name)
+            with self._blaming_the_driver(config, name):
+                if old and old.serves(provider):
+                    backends[name] = old
+                else:
+                    backends[name] = Backend(provider, self._context(config, name), self.redact)
+                providers[name] = backends[name].policy(provider)
+        pools = {label: WarmPool() for policy in providers.values() for label in policy.labels}
+        if self._warm_pools:
+            for label, pool in config.settings.labels.items():
+                pools[label] = WarmPool(min_ready=pool.min_ready, max_ready_age=pool.max_ready_age)
+        leases = config.settings.leases
+        return backends, Policy(
+            pools=pools, providers=providers, ttl=leases.ttl, queue_timeout=leases.queue_timeout
+        )
+
+    def _context(self, config: Config, name: str) -> Context:
+        state_dir = config.settings.state_dir / "drivers" / config.providers[name].settings.driver
+        if (old := self.backends.get(name)) and old.context.state_dir == state_dir:
+            return old.context
+        return Context(provider=name, state_dir=state_dir, clock=self.clock, spawn=self._spawn)
+
+    @contextmanager
+    def _blaming_the_driver(self, config: Config, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            cause = self.redact(f"the driver of provider {name} cannot be set up: {error}")
+            raise ConfigError(Problem(config.path, None, cause)) from None
+
+    def _put_in_force(self, config: Config, backends: dict[str, Backend]) -> None:
+        self.config = config
+        for name, backend in backends.items():
+            if (old := self.backends.get(name)) and old is not backend:
+                self._close(old)
+            backend.put_in_force(config.providers[name])
+            self.backends[name] = backend
+
+    def _close(self, backend: Backend) -> None:
+        def close() -> None:
+            try:
+                backend.driver.close()
+            except Exception as error:
+                log.warning("closing provider %s failed: %s", backend.context.provider, error)
+
+        self._spawn(close)

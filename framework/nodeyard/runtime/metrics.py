@@ -1,0 +1,82 @@
+"""What `/metrics` shows."""
+
+from collections.abc import Callable, Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from nodeyard.engine.ledger import WHOLE
+from nodeyard.engine.state import State
+from nodeyard.engine.usage import usage_of
+from nodeyard.model.records import Event, LeaseState, NodeState
+
+_BUCKETS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 20, 40, 60, 120, 300, 600, 1800)
+
+
+class Metrics:
+    def __init__(self, state: Callable[[], State]) -> None:
+        self._registry = registry = CollectorRegistry()
+        registry.register(_Gauges(state))
+        self._launch_seconds = Histogram(
+            "nodeyard_launch_seconds",
+            "Time from a node's first call until it is ready.",
+            ["provider", "label"],
+            buckets=_BUCKETS,
+            registry=registry,
+        )
+        self._launch_failures = Counter(
+            "nodeyard_launch_failures",
+            "Launches that failed or were refused.",
+            ["provider", "label", "kind"],
+            registry=registry,
+        )
+        self._events = Counter("nodeyard_events", "Events.", ["kind"], registry=registry)
+
+    def record(self, event: Event) -> None:
+        self._events.labels(event.kind).inc()
+        if event.kind == "node.launch-failed":
+            self._launch_failures.labels(event.provider, event.label, event.details["error"]).inc()
+        elif event.kind == "node.ready" and "seconds" in event.details:
+            seconds = float(event.details["seconds"])
+            self._launch_seconds.labels(event.provider, event.label).observe(seconds)
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+
+class _Gauges(Collector):
+    def __init__(self, state: Callable[[], State]) -> None:
+        self._state = state
+
+    def collect(self) -> Iterator[Metric]:
+        state = self._state()
+        yield _gauge("queue_depth", "Leases that wait for room.", value=len(state.queue.waiters))
+        yield _gauge("alarms", "Alarms that are raised.", value=len(state.journal.alarms))
+
+        leases = _gauge("leases", "Leases, with those that ended in the last day.", "state")
+        for lease_state in LeaseState:
+            leases.add_metric([lease_state], state.lease_counts[lease_state])
+        yield leases
+
+        nodes = _gauge("nodes", "Nodes.", "provider", "label", "state")
+        up = _gauge("provider_up", "Whether a provider takes launches.", "provider")
+        limit = _gauge("quota_limit", "Limits.", "provider", "resource", "source")
+        used = _gauge("quota_used", "Use of the limits.", "provider", "resource", "by")
+        for name, provider in state.providers.items():
+            for label in {*provider.policy.labels, *provider.spares}:
+                for node_state in NodeState:
+                    count = state.node_counts[name, label, node_state]
+                    nodes.add_metric([name, label, node_state], count)
+            up.add_metric([name], provider.condition()[0] == "ok")
+            for resource, usage in usage_of(provider, WHOLE).items():
+                for source, amount in (("config", usage.limit), ("provider", usage.quota)):
+                    if amount is not None:
+                        limit.add_metric([name, resource, source], amount)
+                for by in ("ours", "leaked", "foreign"):
+                    used.add_metric([name, resource, by], getattr(usage, by))
+        yield from (nodes, up, limit, used)
+
+
+def _gauge(name: str, text: str, *labels: str, value: float | None = None) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"nodeyard_{name}", text, value=value, labels=labels or None)

@@ -1,0 +1,22 @@
+"""Keeping secrets out of errors, events and logs."""
+
+from collections.abc import Iterable
+
+# Blanking out a shorter text would mangle every message, and hide next to nothing.
+_SHORTEST = 4
+
+
+class Redactor:
+    def __init__(self) -> None:
+        self._secrets: list[str] = []
+
+    def learn(self, secrets: Iterable[str]) -> None:
+        """Add secrets. None is ever forgotten, since a draining provider may still use it."""
+        spellings = {form for secret in secrets for form in (secret, repr(secret)[1:-1])}
+        known = {*self._secrets, *(form for form in spellings if len(form) >= _SHORTEST)}
+        self._secrets = sorted(known, key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return text

@@ -1,0 +1,205 @@
+"""A whole server: the store, the service and the API, on one event loop."""
+
+import asyncio
+import ipaddress
+import logging
+import os
+import signal
+import socket
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
+
+import uvicorn
+
+from nodeyard import __version__, limits, statedir
+from nodeyard.api.app import create_app
+from nodeyard.config.loading import Config
+from nodeyard.config.settings import split_address
+from nodeyard.engine.provider import Provider
+from nodeyard.engine.state import State
+from nodeyard.runtime.coordinator import Coordinator
+from nodeyard.runtime.logs import log, start_logging
+from nodeyard.runtime.redaction import Redactor
+from nodeyard.runtime.service import ANY_CHANGE, Service
+from nodeyard.sdk import SystemClock
+from nodeyard.store.sqlite import SQLiteStore
+
+_FIRST_LISTING_SECONDS = 1.0
+
+
+class StartError(Exception):
+    """The server cannot start, for a cause outside its config and its store."""
+
+
+class _HTTPServer(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # they are ours to handle
+
+
+class Server:
+    """Holds the store and the port from the start, so that it fails before it does anything.
+
+    With `sole_key` it is a temporary one: it takes that one lease, keeps no warm pools, and
+    listens on any free port.
+    """
+
+    def __init__(self, config: Config, *, log_level: int, sole_key: str | None = None) -> None:
+        self._sole_key = sole_key
+        self._state_dir = state_dir = config.settings.state_dir
+        redact = Redactor()
+        start_logging(log_level, redact)
+        with ExitStack() as opened:
+            try:
+                state_dir.mkdir(0o700, parents=True, exist_ok=True)
+                store = opened.enter_context(closing(SQLiteStore(state_dir / "nodeyard.db")))
+                self.token = _admin_token(config)
+            except OSError as error:
+                cause = f"cannot use the state directory {state_dir}: {error.strerror}"
+                raise StartError(cause) from None
+            redact.learn([self.token])
+            address = "127.0.0.1:0" if sole_key else config.settings.listen
+            self._socket = opened.enter_context(_listen(address))
+            self.url = _url(self._socket)
+            self._coordinator = Coordinator(
+                config, store, SystemClock(), warm_pools=not sole_key, redact=redact
+            )
+            self._opened = opened.pop_all()
+        for warning in config.warnings:
+            log.warning("%s", warning)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Service]:
+        with self._opened, closing(Service(self._coordinator)) as service:
+            # Once costs are known, a lease that can never be served is refused at once.
+            await service.wait_until(ANY_CHANGE, _all_answered, _FIRST_LISTING_SECONDS)
+            http = _HTTPServer(
+                uvicorn.Config(
+                    create_app(service, self.token, self._sole_key),
+                    lifespan="off",
+                    log_config=None,
+                    access_log=False,
+                    server_header=False,
+                    timeout_graceful_shutdown=3,
+                    # Longer than clients keep idle connections, so that they close first.
+                    timeout_keep_alive=75,
+                    ws="websockets-sansio",
+                    ws_max_size=limits.REQUEST_BYTES,
+                    # A client that is slow to take a command's output cannot answer pings.
+                    ws_ping_timeout=None,
+                    ws_per_message_deflate=False,
+                )
+            )
+            serving = asyncio.create_task(http.serve([self._socket]))
+            notice = statedir.Notice(self.url, os.getpid(), temporary=self._sole_key is not None)
+            try:
+                with statedir.announce(self._state_dir, notice):
+                    yield service
+            finally:
+                service.begin_stopping()
+                http.should_exit = True
+                await serving
+
+
+def serve(config: Config, log_level: int) -> None:
+    """Run a server until SIGTERM or SIGINT. SIGHUP reloads the config."""
+
+    async def main(server: Server) -> None:
+        loop = asyncio.get_running_loop()
+        signals: asyncio.Queue[int] = asyncio.Queue()
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, signals.put_nowait, number)
+        async with server.running() as service:
+            log.info("Nodeyard %s is listening on %s", __version__, server.url)
+            reloads: set[asyncio.Task[None]] = set()
+            while await signals.get() == signal.SIGHUP:
+                reloads = {task for task in reloads if not task.done()}
+                reloads.add(asyncio.create_task(service.reload()))
+            log.info("stopping; leases and nodes stay as they are")
+
+    asyncio.run(main(Server(config, log_level=log_level)))
+
+
+class TemporaryServer:
+    """A server on a thread of this process, for one lease."""
+
+    def __init__(self, config: Config, key: str) -> None:
+        server = Server(config, log_level=logging.ERROR, sole_key=key)
+        self.url, self.token = server.url, server.token
+        started: Future[tuple[asyncio.AbstractEventLoop, Service, Callable[[], None]]] = Future()
+
+        async def main() -> None:
+            stop = asyncio.Event()
+            try:
+                async with server.running() as service:
+                    started.set_result((asyncio.get_running_loop(), service, stop.set))
+                    await stop.wait()
+            except Exception as error:
+                if started.done():
+                    raise
+                started.set_exception(error)
+
+        self._thread = threading.Thread(target=lambda: asyncio.run(main()), daemon=True)
+        self._thread.start()
+        self._loop, self._service, self._stop = started.result()
+
+    def wait_until_tidy(self, seconds: float) -> bool:
+        """Wait until nothing is being launched or deleted. Return False if that takes too long."""
+        waiting = self._service.wait_until(ANY_CHANGE, _is_tidy, seconds)
+        return asyncio.run_coroutine_threadsafe(waiting, self._loop).result()
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._stop)
+        self._thread.join()
+
+
+def _all_answered(state: State) -> bool:
+    return not any(provider.awaited for provider in state.providers.values())
+
+
+def _is_tidy(state: State) -> bool:
+    def is_busy(provider: Provider) -> bool:
+        if not provider.configured or provider.record.suspended:
+            return False
+        if provider.fault:  # only what this very run made is worth waiting for
+            return any(f"-{state.term.id}-" in node_id for node_id in provider.changing)
+        return bool(provider.changing or provider.removals or provider.polling.doubts)
+
+    return not any(map(is_busy, state.providers.values()))
+
+
+def _admin_token(config: Config) -> str:
+    given = os.environ.get("NODEYARD_TOKEN", "").strip()
+    token = given or statedir.ensure_token(config.settings.state_dir)
+    if not (token.isascii() and token.isprintable()):
+        source = "NODEYARD_TOKEN" if given else config.settings.state_dir / statedir.TOKEN_FILE
+        raise StartError(f"the token in {source} must be one line of plain ASCII")
+    return token
+
+
+def _listen(address: str) -> socket.socket:
+    try:
+        family, kind, protocol, _, where = socket.getaddrinfo(
+            *split_address(address), type=socket.SOCK_STREAM
+        )[0]
+        # asyncio turns off Nagle's algorithm only for a socket that names its protocol.
+        with ExitStack() as failing:
+            listener = failing.enter_context(socket.socket(family, kind, protocol))
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.bind(where)
+            listener.listen(socket.SOMAXCONN)
+            failing.pop_all()
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", error)
+        raise StartError(f"cannot listen on {address}: {cause}") from None
+    if not ipaddress.ip_address(where[0]).is_loopback:
+        log.warning("%s is not a loopback address, and tokens will reach it unencrypted", address)
+    return listener
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
