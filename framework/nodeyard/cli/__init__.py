@@ -1,0 +1,1 @@
+"""The command line. Slow imports are made inside the commands that need them."""

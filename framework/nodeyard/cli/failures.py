@@ -1,0 +1,67 @@
+"""Turning errors into one clear message and the right exit status."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+import typer
+
+from nodeyard.cli.output import remark
+from nodeyard.client import APIError, NodeyardError
+from nodeyard.config.errors import ConfigError
+from nodeyard.store.base import StoreError
+
+REFUSED, BAD_INPUT, OWN_FAILURE = 1, 2, 125
+
+_BAD_INPUT_CODES = ("invalid-request", "malformed-json", "too-large")
+
+
+class BadInput(Exception):
+    """The command line names something that cannot be used."""
+
+
+class Failure(Exception):
+    """The command could not do its job."""
+
+
+class Interrupted(BaseException):
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def _interrupt(number: int, _: FrameType | None) -> None:
+    raise Interrupted(number)
+
+
+def interrupt_on_signals() -> None:
+    """Let the usual ways of stopping a program unwind it, so that it cancels what it asked for."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, _interrupt)
+
+
+@contextmanager
+def reported(failure_status: int = REFUSED) -> Iterator[None]:
+    try:
+        yield
+        sys.stdout.flush()
+    except (ConfigError, BadInput) as error:
+        remark(str(error))
+        raise typer.Exit(BAD_INPUT) from None
+    except (NodeyardError, StoreError, Failure) as error:
+        code = error.code if isinstance(error, APIError) else None
+        hint = "; give --token, set NODEYARD_TOKEN, or use -c FILE" * (code == "unauthorized")
+        remark(f"{error}{hint}")
+        raise typer.Exit(BAD_INPUT if code in _BAD_INPUT_CODES else failure_status) from None
+    except BrokenPipeError:
+        # Otherwise Python complains once more when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit(128 + signal.SIGPIPE) from None
+    except OSError as error:
+        remark(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        raise typer.Exit(failure_status) from None
+    except Interrupted as interruption:
+        raise typer.Exit(128 + interruption.number) from None

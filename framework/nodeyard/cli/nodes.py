@@ -1,0 +1,126 @@
+"""`nodeyard node`."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+import typer
+
+from nodeyard.cli import output, terminal
+from nodeyard.cli.failures import OWN_FAILURE
+from nodeyard.cli.options import AsJson, States, duration_option, group, targeted
+from nodeyard.client import Client, Node
+from nodeyard.units import format_amount
+
+app = group("Look at nodes, run commands on them, and step in.")
+
+NodeId = Annotated[str, typer.Argument(metavar="NODE")]
+
+
+def node_table(nodes: Iterable[Node]) -> None:
+    output.table(
+        ("NODE", "STATE", "LABEL", "PROVIDER", "ADDRESS", "AGE", "REASON"),
+        (
+            (
+                node.id,
+                node.state,
+                node.label,
+                node.provider,
+                node.connection.address if node.connection else None,
+                output.age(node.created_at),
+                node.reason,
+            )
+            for node in nodes
+        ),
+        empty="No nodes.",
+    )
+
+
+@app.command("list")
+@targeted()
+def list_nodes(
+    client: Client,
+    states: States = None,
+    provider: Annotated[str | None, typer.Option(help="Only those of this provider.")] = None,
+    label: Annotated[str | None, typer.Option(help="Only those of this label.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List live nodes."""
+    nodes = client.nodes(states=states or (), provider=provider, label=label)
+    (output.print_items if as_json else node_table)(nodes)
+
+
+@app.command()
+@targeted()
+def show(client: Client, node_id: NodeId, as_json: AsJson = False) -> None:
+    """Show a node."""
+    node = client.get_node(node_id)
+    if as_json:
+        output.print_json(node.json)
+        return
+    reach: dict[str, object] = {}
+    if link := node.connection:
+        reach = {"Connection": link.type, "Address": link.address, "Port": link.port}
+        reach |= {"User": link.user} | {
+            key.capitalize(): text for key, text in link.details.items()
+        }
+    output.fields(
+        ("Node", node.id),
+        ("State", f"{node.state} ({node.reason})"),
+        ("Label", node.label),
+        ("Provider", node.provider),
+        ("Lease", node.lease),
+        ("Instance", node.instance_id),
+        ("Host", node.host),
+        *reach.items(),
+        ("Cost", ", ".join(f"{name} {format_amount(name, n)}" for name, n in node.cost.items())),
+        ("Created", output.local_time(node.created_at)),
+        ("Hold ends", output.time_left(node.hold.expires_at) if node.hold else None),
+    )
+
+
+@app.command("exec")
+@targeted(OWN_FAILURE)
+def execute(
+    client: Client,
+    node_id: NodeId,
+    command: terminal.CommandArgument,
+    env: terminal.EnvOption = None,
+) -> None:
+    """Run a command on a leased or held node.
+
+    Exits with the command's status, or with 125 if Nodeyard itself fails.
+    """
+    raise typer.Exit(terminal.attach(client, node_id, command, terminal.environment(env)))
+
+
+@app.command()
+@targeted()
+def hold(
+    client: Client,
+    node_id: NodeId,
+    reason: Annotated[str, typer.Option(help="Why, for whoever finds it.")],
+    duration: Annotated[str, duration_option("How long the hold lasts.", "--ttl", "--for")] = "1h",
+    as_json: AsJson = False,
+) -> None:
+    """Keep a node for debugging, past the end of its lease."""
+    node = client.hold_node(node_id, reason=reason, ttl=duration)
+    output.result(node, as_json, f"Node {node.id} is held for {duration}.")
+
+
+@app.command()
+@targeted()
+def delete(client: Client, node_id: NodeId, as_json: AsJson = False) -> None:
+    """Delete a node, in any state. A lease that is using it fails."""
+    node = client.delete_node(node_id)
+    output.result(node, as_json, f"Node {node.id} is being deleted.")
+
+
+@app.command()
+@targeted()
+def forget(client: Client, node_id: NodeId, as_json: AsJson = False) -> None:
+    """Drop a node's record without waiting for its provider."""
+    client.forget_node(node_id)
+    if as_json:
+        output.print_json({"id": node_id, "forgotten": True})
+    else:
+        output.say(f"{node_id} is forgotten. Anything that is left of it is swept as a leak.")

@@ -1,0 +1,138 @@
+"""Options that several commands share, and finding the server by them."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from nodeyard import statedir
+from nodeyard.cli.failures import REFUSED, BadInput, reported
+from nodeyard.client import Client
+from nodeyard.text import quote
+from nodeyard.units import parse_duration
+
+_PANEL = "Finding the server"
+
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option(
+        "-c", "--config", metavar="FILE", help="The server's config file.", rich_help_panel=_PANEL
+    ),
+]
+UrlOption = Annotated[
+    str | None,
+    typer.Option(
+        "--url",
+        metavar="URL",
+        help="The server, or several with commas. Default: $NODEYARD_URL.",
+        rich_help_panel=_PANEL,
+    ),
+]
+TokenOption = Annotated[
+    str | None,
+    typer.Option(
+        "--token", metavar="TOKEN", help="Default: $NODEYARD_TOKEN.", rich_help_panel=_PANEL
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
+States = Annotated[
+    list[str] | None, typer.Option("--state", metavar="STATE", help="Only those in this state.")
+]
+Priority = Annotated[int | None, typer.Option(min=0, help="Lower goes first. Default: 100.")]
+
+
+def _checked_duration(value: str | None) -> str | None:
+    try:
+        if value is not None and not parse_duration(value):
+            raise ValueError("it must be longer than 0s")
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    return value
+
+
+def duration_option(description: str, *names: str) -> Any:
+    return typer.Option(*names, metavar="DURATION", callback=_checked_duration, help=description)
+
+
+QueueTimeout = Annotated[str | None, duration_option("Give up if not served within this time.")]
+
+
+def group(description: str) -> typer.Typer:
+    return typer.Typer(help=description, no_args_is_help=True)
+
+
+def pairs(items: list[str] | None, option: str) -> dict[str, str]:
+    """Read repeated NAME=VALUE options."""
+    found = {}
+    for item in items or ():
+        name, equals, value = item.partition("=")
+        if not name or not equals:
+            raise BadInput(f"{option} takes NAME=VALUE, not {quote(item)}")
+        found[name] = value
+    return found
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where the command line says that the server is."""
+
+    config: Path | None = None
+    url: str | None = None
+    token: str | None = None
+
+    def connect(self) -> Client:
+        try:
+            if self.config and not self.url:
+                return Client.from_config(self.config, self.token)
+            return Client(self.url, self.token or self._kept_token())
+        except ValueError as error:
+            raise BadInput(str(error)) from None
+
+    def _kept_token(self) -> str | None:
+        if self.config is None or os.environ.get("NODEYARD_TOKEN"):
+            return None
+        from nodeyard.config.document import state_dir_of
+
+        return statedir.read_token(state_dir_of(self.config, os.environ))
+
+
+def targeted(failure_status: int = REFUSED) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command -c, --url and --token, which may also come before its name.
+
+    Its first parameter receives the `Target`, or a connected `Client` if it is annotated so.
+    """
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        first, *own = inspect.signature(command).parameters.values()
+
+        def run(
+            *,
+            context: typer.Context,
+            config: ConfigOption = None,
+            url: UrlOption = None,
+            token: TokenOption = None,
+            **arguments: Any,
+        ) -> None:
+            outer: Target = context.find_root().obj
+            target = Target(config or outer.config, url or outer.url, token or outer.token)
+            with reported(failure_status):
+                if first.annotation is Client:
+                    with target.connect() as client:
+                        command(client, **arguments)
+                else:
+                    command(target, **arguments)
+
+        *shared, _ = inspect.signature(run).parameters.values()
+        signature = inspect.Signature([*own, *shared])
+        functools.update_wrapper(run, command, assigned=("__name__", "__doc__"))
+        run.__signature__ = signature  # type: ignore[attr-defined]
+        run.__annotations__ = {name: each.annotation for name, each in signature.parameters.items()}
+        return run
+
+    return decorate

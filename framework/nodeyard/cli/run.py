@@ -1,0 +1,114 @@
+"""`nodeyard run`: lease, run, release."""
+
+import os
+import shlex
+import uuid
+from typing import Annotated
+
+import typer
+
+from nodeyard.cli import hosting, terminal
+from nodeyard.cli.failures import OWN_FAILURE, BadInput, interrupt_on_signals
+from nodeyard.cli.options import Priority, QueueTimeout, Quiet, Target, duration_option, targeted
+from nodeyard.cli.output import remark
+from nodeyard.cli.progress import Progress
+from nodeyard.client import Client, CommandFailed
+from nodeyard.text import printable, quote, shorten
+
+_Paths = list[str] | None
+
+
+@targeted(OWN_FAILURE)
+def run(
+    target: Target,
+    label: Annotated[str, typer.Argument(metavar="LABEL", help="The kind of node.")],
+    command: terminal.CommandArgument,
+    env: terminal.EnvOption = None,
+    copy_in: Annotated[
+        _Paths,
+        typer.Option(metavar="HERE[:THERE]", help="Copy a file or directory to the node first."),
+    ] = None,
+    copy_out: Annotated[
+        _Paths,
+        typer.Option(metavar="THERE[:HERE]", help="Copy one back, even if the command fails."),
+    ] = None,
+    hold_on_failure: Annotated[
+        bool, typer.Option("--hold-on-failure", help="Keep the node if the command fails.")
+    ] = False,
+    hold_for: Annotated[str, duration_option("How long to keep it.")] = "1h",
+    ttl: Annotated[str, duration_option("How long the node outlives a killed `run`.")] = "2m",
+    priority: Priority = None,
+    queue_timeout: QueueTimeout = None,
+    quiet: Quiet = False,
+) -> None:
+    """Lease a node, run a command on it, and release it.
+
+    Exits with the command's status, or with 125 if Nodeyard itself fails.
+    With -c and no server running, it hosts one for this command.
+    """
+    variables = terminal.environment(env)
+    uploads = [_split(item, is_here=True) for item in copy_in or ()]
+    downloads = [_split(item, is_here=False) for item in copy_out or ()]
+    key = str(uuid.uuid4())
+    interrupt_on_signals()
+    with (
+        hosting.client_for(target, key) as (client, hosted),
+        client.lease(
+            label,
+            key=key,
+            ttl=ttl,
+            priority=priority,
+            queue_timeout=queue_timeout,
+            on_wait=None if quiet else Progress(client),
+            on_lost=lambda _: None,  # it ends the command, and that is reported
+        ) as lease,
+    ):
+        node_id = lease.node.id
+        for source, destination in uploads:
+            client.copy_in(node_id, source, destination)
+        status = terminal.attach(client, node_id, command, variables)
+        if status and hold_on_failure:
+            # The program alone: its arguments may hold secrets, and a reason is logged.
+            program = shorten(printable(command[0]), 200)
+            client.hold_node(node_id, reason=f"{program} exited with status {status}", ttl=hold_for)
+            remark(f"node {node_id} is held for {hold_for}")
+            _say_how_to_look(target, node_id, hosted)
+        if not _download(client, node_id, downloads):
+            status = status or OWN_FAILURE
+    raise typer.Exit(status)
+
+
+def _split(item: str, *, is_here: bool) -> tuple[str, str]:
+    """Read SOURCE[:TARGET]. A source with a colon in its name needs a target."""
+    source, colon, destination = item.rpartition(":")
+    if not colon or (is_here and os.path.exists(item)):
+        source, destination = item, "."
+    if not source or not destination:
+        raise BadInput(f"{quote(item)} is not SOURCE or SOURCE:TARGET")
+    if is_here and not os.path.exists(source):
+        raise BadInput(f"--copy-in: there is no file or directory {quote(source)}")
+    return source, destination
+
+
+def _download(client: Client, node_id: str, downloads: list[tuple[str, str]]) -> bool:
+    """Copy out all that can be. Return whether that was everything."""
+    complete = True
+    for source, destination in downloads:
+        try:
+            client.copy_out(node_id, source, destination)
+        except (CommandFailed, OSError) as error:
+            remark(str(error))
+            complete = False
+    return complete
+
+
+def _say_how_to_look(target: Target, node_id: str, hosted: bool) -> None:
+    where = ""
+    if target.url:
+        where = f" --url {shlex.quote(target.url)}"
+    elif target.config:
+        where = f" -c {shlex.quote(str(target.config))}"
+    if hosted:
+        remark(f"only a running server can reach it or end the hold: nodeyard serve{where}")
+    remark(f"look at it: nodeyard node exec{where} {node_id} -- COMMAND")
+    remark(f"delete it:  nodeyard node delete{where} {node_id}")

@@ -1,0 +1,52 @@
+"""A typed client for the HTTP API. The names in `__all__` are public; the modules are not."""
+
+from nodeyard.client.client import Client
+from nodeyard.client.errors import (
+    APIError,
+    CommandFailed,
+    LeaseFailed,
+    LeaseLost,
+    NodeyardError,
+    Unreachable,
+)
+from nodeyard.client.holding import ActiveLease
+from nodeyard.client.process import CommandResult, RemoteProcess
+from nodeyard.client.types import (
+    Alarm,
+    Connection,
+    Event,
+    Explanation,
+    Hold,
+    Lease,
+    Leftover,
+    Node,
+    Provider,
+    Purge,
+    Status,
+    Usage,
+)
+
+__all__ = [
+    "APIError",
+    "ActiveLease",
+    "Alarm",
+    "Client",
+    "CommandFailed",
+    "CommandResult",
+    "Connection",
+    "Event",
+    "Explanation",
+    "Hold",
+    "Lease",
+    "LeaseFailed",
+    "LeaseLost",
+    "Leftover",
+    "Node",
+    "NodeyardError",
+    "Provider",
+    "Purge",
+    "RemoteProcess",
+    "Status",
+    "Unreachable",
+    "Usage",
+]

@@ -1,0 +1,159 @@
+"""A command on a node, at the client's end."""
+
+import json
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from nodeyard import channel, limits
+from nodeyard.client.errors import APIError, Unreachable
+from nodeyard.client.transport import Transport, is_local, refusal, segment
+from nodeyard.units import format_size
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandResult:
+    status: int
+    """The exit status: 128 + N after signal N."""
+    stdout: bytes
+    stderr: bytes
+
+
+class RemoteProcess:
+    """A running command, from `Client.start`. Closing it kills the command if it still runs.
+
+    One thread reads `output`. Another may `write`, and any may `signal`.
+    """
+
+    def __init__(
+        self, transport: Transport, node_id: str, argv: Sequence[str], env: Mapping[str, str]
+    ) -> None:
+        # Imported here, so that commands which only make requests start sooner.
+        from websockets.exceptions import InvalidStatus, WebSocketException
+        from websockets.sync.client import connect
+
+        if isinstance(argv, str):
+            raise TypeError("a command is a list of arguments; for a shell, use ['sh', '-c', TEXT]")
+        request = json.dumps({"command": list(argv), "env": dict(env)})
+        if len(request) > limits.REQUEST_BYTES:
+            limit = format_size(limits.REQUEST_BYTES)
+            raise APIError("too-large", f"the command is larger than the limit of {limit}")
+        self.status: int | None = None
+        """The exit status, once `output` has ended."""
+        self._window = threading.Semaphore(channel.WINDOW)
+        self._over = False
+        self._faults = (OSError, WebSocketException)
+        url = transport.urls[0]
+        with ExitStack() as opened:
+            try:
+                self._socket = opened.enter_context(
+                    connect(
+                        f"ws{url.removeprefix('http')}/v1/nodes/{segment(node_id)}/exec",
+                        additional_headers=transport.headers,
+                        proxy=None if is_local(url) else True,
+                        compression=None,
+                        # While our reader is slow, the server's answers to pings wait in line.
+                        ping_timeout=None,
+                        close_timeout=1,
+                    )
+                )
+            except InvalidStatus as error:
+                raise refusal(error.response.status_code, bytes(error.response.body)) from None
+            except self._faults as error:
+                raise Unreachable(f"cannot reach a Nodeyard server at {url}: {error}") from None
+            self._send(request)
+            self._receive()
+            self._opened = opened.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def output(self) -> Iterator[tuple[Literal["stdout", "stderr"], bytes]]:
+        """Yield output as it comes, until the command ends. Raises APIError if its lease does."""
+        try:
+            while self.status is None:
+                match self._receive():
+                    case bytes(data):
+                        yield "stdout" if data[:1] == channel.STDOUT else "stderr", data[1:]
+                    case {"type": "ack"}:
+                        self._window.release()
+                    case {"type": "exit", "status": status}:
+                        self.status = status
+        finally:
+            if self.status is not None:
+                self._stop_input()
+
+    def write(self, data: bytes) -> None:
+        """Send input. It blocks while the command is behind, so `output` must be read meanwhile."""
+        for start in range(0, len(data), channel.CHUNK_BYTES):
+            self._window.acquire()
+            if self._over:
+                self._window.release()
+                return
+            self._send(channel.STDIN + data[start : start + channel.CHUNK_BYTES])
+
+    def close_input(self) -> None:
+        self._send(json.dumps({"type": "eof"}))
+
+    def signal(self, number: int) -> None:
+        self._send(json.dumps({"type": "signal", "signal": signal.Signals(number).name}))
+
+    def communicate(
+        self,
+        chunks: Iterable[bytes],
+        stdout: Callable[[bytes], object],
+        stderr: Callable[[bytes], object],
+    ) -> int:
+        """Send `chunks` from another thread, pass the output on, and return the exit status."""
+        failures: list[Exception] = []
+
+        def feed() -> None:
+            try:
+                for chunk in chunks:
+                    if self._over:
+                        return
+                    self.write(chunk)
+            except Exception as error:
+                # Ending the input would let the command take a part for the whole.
+                failures.append(error)
+                self.signal(signal.SIGKILL)
+            else:
+                self.close_input()
+
+        threading.Thread(target=feed, name="nodeyard-input", daemon=True).start()
+        for stream, data in self.output():
+            (stdout if stream == "stdout" else stderr)(data)
+        if failures:
+            raise failures[0]
+        assert self.status is not None
+        return self.status
+
+    def close(self) -> None:
+        self._stop_input()
+        self._opened.close()
+
+    def _stop_input(self) -> None:
+        self._over = True
+        self._window.release()
+
+    def _send(self, message: str | bytes) -> None:
+        with suppress(*self._faults):  # the reader reports a lost connection
+            self._socket.send(message)
+
+    def _receive(self) -> Any:
+        try:
+            message = self._socket.recv()
+        except self._faults:
+            raise Unreachable("the server went away while the command ran") from None
+        if isinstance(message, bytes):
+            return message
+        answer = json.loads(message)
+        if answer["type"] == "error":
+            raise APIError(answer["code"], answer["detail"])
+        return answer

@@ -1,0 +1,167 @@
+"""The server's answers. docs/api.md explains the fields."""
+
+import dataclasses
+import types
+import typing
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Answer:
+    json: dict[str, Any] = field(repr=False, compare=False)
+    """The answer as it came, with any fields that a newer server has added."""
+
+
+T = typing.TypeVar("T", bound=_Answer)
+
+
+def parse(kind: type[T], data: dict[str, Any]) -> T:
+    fields = (each for each in dataclasses.fields(kind) if each.name != "json")
+    values = {each.name: _convert(data.get(each.name), each.type) for each in fields}
+    return kind(json=data, **values)
+
+
+def _convert(value: Any, hint: Any) -> Any:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if value is None:
+        return None
+    if origin is types.UnionType:
+        return _convert(value, arguments[0])
+    if origin is list:
+        return [_convert(item, arguments[0]) for item in value]
+    if origin is dict:
+        return {key: _convert(item, arguments[1]) for key, item in value.items()}
+    if hint is datetime:
+        return datetime.fromisoformat(value)
+    return parse(hint, value) if issubclass(hint, _Answer) else value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Connection(_Answer):
+    type: str
+    address: str | None
+    port: int | None
+    user: str | None
+    host_keys: list[str]
+    details: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hold(_Answer):
+    reason: str
+    expires_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node(_Answer):
+    id: str
+    label: str
+    provider: str
+    state: str
+    reason: str
+    lease: str | None
+    instance_id: str | None
+    host: str | None
+    connection: Connection | None
+    cost: dict[str, float]
+    hold: Hold | None
+    created_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lease(_Answer):
+    id: str
+    state: str
+    reason: str
+    expires_at: datetime | None
+    nodes: list[Node]
+    requested: dict[str, int]
+    tenant: str
+    priority: int
+    ttl_seconds: float
+    key: str | None
+    metadata: dict[str, str]
+    created_at: datetime
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage(_Answer):
+    limit: float | None
+    quota: float | None
+    ours: float
+    leaked: float
+    foreign: float
+    free: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provider(_Answer):
+    name: str
+    driver: str | None
+    priority: int
+    state: str
+    healthy: bool
+    reason: str | None
+    nodes: int
+    leaks: int
+    strays: int
+    quota: dict[str, Usage]
+    quota_stale: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Alarm(_Answer):
+    code: str
+    subject: str
+    message: str
+    since: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status(_Answer):
+    version: str
+    installation: str
+    queue_depth: int
+    leases: dict[str, int]
+    nodes: dict[str, int]
+    providers: list[Provider]
+    alarms: list[Alarm]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event(_Answer):
+    id: int
+    time: datetime
+    kind: str
+    message: str
+    lease: str | None
+    node: str | None
+    provider: str | None
+    label: str | None
+    details: dict[str, str | float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation(_Answer):
+    id: str
+    summary: str
+    details: list[str]
+    events: list[Event]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Leftover(_Answer):
+    installation: str
+    node: str
+    kind: str
+    id: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Purge(_Answer):
+    dry_run: bool
+    done: bool
+    items: list[Leftover]
