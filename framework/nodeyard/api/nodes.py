@@ -8,7 +8,7 @@ from nodeyard.api import views
 from nodeyard.api.bodies import HoldRequest
 from nodeyard.api.commands import Commands
 from nodeyard.api.parameters import DEFAULT_LIMIT, Cursor, Limit, States, chosen_states, page
-from nodeyard.engine import operators
+from nodeyard.engine import holds, operators
 from nodeyard.model.ids import serial_of
 from nodeyard.model.records import NodeState
 from nodeyard.runtime.service import Service
@@ -44,7 +44,7 @@ def routes(service: Service) -> APIRouter:
     async def hold_node(node_id: str, body: HoldRequest) -> views.Node:
         """Keep the node for debugging, past the end of its lease."""
         node = await service.command(
-            lambda state: operators.hold(state, node_id, body.reason, body.ttl)
+            lambda state: holds.hold(state, node_id, body.reason, body.ttl)
         )
         return views.Node.of(node)
 

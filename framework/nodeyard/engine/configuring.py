@@ -38,7 +38,8 @@ def apply(state: State, policy: Policy) -> None:
 
 
 def add_provider(state: State, record: ProviderRecord) -> None:
-    state.providers[record.id] = Provider(record, ProviderPolicy())
+    provider = state.providers[record.id] = Provider(record, ProviderPolicy())
+    provider.polling.stirred = state.now
 
 
 def _location(policy: ProviderPolicy) -> str:

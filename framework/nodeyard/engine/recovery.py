@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterable
 from typing import TypeVar
 
-from nodeyard.engine import configuring, dispatch, launching, leases, nodes, operators
+from nodeyard.engine import configuring, dispatch, holds, launching, leases, nodes
 from nodeyard.engine.calls import Call, Launch
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.policy import Policy
@@ -104,7 +104,7 @@ def _set_deadline(state: State, node: Node) -> None:
         nodes.watch_deletion(state, node)
     elif node.hold:
         left = min(node.hold.expires_at - state.journal.wall, node.hold.duration)
-        state.after(left, nodes.deadline(node), operators.end_hold, node)
+        state.after(left, nodes.deadline(node), holds.end_hold, node)
     elif orphaned and node.state is NodeState.IN_USE:
         message = f"node {node.id} is in use by lease {node.lease}, which is unknown; delete it"
         state.journal.alarm("unknown-lease", node.id, message, **nodes.about(node))

@@ -1,13 +1,13 @@
 """What carries our tags and has no record: leaks, which are deleted, and strays, which are not."""
 
-from nodeyard.engine import removal
+from nodeyard.engine import holds, nodes, removal
 from nodeyard.engine.calls import Observation, Remains
 from nodeyard.engine.ledger import WHOLE, Charges, charges
 from nodeyard.engine.provider import Leftover, Provider
 from nodeyard.engine.state import State
 from nodeyard.model.codec import key_for
-from nodeyard.model.ids import was_issued
-from nodeyard.model.records import Node
+from nodeyard.model.ids import serial_of, was_issued
+from nodeyard.model.records import Node, NodeState
 from nodeyard.sdk import Instance, Owner, add
 from nodeyard.sdk.ownership import LABEL_TAG
 from nodeyard.sdk.quota import ONE_INSTANCE
@@ -15,6 +15,7 @@ from nodeyard.text import listed, plural, printable, shorten
 
 # More leaks than this at once, if they also outnumber the nodes, look like a fault of our own.
 UNUSUAL_LEAKS = 10
+_DOUBTED_SECONDS = 86_400.0
 
 
 def take_in(state: State, provider: Provider, seen: Observation) -> None:
@@ -78,6 +79,7 @@ def _handle_strays(state: State, provider: Provider) -> None:
         )
         state.journal.save(record)
         state.journal.note("provider.suspended", record.suspended, provider=provider.name)
+        _set_aside_the_unused(state, provider)
     message = (
         f"provider {provider.name} has {found}; to delete them, run "
         f"`nodeyard provider purge {provider.name} --installation {state.installation}`"
@@ -85,6 +87,18 @@ def _handle_strays(state: State, provider: Provider) -> None:
     state.journal.alarm(
         "strays", provider.name, message if strays else None, provider=provider.name
     )
+
+
+def _set_aside_the_unused(state: State, provider: Provider) -> None:
+    """What a backup calls unused may have been handed out since, so it can serve nobody else."""
+    reason = "it may have been leased after this store's backup was made"
+    for node in list(provider.nodes.values()):
+        if serial_of(node.id) >= state.term.first:
+            continue
+        if node.state is NodeState.READY:
+            holds.hold(state, node.id, reason, _DOUBTED_SECONDS)
+        elif node.state is NodeState.LAUNCHING:
+            nodes.delete(state, node, reason)
 
 
 def _handle_leaks(state: State, provider: Provider) -> None:

@@ -1,0 +1,27 @@
+"""Keeping a node aside, for a time."""
+
+from nodeyard.engine import nodes
+from nodeyard.engine.errors import Refused
+from nodeyard.engine.state import State
+from nodeyard.model.records import Hold, Node, NodeState
+
+
+def hold(state: State, node_id: str, reason: str, duration: float) -> Node:
+    """Keep a node for debugging. A lease that has it goes on, but its end deletes nothing."""
+    node = state.find_node(node_id)
+    if node.state in (NodeState.LAUNCHING, NodeState.DELETING):
+        raise Refused("wrong-state", f"node {node.id} is {node.state}, and cannot be held")
+    if node.state is NodeState.READY:
+        node.lease = None  # a pending lease gets another
+    node.hold = Hold(reason=reason, duration=duration, expires_at=state.journal.wall + duration)
+    nodes.move(state, node, NodeState.HELD, reason)
+    state.after(duration, nodes.deadline(node), end_hold, node)
+    return node
+
+
+def end_hold(state: State, node: Node) -> None:
+    if lease := state.open_lease(node):
+        node.hold = None
+        nodes.move(state, node, NodeState.IN_USE, f"its hold ended, and lease {lease.id} has it")
+    else:
+        nodes.delete(state, node, "its hold expired")
