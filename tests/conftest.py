@@ -1,0 +1,30 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.simulation import Simulation, provider  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_surroundings(tmp_path, monkeypatch):
+    """Keep every test away from the developer's own server and state."""
+    for name in [name for name in os.environ if name.startswith("NODEYARD_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg-state"))
+
+
+@pytest.fixture
+def simulate(tmp_path):
+    """Start a simulation: with one provider, `cloud`, made from the keywords, or with several."""
+
+    def start(providers=None, pools=None, how=None, **settings):
+        providers = providers or {"cloud": provider(**settings)}
+        return Simulation(tmp_path, providers, pools, **how or {})
+
+    return start

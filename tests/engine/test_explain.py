@@ -1,0 +1,54 @@
+import pytest
+
+from nodeyard.engine.errors import Refused
+from tests.support.simulation import provider
+
+
+def test_a_wait_names_who_is_ahead_what_is_short_and_who_holds_it(simulate):
+    sim = simulate(
+        {
+            "east": provider(options={"quota": {"cores": 4}, "foreign": {"cores": 2}}),
+            "west": provider(limits={"memory": "2GiB"}),
+            "south": provider({"small": {"limits": {"instances": 1}}, "gpu": {}}),
+            "north": provider(["gpu"], limits={"instances": 1}),
+        }
+    )
+    east, west, south = sim.active({"small": 2}), sim.active({"small": 2}), sim.active()
+    lease, urgent = sim.lease(), sim.lease({"small": 2}, priority=1)
+    sim.lease()
+
+    assert sim.explain(lease).split("\n") == [
+        f"Lease {lease} is pending: waiting for room.",
+        f"1 lease is ahead of it: {urgent} (priority 1).",
+        "east is short of cores: the lease needs 1, and 0 of 4 (its quota) is free. "
+        f"Held by: other users of the provider (2), lease {east} (2).",
+        "west is short of memory: the lease needs 1GiB, and 0B of 2GiB (our limit) is free. "
+        f"Held by: lease {west} (2GiB).",
+        "south is short of instances: the lease needs 1, and 0 of 1 (the limit for label small) "
+        f"is free. Held by: lease {south} (1).",
+        "It fails in 1h if it is still pending.",
+    ]
+
+
+def test_room_that_is_kept_for_a_larger_lease_is_explained(simulate):
+    sim = simulate(limits={"instances": 2})
+    sim.active()
+    pair, single = sim.lease({"small": 2}), sim.lease()
+    assert f"ahead of it: {pair}" in sim.explain(single)
+    assert "cloud has room, which goes first to the leases ahead." in sim.explain(single)
+
+
+def test_leases_that_want_other_things_are_not_said_to_be_ahead(simulate):
+    one = {"limits": {"instances": 1}}
+    sim = simulate(labels={"a": one, "b": one})
+    sim.active({"a": 1, "b": 1})
+    sim.lease("a")
+    assert "No lease is ahead of it." in sim.explain(sim.lease("b"))
+
+
+def test_a_node_that_is_gone_keeps_its_history_and_an_unknown_id_is_refused(simulate):
+    sim = simulate()
+    (node_id,) = sim.retired_ids()
+    assert sim.explain(node_id) == f"Only the history of {node_id} is left."
+    with pytest.raises(Refused, match="there is no lease or node 'x'"):
+        sim.explain("x")

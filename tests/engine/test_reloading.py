@@ -1,0 +1,146 @@
+import pytest
+
+from nodeyard.config.errors import ConfigError
+from nodeyard.engine import operators
+from nodeyard.engine.calls import Launch
+from nodeyard.engine.errors import Refused
+from nodeyard.store.base import StoreError
+from tests.support.simulation import provider
+
+
+def test_a_removed_provider_drains_and_then_goes(simulate):
+    sim = simulate({"old": provider(priority=1), "new": provider()}, {"small": {"min-ready": 1}})
+    lease = sim.active()
+    sim.run(10)
+
+    sim.reload({"new": provider()}, {"small": {"min-ready": 1}})
+    sim.run(600)
+    assert sim.state.providers["old"].condition()[0] == "draining"
+    assert [server.id for server in sim.servers("old")] == [sim.node_of(lease).instance_id]
+    assert sim.node_of(sim.active()).provider == "new"
+
+    sim.release(lease)
+    sim.run(30)
+    assert sim.servers("old") == []
+    assert list(sim.state.providers) == list(sim.coordinator.backends) == ["new"]
+
+
+def test_a_provider_that_is_put_back_serves_again(simulate):
+    sim = simulate()
+    first = sim.active()
+    sim.reload({})
+    sim.reload({"cloud": provider()})
+    assert sim.states_of(first, sim.active()) == ["active", "active"]
+
+
+def test_a_provider_that_was_missing_at_the_start_is_cleaned_up_once_it_is_back(simulate):
+    sim = simulate()
+    lease = sim.active()
+    sim.restart(providers={})
+    sim.release(lease)
+    sim.run(900)
+    assert sim.alarms().keys() == {"provider-missing", "stuck-delete"}
+
+    sim.reload({"cloud": provider()})
+    sim.run(30)
+    assert (sim.servers(), sim.nodes(), sim.alarms()) == ([], [], {})
+
+
+def test_a_missing_providers_nodes_can_be_forgotten(simulate):
+    sim = simulate()
+    lease = sim.active()
+    sim.restart(providers={})
+    sim.do(operators.forget, sim.node_of(lease).id)
+    assert (sim.state_of(lease), sim.state.providers, sim.alarms()) == ("failed", {}, {})
+
+
+def test_an_added_provider_gets_the_waiting_leases(simulate):
+    sim = simulate(limits={"instances": 1})
+    sim.active()
+    waiting = sim.lease()
+    sim.reload({"cloud": provider(limits={"instances": 1}), "more": provider()})
+    assert sim.until_state(waiting, "active") < 1
+
+
+def test_a_waiting_lease_fails_when_its_label_is_removed(simulate):
+    sim = simulate(limits={"instances": 1})
+    holder, waiting = sim.active(), sim.lease()
+    sim.reload({"cloud": provider(["other"])})
+    assert sim.states_of(holder, waiting) == ["active", "failed"]
+    assert "no provider makes the label 'small'" in sim.reason_of(waiting)
+
+
+def test_a_nodes_cost_is_fixed_at_its_launch(simulate):
+    sim = simulate(labels={"small": {"cores": 3}}, limits={"cores": 4})
+    holder = sim.active()
+    sim.reload({"cloud": provider({"small": {"cores": 1}}, limits={"cores": 4})})
+    first, second = sim.lease(), sim.lease()
+    sim.run(60)
+    assert sim.states_of(first, second) == ["active", "pending"]
+    assert sim.node_of(holder).cost["cores"] == 3
+
+
+def test_warm_nodes_are_replaced_when_their_label_changes_and_only_then(simulate):
+    pools = {"small": {"min-ready": 1}}
+    sim = simulate(pools=pools)
+    sim.reload({"cloud": provider(options={"boot_time": "1s"}, priority=5)}, pools)
+    sim.restart()
+    sim.run(30)
+    assert sim.calls("delete") == []
+
+    sim.reload({"cloud": provider({"small": {"cores": 2}})}, pools)
+    sim.run(30)
+    assert [server.cost["cores"] for server in sim.servers()] == [2]
+
+
+def test_a_provider_cannot_be_moved_away_from_its_nodes(simulate):
+    here, there = ({"cloud": provider(options={"directory": name})} for name in ("here", "there"))
+    sim = simulate(here)
+    lease = sim.active()
+    with pytest.raises(Refused, match="1 node on 'fake here', which would leak"):
+        sim.reload(there)
+    with pytest.raises(ConfigError, match="would leak"):
+        sim.restart(providers=there)
+
+    sim.restart(providers=here)
+    sim.release(lease)
+    sim.run(30)
+    sim.reload(there)
+    assert sim.state.providers["cloud"].record.location == "fake there"
+
+
+def _fail_a_commit(sim):
+    def fail():
+        raise StoreError("the disk is full")
+
+    sim.store.before_commit = fail
+    with pytest.raises(StoreError):
+        sim.lease()
+    assert not sim.coordinator.available
+    sim.store.before_commit = lambda: None
+    sim.coordinator.recover()
+    sim.do(lambda state: None)
+
+
+def test_a_launch_under_way_when_a_commit_fails_stays_counted_until_it_ends(simulate):
+    sim = simulate(limits={"instances": 1})
+    sim.hangs = lambda call: isinstance(call, Launch)
+    lease = sim.lease()
+    sim.run(1)
+
+    _fail_a_commit(sim)
+    sim.run(40)
+    sim.unhang()
+    sim.until_state(lease, "active")
+    assert list(sim.state.leases) == [lease]
+    assert len(sim.calls("create server")) == 1
+
+
+def test_a_draining_provider_goes_on_draining_after_a_commit_fails(simulate):
+    sim = simulate({"old": provider(priority=1), "new": provider()})
+    lease = sim.active()
+    sim.reload({"new": provider()})
+    _fail_a_commit(sim)
+    sim.release(lease)
+    sim.run(30)
+    assert sim.servers("old") == []

@@ -1,0 +1,332 @@
+"""The real engine, coordinator and fake driver, on one thread and a virtual clock.
+
+The store is a stand-in: a dict that outlives the server. After every step the promises are
+checked against what the fake clouds really hold.
+"""
+
+import copy
+import heapq
+import itertools
+import json
+import math
+from collections import Counter
+
+from nodeyard.config.loading import load_config
+from nodeyard.engine import explain, leases
+from nodeyard.engine.errors import Refused
+from nodeyard.model.records import Request
+from nodeyard.runtime.coordinator import Coordinator
+from nodeyard.sdk import Owner
+from nodeyard.store.base import Store
+from nodeyard.testing import VirtualClock
+from nodeyard_fake import FakeCloud, FakeDriver
+
+
+class Crash(BaseException):
+    """The server's process dies."""
+
+
+class MemoryStore(Store):
+    def __init__(self):
+        self.items = {}
+        self.commits = 0
+        self.writes = 0
+        self.before_commit = self.after_commit = lambda: None
+
+    def read(self, prefix=""):
+        return iter(sorted(item for item in self.items.items() if item[0].startswith(prefix)))
+
+    def commit(self, changes):
+        self.before_commit()
+        self.commits += 1
+        self.writes += len(changes)
+        for key, value in changes.items():
+            if value is None:
+                self.items.pop(key, None)
+            else:
+                self.items[key] = value
+        self.after_commit()
+
+    def close(self):
+        pass
+
+
+def provider(labels=("small",), options=None, **settings):
+    """Return a fake provider's section of a config. Keys take `_` in place of `-`."""
+    labels = labels if isinstance(labels, dict) else {label: {} for label in labels}
+    section = {"driver": "fake", "labels": labels, "options": _dashed(options or {})}
+    return section | {"poll-interval": "1s", "idle-poll-interval": "30s"} | _dashed(settings)
+
+
+def _dashed(section):
+    return {key.replace("_", "-"): value for key, value in section.items()}
+
+
+class Simulation:
+    def __init__(self, directory, providers, labels=None, driver=FakeDriver, start=True):
+        self.clock = VirtualClock()
+        self.store = MemoryStore()
+        self.clouds = {}
+        self.events = []
+        self.crashes = 0
+        self.coordinator = None
+        self.hangs = lambda call: False
+        """Whether a call is held back until `unhang`."""
+        self.latency = lambda call: 0.01
+        self.checks = [self._check_holders, self._check_launches]
+        """Run after every step."""
+        self._path = directory / "nodeyard.yaml"
+        self._driver = self._with_our_clouds(driver)
+        self._nonces = (f"term{number}" for number in itertools.count(1))
+        self._order = itertools.count()
+        self._agenda = []
+        self._hung = []
+        self._holders = {}
+        self.config = self._load(providers, labels)
+        for name, each in self.config.providers.items():
+            self._cloud_for(name, each.options)
+        if start:
+            self.start()
+            self.run(0.1)
+
+    @property
+    def state(self):
+        return self.coordinator.state
+
+    @property
+    def cloud(self):
+        """The first provider's cloud."""
+        return next(iter(self.clouds.values()))
+
+    @property
+    def now(self):
+        return self.clock.monotonic()
+
+    # The server's life
+
+    def start(self):
+        self.coordinator = Coordinator(
+            self.config,
+            self.store,
+            self.clock,
+            nonce=lambda: next(self._nonces),
+            spawn=lambda task: task(),
+        )
+        self.do(lambda state: None)
+
+    def stop(self):
+        self.coordinator, self._agenda, self._hung = None, [], []
+
+    def restart(self, downtime=0, providers=None, labels=None):
+        self.stop()
+        self.clock.advance(downtime)
+        if providers is not None:
+            self.config = self._load(providers, labels)
+        self.start()
+
+    def reload(self, providers, labels=None):
+        config = self._load(providers, labels)
+        self.do(lambda state: self.coordinator.reconfigure(config))
+        self.config = config
+
+    def do(self, command, *args, **keywords):
+        """Run an engine command in a batch of its own, and return its result."""
+        outcome = []
+
+        def take_in(state):
+            try:
+                outcome.append(command(state, *args, **keywords))
+            except Refused as refusal:
+                outcome.append(refusal)
+
+        batch = self.coordinator.run_batch(take_in)
+        self.events += batch.events
+        for call in batch.calls:
+            self._schedule(self._perform, self.coordinator.backends[call.provider], call)
+        self._check()
+        if isinstance(outcome[0], Refused):
+            raise outcome[0]
+        return outcome[0]
+
+    def run(self, seconds):
+        """Let time pass. A server that crashes is started again at once."""
+        self._run(seconds, lambda: False)
+
+    def until(self, condition, within=3600):
+        """Let time pass until `condition` holds, and return how long that took."""
+        began = self.now
+        assert self._run(within, condition), f"not within {within}s:\n{self.trace()}"
+        return self.now - began
+
+    def unhang(self):
+        self.hangs, hung, self._hung = lambda call: False, self._hung, []
+        for backend, call in hung:
+            self._schedule(self._perform, backend, call)
+
+    # Asking
+
+    def lease(self, nodes="small", key=None, **terms):
+        """Ask for nodes, and return the lease's id."""
+        request = Request(nodes={nodes: 1} if isinstance(nodes, str) else nodes, **terms)
+        return self.do(leases.create, "default", request, key).id
+
+    def active(self, nodes="small", **terms):
+        lease_id = self.lease(nodes, **terms)
+        self.until_state(lease_id, "active")
+        return lease_id
+
+    def until_state(self, lease_id, state, within=3600):
+        return self.until(lambda: self.state_of(lease_id) == state, within)
+
+    def release(self, lease_id):
+        self.do(leases.release, lease_id)
+
+    def renew(self, lease_id, ttl=None):
+        self.do(leases.renew, lease_id, ttl)
+
+    # Looking
+
+    def state_of(self, lease_id):
+        return self.state.leases[lease_id].state
+
+    def states_of(self, *lease_ids):
+        return [self.state_of(lease_id) for lease_id in lease_ids]
+
+    def reason_of(self, lease_id):
+        return self.state.leases[lease_id].reason
+
+    def nodes_of(self, lease_id):
+        return self.state.nodes_of(self.state.leases[lease_id])
+
+    def node_of(self, lease_id):
+        (node,) = self.nodes_of(lease_id)
+        return node
+
+    def nodes(self, state=None, label=None):
+        found = self.state.nodes.values()
+        return [
+            node for node in found if state in (None, node.state) and label in (None, node.label)
+        ]
+
+    def servers(self, name=None):
+        return (self.clouds[name] if name else self.cloud).things("server")
+
+    def calls(self, name, cloud=None):
+        return [call for call in (cloud or self.cloud).calls if call.name.startswith(name)]
+
+    def kinds(self, kind):
+        return [event for event in self.events if event.kind == kind]
+
+    def alarms(self):
+        return {alarm.code: alarm.message for alarm in self.state.journal.alarms.values()}
+
+    def explain(self, identifier):
+        found = explain.explain(self.state, identifier)
+        return "\n".join([found.summary, *found.details])
+
+    def tags(self, node_id, provider=None):
+        name = provider or next(iter(self.clouds))
+        return Owner(installation=self.state.installation, provider=name, node=node_id).tags()
+
+    def retired_ids(self, count=1, label="small"):
+        """Return node ids that the store issued and retired, for planting leaks."""
+        lease_id = self.active({label: count})
+        node_ids = [node.id for node in self.nodes_of(lease_id)]
+        self.release(lease_id)
+        self.until(lambda: not self.state.nodes.keys() & set(node_ids))
+        return node_ids
+
+    def backup(self):
+        return copy.copy(self.store.items)
+
+    def trace(self, lines=60):
+        return "\n".join(
+            f"{event.time % 10_000:9.2f} {event.kind} {event.node or event.lease or ''} "
+            f"{event.provider or ''}: {event.message}"
+            for event in self.events[-lines:]
+        )
+
+    # Inside
+
+    def _load(self, providers, labels):
+        self._path.write_text(
+            json.dumps({"state-dir": "state", "labels": labels or {}, "providers": providers})
+        )
+        return load_config(self._path, {}, find_driver=lambda name: self._driver)
+
+    def _cloud_for(self, name, options):
+        if name not in self.clouds:
+            self.clouds[name] = FakeCloud(options, seed=options.seed, clock=self.clock)
+        return self.clouds[name]
+
+    def _with_our_clouds(self, base):
+        cloud_for = self._cloud_for
+
+        class Driver(base):
+            def __init__(self, options, labels, context):
+                super().__init__(options, labels, context)
+                self.cloud = cloud_for(context.provider, options)
+
+            def api(self):
+                self._reused = None  # a test's changes to the cloud outlast a reload
+                return super().api()
+
+        return Driver
+
+    def _schedule(self, action, backend, call, *more):
+        when = self.now + self.latency(call)
+        heapq.heappush(self._agenda, (when, next(self._order), action, (backend, call, *more)))
+
+    def _perform(self, backend, call):
+        if self.hangs(call):
+            self._hung.append((backend, call))
+            return
+        self._schedule(self._report, backend, call, backend.perform(call))
+        self._check()
+
+    def _report(self, backend, call, result):
+        self.do(lambda state: self.coordinator.report(call, result))
+
+    def _run(self, seconds, condition):
+        end = self.now + seconds
+        while not condition():
+            call_due = self._agenda[0][0] if self._agenda else math.inf
+            due = min(call_due, self.state.timers.next_due())
+            if due > end:
+                self.clock.advance(max(end - self.now, 0))
+                return condition()
+            while self.now < due:  # once is not always enough, with rounding
+                self.clock.advance(max(due - self.now, 1e-9))
+            try:
+                if due == call_due:
+                    _, _, action, arguments = heapq.heappop(self._agenda)
+                    action(*arguments)
+                else:
+                    self.do(lambda state: None)
+            except Crash:
+                self.recover_from_crash()
+        return True
+
+    def recover_from_crash(self):
+        while True:
+            self.crashes += 1
+            try:
+                return self.restart()
+            except Crash:
+                continue
+
+    def _check(self):
+        for check in self.checks:
+            check()
+
+    def _check_holders(self):
+        """Promise 1: a node serves one holder, once."""
+        for node in self.state.nodes.values():
+            if node.state == "in-use":
+                assert self._holders.setdefault(node.id, node.lease) == node.lease, self.trace()
+
+    def _check_launches(self):
+        """Promise 4: no node has two instances, unless a test plants the second."""
+        for cloud in self.clouds.values():
+            names = Counter(server.name for server in cloud.things("server") if server.name)
+            assert max(names.values(), default=0) <= 1, self.trace()
