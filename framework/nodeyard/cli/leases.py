@@ -34,7 +34,7 @@ LeaseId = Annotated[str, typer.Argument(metavar="LEASE")]
 @targeted()
 def create(
     client: Client,
-    labels: Annotated[list[str], typer.Argument(metavar="LABEL[:COUNT]...")],
+    labels: Annotated[list[str], typer.Argument(metavar="LABEL[:COUNT]")],
     ttl: Annotated[str | None, duration_option("How long it lasts unless it is renewed.")] = None,
     priority: Priority = None,
     queue_timeout: QueueTimeout = None,

@@ -13,6 +13,7 @@ from nodeyard.cli.options import ConfigOption, Target, TokenOption, UrlOption
 
 app = typer.Typer(
     no_args_is_help=True,
+    rich_markup_mode=None,  # plain help, which is also quicker to print
     # Typer's own tracebacks can show local variables, and so tokens.
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},

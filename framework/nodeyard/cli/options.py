@@ -16,13 +16,9 @@ from nodeyard.client import Client
 from nodeyard.text import quote
 from nodeyard.units import parse_duration
 
-_PANEL = "Finding the server"
-
 ConfigOption = Annotated[
     Path | None,
-    typer.Option(
-        "-c", "--config", metavar="FILE", help="The server's config file.", rich_help_panel=_PANEL
-    ),
+    typer.Option("-c", "--config", metavar="FILE", help="The server's config file."),
 ]
 UrlOption = Annotated[
     str | None,
@@ -30,14 +26,11 @@ UrlOption = Annotated[
         "--url",
         metavar="URL",
         help="The server, or several with commas. Default: $NODEYARD_URL.",
-        rich_help_panel=_PANEL,
     ),
 ]
 TokenOption = Annotated[
     str | None,
-    typer.Option(
-        "--token", metavar="TOKEN", help="Default: $NODEYARD_TOKEN.", rich_help_panel=_PANEL
-    ),
+    typer.Option("--token", metavar="TOKEN", help="Default: $NODEYARD_TOKEN."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]

@@ -26,7 +26,7 @@ _PASSED_ON = (
 )
 
 CommandArgument = Annotated[
-    list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")
+    list[str], typer.Argument(metavar="COMMAND", help="After --, the program and its arguments.")
 ]
 EnvOption = Annotated[
     list[str] | None,

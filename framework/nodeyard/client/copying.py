@@ -84,7 +84,6 @@ def _extract(tar: tarfile.TarFile, name: str, root: Path) -> None:
 
     The standard library's filters for this are missing from early releases of Python 3.11.
     """
-    root.parent.mkdir(parents=True, exist_ok=True)
     for member in tar:
         steps = PurePosixPath(member.name).relative_to(name).parts
         if ".." in steps or steps[:1] == ("/",):
@@ -95,6 +94,7 @@ def _extract(tar: tarfile.TarFile, name: str, root: Path) -> None:
             if path.is_symlink() and not (path == root and name == "."):
                 raise ValueError(f"{quote(member.name)} leads through a symbolic link")
             path /= step
+        path.parent.mkdir(parents=True, exist_ok=True)
         if member.isdir():
             if path.is_symlink() and (steps or name != "."):
                 path.unlink()

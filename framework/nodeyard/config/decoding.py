@@ -8,8 +8,8 @@ from nodeyard.config.errors import ConfigError, Problem
 from nodeyard.text import decode
 from nodeyard.units import format_size
 
-# Text that was copied from a web page or a document is indented with no-break spaces.
-_INDENT = re.compile(r"^[ \u00a0]+", re.MULTILINE)
+# Text that was copied from a web page or a document has no-break spaces in its layout.
+_LAYOUT = re.compile(r"^[ \u00a0]*(?:-[ \u00a0]+)?(?:[\w.-]+:[ \u00a0]+)?", re.MULTILINE)
 
 
 def read_text(path: Path) -> str:
@@ -22,4 +22,4 @@ def read_text(path: Path) -> str:
         cause = f"is larger than the limit of {format_size(limits.CONFIG_BYTES)}"
         raise ConfigError(Problem(path, None, cause))
     text = decode(content).removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
-    return _INDENT.sub(lambda indent: " " * len(indent[0]), text)
+    return _LAYOUT.sub(lambda layout: layout[0].replace("\u00a0", " "), text)

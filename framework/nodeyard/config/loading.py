@@ -74,7 +74,9 @@ class _Loader:
             ours = {"limits": theirs.pop("limits", None)}
             with self._collecting():
                 label_limits[name] = validate(document, where, ours, LabelLimits, secrets).limits
-                labels[name] = validate(document, where, theirs, driver.label_options, secrets)
+                labels[name] = validate(
+                    document, where, theirs, driver.label_options, secrets, ours
+                )
         if len(labels) == len(settings.labels):
             self._check_limits(
                 place, driver, labels, {(): settings.limits} | _by_place(label_limits)

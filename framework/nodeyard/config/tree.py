@@ -53,6 +53,8 @@ def _syntax_problem(path: Path, text: str, error: MarkedYAMLError) -> Problem:
     line = "".join(text.split("\n")[mark.line : mark.line + 1])
     if "\t" in line:
         cause += "; use spaces in place of tabs"
+    elif line.startswith("```"):
+        cause += "; remove the Markdown fence"
     elif "${" in line:
         cause += '; inside { } or [ ], put a variable in quotes: "${NAME}"'
     return Problem(path, mark.line + 1, cause)

@@ -1,5 +1,6 @@
 """Checking a part of a document against a model, with a line and a cause for each fault."""
 
+from collections.abc import Collection
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -7,7 +8,7 @@ from pydantic_core import ErrorDetails
 
 from nodeyard.config.document import Document, Place
 from nodeyard.config.errors import ConfigError, Problem
-from nodeyard.sdk.options import ItemError
+from nodeyard.sdk.options import ItemError, UnknownKey
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -27,8 +28,18 @@ _CAUSES = {
 }
 
 
-def validate(document: Document, place: Place, data: Any, model: type[M], secrets: set[str]) -> M:
-    """Return `data`, which is at `place`, as a `model`. Secrets in it are added to `secrets`."""
+def validate(
+    document: Document,
+    place: Place,
+    data: Any,
+    model: type[M],
+    secrets: set[str],
+    beside: Collection[str] = (),
+) -> M:
+    """Return `data`, which is at `place`, as a `model`. Secrets in it are added to `secrets`.
+
+    `beside` names the keys of the same mapping that are some other model's.
+    """
     context = {"directory": document.directory, "secrets": secrets}
     while True:
         try:
@@ -37,7 +48,7 @@ def validate(document: Document, place: Place, data: Any, model: type[M], secret
             details = error.errors(include_url=False)
         mended = [_restore_spelling(document, place, data, detail) for detail in details]
         if not any(mended):
-            raise ConfigError(*(_problem(document, place, detail) for detail in details))
+            raise ConfigError(*(_problem(document, place, detail, beside) for detail in details))
 
 
 def _restore_spelling(document: Document, place: Place, data: Any, detail: ErrorDetails) -> bool:
@@ -54,8 +65,12 @@ def _restore_spelling(document: Document, place: Place, data: Any, detail: Error
     return True
 
 
-def _problem(document: Document, place: Place, detail: ErrorDetails) -> Problem:
+def _problem(
+    document: Document, place: Place, detail: ErrorDetails, beside: Collection[str]
+) -> Problem:
     place, error = (*place, *detail["loc"]), detail.get("ctx", {}).get("error")
+    if isinstance(error, UnknownKey) and not detail["loc"]:
+        error = UnknownKey(error.key, {*error.known, *beside})
     if isinstance(error, ItemError):
         return document.problem((*place, error.key), str(error))
     if detail["type"] == "missing":

@@ -113,6 +113,8 @@ def launched(state: State, node: Node, result: str | Instance | DriverError) -> 
     elif node.progress is Progress.SENT:
         node.progress = Progress.CREATED
         node.instance_id = result if isinstance(result, str) else result.id
+        if node.state is NodeState.LAUNCHING:
+            node.reason = "its instance is starting"
         state.save_node(node)
         if isinstance(result, Instance):
             watch.instance = result

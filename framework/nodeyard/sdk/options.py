@@ -20,6 +20,12 @@ class ItemError(ValueError):
         self.key = key
 
 
+class UnknownKey(ItemError):
+    def __init__(self, key: str, known: set[str]) -> None:
+        super().__init__(key, f"unknown key {quote(key)}{suggestion(key, known)}")
+        self.known = known
+
+
 class Options(pydantic.BaseModel):
     """A section of the config. The field `boot_time` is written `boot-time`.
 
@@ -43,7 +49,7 @@ class Options(pydantic.BaseModel):
         known = {field.alias or name for name, field in cls.model_fields.items()}
         for key in data:
             if key not in known and cls.model_config.get("extra") == "forbid":
-                raise ItemError(key, f"unknown key {quote(key)}{suggestion(key, known)}")
+                raise UnknownKey(key, known)
         return {key: value for key, value in data.items() if value is not None}
 
 

@@ -22,7 +22,7 @@ class SQLiteStore(Store):
                 self._create()
             self._db = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
             opened.callback(self._db.close)
-            self._check_format()
+            self._check_file()
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = FULL")
             self._db.execute("PRAGMA fullfsync = ON")  # macOS needs it to reach the disk
@@ -98,16 +98,23 @@ class SQLiteStore(Store):
         finally:
             os.close(directory)
 
-    def _check_format(self) -> None:
+    def _check_file(self) -> None:
         # Given an empty file, SQLite would start a new database and throw its log away.
-        ours = self._path.stat().st_size and self._pragma("application_id") == _APPLICATION_ID
-        if not ours:
+        size, log = self._path.stat().st_size, Path(f"{self._path}-wal")
+        crashed = log.exists() and log.stat().st_size > 0
+        if not size or self._pragma("application_id") != _APPLICATION_ID:
             raise StoreError(f"{self._path} is damaged, or is not a Nodeyard store")
         if (version := self._pragma("user_version")) != FORMAT_VERSION:
             raise StoreError(
                 f"the store {self._path} has format {version}, and this release reads format "
                 f"{FORMAT_VERSION}; run the release that wrote it, or a later one"
             )
+        # SQLite reads the missing end of a page as zeros, which can pass for having no records.
+        if size % self._pragma("page_size") and not crashed:
+            raise StoreError(f"the store {self._path} is damaged: its end is cut off")
+        (verdict,) = self._db.execute("PRAGMA quick_check(1)").fetchone()
+        if verdict != "ok":
+            raise StoreError(f"the store {self._path} is damaged: {' '.join(verdict.split())}")
 
     def _pragma(self, name: str) -> int:
         return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
