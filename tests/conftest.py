@@ -1,10 +1,12 @@
 import os
+from contextlib import closing
 
 import pytest
 from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.processes import Yard  # noqa: E402
 from tests.support.simulation import Simulation, provider  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -28,3 +30,10 @@ def simulate(tmp_path):
         return Simulation(tmp_path, providers, pools, **how or {})
 
     return start
+
+
+@pytest.fixture
+def yard(tmp_path):
+    """A place for a real server, which the test configures and starts."""
+    with closing(Yard(tmp_path)) as place:
+        yield place

@@ -190,7 +190,7 @@ def test_the_promises_hold_and_all_settles(simulate, seed):
     assert sim.state.members == {}
     for each in sim.state.providers.values():
         assert not any(each.ledger.ours().values())
-        assert not (each.removals or each.leftovers or each.changing)
+        assert (each.removals, each.leftovers, each.changing) == ({}, {}, set())
 
 
 def test_a_seed_replays_exactly(simulate):

@@ -1,5 +1,6 @@
 """Failures of similar tools in which something was left behind at the provider."""
 
+import itertools
 import math
 
 import pytest
@@ -38,7 +39,7 @@ def test_failed_boots_leave_no_ports_and_slow_down(simulate, error):
     sim.run(120)
 
     times = [call.time for call in sim.calls("create server")]
-    gaps = [later - earlier for earlier, later in zip(times, times[1:], strict=False)]
+    gaps = [later - earlier for earlier, later in itertools.pairwise(times)]
     assert len(times) == 21
     assert gaps[0] < 10
     assert min(gaps[-10:]) >= 60

@@ -1,0 +1,148 @@
+"""The local driver with real processes, and no server."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from nodeyard.sdk import Command, Context, LaunchSpec, Owner, QuotaExceeded, State, Stream
+from nodeyard_local import procfs
+from nodeyard_local.driver import LocalDriver, LocalLabel, LocalOptions
+from tests.support.processes import eventually, is_running
+
+CPUS = sorted(os.sched_getaffinity(0))
+
+
+class Local:
+    def __init__(self, directory, name="here"):
+        driver = LocalDriver(LocalOptions(), {}, Context(provider=name, state_dir=directory))
+        self.launcher, self.deleter = driver.launcher(driver), driver.deleter(driver)
+        self.quota = driver.quota(driver)
+        self.name = name
+
+    def launch(self, name="a", **label):
+        tags = Owner(installation="test", provider=self.name, node=name).tags()
+        options = LocalLabel(**{"memory": "256MiB"} | label)
+        return self.launcher.launch(LaunchSpec(name=name, tags=tags, label="x", options=options))
+
+    def run(self, instance, *argv):
+        process = self.launcher.execute(instance, Command(argv=argv))
+        process.close_input()
+        output = b"".join(data for stream, data in process.output() if stream is Stream.STDOUT)
+        return process.wait(), output.decode().strip()
+
+    def python(self, instance, code):
+        return self.run(instance, sys.executable, "-S", "-c", code)
+
+
+@pytest.fixture
+def directory(tmp_path):
+    # Longer than the path of a socket may be.
+    return tmp_path / ("long" * 30)
+
+
+@pytest.fixture
+def local(directory):
+    local = Local(directory)
+    yield local
+    for instance in local.launcher.list_instances():
+        local.deleter.delete(instance)
+    assert list(directory.glob("*/*")) == []
+
+
+def test_each_node_has_its_own_core_directory_and_session_until_the_machine_is_full(local):
+    nodes = [local.launch(f"n{number}") for number in range(len(CPUS))]
+    code = "import os; print(*os.sched_getaffinity(0), os.getcwd(), os.getsid(0))"
+    cores, homes, sessions = zip(
+        *(local.python(node, code)[1].split() for node in nodes), strict=True
+    )
+    assert list(map(int, cores)) == CPUS
+    assert len(set(homes)) == len(set(sessions) - {str(os.getsid(0))}) == len(CPUS)
+
+    with pytest.raises(QuotaExceeded, match="0 are free"):
+        local.launch("one-too-many")
+    local.deleter.delete(nodes[0])
+    assert local.launch("next").connection.details["cpus"] == str(CPUS[0])
+
+
+def test_the_quota_is_the_machine_less_what_other_providers_have(local, directory):
+    Local(directory, "sibling").launch()
+    quota = local.quota.snapshot(local.launcher.observe("test"))
+    total = int(Path("/proc/meminfo").read_text().split()[1]) * 1024
+    assert quota.limits == {"cores": len(CPUS), "memory": total}
+    assert quota.foreign == {"instances": 1, "cores": 1, "memory": 256 * 2**20}
+
+
+def test_one_process_cannot_pass_the_memory_cap(local):
+    node = local.launch(memory="100MiB")
+    assert local.python(node, "b'x' * 50_000_000")[0] == 0
+    code = "try: b'x' * 150_000_000\nexcept MemoryError: print('refused')"
+    assert local.python(node, code) == (0, "refused")
+
+
+def test_several_processes_cannot_pass_it_together(local):
+    code = """
+import os, time
+for _ in range(3):
+    if os.fork() == 0:
+        block = b'x' * 60_000_000
+        time.sleep(1000)
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert local.python(local.launch(memory="100MiB"), code) == (0, "-9")
+
+
+def test_a_command_ends_although_its_child_keeps_the_output_open(local):
+    status, pid = local.run(local.launch(), "sh", "-c", "sleep 1000 & echo $!")
+    assert (status, is_running(pid)) == (0, True)
+
+
+def test_a_command_gets_three_descriptors_and_default_signals(local):
+    node = local.launch()
+    assert local.run(node, "sh", "-c", "ls /proc/$$/fd; :")[1].split() == ["0", "1", "2"]
+    masks = local.run(node, "grep", "-E", "^Sig(Ign|Blk)", "/proc/self/status")[1].split()[1::2]
+    assert [int(mask, 16) for mask in masks] == [0, 0]
+
+
+@pytest.mark.parametrize("mishap", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_delete_ends_everything_even_if_the_keeper_is_out_of_action(local, mishap):
+    node = local.launch()
+    keeper, child = local.run(node, "sh", "-c", "echo $PPID; setsid sleep 1000 & echo $!")[
+        1
+    ].split()
+    os.kill(int(keeper), mishap)
+    if mishap is signal.SIGKILL:
+        eventually(lambda: local.launcher.list_instances()[0].state is State.FAILED)
+
+    local.deleter.delete(node)
+    assert not is_running(keeper)
+    assert not is_running(child)
+
+
+def test_a_delete_removes_locked_directories_and_follows_no_link(local, tmp_path):
+    precious = tmp_path / "precious"
+    precious.mkdir()
+    (precious / "file").write_text("kept")
+    node = local.launch()
+    script = f"mkdir -p a/b; touch a/b/c; ln -s {precious} a/link; chmod 0 a/b a"
+    assert local.run(node, "sh", "-c", script)[0] == 0
+
+    local.deleter.delete(node)
+    assert not Path(node.connection.details["directory"]).exists()
+    assert (precious / "file").read_text() == "kept"
+
+
+def test_a_node_ends_by_itself_when_its_record_is_removed(tmp_path):
+    local = Local(tmp_path)
+    pids = local.run(local.launch(), "sh", "-c", "echo $PPID; sleep 1000 & echo $!")[1].split()
+    (tmp_path / "instances/a.json").unlink()
+    eventually(lambda: not any(map(is_running, pids)))
+
+
+def test_descendants_are_found_without_the_kernels_children_files(local, monkeypatch):
+    script = "echo $PPID; sleep 1000 & echo $!"
+    keeper, child = map(int, local.run(local.launch(), "sh", "-c", script)[1].split())
+    monkeypatch.setattr(procfs, "_HAS_CHILDREN_FILES", False)
+    assert procfs.descendants([keeper]) == {child}
