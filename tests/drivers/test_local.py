@@ -103,7 +103,9 @@ def test_a_command_gets_three_descriptors_and_default_signals(local):
     node = local.launch()
     assert local.run(node, "sh", "-c", "ls /proc/$$/fd; :")[1].split() == ["0", "1", "2"]
     masks = local.run(node, "grep", "-E", "^Sig(Ign|Blk)", "/proc/self/status")[1].split()[1::2]
-    assert [int(mask, 16) for mask in masks] == [0, 0]
+    # The C library keeps two signals to itself, and no program can set those.
+    settable = sum(1 << (number - 1) for number in signal.valid_signals())
+    assert [int(mask, 16) & settable for mask in masks] == [0, 0]
 
 
 @pytest.mark.parametrize("mishap", [signal.SIGKILL, signal.SIGSTOP])
