@@ -5,7 +5,6 @@ from weakref import WeakKeyDictionary
 
 from nodeyard.sdk import (
     Amounts,
-    Command,
     Connection,
     Context,
     Driver,
@@ -16,12 +15,10 @@ from nodeyard.sdk import (
     NodeDeleter,
     NodeLauncher,
     Owner,
-    Process,
     QuotaExceeded,
     QuotaSupport,
     Resource,
     State,
-    Unsupported,
     add,
 )
 from nodeyard_fake.cloud import QUOTA_FAULT, FakeCloud
@@ -72,9 +69,6 @@ class FakeLauncher(NodeLauncher):
 
     def probe(self, instance: Instance) -> bool:
         return self.driver.cloud.probe(instance.id)
-
-    def execute(self, instance: Instance, command: Command) -> Process:
-        raise Unsupported("the fake driver's nodes run no commands; the local driver's do")
 
     def grant(self, instance: Instance, ssh_keys: Sequence[str]) -> None:
         self.driver.api().add_keys(instance.id, ssh_keys)
@@ -131,7 +125,7 @@ class FakeQuota(QuotaSupport):
     def limits(self) -> Amounts:
         return self.driver.api().limits()
 
-    def cost(self, options: FakeLabel) -> Amounts:
+    def cost(self, label: str, options: FakeLabel) -> Amounts:
         return _full_cost(options)
 
     def foreign_usage(self, listing: Listing) -> Amounts:

@@ -1,34 +1,35 @@
 """The server's end of a command that a keeper runs. keeper.py describes the protocol."""
 
 import json
-import os
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from signal import Signals
 
-from nodeyard.sdk import DriverError, PipedProcess
+from nodeyard.sdk import DriverError, Pipes, Process, Stream
 
 
-class LocalProcess(PipedProcess):
+class LocalProcess(Process):
     def __init__(self, keeper: socket.socket, argv: Sequence[str], env: Mapping[str, str]) -> None:
         """Start the command. Takes over the connection to `keeper`."""
         request = json.dumps({"argv": list(argv), "env": dict(env)}).encode()
-        with ExitStack() as theirs, ExitStack() as ours:
-            ours.enter_context(keeper)
-            given, kept = [], []
-            for command_end in (0, 1, 1):
-                pipe = os.pipe()
-                given.append(pipe[command_end])
-                kept.append(pipe[1 - command_end])
-                theirs.callback(os.close, given[-1])
-                ours.callback(os.close, kept[-1])
-            socket.send_fds(keeper, [len(request).to_bytes(4)], given)
-            keeper.sendall(request)
-            ours.pop_all()
+        self._pipes = Pipes()
+        with ExitStack() as failing:
+            self._keeper = failing.enter_context(keeper)
+            with self._pipes.connect() as streams:
+                socket.send_fds(keeper, [len(request).to_bytes(4)], streams)
+                keeper.sendall(request)
+            failing.pop_all()
         keeper.settimeout(None)
-        self._keeper = keeper
-        super().__init__(stdin=kept[0], stdout=kept[1], stderr=kept[2], ended=keeper.fileno())
+
+    def write(self, data: bytes) -> None:
+        self._pipes.write(data)
+
+    def close_input(self) -> None:
+        self._pipes.close_input()
+
+    def output(self) -> Iterator[tuple[Stream, bytes]]:
+        return self._pipes.output(ended=self._keeper.fileno())
 
     def wait(self) -> int:
         with self._keeper, suppress(ConnectionError):

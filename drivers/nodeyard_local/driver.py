@@ -96,7 +96,7 @@ class LocalQuota(QuotaSupport):
             raise Unsupported("the local driver needs Linux")
         return {"cores": len(usable_cpus()), "memory": physical_memory()}
 
-    def cost(self, options: LocalLabel) -> Amounts:
+    def cost(self, label: str, options: LocalLabel) -> Amounts:
         return {"cores": options.cores, "memory": options.memory}
 
     @classmethod

@@ -20,13 +20,16 @@ from nodeyard.sdk.errors import (
 from nodeyard.sdk.launcher import NodeLauncher
 from nodeyard.sdk.options import ConfigPath, Duration, Limits, Options, Rate, Secret, Size
 from nodeyard.sdk.ownership import Owner
-from nodeyard.sdk.process import Command, PipedProcess, Process, Stream
+from nodeyard.sdk.pipes import Pipes
+from nodeyard.sdk.process import Command, Process, Stream
 from nodeyard.sdk.quota import Quota, QuotaSupport
 from nodeyard.sdk.ratelimit import RateLimiter
 from nodeyard.sdk.records import Connection, Instance, LaunchSpec, Listing, Resource, State
+from nodeyard.sdk.ssh import SSH
 
 __all__ = [
     "API_VERSION",
+    "SSH",
     "UNLIMITED",
     "Amounts",
     "AuthFailed",
@@ -49,7 +52,7 @@ __all__ = [
     "NotFound",
     "Options",
     "Owner",
-    "PipedProcess",
+    "Pipes",
     "Process",
     "Quota",
     "QuotaExceeded",

@@ -65,7 +65,7 @@ def checked(amounts: object, source: str, *, are_limits: bool = False) -> dict[s
         raise TypeError(f"{source} must be a mapping of resource name to number")
     result = {}
     for name, amount in amounts.items():
-        if isinstance(name, str) and isinstance(amount, int | float):
+        if isinstance(name, str) and name.isprintable() and isinstance(amount, int | float):
             if are_limits and amount in (-1, UNLIMITED):
                 continue
             if 0 <= amount < 2**63:

@@ -1,6 +1,6 @@
 """The class that a `nodeyard.drivers` entry point names."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar, final
 
@@ -45,6 +45,10 @@ class Driver:
         """Each label's options, as a `label_options`."""
         self.context = context
 
+    @classmethod
+    def check_options(cls, options: Any, labels: Mapping[str, Any]) -> None:
+        """Raise ValueError if a provider's options and its labels do not go together."""
+
     def location(self) -> str:
         """Say, from the options alone, where the instances are: a cloud and region, say.
 
@@ -52,6 +56,10 @@ class Driver:
         leak. The text is stored and shown, so it holds no secret.
         """
         return ""
+
+    def alarms(self) -> Iterable[str]:
+        """Say what an operator should mend, such as a dead machine. Called after each listing."""
+        return ()
 
     def classify(self, error: Exception) -> DriverError:
         """Turn an exception of the driver's library into a typed error.

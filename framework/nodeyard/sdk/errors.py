@@ -47,11 +47,12 @@ class RateLimited(Refusal):
     """The provider wants a pause. No call is made to it for `retry_after` seconds."""
 
     kind = "rate-limited"
+    retry_after = 10.0
 
     def __init__(self, message: str = "", *, retry_after: float | None = None) -> None:
         super().__init__(message)
-        usable = retry_after is not None and 0 < retry_after <= limits.DURATION_SECONDS
-        self.retry_after: float = retry_after if retry_after and usable else 10.0
+        if retry_after is not None and 0 < retry_after <= limits.DURATION_SECONDS:
+            self.retry_after = retry_after
 
 
 class Rejected(Refusal):

@@ -5,11 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import final
 
-from nodeyard.sdk.capability import Capability
+from nodeyard.sdk.capability import Capability, checked_listing
 from nodeyard.sdk.errors import DriverError, Unsupported
 from nodeyard.sdk.ownership import Owner
-from nodeyard.sdk.process import Command, Process, Stream
+from nodeyard.sdk.process import Command, Process
 from nodeyard.sdk.records import Instance, LaunchSpec, Listing, State
+from nodeyard.sdk.ssh import SSH
 
 _PROBE_SECONDS = 5.0
 
@@ -69,6 +70,10 @@ class NodeLauncher(Capability, ABC):
         if not connection.address:
             return False
         timeout = min(self.context.remaining(), _PROBE_SECONDS)
+        if "jump_address" in connection.details:
+            # It cannot be dialled from here. An error says why it is not ready.
+            login = self.ssh(instance).start(Command(argv=("true",)), self.context.remaining())
+            return login.collect(self.context.remaining())[0] == 0
         try:
             with socket.create_connection(
                 (connection.address, connection.port or 22), timeout
@@ -79,15 +84,23 @@ class NodeLauncher(Capability, ABC):
             return False
 
     def execute(self, instance: Instance, command: Command) -> Process:
-        """Start a command on the instance."""
-        raise Unsupported(f"the nodes of provider {self.context.provider} cannot run commands")
+        """Start a command on the instance. By default it goes through `ssh`."""
+        return self.ssh(instance).start(command, self.context.remaining())
+
+    def ssh(self, instance: Instance) -> SSH:
+        """Say how the server logs in. Override it to name an identity file."""
+        if instance.connection is None or instance.connection.type != "ssh":
+            raise Unsupported(
+                f"the nodes of provider {self.context.provider} cannot run commands: "
+                "they have no SSH, and its driver has no other way"
+            )
+        return SSH(instance.connection)
 
     def grant(self, instance: Instance, ssh_keys: Sequence[str]) -> None:
         """Let the holders of these public keys log in. Repeatable. By default uses `execute`."""
         process = self.execute(instance, Command(argv=("sh", "-c", _ADD_KEYS, "sh", *ssh_keys)))
-        process.close_input()
-        complaint = b"".join(data for stream, data in process.output() if stream is Stream.STDERR)
-        if status := process.wait():
+        status, _, complaint = process.collect(self.context.remaining())
+        if status:
             cause = complaint.decode(errors="replace").strip() or f"exit status {status}"
             raise DriverError(f"could not install the SSH keys: {cause}")
 
@@ -96,9 +109,7 @@ class NodeLauncher(Capability, ABC):
         """List the instances, check the answer, and split this provider's from the rest."""
         by_id: dict[str, Instance] = {}
         with self.driver.call():
-            for instance in self.list_instances():
-                if not isinstance(instance, Instance):
-                    raise TypeError(f"list_instances gave a {type(instance).__name__}")
+            for instance in checked_listing(self.list_instances(), Instance):
                 # Paging can repeat an item; one id with two owners makes deleting unsafe.
                 earlier = by_id.get(instance.id)
                 if earlier and Owner.of(earlier.tags) != Owner.of(instance.tags):

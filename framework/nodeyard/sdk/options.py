@@ -29,7 +29,8 @@ class UnknownKey(ItemError):
 class Options(pydantic.BaseModel):
     """A section of the config. The field `boot_time` is written `boot-time`.
 
-    Unknown keys are refused, and a key with no value counts as absent.
+    Unknown keys are refused, and a key with no value counts as absent. A docstring under a
+    field describes it in `nodeyard config schema`.
     """
 
     model_config = pydantic.ConfigDict(
@@ -39,6 +40,7 @@ class Options(pydantic.BaseModel):
         validate_by_name=True,
         allow_inf_nan=False,
         hide_input_in_errors=True,
+        use_attribute_docstrings=True,
     )
 
     @pydantic.model_validator(mode="before")
@@ -124,7 +126,13 @@ def _parse_limits(value: object, info: ValidationInfo) -> object:
 
 
 def _text_like(example: str) -> WithJsonSchema:
-    return WithJsonSchema({"type": "string", "examples": [example]})
+    # Only 0 may go without a unit.
+    with_unit = {"type": "string", "pattern": "[A-Za-z]|^0$", "examples": [example]}
+    return WithJsonSchema({"anyOf": [with_unit, {"const": 0}]})
+
+
+_AMOUNT = {"type": ["number", "string"], "minimum": 0, "examples": [10, "64GiB", "unlimited"]}
+_FROM_FILE = {"type": "object", "properties": {"file": {"type": "string"}}, "required": ["file"]}
 
 
 Size: TypeAlias = Annotated[int, _with_unit(units.parse_size), _text_like("4GiB")]
@@ -136,11 +144,19 @@ Duration: TypeAlias = Annotated[float, _with_unit(units.parse_duration), _text_l
 Rate: TypeAlias = Annotated[float, _with_unit(units.parse_rate), _text_like("10/s")]
 """Calls a second, written with a unit."""
 
-Limits: TypeAlias = Annotated[dict[str, float], BeforeValidator(_parse_limits)]
+Limits: TypeAlias = Annotated[
+    dict[str, float],
+    BeforeValidator(_parse_limits),
+    WithJsonSchema({"type": "object", "additionalProperties": _AMOUNT}),
+]
 """Amounts by resource name. Those written `unlimited` are left out."""
 
 ConfigPath: TypeAlias = Annotated[Path, AfterValidator(_resolve)]
 """A path, relative to the config file."""
 
-Secret: TypeAlias = Annotated[pydantic.SecretStr, BeforeValidator(_read_secret)]
+Secret: TypeAlias = Annotated[
+    pydantic.SecretStr,
+    BeforeValidator(_read_secret),
+    WithJsonSchema({"anyOf": [{"type": "string"}, _FROM_FILE]}),
+]
 """Text or `{file: PATH}`. Its value is blanked out of errors and logs."""

@@ -1,19 +1,14 @@
 """A command that runs on a node."""
 
 import enum
-import os
-import select
-import selectors
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from signal import Signals
+from typing import final
 
-_CHUNK = 65536
-# After a command ends, a pipe holds at most this much of its output.
-_PIPE_CAPACITY = 1 << 20
+_KEPT_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -52,64 +47,29 @@ class Process(ABC):
     def signal(self, signal: Signals) -> None:
         """Send a signal. SIGKILL must make `output` end. Does nothing after the end."""
 
+    @final
+    def collect(self, timeout: float) -> tuple[int, bytes, bytes]:
+        """Give no input, and return the status and the last MiB each of stdout and stderr.
 
-class PipedProcess(Process):
-    """A `Process` behind three pipes on this machine. Subclasses add `wait` and `signal`.
+        After `timeout` seconds it kills the command and raises TimeoutError.
+        """
+        late, kept = threading.Event(), {stream: bytearray() for stream in Stream}
 
-    It takes over the three descriptors. `ended` is one more, which stays the subclass's and
-    turns readable when the command ends: a child left behind may keep the pipes open for ever.
-    """
+        def kill() -> None:
+            late.set()
+            self.signal(Signals.SIGKILL)
 
-    def __init__(self, *, stdin: int, stdout: int, stderr: int, ended: int) -> None:
-        self._stdin: int | None = stdin
-        self._outputs = {stdout: Stream.STDOUT, stderr: Stream.STDERR}
-        self._ended = ended
-        self._input_lock = threading.Lock()
-        self._over = False
-        for descriptor in (stdin, stdout, stderr):
-            os.set_blocking(descriptor, False)
-
-    def write(self, data: bytes) -> None:
-        rest = memoryview(data)
-        with self._input_lock, suppress(BrokenPipeError):
-            if self._stdin is None:
-                return
-            writable = select.poll()
-            writable.register(self._stdin, select.POLLOUT)
-            while rest and not self._over:
-                if writable.poll(100):
-                    with suppress(BlockingIOError):
-                        rest = rest[os.write(self._stdin, rest) :]
-
-    def close_input(self) -> None:
-        with self._input_lock:
-            if self._stdin is not None:
-                os.close(self._stdin)
-                self._stdin = None
-
-    def output(self) -> Iterator[tuple[Stream, bytes]]:
+        timer = threading.Timer(timeout, kill)
+        timer.daemon = True
+        timer.start()
         try:
-            yield from self._read_until_ended()
-            for descriptor, stream in self._outputs.items():
-                with suppress(BlockingIOError):
-                    rest = os.read(descriptor, _PIPE_CAPACITY)
-                    for start in range(0, len(rest), _CHUNK):
-                        yield stream, rest[start : start + _CHUNK]
-        finally:
-            self._over = True
             self.close_input()
-            for descriptor in self._outputs:
-                os.close(descriptor)
-
-    def _read_until_ended(self) -> Iterator[tuple[Stream, bytes]]:
-        with selectors.DefaultSelector() as selector:
-            for descriptor in (*self._outputs, self._ended):
-                selector.register(descriptor, selectors.EVENT_READ)
-            while True:
-                for key, _ in selector.select():
-                    if key.fd == self._ended:
-                        return
-                    if data := os.read(key.fd, _CHUNK):
-                        yield self._outputs[key.fd], data
-                    else:
-                        selector.unregister(key.fd)
+            for stream, data in self.output():
+                kept[stream] += data
+                del kept[stream][:-_KEPT_BYTES]
+            status = self.wait()
+        finally:
+            timer.cancel()
+        if late.is_set():
+            raise TimeoutError(f"the command did not end within {timeout:.3g}s")
+        return status, bytes(kept[Stream.STDOUT]), bytes(kept[Stream.STDERR])

@@ -45,7 +45,7 @@ class QuotaSupport(Capability, ABC):
         super().__init__(driver)
         self.__limits = self.__cached(lambda: checked(self.limits(), "limits", are_limits=True))
         self.__costs = {
-            label: self.__cached(partial(self.__full_cost, options))
+            label: self.__cached(partial(self.__full_cost, label, options))
             for label, options in driver.labels.items()
         }
         self.__foreign: Amounts | None = None
@@ -55,8 +55,8 @@ class QuotaSupport(Capability, ABC):
         """Return the most that the account may use. A missing name, or -1, is unlimited."""
 
     @abstractmethod
-    def cost(self, options: Any) -> Amounts:
-        """Return what one node with these label options takes. `instances` is 1 unless given."""
+    def cost(self, label: str, options: Any) -> Amounts:
+        """Return what one node of this label takes. `instances` is 1 unless given."""
 
     def foreign_usage(self, listing: Listing) -> Amounts:
         """Return what others use of the limits. Called after each listing."""
@@ -106,8 +106,8 @@ class QuotaSupport(Capability, ABC):
         for cache in (self.__limits, *self.__costs.values()):
             cache.invalidate()
 
-    def __full_cost(self, options: Any) -> Amounts:
-        return {**ONE_INSTANCE, **checked(self.cost(options), "a cost")}
+    def __full_cost(self, label: str, options: Any) -> Amounts:
+        return {**ONE_INSTANCE, **checked(self.cost(label, options), "a cost")}
 
     def __cached(self, read: Callable[[], Amounts]) -> Cache[Amounts]:
         def load() -> Amounts:

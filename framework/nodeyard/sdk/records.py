@@ -63,7 +63,7 @@ class Instance:
 
     id: _Id
     """Never reused by the provider."""
-    tags: Mapping[str, str]
+    tags: Mapping[_Text, _Text]
     state: State
     connection: Connection | None = None
     host: _Text | None = None
@@ -83,7 +83,7 @@ class Resource:
 
     kind: _Id
     id: _Id
-    tags: Mapping[str, str]
+    tags: Mapping[_Text, _Text]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -1,0 +1,82 @@
+"""A provider's machines, and which of them has room for what."""
+
+import secrets
+import threading
+from collections.abc import Collection
+
+from nodeyard.sdk import Context, LaunchSpec, NoCapacity
+from nodeyard_static.claims import LEAST_MARK, Claim, Claims, Marker, Place
+from nodeyard_static.machine import Machine
+from nodeyard_static.options import StaticOptions
+
+_FIRST_SURVEY_SECONDS = 3.0
+
+
+class Fleet:
+    def __init__(self, options: StaticOptions, labels: Collection[str], context: Context) -> None:
+        self.claims = Claims(context.state_dir / context.provider)
+        self._options = options
+        self._labels = labels
+        self._context = context
+        self._lock = threading.Lock()
+        self._patience_ends: float | None = None
+        self._former: dict[object, Machine] = {}
+        self._configured: dict[object, Machine] = {}
+        for name, each in options.machines.items():
+            place = options.place(name)
+            served = frozenset(each.labels or labels)
+            self._configured[place.key] = self._machine(place, each.slots, served)
+
+    def serving(self, label: str) -> list[Machine]:
+        return [machine for machine in self._configured.values() if label in machine.labels]
+
+    def machine_at(self, place: Place) -> Machine:
+        if machine := self._configured.get(place.key) or self._former.get(place.key):
+            return machine
+        return self._former.setdefault(place.key, self._machine(place, 0, frozenset()))
+
+    def occupancy(self) -> dict[Machine, list[Claim]]:
+        """Return our claims on each machine that is configured or still has some."""
+        found: dict[Machine, list[Claim]] = {machine: [] for machine in self._configured.values()}
+        for claim in self.claims:
+            found.setdefault(self.machine_at(claim.place), []).append(claim)
+        return found
+
+    def look_around(self) -> None:
+        """Start the checks that are due. At first, wait a moment for some machines to answer."""
+        clock, machines = self._context.clock, self.occupancy()
+        for machine in machines:
+            machine.poke()
+        self._patience_ends = self._patience_ends or clock.monotonic() + _FIRST_SURVEY_SECONDS
+        while clock.monotonic() < self._patience_ends and not all(
+            any(machine.free_slots(machines[machine]) for machine in self.serving(label))
+            or all(machine.known.surveyed for machine in self.serving(label))
+            for label in self._labels
+        ):
+            clock.sleep(min(0.02, self._context.remaining()))
+
+    def claim(self, spec: LaunchSpec) -> Claim:
+        with self._lock:
+            occupancy = self.occupancy()
+            free = {each: each.free_slots(occupancy[each]) for each in self.serving(spec.label)}
+            if not any(free.values()):
+                obstacles = [obstacle for machine in free if (obstacle := machine.obstacle())]
+                raise NoCapacity("; ".join([f"no machine has room for {spec.label}", *obstacles]))
+            # The machines that serve more labels are kept for those; then the load is spread.
+            machine = min(
+                (machine for machine in free if free[machine]),
+                key=lambda machine: (len(machine.labels), -free[machine] / machine.slots),
+            )
+            mark = LEAST_MARK + secrets.randbelow(LEAST_MARK)
+            marker = Marker(name=spec.name, tags=dict(spec.tags), mark=mark)
+            claim = Claim(marker=marker, place=machine.place)
+            self.claims.add(claim)
+        machine.poke(changed=True)
+        return claim
+
+    def close(self) -> None:
+        for machine in (*self._configured.values(), *self._former.values()):
+            machine.close()
+
+    def _machine(self, place: Place, slots: int, labels: frozenset[str]) -> Machine:
+        return Machine(place, slots, labels, self._options, self.claims, self._context)

@@ -1,0 +1,118 @@
+"""The static driver's keys in the config."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from nodeyard.sdk import SSH, ConfigPath, Connection, Duration, Options
+from nodeyard_static.claims import Place
+
+MOST_MACHINES = 1000
+
+
+def _plain(text: str) -> str:
+    # These go into authorized_keys, which has no quoting to speak of.
+    text = text.removeprefix("~/")
+    if not re.fullmatch(r"[A-Za-z0-9_./@+][A-Za-z0-9_./@+-]*", text):
+        raise ValueError("use only letters, digits and _ . / @ + -")
+    return text
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}", text):
+        raise ValueError("a machine's name takes letters, digits and _ . -")
+    return text
+
+
+_RemotePath = Annotated[str, AfterValidator(_plain)]
+_Period = Annotated[Duration, Field(gt=0)]
+_OneOrMore = Annotated[
+    list[str],
+    Field(min_length=1),
+    BeforeValidator(
+        lambda value: [value] if isinstance(value, str) else value,
+        json_schema_input_type=str | list[str],
+    ),
+]
+
+
+class Host(Options):
+    address: str | None = None
+    """A host name or an IP address. For a machine, its name by default."""
+    port: Annotated[int, Field(ge=1, le=65535)] = 22
+    user: str | None = None
+    """The provider's `user` by default."""
+    host_keys: _OneOrMore
+    """Its public host keys, as `ssh-keyscan` prints them. No other is accepted."""
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        address, keys = self.address or "unnamed", tuple(self.host_keys)
+        SSH(Connection(type="ssh", address=address, user=self.user, host_keys=keys))
+        return self
+
+
+class JumpHost(Host):
+    address: str
+
+
+class MachineOptions(Host):
+    labels: _OneOrMore | None = None
+    """The labels that it serves. All of the provider's by default."""
+    slots: Annotated[int, Field(ge=1, le=1024)] = 1
+    """How many nodes it carries at once."""
+    directory: _RemotePath = ".nodeyard"
+    """Where its nodes are kept, relative to the user's home."""
+    authorized_keys: _RemotePath = ".ssh/authorized_keys"
+    """The file that takes a lease's keys, relative to the user's home."""
+
+
+class StaticOptions(Options):
+    machines: Annotated[
+        dict[Annotated[str, AfterValidator(_name)], MachineOptions], Field(max_length=MOST_MACHINES)
+    ]
+    user: str | None = None
+    """Whom to log in as. The server's own user by default."""
+    identity_file: ConfigPath | None = None
+    """The server's private key. Its agent and its default keys otherwise."""
+    jump: JumpHost | None = None
+    """A host through which the machines are reached."""
+    health_check: str | None = None
+    """A shell command. While it fails, the machine gets no new node."""
+    cleanup: str | None = None
+    """A shell command to run after each holder. While it fails, the machine is quarantined."""
+    check_interval: _Period = 30.0
+    connect_timeout: _Period = 10.0
+    cleanup_timeout: _Period = 600.0
+
+    def place(self, name: str) -> Place:
+        machine, details = self.machines[name], {}
+        if jump := self.jump:
+            details = {
+                "jump_address": jump.address,
+                "jump_port": str(jump.port),
+                "jump_user": jump.user or self.user,
+                "jump_host_keys": "\n".join(map(_without_host, jump.host_keys)),
+            }
+        connection = Connection(
+            type="ssh",
+            address=machine.address or name,
+            port=machine.port,
+            user=machine.user or self.user,
+            host_keys=tuple(map(_without_host, machine.host_keys)),
+            details={key: value for key, value in details.items() if value},
+        )
+        return Place(
+            machine=name,
+            connection=connection,
+            directory=machine.directory,
+            authorized_keys=machine.authorized_keys,
+        )
+
+
+def _without_host(line: str) -> str:
+    """Return the type and the key alone, from a line that is known to have them."""
+    words = line.split()
+    position = next(n for n, word in enumerate(words) if n and word.startswith("AAAA"))
+    return " ".join(words[position - 1 : position + 1])

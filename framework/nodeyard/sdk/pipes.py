@@ -1,0 +1,93 @@
+"""The standard streams of a command that is behind a process on this machine."""
+
+import os
+import select
+import selectors
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from nodeyard.sdk.process import Stream
+
+_CHUNK = 65536
+# After a command ends, a pipe holds at most this much of its output.
+_PIPE_CAPACITY = 1 << 20
+
+
+class Pipes:
+    """Our ends of three pipes, for building a `Process`. `output` closes them when it ends."""
+
+    def __init__(self) -> None:
+        self._stdin: int | None = None
+        self._outputs: dict[int, Stream] = {}
+        self._input_lock = threading.Lock()
+        self._over = False
+
+    @contextmanager
+    def connect(self) -> Iterator[tuple[int, int, int]]:
+        """Yield the command's stdin, stdout and stderr, to hand over inside the block."""
+        with ExitStack() as theirs, ExitStack() as failing:
+            failing.callback(self._close)
+            given, self._stdin = os.pipe()
+            ends = [given]
+            theirs.callback(os.close, given)
+            for stream in Stream:
+                kept, given = os.pipe()
+                self._outputs[kept] = stream
+                ends.append(given)
+                theirs.callback(os.close, given)
+            for descriptor in (self._stdin, *self._outputs):
+                os.set_blocking(descriptor, False)
+            yield ends[0], ends[1], ends[2]
+            failing.pop_all()
+
+    def write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        with self._input_lock, suppress(BrokenPipeError):
+            if self._stdin is None:
+                return
+            writable = select.poll()
+            writable.register(self._stdin, select.POLLOUT)
+            while rest and not self._over:
+                if writable.poll(100):
+                    with suppress(BlockingIOError):
+                        rest = rest[os.write(self._stdin, rest) :]
+
+    def close_input(self) -> None:
+        with self._input_lock:
+            if self._stdin is not None:
+                os.close(self._stdin)
+                self._stdin = None
+
+    def output(self, ended: int | None = None) -> Generator[tuple[Stream, bytes], None, None]:
+        """Yield output until both pipes close; or, if given, until `ended` turns readable.
+
+        A child that the command leaves behind may keep the pipes open for ever.
+        """
+        try:
+            yield from self._read_until(ended)
+            for descriptor, stream in self._outputs.items():
+                with suppress(BlockingIOError):
+                    if rest := os.read(descriptor, _PIPE_CAPACITY):
+                        yield stream, rest
+        finally:
+            self._close()
+
+    def _read_until(self, ended: int | None) -> Iterator[tuple[Stream, bytes]]:
+        with selectors.DefaultSelector() as selector:
+            for descriptor in (*self._outputs, *([] if ended is None else [ended])):
+                selector.register(descriptor, selectors.EVENT_READ)
+            while selector.get_map():
+                for key, _ in selector.select():
+                    if key.fd == ended:
+                        return
+                    if data := os.read(key.fd, _CHUNK):
+                        yield self._outputs[key.fd], data
+                    else:
+                        selector.unregister(key.fd)
+
+    def _close(self) -> None:
+        self._over = True
+        self.close_input()
+        while self._outputs:
+            os.close(self._outputs.popitem()[0])
