@@ -2,7 +2,6 @@
 
 import asyncio
 import ipaddress
-import logging
 import os
 import signal
 import socket
@@ -19,9 +18,9 @@ from nodeyard.config.loading import Config
 from nodeyard.config.settings import split_address
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
+from nodeyard.runtime.assembly import Assembler
 from nodeyard.runtime.coordinator import Coordinator
 from nodeyard.runtime.logs import log, start_logging
-from nodeyard.runtime.redaction import Redactor
 from nodeyard.runtime.service import ANY_CHANGE, Service
 from nodeyard.sdk import SystemClock
 from nodeyard.store.sqlite import SQLiteStore
@@ -46,26 +45,33 @@ class Server:
     listens on any free port.
     """
 
-    def __init__(self, config: Config, *, log_level: int, sole_key: str | None = None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        *,
+        log_level: int | None = None,
+        sole_key: str | None = None,
+        token: str | None = None,
+    ) -> None:
+        """With a `log_level`, it takes over the process's logging."""
         self._sole_key = sole_key
         self._state_dir = state_dir = config.settings.state_dir
-        redact = Redactor()
-        start_logging(log_level, redact)
+        assembler = Assembler(SystemClock(), warm_pools=not sole_key)
+        if log_level is not None:
+            start_logging(log_level, assembler.redact)
         with ExitStack() as opened:
             try:
                 state_dir.mkdir(0o700, parents=True, exist_ok=True)
                 store = opened.enter_context(closing(SQLiteStore(state_dir / "nodeyard.db")))
-                self.token = _admin_token(config)
+                self.token = token or _admin_token(config)
             except OSError as error:
                 cause = f"cannot use the state directory {state_dir}: {error.strerror}"
                 raise StartError(cause) from None
-            redact.learn([self.token])
+            assembler.redact.learn([self.token])
             address = "127.0.0.1:0" if sole_key else config.settings.listen
             self._socket = opened.enter_context(_listen(address))
             self.url = _url(self._socket)
-            self._coordinator = Coordinator(
-                config, store, SystemClock(), warm_pools=not sole_key, redact=redact
-            )
+            self._coordinator = Coordinator(config, store, assembler)
             self._opened = opened.pop_all()
         for warning in config.warnings:
             log.warning("%s", warning)
@@ -122,11 +128,10 @@ def serve(config: Config, log_level: int) -> None:
     asyncio.run(main(Server(config, log_level=log_level)))
 
 
-class TemporaryServer:
-    """A server on a thread of this process, for one lease."""
+class BackgroundServer:
+    """A server on a thread of this process."""
 
-    def __init__(self, config: Config, key: str) -> None:
-        server = Server(config, log_level=logging.ERROR, sole_key=key)
+    def __init__(self, server: Server) -> None:
         self.url, self.token = server.url, server.token
         started: Future[tuple[asyncio.AbstractEventLoop, Service, Callable[[], None]]] = Future()
 
@@ -143,11 +148,14 @@ class TemporaryServer:
 
         self._thread = threading.Thread(target=lambda: asyncio.run(main()), daemon=True)
         self._thread.start()
-        self._loop, self._service, self._stop = started.result()
+        self._loop, self.service, self._stop = started.result()
+
+    def command(self, change: Callable[[State], None]) -> None:
+        asyncio.run_coroutine_threadsafe(self.service.command(change), self._loop).result()
 
     def wait_until_tidy(self, seconds: float) -> bool:
         """Wait until nothing is being launched or deleted. Return False if that takes too long."""
-        waiting = self._service.wait_until(ANY_CHANGE, _is_tidy, seconds)
+        waiting = self.service.wait_until(ANY_CHANGE, _is_tidy, seconds)
         return asyncio.run_coroutine_threadsafe(waiting, self._loop).result()
 
     def close(self) -> None:

@@ -248,7 +248,7 @@ def test_queued_launches_are_withdrawn_from_the_back_when_a_limit_shrinks(simula
 
 
 def test_a_label_that_cannot_be_priced_bars_only_itself(simulate):
-    def cost(self, options):
+    def cost(self, label, options):
         if options.cores == 8:
             raise DriverError("no such flavor")
         return {"cores": options.cores}

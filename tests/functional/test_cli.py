@@ -126,7 +126,7 @@ def test_refusals_exit_1_bad_input_2_and_a_failure_of_run_125(yard):
         ("lease list --state activ", 2, "did you mean 'active'?"),
         ("status --url ftp://x", 2, "http://HOST:PORT"),
         ("run smal -- true", 125, "did you mean 'small'?"),
-        ("run small -- true", 125, "the fake driver's nodes run no commands"),
+        ("run small -- true", 125, "the nodes of provider sandbox cannot run commands"),
         ("node exec nothing -- true", 125, "there is no node 'nothing'"),
     ]:
         done = yard.cli(*arguments.split(), status=status)

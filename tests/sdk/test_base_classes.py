@@ -123,7 +123,7 @@ def test_a_snapshot_sums_foreign_costs_and_reads_minus_one_as_unlimited(driver):
         QuotaSupport,
         driver,
         limits=lambda self: {"cores": 10, "instances": -1},
-        cost=lambda self, options: {"cores": 2},
+        cost=lambda self, label, options: {"cores": 2},
     )
     foreign = (instance("a", {}, cost={"cores": 3}), instance("b", {}))
     snapshot = quota.snapshot(Listing(ours=(instance("c", cost={"cores": 2}),), foreign=foreign))

@@ -15,9 +15,10 @@ from nodeyard.config.loading import load_config
 from nodeyard.engine import explain, leases
 from nodeyard.engine.errors import Refused
 from nodeyard.model.records import Request
+from nodeyard.runtime.assembly import Assembler
 from nodeyard.runtime.coordinator import Coordinator
 from nodeyard.sdk import Owner
-from nodeyard.store.base import Store
+from nodeyard.store.memory import MemoryStore
 from nodeyard.testing import VirtualClock
 from nodeyard_fake import FakeCloud, FakeDriver
 
@@ -26,29 +27,17 @@ class Crash(BaseException):
     """The server's process dies."""
 
 
-class MemoryStore(Store):
+class WatchedStore(MemoryStore):
     def __init__(self):
-        self.items = {}
+        super().__init__()
         self.commits = 0
-        self.writes = 0
         self.before_commit = self.after_commit = lambda: None
-
-    def read(self, prefix=""):
-        return iter(sorted(item for item in self.items.items() if item[0].startswith(prefix)))
 
     def commit(self, changes):
         self.before_commit()
         self.commits += 1
-        self.writes += len(changes)
-        for key, value in changes.items():
-            if value is None:
-                self.items.pop(key, None)
-            else:
-                self.items[key] = value
+        super().commit(changes)
         self.after_commit()
-
-    def close(self):
-        pass
 
 
 def provider(labels=("small",), options=None, **settings):
@@ -65,7 +54,7 @@ def _dashed(section):
 class Simulation:
     def __init__(self, directory, providers, labels=None, driver=FakeDriver, start=True):
         self.clock = VirtualClock()
-        self.store = MemoryStore()
+        self.store = WatchedStore()
         self.clouds = {}
         self.events = []
         self.crashes = 0
@@ -105,12 +94,9 @@ class Simulation:
     # The server's life
 
     def start(self):
+        assembler = Assembler(self.clock, spawn=lambda task: task())
         self.coordinator = Coordinator(
-            self.config,
-            self.store,
-            self.clock,
-            nonce=lambda: next(self._nonces),
-            spawn=lambda task: task(),
+            self.config, self.store, assembler, lambda: next(self._nonces)
         )
         self.do(lambda state: None)
 
@@ -126,7 +112,8 @@ class Simulation:
 
     def reload(self, providers, labels=None):
         config = self._load(providers, labels)
-        self.do(lambda state: self.coordinator.reconfigure(config))
+        setup = self.coordinator.assembler.assemble(config, self.coordinator.backends)
+        self.do(lambda state: self.coordinator.reconfigure(setup))
         self.config = config
 
     def do(self, command, *args, **keywords):

@@ -107,6 +107,10 @@ class RenewRequest(_Body):
     ttl: _Period | None = Field(None, description="A new ttl, for this renewal and later ones.")
 
 
+class KeysRequest(_Body):
+    ssh_keys: list[_SSHKey] = Field(min_length=1, max_length=limits.SSH_KEYS)
+
+
 class HoldRequest(_Body):
     reason: _Reason
     ttl: _Period = Field(3600.0, description="How long the hold lasts; 1h if left out.")

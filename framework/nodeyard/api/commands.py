@@ -19,6 +19,7 @@ from nodeyard.model.records import Lease, Node
 from nodeyard.runtime.coordinator import Unavailable
 from nodeyard.runtime.service import Service
 from nodeyard.sdk import Command, DriverError, Process
+from nodeyard.text import quote
 
 _REQUEST_SECONDS = 30.0
 
@@ -57,7 +58,7 @@ class Commands:
             raise Refused("invalid-request", "no command was sent") from None
         ticket = access.admit(service.state, node_id)
         backend = service.coordinator.backends[ticket.provider]
-        process = await service.in_thread(partial(backend.execute, ticket.instance, command))
+        process = await service.for_a_holder(backend, backend.execute, ticket.instance, command)
         return await _Session(service, socket, process, ticket).run()
 
 
@@ -106,7 +107,7 @@ class _Session:
         try:
             return await self._service.in_thread(work)
         except Exception as error:
-            raise DriverError(self._service.coordinator.redact(str(error))) from None
+            raise DriverError(self._service.coordinator.assembler.redact(str(error))) from None
 
     def _refuse_if_ended(self, state: State) -> bool:
         if cause := access.why_ended(state, self._ticket):
@@ -124,7 +125,9 @@ class _Session:
                 if not self._abandoned:
                     message = bytes([stream]) + data[start : start + channel.CHUNK_BYTES]
                     asyncio.run_coroutine_threadsafe(self._send(message), self._loop).result()
-        return self._process.wait()
+        if not isinstance(status := self._process.wait(), int) or not 0 <= status <= 255:
+            raise TypeError(f"the driver gave {quote(status)} as the exit status")
+        return status
 
     async def _send(self, message: bytes) -> None:
         with suppress(WebSocketDisconnect, RuntimeError):

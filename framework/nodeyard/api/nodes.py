@@ -5,13 +5,15 @@ from typing import Any
 from fastapi import APIRouter, WebSocket
 
 from nodeyard.api import views
-from nodeyard.api.bodies import HoldRequest
+from nodeyard.api.bodies import HoldRequest, KeysRequest
 from nodeyard.api.commands import Commands
 from nodeyard.api.parameters import DEFAULT_LIMIT, Cursor, Limit, States, chosen_states, page
-from nodeyard.engine import holds, operators
+from nodeyard.engine import access, holds, operators
+from nodeyard.engine.errors import Refused
 from nodeyard.model.ids import serial_of
 from nodeyard.model.records import NodeState
 from nodeyard.runtime.service import Service
+from nodeyard.sdk import DriverError
 
 
 def routes(service: Service) -> APIRouter:
@@ -57,6 +59,16 @@ def routes(service: Service) -> APIRouter:
     async def forget_node(node_id: str) -> None:
         """Drop the record without waiting for the provider. What is left is swept as a leak."""
         await service.command(lambda state: operators.forget(state, node_id))
+
+    @router.post("/{node_id}/keys", status_code=204)
+    async def add_keys(node_id: str, body: KeysRequest) -> None:
+        """Install more SSH keys on a leased or held node, for as long as it lives."""
+        ticket = access.admit(service.state, node_id)
+        backend = service.coordinator.backends[ticket.provider]
+        try:
+            await service.for_a_holder(backend, backend.grant, ticket.instance, body.ssh_keys)
+        except DriverError as error:
+            raise Refused("provider-failed", str(error)) from None
 
     @router.websocket("/{node_id}/exec")
     async def run_command(socket: WebSocket, node_id: str) -> None:

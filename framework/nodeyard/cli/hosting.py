@@ -1,5 +1,6 @@
 """Finding a server for `nodeyard run`, or hosting one for that one command."""
 
+import logging
 import os
 import time
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from nodeyard.client import Client
 from nodeyard.store.base import StoreBusy
 
 if TYPE_CHECKING:
-    from nodeyard.server import TemporaryServer
+    from nodeyard.server import BackgroundServer
 
 _QUIET_SECONDS = 3.0
 _TIDY_SECONDS = 300.0
@@ -36,7 +37,7 @@ def client_for(target: Target, key: str) -> Iterator[tuple[Client, bool]]:
             _tidy_up(server, target.config)
 
 
-def _host(path: Path, key: str) -> "TemporaryServer | None":
+def _host(path: Path, key: str) -> "BackgroundServer | None":
     """Start a server, unless a lasting one runs."""
     from nodeyard.config.document import state_dir_of
 
@@ -55,19 +56,19 @@ def _host(path: Path, key: str) -> "TemporaryServer | None":
     return None
 
 
-def _try_hosting(path: Path, key: str) -> "TemporaryServer | None":
+def _try_hosting(path: Path, key: str) -> "BackgroundServer | None":
     from nodeyard.config.loading import load_config
-    from nodeyard.server import StartError, TemporaryServer
+    from nodeyard.server import BackgroundServer, Server, StartError
 
     try:
-        return TemporaryServer(load_config(path), key)
+        return BackgroundServer(Server(load_config(path), log_level=logging.ERROR, sole_key=key))
     except StoreBusy:
         return None  # another is just starting or stopping
     except StartError as error:
         raise Failure(str(error)) from None
 
 
-def _tidy_up(server: "TemporaryServer", path: Path | None) -> None:
+def _tidy_up(server: "BackgroundServer", path: Path | None) -> None:
     if server.wait_until_tidy(_QUIET_SECONDS):
         return
     remark("waiting until the provider has deleted the node")

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from nodeyard import __version__
-from nodeyard.cli import leases, nodes, overview, providers, run, serverless
+from nodeyard.cli import drivers, leases, nodes, overview, providers, run, serverless
 from nodeyard.cli.options import ConfigOption, Target, TokenOption, UrlOption
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ for command in (run.run, serverless.serve, overview.status, overview.explain, ov
 app.add_typer(leases.app, name="lease")
 app.add_typer(nodes.app, name="node")
 app.add_typer(providers.app, name="provider")
+app.add_typer(drivers.app, name="driver")
 app.add_typer(serverless.config_app, name="config")
 
 

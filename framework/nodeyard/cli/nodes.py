@@ -1,11 +1,12 @@
 """`nodeyard node`."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from nodeyard.cli import output, terminal
+from nodeyard.cli import output, shell, terminal
 from nodeyard.cli.failures import OWN_FAILURE
 from nodeyard.cli.options import AsJson, States, duration_option, group, targeted
 from nodeyard.client import Client, Node
@@ -91,6 +92,23 @@ def execute(
     Exits with the command's status, or with 125 if Nodeyard itself fails.
     """
     raise typer.Exit(terminal.attach(client, node_id, command, terminal.environment(env)))
+
+
+@app.command()
+@targeted(OWN_FAILURE)
+def ssh(
+    client: Client,
+    node_id: NodeId,
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="COMMAND", help="After --, in place of a shell.")
+    ] = None,
+    identity: Annotated[
+        list[Path] | None,
+        typer.Option("--identity", "-i", metavar="FILE", help="A private key for the jump host."),
+    ] = None,
+) -> None:
+    """Open a shell on a leased or held node, with a key that is made for the occasion."""
+    raise typer.Exit(shell.open_shell(client, node_id, command or [], identity or []))
 
 
 @app.command()

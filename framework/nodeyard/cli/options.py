@@ -20,6 +20,9 @@ ConfigOption = Annotated[
     Path | None,
     typer.Option("-c", "--config", metavar="FILE", help="The server's config file."),
 ]
+ConfigFile = Annotated[
+    Path | None, typer.Option("-c", "--config", metavar="FILE", help="The config file.")
+]
 UrlOption = Annotated[
     str | None,
     typer.Option(
@@ -54,6 +57,14 @@ def duration_option(description: str, *names: str) -> Any:
 
 
 QueueTimeout = Annotated[str | None, duration_option("Give up if not served within this time.")]
+
+
+def config_path(context: typer.Context, given: Path | None) -> Path:
+    """Return the file that -c names, before or after the command's name."""
+    outer: Target = context.find_root().obj
+    if (path := given or outer.config) is None:
+        raise BadInput("name the config file with -c FILE")
+    return path
 
 
 def group(description: str) -> typer.Typer:

@@ -16,14 +16,14 @@ _COLOURS = {
     **dict.fromkeys(("active", "ready", "ok"), "green"),
     **dict.fromkeys(("pending", "launching", "starting", "paused", "draining", "held"), "yellow"),
     **dict.fromkeys(
-        ("failed", "expired", "failing", "suspended", "missing", "rate-limited"), "red"
+        ("failed", "expired", "failing", "suspended", "unusable", "missing", "rate-limited"), "red"
     ),
     "in-use": "cyan",
 }
 
 
 def say(line: str = "") -> None:
-    print(printable(line))
+    print(printable(line), flush=True)
 
 
 def remark(message: str) -> None:

@@ -1,4 +1,4 @@
-"""The commands that need no server: `serve` and `config check`."""
+"""The commands that need no server: `serve` and `config`."""
 
 import enum
 import logging
@@ -9,12 +9,12 @@ from typing import Annotated
 import typer
 
 from nodeyard.cli import output
-from nodeyard.cli.failures import BadInput, Failure, reported
-from nodeyard.cli.options import AsJson, group
+from nodeyard.cli.failures import Failure, reported
+from nodeyard.cli.options import AsJson, ConfigFile, config_path, group
 from nodeyard.config.errors import ConfigError
 from nodeyard.text import plural
 
-config_app = group("Check a config file.")
+config_app = group("Check a config file, or describe it for editors.")
 
 
 class LogLevel(enum.StrEnum):
@@ -26,9 +26,7 @@ class LogLevel(enum.StrEnum):
 
 def serve(
     context: typer.Context,
-    config: Annotated[
-        Path | None, typer.Option("-c", "--config", metavar="FILE", help="The config file.")
-    ] = None,
+    config: ConfigFile = None,
     log_level: LogLevel = LogLevel.INFO,
 ) -> None:
     """Run the server. SIGHUP reloads the config; SIGTERM stops it, and nodes live on."""
@@ -37,8 +35,7 @@ def serve(
     from nodeyard.config.loading import load_config
 
     with reported():
-        if (path := config or context.find_root().obj.config) is None:
-            raise BadInput("name the config file with -c FILE")
+        path = config_path(context, config)
         try:
             server.serve(load_config(path), logging.getLevelNamesMapping()[log_level.name])
         except server.StartError as error:
@@ -74,3 +71,17 @@ def check(file: Annotated[Path, typer.Argument(metavar="FILE")], as_json: AsJson
                 for name, each in config.providers.items()
             ),
         )
+
+
+@config_app.command()
+def schema(as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True) -> None:
+    """Print a JSON Schema of the config, with the options of every installed driver."""
+    from nodeyard.config.inspection import inspect_drivers
+    from nodeyard.config.schema import config_schema
+
+    with reported():
+        drivers = inspect_drivers()
+        for driver in drivers:
+            if driver.problem:
+                output.remark(f"warning: no options are given for {driver.name}: {driver.problem}")
+        output.print_json(config_schema(drivers))

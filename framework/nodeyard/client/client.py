@@ -201,6 +201,10 @@ class Client:
     def forget_node(self, node_id: str) -> None:
         self._request("POST", "nodes", node_id, "forget")
 
+    def add_ssh_keys(self, node_id: str, ssh_keys: Sequence[str]) -> None:
+        """Let the holders of these public keys log in to a leased or held node."""
+        self._request("POST", "nodes", node_id, "keys", body={"ssh_keys": list(ssh_keys)}, slow=60)
+
     def start(
         self, node_id: str, argv: Sequence[str], *, env: Mapping[str, str] | None = None
     ) -> RemoteProcess:

@@ -83,6 +83,11 @@ class _Loader:
             )
         where = (*place, "options")
         options = validate(document, where, settings.options, driver.provider_options, secrets)
+        if len(labels) == len(settings.labels):
+            try:
+                driver.check_options(options, labels)
+            except ValueError as error:
+                raise ConfigError(document.problem(where, str(error))) from None
         return ProviderConfig(settings, driver, options, labels, label_limits)
 
     def _check_limits(

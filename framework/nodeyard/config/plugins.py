@@ -1,8 +1,11 @@
 """Finding drivers by name. A driver is imported only when it is asked for."""
 
 import inspect
-from importlib.metadata import EntryPoint, entry_points
+from contextlib import suppress
+from importlib.metadata import EntryPoint, PackageNotFoundError, entry_points, version
 
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 from stevedore import NamedExtensionManager
 
 from nodeyard.sdk import API_VERSION, Driver, NodeDeleter, NodeLauncher, Options, QuotaSupport
@@ -23,48 +26,99 @@ def installed_drivers() -> dict[str, list[EntryPoint]]:
     return dict(sorted(found.items()))
 
 
+def distribution(point: EntryPoint) -> str:
+    return point.dist.name if point.dist else point.module
+
+
 def origin(point: EntryPoint) -> str:
     return f"{point.dist.name} {point.dist.version}" if point.dist else point.value
 
 
 def load_driver(name: str) -> type[Driver]:
+    """Return the driver of that name, or raise PluginError with the cause and the cure."""
     installed = installed_drivers()
     if name not in installed:
         raise PluginError(f"unknown driver {quote(name)}{suggestion(name, installed)}")
-    if len(installed[name]) > 1:
-        sources = listed(map(origin, installed[name]))
-        raise PluginError(f"the driver name '{name}' is taken by each of {sources}; keep only one")
-    source = f"the driver '{name}' of {origin(installed[name][0])}"
-
-    failures: list[BaseException] = []
-    # stevedore remembers entry points, and a reload must find a driver installed since the start.
-    NamedExtensionManager.ENTRY_POINT_CACHE[GROUP] = installed[name]
+    if clash := name_clash(installed[name]):
+        raise PluginError(clash)
+    (point,) = installed[name]
+    source = f"the driver '{name}' of {origin(point)}"
+    for extra in point.extras:
+        if lacking := _lacking(point, extra):
+            cure = f"install it with: pip install '{distribution(point)}[{extra}]'"
+            raise PluginError(f"{source} needs {listed(lacking)}; {cure}")
     try:
-        manager: NamedExtensionManager[Driver] = NamedExtensionManager(
-            GROUP,
-            [name],
-            on_load_failure_callback=lambda _manager, _point, error: failures.append(error),
-            on_missing_entrypoints_callback=None,
-        )
-    except (AssertionError, SystemExit) as error:  # stevedore lets these two through
-        failures.append(error)
-    finally:
-        del NamedExtensionManager.ENTRY_POINT_CACHE[GROUP]
-    if failures:
-        cause = f"{type(failures[0]).__name__}: {failures[0]}"
-        raise PluginError(f"{source} cannot be imported: {cause}")
-    driver = manager[name].plugin
-    if flaw := _flaw(driver):
+        driver = _import(point)
+    except (Exception, SystemExit) as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise PluginError(f"{source} cannot be imported: {cause}; {_cure(point, error)}") from None
+    if flaw := _flaw(driver, distribution(point)):
         raise PluginError(f"{source} cannot be used: {flaw}")
     return driver
 
 
-def _flaw(driver: object) -> str | None:
+def name_clash(points: list[EntryPoint]) -> str | None:
+    if len(points) == 1:
+        return None
+    sources = listed(sorted(map(origin, points)))
+    return (
+        f"the driver name '{points[0].name}' is taken by each of {sources}; uninstall all but one"
+    )
+
+
+def _import(point: EntryPoint) -> type[Driver]:
+    failures: list[BaseException] = []
+    # stevedore remembers entry points, and a reload must find a driver installed since the start.
+    NamedExtensionManager.ENTRY_POINT_CACHE[GROUP] = [point]
+    try:
+        manager: NamedExtensionManager[Driver] = NamedExtensionManager(
+            GROUP,
+            [point.name],
+            on_load_failure_callback=lambda _manager, _point, error: failures.append(error),
+            on_missing_entrypoints_callback=None,
+        )
+    finally:
+        NamedExtensionManager.ENTRY_POINT_CACHE.pop(GROUP, None)
+    if failures:
+        raise failures[0]
+    return manager[point.name].plugin
+
+
+def _lacking(point: EntryPoint, extra: str) -> list[str]:
+    """Return what an extra of the driver's distribution requires and is not installed."""
+    lacking = []
+    for line in (point.dist.requires or ()) if point.dist else ():
+        with suppress(InvalidRequirement):
+            need = Requirement(line)
+            marker = need.marker
+            if marker and marker.evaluate({"extra": extra}) and not marker.evaluate({"extra": ""}):
+                try:
+                    version(need.name)
+                except PackageNotFoundError:
+                    lacking.append(need.name)
+    return lacking
+
+
+def _cure(point: EntryPoint, error: BaseException) -> str:
+    name = distribution(point)
+    if isinstance(error, ModuleNotFoundError) and point.dist:
+        module = canonicalize_name((error.name or "").partition(".")[0])
+        for extra in point.dist.metadata.get_all("Provides-Extra") or ():
+            if extra == point.name or module in map(canonicalize_name, _lacking(point, extra)):
+                return f"install what it needs with: pip install '{name}[{extra}]'"
+        return f"install the missing module, or reinstall {name}"
+    return f"upgrade {name}, or report this to its authors"
+
+
+def _flaw(driver: object, source: str) -> str | None:
     if not _is_subclass(driver, Driver):
         return "its entry point must name a subclass of nodeyard.sdk.Driver"
-    version = getattr(driver, "api_version", None)
-    if version != API_VERSION:
-        return f"its api_version is {version}, and this Nodeyard takes {API_VERSION}"
+    written_for = getattr(driver, "api_version", None)
+    if not isinstance(written_for, int):
+        return f"it must set `api_version = {API_VERSION}`"
+    if written_for != API_VERSION:
+        cure = "upgrade nodeyard" if written_for > API_VERSION else f"upgrade {source}"
+        return f"its api_version is {written_for}, and this Nodeyard takes {API_VERSION}; {cure}"
     parts = {
         "provider_options": Options,
         "label_options": Options,
@@ -82,6 +136,22 @@ def _flaw(driver: object) -> str | None:
             lacking = listed(sorted(getattr(part, "__abstractmethods__", ())))
             return f"its `{attribute}` lacks {lacking}"
     return None
+
+
+def capabilities(driver: type[Driver]) -> list[str]:
+    """Name the optional things that a driver does. Nothing is connected to find out."""
+    declared = {
+        "quota": driver.quota is not None,
+        "side-resources": overrides(driver.deleter, NodeDeleter, "list_resources"),
+        "commands": any(
+            overrides(driver.launcher, NodeLauncher, name) for name in ("execute", "ssh")
+        ),
+    }
+    return [name for name, present in declared.items() if present]
+
+
+def overrides(capability: type, base: type, method: str) -> bool:
+    return getattr(capability, method) is not getattr(base, method)
 
 
 def _is_subclass(candidate: object, base: type) -> bool:

@@ -49,30 +49,47 @@ _Period = Annotated[Duration, Field(gt=0)]
 
 class LabelSettings(Options):
     min_ready: Annotated[_Count, Field(le=limits.MIN_READY)] = 0
+    """How many nodes to keep warm, over all providers."""
     max_ready_age: _Period | None = None
+    """A warm node is replaced this long after it became ready."""
 
 
 class LabelLimits(Options):
     """The one key of a provider's label that is ours and not the driver's."""
 
     limits: Limits = Field(default_factory=dict)
+    """Our own limits, by resource."""
 
 
 class ProviderSettings(Options):
     driver: str
+    """The name of an installed driver."""
     priority: Annotated[_Count, Field(le=limits.PRIORITY)] = 100
+    """Lower goes first."""
     limits: Limits = Field(default_factory=dict)
+    """Our own limits, by resource."""
     options: dict[str, Any] = Field(default_factory=dict)
+    """The driver's provider options."""
     labels: dict[_Name, dict[str, Any] | None] = Field(default_factory=dict)
+    """The driver's options for each label that this provider makes."""
     ready_check: Literal["driver", "none"] = "driver"
+    """`none` turns the readiness probe off."""
     rate: Rate | None = None
+    """The most requests to the provider."""
     workers: Annotated[_Count, Field(ge=1, le=256)] = 8
+    """How many launches run at once; also how many probes, and how many deletes."""
     launch_retries: Annotated[_Count, Field(le=1000)] = 3
+    """How often a lease tries again here after a failed launch."""
     launch_timeout: _Period = 600.0
+    """From a node's first call until it is ready."""
     delete_timeout: _Period = 600.0
+    """After this a node that is not gone raises an alarm."""
     call_timeout: _Period = 60.0
+    """For one call to the driver."""
     poll_interval: _Period | None = None
+    """The shortest time between listings while something is changing."""
     idle_poll_interval: _Period | None = None
+    """The time between listings while nothing is."""
 
 
 class LeaseSettings(Options):
@@ -82,8 +99,12 @@ class LeaseSettings(Options):
 
 class Settings(Options):
     state_dir: ConfigPath = Field(default_factory=default_state_dir)
+    """Holds the store, the admin token and drivers' files."""
     store: Literal["sqlite"] = "sqlite"
     listen: Annotated[str, AfterValidator(_check_address)] = "127.0.0.1:8642"
+    """HOST:PORT."""
     leases: LeaseSettings = LeaseSettings()
+    """The defaults for leases."""
     labels: dict[_Name, LabelSettings] = Field(default_factory=dict)
+    """Warm pools."""
     providers: dict[_Name, ProviderSettings] = Field(default_factory=dict)

@@ -34,6 +34,7 @@ class Observation:
     has_resources: bool
     """Whether side resources were listed. If not, nothing is known about them."""
     resources_error: DriverError | None = None
+    alarms: tuple[str, ...] = ()
 
 
 @dataclass(eq=False, kw_only=True, slots=True)

@@ -22,7 +22,7 @@ from nodeyard.sdk.errors import TimedOut
 from nodeyard.units import format_duration
 
 # A driver that keeps its deadline answers before the engine gives up on it.
-_SLACK = 5.0
+SLACK = 5.0
 
 
 def withdraw_barred(state: State, provider: Provider) -> None:
@@ -77,7 +77,7 @@ def track(state: State, call: Call) -> None:
     provider.running[call.lane].add(call)
     if isinstance(call, NodeCall) and (watch := state.watches.get(call.owner.node)):
         watch.call = call
-    left = call.started + provider.policy.call_timeout + _SLACK - state.now
+    left = call.started + provider.policy.call_timeout + SLACK - state.now
     state.after(left, ("call", str(call.number)), _overdue, call)
 
 

@@ -136,7 +136,8 @@ def _obstacles(provider: Provider, waiter: Waiter) -> list[str]:
             f"and {format_amount(resource, max(room[key], 0))} of {format_amount(resource, limit)} "
             f"({source}) is free. Held by: {_holders(provider, key, source == 'its quota')}."
         )
-    return lines or [f"{name} has room, which goes first to the leases ahead."]
+    lines = lines or [f"{name} has room, which goes first to the leases ahead."]
+    return lines + [f"On {name}, {alarm}." for alarm in provider.driver_alarms[:_NAMED]]
 
 
 def _holders(provider: Provider, key: Key, with_foreign: bool) -> str:
@@ -148,8 +149,10 @@ def _holders(provider: Provider, key: Key, with_foreign: bool) -> str:
     parts = sorted((item for item in held.items() if item[1]), key=lambda item: -item[1])
     if leaked := provider.ledger.leaked.get(key):
         parts.insert(0, ("leaked instances", leaked))
+    # A driver that raises alarms counts what is out of order as foreign use.
+    others = "other users of the provider" + ", or out of order" * bool(provider.driver_alarms)
     if with_foreign and (foreign := provider.quota.foreign.get(resource)):
-        parts.insert(0, ("other users of the provider", foreign))
+        parts.insert(0, (others, foreign))
     names = (f"{name} ({format_amount(resource, amount)})" for name, amount in parts)
     return listed(names) or "nobody"
 

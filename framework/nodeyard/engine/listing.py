@@ -5,7 +5,7 @@ from nodeyard.engine.calls import Launch, Observation, Observe, Prepare, Remains
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State, Watch
 from nodeyard.model.records import Node, NodeState, Progress
-from nodeyard.sdk import DriverError, Instance, Quota, QuotaExceeded, RateLimited
+from nodeyard.sdk import DriverError, Instance, NoCapacity, Quota, QuotaExceeded, RateLimited
 from nodeyard.sdk import State as InstanceState
 from nodeyard.text import listed
 
@@ -28,6 +28,7 @@ def finished(
     if call.with_resources:
         poll.resources_listed = state.now
         _note_resources(state, provider, result.resources_error)
+    _note_driver_alarms(state, provider, result.alarms)
     # First, because a stray suspends the provider before anything is handed over or deleted.
     sweep.take_in(state, provider, result)
     for node in list(provider.nodes.values()):
@@ -63,6 +64,14 @@ def _note_resources(state: State, provider: Provider, error: DriverError | None)
         return
     message = f"side resources on {provider.name} cannot be listed: {error}" if error else None
     state.journal.alarm("resources-unlisted", provider.name, message, provider=provider.name)
+
+
+def _note_driver_alarms(state: State, provider: Provider, alarms: tuple[str, ...]) -> None:
+    if not set(alarms) <= set(provider.driver_alarms):
+        state.journal.alarms.pop(("driver", provider.name), None)  # so that it is an event again
+    provider.driver_alarms = alarms
+    message = f"on provider {provider.name}, {'; '.join(alarms)}" if alarms else None
+    state.journal.alarm("driver", provider.name, message, provider=provider.name)
 
 
 def _take_quota(state: State, provider: Provider, call: Observe, quota: Quota) -> None:
@@ -215,7 +224,7 @@ def _clear_up(
 
 
 def _try_again(state: State, provider: Provider) -> None:
-    """Cut short the back-offs from quota refusals, since some quota has just been freed."""
+    """Cut short the back-offs from a lack of room, since some has just been freed."""
     for backoff in provider.backoffs.values():
-        if isinstance(backoff.error, QuotaExceeded):
+        if isinstance(backoff.error, QuotaExceeded | NoCapacity):
             launching.end_backoff(state, backoff)

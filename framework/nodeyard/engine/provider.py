@@ -115,6 +115,7 @@ class Provider:
 
         self.polling = Polling()
         self.fault: str | None = None
+        self.driver_alarms: tuple[str, ...] = ()
         self.backoffs: dict[str, Backoff] = {}
         self.quiet_until: float | None = None
         """The end of a pause that the provider asked for."""

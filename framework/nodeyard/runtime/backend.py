@@ -4,11 +4,13 @@ import dataclasses
 import hashlib
 import itertools
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from nodeyard import limits
 from nodeyard.config.loading import ProviderConfig
+from nodeyard.config.plugins import overrides
 from nodeyard.engine.calls import (
     Call,
     Check,
@@ -25,6 +27,7 @@ from nodeyard.engine.policy import ProviderLabel, ProviderPolicy
 from nodeyard.sdk import (
     Command,
     Context,
+    Driver,
     DriverError,
     Instance,
     LaunchSpec,
@@ -39,9 +42,12 @@ from nodeyard.sdk import (
     Rejected,
     Resource,
 )
+from nodeyard.sdk.capability import checked_listing
 from nodeyard.sdk.ownership import LABEL_TAG
 from nodeyard.sdk.quota import ONE_INSTANCE
-from nodeyard.text import printable, shorten
+from nodeyard.text import printable, quote, shorten
+
+_MOST_ALARMS = 20
 
 _revisions = itertools.count(1)
 
@@ -70,7 +76,7 @@ class Backend:
 
     def policy(self, config: ProviderConfig) -> ProviderPolicy:
         settings, driver = config.settings, self.driver
-        poll_interval = settings.poll_interval or float(driver.poll_interval)
+        poll_interval = settings.poll_interval or _seconds(driver, "poll_interval", 0.001)
         return ProviderPolicy(
             driver=settings.driver,
             location=self._clean(driver.location()),
@@ -86,14 +92,14 @@ class Backend:
             launch_timeout=settings.launch_timeout,
             delete_timeout=settings.delete_timeout,
             call_timeout=settings.call_timeout,
-            listing_lag=float(driver.listing_lag),
+            listing_lag=_seconds(driver, "listing_lag", 0),
             poll_interval=poll_interval,
             idle_poll_interval=settings.idle_poll_interval
-            or max(float(driver.idle_poll_interval), poll_interval),
-            prepares=_overrides(self.launcher, NodeLauncher, "prepare"),
+            or max(_seconds(driver, "idle_poll_interval", 0.001), poll_interval),
+            prepares=overrides(driver.launcher, NodeLauncher, "prepare"),
             checks=settings.ready_check != "none"
-            or _overrides(self.launcher, NodeLauncher, "finish"),
-            has_resources=_overrides(self.deleter, NodeDeleter, "list_resources"),
+            or overrides(driver.launcher, NodeLauncher, "finish"),
+            has_resources=overrides(driver.deleter, NodeDeleter, "list_resources"),
         )
 
     def put_in_force(self, config: ProviderConfig) -> None:
@@ -112,10 +118,22 @@ class Backend:
             return self._presentable(DriverError(f"{type(error).__name__}: {error}"))
 
     def execute(self, instance: Instance, command: Command) -> Process:
+        with self._for_a_holder():
+            process = self.launcher.execute(instance, command)
+            if not isinstance(process, Process):
+                raise TypeError(f"execute must return a Process, not {quote(process)}")
+            return process
+
+    def grant(self, instance: Instance, ssh_keys: Sequence[str]) -> None:
+        with self._for_a_holder():
+            self.launcher.grant(instance, ssh_keys)
+
+    @contextmanager
+    def _for_a_holder(self) -> Iterator[None]:
+        """Unlike `driver.call`, let no pause in the API keep holders from their nodes."""
         try:
-            # Not `driver.call`: a pause in the API need not keep holders from their nodes.
             with self.context.deadline(self.context.call_timeout):
-                return self.launcher.execute(instance, command)
+                yield
         except Exception as error:
             typed = error if isinstance(error, DriverError) else self.driver.classify(error)
             raise self._presentable(typed) from None
@@ -153,8 +171,8 @@ class Backend:
         if isinstance(result, Instance):
             # Without the tags, only a listing can show that it is the one that we asked for.
             return self._cleaned(result) if Owner.of(result.tags) == call.owner else result.id
-        if not isinstance(result, str) or not result or not result.isprintable():
-            raise TypeError(f"launch must return an id or an Instance, not {result!r}")
+        if not isinstance(result, str) or not 0 < len(result) <= 1024 or not result.isprintable():
+            raise TypeError(f"launch must return an id or an Instance, not {quote(result)}")
         return result
 
     def _observe(self, call: Observe) -> Observation:
@@ -165,10 +183,12 @@ class Backend:
         for instance in (*listing.ours, *listing.foreign):
             if remains := _remains_for(seen, call, instance):
                 remains.instances.append(self._cleaned(instance))
+        alarms = itertools.islice(self.driver.alarms(), _MOST_ALARMS)
+        seen.alarms = tuple(self._clean(str(alarm)) for alarm in alarms)
         if call.with_resources:
             try:
                 with self.driver.call():
-                    resources = _checked(self.deleter.list_resources())
+                    resources = list(checked_listing(self.deleter.list_resources(), Resource))
             except DriverError as error:
                 seen.resources_error = self._presentable(error)
                 return seen
@@ -220,16 +240,11 @@ def _remains_for(seen: Observation, call: Observe, thing: Instance | Resource) -
     return seen.ours.setdefault(owner.node, Remains()) if owner.provider == call.provider else None
 
 
-def _checked(resources: Iterable[Resource]) -> list[Resource]:
-    found = list(resources)
-    for resource in found:
-        if not isinstance(resource, Resource):
-            raise TypeError(f"list_resources gave a {type(resource).__name__}")
-    return found
-
-
-def _overrides(capability: object, base: type, method: str) -> bool:
-    return getattr(type(capability), method) is not getattr(base, method)
+def _seconds(driver: Driver, name: str, least: float) -> float:
+    value = getattr(driver, name)
+    if not isinstance(value, int | float) or not least <= value <= limits.DURATION_SECONDS:
+        raise TypeError(f"its {name} must be a number of seconds from {least} up, not {value!r}")
+    return float(value)
 
 
 def _digest(options: Options) -> str:

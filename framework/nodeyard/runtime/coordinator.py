@@ -7,8 +7,7 @@ import base64
 import dataclasses
 import logging
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from nodeyard.config.errors import ConfigError, Problem
 from nodeyard.config.loading import Config
@@ -16,13 +15,11 @@ from nodeyard.engine import configuring, dispatch, engine, recovery
 from nodeyard.engine.calls import Call, Launch
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.journal import Batch
-from nodeyard.engine.policy import Policy, WarmPool
+from nodeyard.engine.policy import ProviderPolicy
 from nodeyard.engine.state import State
 from nodeyard.model import codec
+from nodeyard.runtime.assembly import Assembler, Setup
 from nodeyard.runtime.backend import Backend
-from nodeyard.runtime.redaction import Redactor
-from nodeyard.sdk import Clock, Context
-from nodeyard.sdk.cache import Spawn, spawn_thread
 from nodeyard.store.base import Store, StoreError
 
 log = logging.getLogger("nodeyard")
@@ -41,27 +38,20 @@ class Coordinator:
         self,
         config: Config,
         store: Store,
-        clock: Clock,
-        *,
-        warm_pools: bool = True,
-        redact: Redactor | None = None,
+        assembler: Assembler,
         nonce: Callable[[], str] = random_nonce,
-        spawn: Spawn = spawn_thread,
     ) -> None:
         """Read the store. Raises ConfigError or StoreError if the server cannot start."""
-        self.config = config
-        self.clock = clock
+        self.assembler = assembler
+        self.clock = assembler.clock
         self.backends: dict[str, Backend] = {}
-        self.redact = redact or Redactor()
         self._store = store
-        self._warm_pools = warm_pools
         self._nonce = nonce
-        self._spawn = spawn
         self._state: State | None = None
+        self._policies: dict[str, ProviderPolicy] = {}
         self._launches: dict[Call, None] = {}
 
-        backends, self._policy = self._prepare(config)
-        self._put_in_force(config, backends)
+        self._put_in_force(assembler.assemble(config, {}))
         try:
             self.recover()
         except Refused as refusal:
@@ -83,7 +73,7 @@ class Coordinator:
     def recover(self) -> None:
         """Start a new term from what the store holds."""
         # Providers that are draining are in no file, so they are put in and taken out again.
-        providers = {name: each.policy(each.config) for name, each in self.backends.items()}
+        providers = {name: self._policies[name] for name in self.backends}
         state = recovery.recover(
             codec.decode(self._store.read()),
             dataclasses.replace(self._policy, providers=providers),
@@ -125,63 +115,25 @@ class Coordinator:
         if self._state:
             dispatch.finished(self._state, call, result)
 
-    def reconfigure(self, config: Config) -> None:
-        """Inside a batch, put `config` in force; or raise Refused and change nothing."""
+    def reconfigure(self, setup: Setup) -> None:
+        """Inside a batch, put `setup` in force; or raise Refused and change nothing."""
         for key in ("state_dir", "store", "listen"):
-            if getattr(config.settings, key) != getattr(self.config.settings, key):
+            if getattr(setup.config.settings, key) != getattr(self.config.settings, key):
                 raise Refused("bad-config", f"changing {key.replace('_', '-')} needs a restart")
-        try:
-            backends, policy = self._prepare(config)
-        except ConfigError as error:
-            raise Refused("bad-config", str(error)) from None
-        configuring.apply(self.state, policy)
-        self._policy = policy
-        self._put_in_force(config, backends)
+        configuring.apply(self.state, setup.policy)
+        self._put_in_force(setup)
 
     def close(self) -> None:
         for backend in self.backends.values():
             self._close(backend)
 
-    def _prepare(self, config: Config) -> tuple[dict[str, Backend], Policy]:
-        self.redact.learn(config.secrets)
-        backends, providers = {}, {}
-        for name, provider in config.providers.items():
-            old = self.backends.get(name)
-            with self._blaming_the_driver(config, name):
-                if old and old.serves(provider):
-                    backends[name] = old
-                else:
-                    backends[name] = Backend(provider, self._context(config, name), self.redact)
-                providers[name] = backends[name].policy(provider)
-        pools = {label: WarmPool() for policy in providers.values() for label in policy.labels}
-        if self._warm_pools:
-            for label, pool in config.settings.labels.items():
-                pools[label] = WarmPool(min_ready=pool.min_ready, max_ready_age=pool.max_ready_age)
-        leases = config.settings.leases
-        return backends, Policy(
-            pools=pools, providers=providers, ttl=leases.ttl, queue_timeout=leases.queue_timeout
-        )
-
-    def _context(self, config: Config, name: str) -> Context:
-        state_dir = config.settings.state_dir / "drivers" / config.providers[name].settings.driver
-        if (old := self.backends.get(name)) and old.context.state_dir == state_dir:
-            return old.context
-        return Context(provider=name, state_dir=state_dir, clock=self.clock, spawn=self._spawn)
-
-    @contextmanager
-    def _blaming_the_driver(self, config: Config, name: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            cause = self.redact(f"the driver of provider {name} cannot be set up: {error}")
-            raise ConfigError(Problem(config.path, None, cause)) from None
-
-    def _put_in_force(self, config: Config, backends: dict[str, Backend]) -> None:
-        self.config = config
-        for name, backend in backends.items():
+    def _put_in_force(self, setup: Setup) -> None:
+        self.config, self._policy = setup.config, setup.policy
+        self._policies |= setup.policy.providers
+        for name, backend in setup.backends.items():
             if (old := self.backends.get(name)) and old is not backend:
                 self._close(old)
-            backend.put_in_force(config.providers[name])
+            backend.put_in_force(setup.config.providers[name])
             self.backends[name] = backend
 
     def _close(self, backend: Backend) -> None:
@@ -191,4 +143,4 @@ class Coordinator:
             except Exception as error:
                 log.warning("closing provider %s failed: %s", backend.context.provider, error)
 
-        self._spawn(close)
+        self.assembler.spawn(close)

@@ -10,17 +10,21 @@ from functools import partial
 from typing import Any, TypeVar
 
 from nodeyard.config.errors import ConfigError
-from nodeyard.config.loading import Config, load_config
+from nodeyard.config.loading import load_config
 from nodeyard.engine.calls import Call
+from nodeyard.engine.dispatch import SLACK
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.journal import Batch
 from nodeyard.engine.state import State
+from nodeyard.runtime.assembly import Setup
 from nodeyard.runtime.backend import Backend
 from nodeyard.runtime.coordinator import Coordinator, Unavailable
 from nodeyard.runtime.logs import log_event
 from nodeyard.runtime.metrics import Metrics
 from nodeyard.runtime.workers import Workers
+from nodeyard.sdk.errors import TimedOut
 from nodeyard.store.base import StoreError
+from nodeyard.units import format_duration
 
 T = TypeVar("T")
 
@@ -100,15 +104,23 @@ class Service:
         self._workers.start(run)
         return await future
 
+    async def for_a_holder(self, backend: Backend, call: Callable[..., T], *args: Any) -> T:
+        """Make a call to a driver that the engine has no part in. Raises DriverError."""
+        timeout = backend.context.call_timeout
+        try:
+            return await asyncio.wait_for(self.in_thread(partial(call, *args)), timeout + SLACK)
+        except TimeoutError:
+            raise TimedOut(f"no answer from the driver within {format_duration(timeout)}") from None
+
     async def reload(self) -> None:
         """Read the config file again. If it is bad, the last good one stays in force."""
         async with self._reloading:
             try:
                 try:
-                    config = await self.in_thread(
-                        partial(load_config, self.coordinator.config.path)
+                    setup = await self.in_thread(
+                        partial(self._assemble, dict(self.coordinator.backends))
                     )
-                    await self.command(partial(self._reconfigure, config))
+                    await self.command(partial(self._reconfigure, setup))
                 except (ConfigError, Refused) as error:
                     await self.command(partial(_note_bad_config, str(error)))
             except Unavailable as error:
@@ -127,10 +139,14 @@ class Service:
             self._timer.cancel()
         self.coordinator.close()
 
-    def _reconfigure(self, config: Config, state: State) -> None:
-        self.coordinator.reconfigure(config)
+    def _assemble(self, present: dict[str, Backend]) -> Setup:
+        config = load_config(self.coordinator.config.path)
+        return self.coordinator.assembler.assemble(config, present)
+
+    def _reconfigure(self, setup: Setup, state: State) -> None:
+        self.coordinator.reconfigure(setup)
         state.journal.alarm("bad-config", "", None)
-        state.journal.note("config.reloaded", "; ".join(["done", *map(str, config.warnings)]))
+        state.journal.note("config.reloaded", "; ".join(["done", *map(str, setup.config.warnings)]))
 
     async def _next_change(self, topic: str) -> None:
         future: asyncio.Future[None] = self._loop.create_future()

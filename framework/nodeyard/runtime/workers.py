@@ -6,8 +6,32 @@ The standard executor joins its threads at exit, so one hung driver would keep t
 import queue
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _IDLE_SECONDS = 60.0
+
+
+class Hung(TimeoutError):
+    """Some work did not end in time, and its thread is still running."""
+
+
+def within(seconds: float, work: Callable[[], T]) -> T:
+    """Do `work` on a thread of its own, and give up on it after `seconds`."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="bounded", daemon=True).start()
+    if not wait([future], seconds).done:
+        raise Hung(f"it did not return within {seconds:.3g}s")
+    return future.result()
 
 
 class Workers:

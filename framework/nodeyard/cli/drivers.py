@@ -1,0 +1,118 @@
+"""`nodeyard driver`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nodeyard.cli import output
+from nodeyard.cli.failures import BadInput, Failure, interrupt_on_signals, reported
+from nodeyard.cli.options import AsJson, ConfigFile, config_path, group
+from nodeyard.text import plural
+
+if TYPE_CHECKING:
+    from nodeyard.testing.conformance.running import Result
+
+app = group("List the installed drivers, start a new one, or check one against the contract.")
+
+_SHOWN = ("name", "distribution", "version", "summary", "capabilities", "problem")
+_MARKS = {"passed": "ok  ", "failed": "FAIL", "skipped": "skip"}
+
+
+@app.command("list")
+def list_drivers(as_json: AsJson = False) -> None:
+    """Show each installed driver's distribution, version and capabilities."""
+    from nodeyard.config.inspection import inspect_drivers
+
+    with reported():
+        drivers = inspect_drivers()
+        if as_json:
+            items = [{key: getattr(driver, key) for key in _SHOWN} for driver in drivers]
+            output.print_json({"items": items, "next": None})
+            return
+        output.table(
+            ("DRIVER", "STATE", "DISTRIBUTION", "VERSION", "CAPABILITIES", "ABOUT"),
+            (
+                (
+                    each.name,
+                    "unusable" if each.problem else "ok",
+                    each.distribution,
+                    each.version,
+                    ",".join(each.capabilities) or None,
+                    each.problem or each.summary,
+                )
+                for each in drivers
+            ),
+        )
+
+
+@app.command()
+def new(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="What configs will call it.")],
+    as_json: AsJson = False,
+) -> None:
+    """Write a complete driver package into the folder nodeyard-NAME."""
+    from nodeyard import scaffold
+
+    with reported():
+        try:
+            folder, files = scaffold.write_package(name, Path())
+        except ValueError as error:
+            raise BadInput(str(error)) from None
+        except FileExistsError as error:
+            raise Failure(f"{error.filename} is already there, and was left alone") from None
+        if as_json:
+            output.print_json({"directory": str(folder), "files": files})
+            return
+        output.say(f"Wrote {folder}/ with {', '.join(files)}. Next:")
+        for step in (f"cd {folder}", "pip install -e '.[test]'", "pytest"):
+            output.say(f"  {step}")
+
+
+@app.command()
+def check(
+    context: typer.Context,
+    provider: Annotated[str, typer.Argument(metavar="PROVIDER")],
+    config: ConfigFile = None,
+    label: Annotated[str | None, typer.Option(help="Default: the provider's first.")] = None,
+    instances: Annotated[
+        int, typer.Option(min=1, max=10_000, help="The most to have at once.")
+    ] = 5,
+    as_json: AsJson = False,
+) -> None:
+    """Check a provider's driver against the contract.
+
+    It launches real instances under an installation id of its own, and touches nothing else.
+    """
+    from nodeyard.config.loading import load_config
+    from nodeyard.testing.conformance.bench import Bench
+    from nodeyard.testing.conformance.running import run_all
+
+    with reported():
+        loaded = load_config(config_path(context, config))
+        interrupt_on_signals()
+        results = []
+        with Bench(loaded, provider, label=label, instances=instances) as bench:
+            bench.take_over_logging()
+            output.remark(
+                f"checking {provider}, label {bench.label}, as installation {bench.installation}"
+            )
+            for result in run_all(bench):
+                results.append(result)
+                if not as_json:
+                    _print_result(result)
+        counts = {word: sum(each.outcome == word for each in results) for word in _MARKS}
+        if as_json:
+            output.print_json({"items": [asdict(result) for result in results], **counts})
+        else:
+            output.say()
+            output.say(", ".join(f"{count} {word}" for word, count in counts.items()))
+        if counts["failed"]:
+            raise Failure(f"the driver breaks the contract in {plural(counts['failed'], 'case')}")
+
+
+def _print_result(result: "Result") -> None:
+    output.say(f"{_MARKS[result.outcome]}  {result.sentence}")
+    if result.detail:
+        output.say(f"        {result.detail}")

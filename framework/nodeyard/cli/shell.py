@@ -1,0 +1,47 @@
+"""`nodeyard node ssh`: the user's own OpenSSH client, led to a node."""
+
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from nodeyard import openssh
+from nodeyard.cli.failures import BadInput, Failure, interrupt_on_signals
+from nodeyard.client import Client
+
+
+def open_shell(
+    client: Client, node_id: str, command: Sequence[str], identities: Sequence[Path]
+) -> int:
+    """Return the exit status of ssh."""
+    for path in identities:
+        if not path.is_file():
+            raise BadInput(f"--identity: there is no file {path}")
+    connection = client.get_node(node_id).connection
+    if connection is None or connection.type != "ssh":
+        raise Failure(f"node {node_id} has no SSH; try `nodeyard node exec {node_id} -- sh -i`")
+    interrupt_on_signals()
+    with tempfile.TemporaryDirectory(prefix="nodeyard-") as directory:
+        key = Path(directory, "key")
+        for_jump = [
+            word for path in identities for word in openssh.identity_option(path.absolute())
+        ]
+        # The node is offered our key alone: another one might lead outside the node's slot.
+        for_node = [
+            *openssh.identity_option(key),
+            "-o",
+            "IdentitiesOnly=yes",
+            "-o",
+            "IdentityAgent=none",
+        ]
+        try:
+            line = openssh.Hop.of(connection).command_line(for_node, for_jump)
+        except ValueError as error:
+            raise Failure(f"the connection of node {node_id} cannot be used: {error}") from None
+        make_key = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", str(key)]
+        if subprocess.run(make_key, stdin=subprocess.DEVNULL, check=False).returncode:
+            raise Failure("ssh-keygen could not make a key")
+        client.add_ssh_keys(node_id, [key.with_suffix(".pub").read_text()])
+        status = subprocess.run([*line, *([shlex.join(command)] if command else [])], check=False)
+    return status.returncode if status.returncode >= 0 else 128 - status.returncode

@@ -1,0 +1,71 @@
+"""From a config to drivers, and the policy that the engine gets."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from nodeyard.config.errors import ConfigError, Problem
+from nodeyard.config.loading import Config, ProviderConfig
+from nodeyard.engine.policy import Policy, ProviderPolicy, WarmPool
+from nodeyard.runtime.backend import Backend
+from nodeyard.runtime.redaction import Redactor
+from nodeyard.runtime.workers import within
+from nodeyard.sdk import Clock, Context
+from nodeyard.sdk.cache import Spawn, spawn_thread
+
+_CONSTRUCTOR_SECONDS = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    config: Config
+    backends: dict[str, Backend]
+    policy: Policy
+
+
+class Assembler:
+    def __init__(
+        self, clock: Clock, *, warm_pools: bool = True, spawn: Spawn = spawn_thread
+    ) -> None:
+        self.clock = clock
+        self.spawn = spawn
+        self.redact = Redactor()
+        self._warm_pools = warm_pools
+        self._contexts: dict[tuple[str, Path], Context] = {}
+
+    def assemble(self, config: Config, present: Mapping[str, Backend]) -> Setup:
+        """Make the drivers, or keep those `present` that still serve. Raises ConfigError.
+
+        It runs drivers' code and changes nothing that is in force, so it is for any thread.
+        """
+        self.redact.learn(config.secrets)
+        backends, providers = {}, {}
+        for name, provider in config.providers.items():
+            make = partial(self._backend, provider, self._context(config, name), present.get(name))
+            try:
+                backends[name], providers[name] = within(_CONSTRUCTOR_SECONDS, make)
+            except (Exception, SystemExit) as error:
+                driver = f"the driver '{provider.settings.driver}' of provider {name}"
+                cause = self.redact(f"{driver} cannot be set up: {type(error).__name__}: {error}")
+                raise ConfigError(Problem(config.path, None, cause)) from None
+        pools = {label: WarmPool() for policy in providers.values() for label in policy.labels}
+        if self._warm_pools:
+            for label, pool in config.settings.labels.items():
+                pools[label] = WarmPool(min_ready=pool.min_ready, max_ready_age=pool.max_ready_age)
+        leases = config.settings.leases
+        policy = Policy(
+            pools=pools, providers=providers, ttl=leases.ttl, queue_timeout=leases.queue_timeout
+        )
+        return Setup(config, backends, policy)
+
+    def _backend(
+        self, provider: ProviderConfig, context: Context, old: Backend | None
+    ) -> tuple[Backend, ProviderPolicy]:
+        backend = old if old and old.serves(provider) else Backend(provider, context, self.redact)
+        return backend, backend.policy(provider)
+
+    def _context(self, config: Config, name: str) -> Context:
+        state_dir = config.settings.state_dir / "drivers" / config.providers[name].settings.driver
+        fresh = Context(provider=name, state_dir=state_dir, clock=self.clock, spawn=self.spawn)
+        return self._contexts.setdefault((name, state_dir), fresh)

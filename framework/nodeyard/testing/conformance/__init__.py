@@ -1,0 +1,1 @@
+"""The conformance kit: the driver contract, as cases that can be run against any provider."""

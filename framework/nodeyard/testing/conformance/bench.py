@@ -1,0 +1,360 @@
+"""A provider under test, and a note of all that the cases have made there."""
+
+import itertools
+import logging
+import shutil
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Self, TypeVar
+
+from nodeyard.config.errors import ConfigError, Problem
+from nodeyard.config.loading import Config
+from nodeyard.runtime.assembly import Assembler
+from nodeyard.runtime.backend import Backend
+from nodeyard.runtime.coordinator import random_nonce
+from nodeyard.runtime.logs import start_logging
+from nodeyard.sdk import (
+    Amounts,
+    Clock,
+    DriverError,
+    Instance,
+    LaunchSpec,
+    NotFound,
+    Owner,
+    Refusal,
+    Resource,
+    State,
+    SystemClock,
+    lowest,
+    scale,
+    shortfall,
+    subtract,
+)
+from nodeyard.sdk.capability import checked_listing
+from nodeyard.sdk.ownership import INSTALLATION_TAG, LABEL_TAG
+from nodeyard.sdk.quota import ONE_INSTANCE
+from nodeyard.testing import configs
+from nodeyard.testing.conformance import calling
+from nodeyard.testing.conformance.verdicts import Breach, Skipped, require
+from nodeyard.text import listed, quote, suggestion
+from nodeyard.units import format_duration
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class Bench:
+    """It works as an installation of its own, so to any real one its instances are foreign."""
+
+    def __init__(
+        self,
+        config: Config,
+        provider: str,
+        *,
+        label: str | None = None,
+        instances: int = 5,
+        clock: Clock | None = None,
+    ) -> None:
+        self.provider = provider
+        self.label = _chosen_label(config, provider, label)
+        self.installation = f"check{random_nonce()}"
+        self.clock = clock or SystemClock()
+        self.settings = config.providers[provider].settings
+        self.assembler = Assembler(self.clock, warm_pools=False)
+        self._directory = configs.temporary_directory()
+        only = replace(config, providers={provider: config.providers[provider]})
+        self.config = configs.isolated(only, self._directory)
+        self._most = instances
+        self._serials = itertools.count(1)
+        self._lock = threading.Lock()
+        self._strangers: set[str] | None = None
+        self._launched: dict[str, Instance] = {}
+        """What was launched and has not been seen gone, even if it has lost its tags."""
+        self._unlisted: dict[str, float] = {}
+        """Those of them that no listing has shown, each with the time by which one should."""
+        self._settled = self.clock.monotonic()
+        self.halted: str | None = None
+        """Why no more is to be launched."""
+        self.proven_clean = True
+        try:
+            self.backend = self.new_backend()
+        except ConfigError:
+            shutil.rmtree(self._directory)
+            raise
+        self.policy = self.backend.policy(self.backend.config)
+        self.driver, self.launcher = self.backend.driver, self.backend.launcher
+        self.deleter, self.quota = self.backend.deleter, self.backend.quota
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Clean up after an interruption. The driver's files stay if anything may be left."""
+        try:
+            if not self.proven_clean:
+                with suppress(Breach, DriverError):
+                    self.tidy()
+        finally:
+            with suppress(Breach, DriverError):
+                self.call("close", self.driver.close)
+        if self.proven_clean:
+            shutil.rmtree(self._directory, ignore_errors=True)
+
+    def take_over_logging(self) -> None:
+        start_logging(logging.WARNING, self.assembler.redact)
+
+    def new_backend(self) -> Backend:
+        """Make the driver anew, as a restart of the server would."""
+        backend = self.assembler.assemble(self.config, {}).backends[self.provider]
+        backend.put_in_force(backend.config)
+        return backend
+
+    # Calls
+
+    def call(self, what: str, work: Callable[[], T], seconds: float | None = None) -> T:
+        return calling.call(self.driver, what, work, seconds)
+
+    def together(self, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
+        """Do the work for all items at the same moment, each on a thread of its own."""
+        todo = list(items)
+        start = threading.Barrier(len(todo))
+
+        def run(item: T) -> U:
+            start.wait()
+            return work(item)
+
+        with ThreadPoolExecutor(len(todo)) as pool:
+            return list(pool.map(run, todo))
+
+    def listing(self) -> dict[str, Instance]:
+        seen = self.call("list_instances", partial(self.launcher.observe, self.installation))
+        found = {instance.id: instance for instance in (*seen.ours, *seen.foreign)}
+        with self._lock:
+            if self._strangers is None:
+                self._strangers = set(found)
+            for instance_id in self._unlisted.keys() & found.keys():
+                del self._unlisted[instance_id]
+        return found
+
+    def all_resources(self) -> list[Resource]:
+        return self.call(
+            "list_resources", lambda: list(checked_listing(self.deleter.list_resources(), Resource))
+        )
+
+    def resources(self) -> list[Resource]:
+        """Return the side resources that carry the bench's tags."""
+        return [resource for resource in self.all_resources() if self._is_tagged(resource)]
+
+    def spec(self, *, installation: str | None = None, name: str | None = None) -> LaunchSpec:
+        node = f"{self.installation}-{next(self._serials)}"
+        owner = Owner(
+            installation=installation or self.installation, provider=self.provider, node=f"n-{node}"
+        )
+        return LaunchSpec(
+            name=name or f"nodeyard-{node}",
+            tags=owner.tags() | {LABEL_TAG: self.label},
+            label=self.label,
+            options=self.driver.labels[self.label],
+        )
+
+    def launch(self, spec: LaunchSpec) -> str:
+        """Prepare and launch. Return the instance's id."""
+        if self._strangers is None:
+            self.listing()
+        self.expect_changes()
+        self.until(
+            lambda: self.call("prepare", partial(self.launcher.prepare, spec)),
+            self.policy.launch_timeout,
+            "prepare did not return True",
+        )
+        try:
+            result = self.call("launch", partial(self.launcher.launch, spec))
+        except Refusal:
+            raise
+        except BaseException:
+            self.expect_changes(unknown=True)
+            raise
+        instance_id = result.id if isinstance(result, Instance) else result
+        if not isinstance(instance_id, str) or not instance_id:
+            self.expect_changes(unknown=True)
+            raise Breach(f"launch returned {quote(result)}: return the new instance's id, as text")
+        with self._lock:
+            is_new = instance_id not in (self._strangers or ())
+            if is_new:
+                self._launched[instance_id] = Instance(
+                    id=instance_id, tags=spec.tags, state=State.STARTING
+                )
+                self._unlisted[instance_id] = self.clock.monotonic() + self.policy.listing_lag
+        require(is_new, f"launch returned {instance_id}, which was there before: return the new id")
+        return instance_id
+
+    def delete(self, instance: Instance) -> None:
+        with suppress(NotFound):
+            self.call("delete", partial(self.deleter.delete, instance))
+
+    # Waiting
+
+    def until(self, look: Callable[[], T | None], seconds: float, failure: str) -> T:
+        if found := self.poll(look, seconds):
+            return found
+        raise Breach(f"{failure} within {format_duration(seconds)}")
+
+    def poll(self, look: Callable[[], T | None], seconds: float) -> T | None:
+        """Return the first true thing that `look` does. The last look begins after `seconds`."""
+        began = self.clock.monotonic()
+        while True:
+            waited = self.clock.monotonic() - began
+            if (found := look()) or waited >= seconds:
+                return found
+            self.clock.sleep(max(self.policy.poll_interval, min(waited / 10, 10)))
+
+    def listed(self, instance_id: str) -> Instance:
+        lag = self.policy.listing_lag
+        if instance := self.poll(lambda: self.listing().get(instance_id), lag):
+            return instance
+        raise Breach(
+            f"instance {instance_id} was launched, but was not listed within the listing lag of "
+            f"{format_duration(lag)}: list instances in every state and from every page, under "
+            "the id that launch returns; or raise `listing_lag`"
+        )
+
+    def started(self, spec: LaunchSpec | None = None) -> Instance:
+        """Launch an instance, and return it once it is listed."""
+        return self.listed(self.launch(spec or self.spec()))
+
+    def ready(self, spec: LaunchSpec | None = None) -> Instance:
+        """Launch an instance, and return it once a lease could have it."""
+        spec = spec or self.spec()
+        instance_id = self.started(spec).id
+
+        def look() -> Instance | None:
+            instance = self.listed(instance_id)
+            require(instance.state is not State.FAILED, f"its instance failed: {instance.error}")
+            if instance.state is not State.RUNNING:
+                return None
+            if not self.call("finish", partial(self.launcher.finish, spec, instance)):
+                return None
+            unprobed = self.settings.ready_check == "none"
+            passed = unprobed or self.call("probe", partial(self.launcher.probe, instance))
+            return instance if passed else None
+
+        failure = "the instance was not listed as RUNNING, with finish and probe returning True,"
+        return self.until(look, self.policy.launch_timeout, failure)
+
+    def destroy(self, instance: Instance) -> None:
+        """Delete an instance until it is seen gone."""
+
+        def look() -> bool:
+            if current := self.listing().get(instance.id):
+                self.delete(current)
+            return current is None
+
+        failure = (
+            f"instance {instance.id} was deleted again and again, but did not leave the listing"
+        )
+        self.until(look, self.policy.delete_timeout, failure)
+
+    # Room
+
+    def room(self, least: int = 1) -> int:
+        """Return how many instances the bench may have at once. Skips if fewer than `least`."""
+        free, cost = self.free_quota()
+        counts = range(self._most, 0, -1)
+        fitting = (
+            n for n in counts if self.may_have(n, cost) and not shortfall(scale(cost, n), free)
+        )
+        if (count := next(fitting, 0)) < least:
+            raise Skipped(
+                f"it needs room for {least} of {self.label}, and there is room for {count}"
+            )
+        return count
+
+    def may_have(self, count: int, cost: Amounts) -> bool:
+        """Say whether the config and the user allow that many, whatever the quota."""
+        limits = lowest(self.settings.limits, self.backend.config.label_limits[self.label])
+        return count <= self._most and not shortfall(scale(cost, count), limits)
+
+    def free_quota(self) -> tuple[dict[str, float], Amounts]:
+        """Return what others leave of the provider's quota, and what the label costs."""
+        if self.quota is None:
+            return {}, ONE_INSTANCE
+        self.quota.invalidate()
+        seen = self.call("list_instances", partial(self.launcher.observe, self.installation))
+        quota = self.call("reading the quota", partial(self.quota.snapshot, seen))
+        require(self.label in quota.costs, f"cost failed: {quota.unpriced.get(self.label)}")
+        return subtract(quota.limits, quota.foreign), quota.costs[self.label]
+
+    # Cleaning up
+
+    def expect_changes(self, *, unknown: bool = False) -> None:
+        """Note that something may be made; if its id is `unknown`, listings may show it late."""
+        self.proven_clean = False
+        if unknown:
+            self._settled = self.clock.monotonic() + self.policy.listing_lag
+
+    def leftovers(self) -> list[Instance | Resource]:
+        """Return all that the bench has made and that the provider still lists."""
+        found = self.listing().values()
+        instances = [each for each in found if each.id in self._launched or self._is_tagged(each)]
+        return [*instances, *self.resources()]
+
+    def tidy(self) -> None:
+        """Delete all that the bench has made, until two listings show none of it."""
+        if self.proven_clean:
+            return
+        clean_looks, left = 0, list[Instance | Resource]()
+
+        def look() -> bool:
+            nonlocal clean_looks, left
+            settled = self.clock.monotonic() >= max([self._settled, *self._unlisted.values()])
+            left = self.leftovers()
+            clean_looks = 0 if left else clean_looks + settled
+            self._delete_all(left)
+            return clean_looks >= 2
+
+        patience = self.policy.delete_timeout + self.policy.listing_lag
+        if not self.poll(look, patience):
+            raise Breach(
+                f"{listed(each.id for each in left) or 'something'} is still listed after deletes "
+                f"for {format_duration(patience)}: make the driver delete it, and leave it out of "
+                f"listings once it has gone; `nodeyard provider purge` can then remove what "
+                f"installation {self.installation} left"
+            )
+        # A driver that hides an instance from its listings may still be able to delete it.
+        for instance_id in self._unlisted:
+            with suppress(DriverError):
+                self.delete(self._launched[instance_id])
+        self._launched.clear()
+        self._unlisted.clear()
+        self.proven_clean = True
+
+    def _delete_all(self, things: list[Instance | Resource]) -> None:
+        instances = [each for each in things if isinstance(each, Instance)]
+        order = self.deleter.resource_order
+        # Errors are the cases' business. Here it only matters whether the things go.
+        for instance in instances:
+            with suppress(DriverError):
+                self.delete(instance)
+        resources = [] if instances else [each for each in things if isinstance(each, Resource)]
+        for resource in sorted(resources, key=lambda each: [*order, each.kind].index(each.kind)):
+            with suppress(DriverError):
+                self.call("delete_resource", partial(self.deleter.delete_resource, resource))
+
+    def _is_tagged(self, thing: Instance | Resource) -> bool:
+        return thing.tags.get(INSTALLATION_TAG, "").startswith(self.installation)
+
+
+def _chosen_label(config: Config, provider: str, label: str | None) -> str:
+    if provider not in config.providers:
+        cause = f"there is no provider {quote(provider)}{suggestion(provider, config.providers)}"
+    elif not (labels := config.providers[provider].labels):
+        cause = f"provider {provider} has no label to launch"
+    elif label is not None and label not in labels:
+        cause = f"provider {provider} has no label {quote(label)}{suggestion(label, labels)}"
+    else:
+        return label or next(iter(labels))
+    raise ConfigError(Problem(config.path, None, cause))

@@ -1,0 +1,14 @@
+"""How a case ends, other than by passing."""
+
+
+class Breach(AssertionError):
+    """The driver broke the contract. The message says what happened, and what to mend."""
+
+
+class Skipped(Exception):
+    """The case cannot be tried with this driver or provider. The message says why."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise Breach(message)

@@ -1,0 +1,97 @@
+"""A running Nodeyard for one test."""
+
+import secrets
+import shutil
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from typing import Self
+
+from nodeyard import server
+from nodeyard.client import Client
+from nodeyard.engine import leases, operators
+from nodeyard.engine.state import State
+from nodeyard.sdk import Driver
+from nodeyard.testing import configs
+
+_FAKE = {
+    "providers": {
+        "sandbox": {
+            "driver": "fake",
+            "idle-poll-interval": "0.2s",
+            "labels": {"small": {}, "large": {"cores": 4, "memory": "8GiB"}},
+        }
+    }
+}
+
+
+class Server:
+    """A real server on a thread of this process, with a store and a port of its own.
+
+    `config` is a mapping or a file; by default, the fake provider `sandbox` with the labels
+    `small` and `large`. `drivers` gives classes by name, for drivers that are not installed.
+    """
+
+    def __init__(
+        self,
+        config: configs.GivenConfig | None = None,
+        *,
+        drivers: Mapping[str, type[Driver]] | None = None,
+    ) -> None:
+        self._directory = directory = configs.temporary_directory()
+        with ExitStack() as failing:
+            failing.callback(shutil.rmtree, directory)
+            given = _FAKE if config is None else config
+            loaded = configs.isolated(
+                configs.load(given, directory, drivers or {}), directory / "state"
+            )
+            self._server = server.BackgroundServer(
+                server.Server(loaded, token=secrets.token_hex(16))
+            )
+            failing.pop_all()
+        self._patience = max(
+            (each.settings.delete_timeout for each in loaded.providers.values()), default=0
+        )
+        self._closed = False
+        self.url: str = self._server.url
+        self.token: str = self._server.token
+        self.client: Client = Client(self.url, self.token)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The variables that lead a program under test to this server."""
+        return {"NODEYARD_URL": self.url, "NODEYARD_TOKEN": self.token}
+
+    def driver(self, provider: str) -> Driver:
+        """Return a provider's driver. The fake's `cloud` lets a test break things."""
+        return self._server.service.coordinator.backends[provider].driver
+
+    def close(self) -> None:
+        """Delete every node, and stop. Raises RuntimeError if any outlasts `delete-timeout`."""
+        if self._closed:
+            return
+        self._closed = True
+        with closing(self._server), self.client:
+            self._server.command(_wind_up)
+            self._server.wait_until_tidy(self._patience)
+            status = self.client.status()
+        if left := sum(status.nodes.values()):
+            raise RuntimeError(
+                f"{left} nodes of installation {status.installation} could not be deleted; "
+                f"its store is kept in {self._directory}"
+            )
+        shutil.rmtree(self._directory)
+
+
+def _wind_up(state: State) -> None:
+    for name in state.providers:
+        operators.pause(state, name, "the test is over")
+    for lease_id in list(state.leases):
+        leases.release(state, lease_id)
+    for node_id in list(state.nodes):
+        operators.delete(state, node_id)
