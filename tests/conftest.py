@@ -4,6 +4,8 @@ from contextlib import closing
 import pytest
 from hypothesis import settings
 
+from nodeyard_fake import FakeDriver
+
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.processes import Yard  # noqa: E402
@@ -25,9 +27,9 @@ def _own_surroundings(tmp_path, monkeypatch):
 def simulate(tmp_path):
     """Start a simulation: with one provider, `cloud`, made from the keywords, or with several."""
 
-    def start(providers=None, pools=None, how=None, **settings):
+    def start(providers=None, pools=None, driver=FakeDriver, start=True, **settings):
         providers = providers or {"cloud": provider(**settings)}
-        return Simulation(tmp_path, providers, pools, **how or {})
+        return Simulation(tmp_path, providers, pools, driver, start)
 
     return start
 

@@ -113,7 +113,7 @@ class FakeDeleter(NodeDeleter):
     def list_resources(self) -> Iterable[Resource]:
         for kind in self.driver.kinds_in_use():
             for thing in self.driver.api().list(kind):
-                yield Resource(kind=kind, id=thing.id, tags=thing.tags)
+                yield Resource(kind=kind, id=thing.id, tags=thing.tags, cost=thing.cost)
 
     def delete_resource(self, resource: Resource) -> None:
         self.driver.api().delete(resource.kind, resource.id)

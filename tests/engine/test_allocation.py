@@ -90,7 +90,7 @@ def test_the_best_provider_is_filled_first_and_the_next_takes_the_overflow(simul
 
 
 def test_a_slow_first_listing_does_not_send_a_lease_to_a_worse_provider(simulate):
-    sim = simulate({"best": provider(priority=1), "next": provider()}, how={"start": False})
+    sim = simulate({"best": provider(priority=1), "next": provider()}, start=False)
     sim.latency = lambda call: 2 if call.provider == "best" else 0.01
     sim.start()
     assert sim.node_of(sim.active()).provider == "best"

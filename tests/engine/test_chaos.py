@@ -9,7 +9,8 @@ import pytest
 from nodeyard.engine import holds, operators
 from nodeyard.engine.errors import Refused
 from nodeyard.sdk import Owner
-from tests.support.simulation import Crash, provider
+from nodeyard_fake import FakeDriver
+from tests.support.simulation import PLAIN_DRIVER, Crash, provider
 
 SEEDS = range(int(os.environ.get("CHAOS_SEEDS", "40")))
 LIMITS = {"east": 5, "west": 4}
@@ -23,8 +24,10 @@ class Chaos:
         # A listing that leaves out a server that we have never seen defeats any bookkeeping.
         self.partial = rng.random() < 0.3
         self.acknowledged = {}
+        driver = rng.choice([FakeDriver, PLAIN_DRIVER])
+        self.labels = LABELS if driver is FakeDriver else {"small": {}, "large": {"cores": 3}}
         self.providers = {name: self._provider(name) for name in LIMITS}
-        self.sim = sim = simulate(self.providers, self._pools(), how={"start": False})
+        self.sim = sim = simulate(self.providers, self._pools(), driver, start=False)
         self.strangers = {
             name: [cloud.plant("server"), cloud.plant("port")] for name, cloud in sim.clouds.items()
         }
@@ -57,7 +60,7 @@ class Chaos:
             "faults": faults,
         }
         return provider(
-            LABELS,
+            self.labels,
             options,
             limits={"instances": LIMITS[name]},
             launch_timeout="2m",

@@ -6,13 +6,7 @@ from nodeyard.api import views
 from nodeyard.engine.calls import Launch, Remove
 from nodeyard.sdk import AuthFailed, DriverError, QuotaExceeded
 from nodeyard_fake import FakeDriver
-from tests.support.simulation import Crash, provider
-
-
-def driver_with(part, **methods):
-    """Return the keywords for a simulation whose fake driver has some methods replaced."""
-    changed = type("Changed", (getattr(FakeDriver, part),), methods)
-    return {"driver": type("ChangedDriver", (FakeDriver,), {part: changed})}
+from tests.support.simulation import Crash, driver_with, provider
 
 
 def test_nothing_is_called_that_was_not_committed(simulate):
@@ -165,7 +159,7 @@ def test_a_wrong_id_from_launch_gets_nobody_elses_server_deleted(simulate):
         FakeDriver.launcher.launch(self, spec)
         return theirs.id
 
-    sim = simulate(how=driver_with("launcher", launch=launch), launch_retries=0)
+    sim = simulate(driver=driver_with("launcher", launch=launch), launch_retries=0)
     theirs = sim.cloud.plant("server")
     sim.until_state(sim.lease(), "failed")
     sim.run(100)
@@ -178,7 +172,7 @@ def test_nonsense_from_launch_is_an_unknown_outcome(simulate, nonsense):
         FakeDriver.launcher.launch(self, spec)
         return nonsense
 
-    sim = simulate(how=driver_with("launcher", launch=launch))
+    sim = simulate(driver=driver_with("launcher", launch=launch))
     sim.active()
     assert "launch must return an id" in sim.kinds("node.uncertain")[0].message
     assert len(sim.servers()) == 1
@@ -186,14 +180,14 @@ def test_nonsense_from_launch_is_an_unknown_outcome(simulate, nonsense):
 
 def test_prepare_is_repeated_until_it_is_done(simulate):
     answers = [False, False, True]
-    sim = simulate(how=driver_with("launcher", prepare=lambda self, spec: answers.pop(0)))
+    sim = simulate(driver=driver_with("launcher", prepare=lambda self, spec: answers.pop(0)))
     assert 3 <= sim.until_state(sim.lease(), "active") < 4
     assert answers == []
 
 
 def test_a_driver_without_quota_support_is_limited_by_the_config_alone(simulate):
     bare = type("Bare", (FakeDriver,), {"quota": None})
-    sim = simulate(how={"driver": bare}, limits={"instances": 1})
+    sim = simulate(driver=bare, limits={"instances": 1})
     first, second = sim.active(), sim.lease()
     sim.run(60)
     assert sim.state_of(second) == "pending"
@@ -220,7 +214,7 @@ def test_stale_quota_serves_while_it_cannot_be_read(simulate):
 
 
 def test_nothing_launches_where_the_quota_has_never_been_read(simulate):
-    sim = simulate(how={"start": False})
+    sim = simulate(start=False)
     sim.cloud.fail("limits", AuthFailed("no rights"), times=3)
     sim.start()
     lease = sim.lease()
@@ -253,7 +247,9 @@ def test_a_label_that_cannot_be_priced_bars_only_itself(simulate):
             raise DriverError("no such flavor")
         return {"cores": options.cores}
 
-    sim = simulate(labels={"small": {}, "large": {"cores": 8}}, how=driver_with("quota", cost=cost))
+    sim = simulate(
+        labels={"small": {}, "large": {"cores": 8}}, driver=driver_with("quota", cost=cost)
+    )
     large = sim.lease("large")
     assert sim.until_state(sim.lease("small"), "active") < 1
     assert "the cost of large is unknown (no such flavor)" in sim.explain(large)

@@ -244,7 +244,7 @@ def test_a_lease_that_can_never_be_served_is_refused_at_once(simulate, nodes, ca
 
 
 def test_a_lease_fails_once_the_first_quota_shows_that_it_cannot_fit(simulate):
-    sim = simulate(limits={"cores": 2}, how={"start": False})
+    sim = simulate(limits={"cores": 2}, start=False)
     sim.start()
     lease = sim.lease({"small": 3})
     assert sim.until_state(lease, "failed") < 1

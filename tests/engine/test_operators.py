@@ -104,68 +104,12 @@ def test_a_leak_needs_two_sightings(simulate):
 
 
 def test_two_providers_on_one_account_leave_each_others_nodes_alone(simulate):
-    sim = simulate({"a": provider(["a"]), "b": provider(["b"])}, how={"start": False})
+    sim = simulate({"a": provider(["a"]), "b": provider(["b"])}, start=False)
     sim.clouds["b"] = sim.cloud
     sim.start()
     leases = [sim.active("a"), sim.active("b")]
     sim.run(600)
     assert (sim.states_of(*leases), sim.calls("delete"), sim.alarms()) == (["active"] * 2, [], {})
-
-
-@pytest.fixture
-def restored(simulate):
-    """A store restored from a backup, which knows nothing of the newest node."""
-    sim = simulate(pools={"small": {"min-ready": 1, "max-ready-age": "5m"}})
-    backup = sim.backup()
-    sim.active()  # takes the node that the backup has as warm
-    sim.run(10)
-    sim.stop()
-    sim.store.items = backup
-    sim.start()
-    return sim
-
-
-def test_a_stray_suspends_its_provider_and_nothing_is_touched(restored):
-    sim = restored
-    sim.cloud.calls.clear()
-    lease = sim.lease(queue_timeout=7200)
-    sim.run(1800)
-    sim.restart()
-    sim.run(1800)
-
-    assert sim.state_of(lease) == "pending"
-    assert sim.calls("delete") == sim.calls("create") == []
-    assert "it is suspended (it has 1 stray" in sim.explain(lease)
-
-
-def test_a_node_that_the_backup_calls_warm_is_held_and_not_handed_out_again(restored):
-    sim = restored
-    (doubted,) = sim.nodes()
-    sim.run(10)
-    sim.do(operators.resume, "cloud")
-    assert sim.node_of(sim.active()).id != doubted.id
-    sim.run(3000)
-    assert (doubted.state, doubted.reason) == (
-        "held",
-        "it may have been leased after this store's backup was made",
-    )
-
-
-def test_a_stray_outlasts_a_resume_and_goes_only_by_a_purge(restored):
-    sim = restored
-    sim.run(10)
-    (stray,) = sim.state.providers["cloud"].leftovers
-    sim.do(operators.resume, "cloud")
-    sim.restart()
-    lease = sim.active()
-    sim.run(900)
-    assert stray in [server.tags["nodeyard-node"] for server in sim.servers()]
-    assert "nodeyard provider purge cloud --installation term1" in sim.alarms()["strays"]
-
-    sim.do(operators.purge, "cloud", "term1", [stray, sim.node_of(lease).id])
-    sim.run(60)
-    assert stray not in [server.tags["nodeyard-node"] for server in sim.servers()]
-    assert (sim.state_of(lease), sim.alarms()) == ("active", {})
 
 
 @pytest.mark.parametrize("node_id", ["n-term1-999", "n-other-1", "junk\x1b[2J", "n-term1-01"])

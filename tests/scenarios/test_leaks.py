@@ -160,9 +160,11 @@ def staged(request, simulate):
 @pytest.mark.parametrize("server_exists", [True, False])
 def test_no_record_sticks_after_a_restart(staged, server_exists):
     sim, node_id = staged
+    # Before the launch is sent no server can exist. One that does means a restored backup.
+    sent = sim.state.nodes[node_id].progress != "preparing"
     sim.stop()
     node_tags = {"nodeyard-installation": "term1", "nodeyard-provider": "cloud"}
-    if server_exists and not sim.servers():
+    if server_exists and sent and not sim.servers():
         sim.cloud.plant("server", node_tags | {"nodeyard-node": node_id})
     if not server_exists and sim.servers():
         sim.cloud.vanish(sim.servers()[0].id)

@@ -17,7 +17,7 @@ from nodeyard.engine.errors import Refused
 from nodeyard.model.records import Request
 from nodeyard.runtime.assembly import Assembler
 from nodeyard.runtime.coordinator import Coordinator
-from nodeyard.sdk import Owner
+from nodeyard.sdk import NodeDeleter, NodeLauncher, Owner
 from nodeyard.store.memory import MemoryStore
 from nodeyard.testing import VirtualClock
 from nodeyard_fake import FakeCloud, FakeDriver
@@ -49,6 +49,19 @@ def provider(labels=("small",), options=None, **settings):
 
 def _dashed(section):
     return {key.replace("_", "-"): value for key, value in section.items()}
+
+
+def driver_with(part, base=FakeDriver, **methods):
+    """Return a fake driver that has some methods of one capability replaced."""
+    return type("ChangedDriver", (base,), {part: type("Changed", (getattr(base, part),), methods)})
+
+
+# With no step before the launch and no side resources, the engine takes shorter ways.
+PLAIN_DRIVER = driver_with(
+    "deleter",
+    driver_with("launcher", prepare=NodeLauncher.prepare),
+    list_resources=NodeDeleter.list_resources,
+)
 
 
 class Simulation:
@@ -225,6 +238,11 @@ class Simulation:
 
     def backup(self):
         return copy.copy(self.store.items)
+
+    def restore(self, backup):
+        self.stop()
+        self.store.items = backup
+        self.start()
 
     def trace(self, lines=60):
         return "\n".join(

@@ -177,8 +177,9 @@ class Status(BaseModel):
     @classmethod
     def of(cls, state: State) -> Self:
         nodes = dict.fromkeys(NodeState, 0)
-        for (_, _, node_state), count in state.node_counts.items():
-            nodes[node_state] += count
+        for provider in state.providers.values():
+            for (_, node_state), count in provider.counts.items():
+                nodes[node_state] += count
         return cls(
             version=__version__,
             installation=state.installation,

@@ -8,7 +8,7 @@ import enum
 import heapq
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import chain, islice
+from itertools import chain, islice, product
 
 from nodeyard.engine import nodes, warm
 from nodeyard.engine.ledger import Account, Charges, charges
@@ -60,8 +60,8 @@ def _take_turn(state: State, offers: list[Offer], waiter: Waiter) -> _Turn:
                 return _Turn.SERVED
 
     if not awaited:
-        for group in candidates:
-            if shares := fit(group, shape, Horizon.SOON):
+        for horizon, group in product((Horizon.SOON, Horizon.SHORTLY), candidates):
+            if shares := fit(group, shape, horizon):
                 return _wait_briefly(state, waiter, shares)
         if shape.started_on:
             # Leases that each keep a part could wait for one another for ever.
@@ -72,12 +72,13 @@ def _take_turn(state: State, offers: list[Offer], waiter: Waiter) -> _Turn:
             return _Turn.STARTS_OVER
 
     for group in candidates:
-        # Holding others up is pointless if our own releases could not make enough room.
+        # Holding others up is pointless if no release of ours would let it launch.
         if fit(group, shape, Horizon.LATER):
             for offer in group:
                 need = _speak_for_spares(offer, wanted)
                 offer.frozen.update(_reserve(offer, waiter, need))
-                _yield_to_hidden_quota(state, offer, lease, wanted)
+        for offer in group:
+            _yield_to_hidden_quota(state, offer, lease, wanted)
     return _Turn.BLOCKED
 
 
@@ -98,6 +99,8 @@ def _wait_briefly(state: State, waiter: Waiter, shares: list[Share]) -> _Turn:
     for share in shares:
         by_offer.setdefault(share.offer, Counter())[share.label] += share.launches
     for offer, wanted in by_offer.items():
+        # Those behind it may go unheard in this pass, and would evict what the pool added.
+        offer.contested = True
         need = _speak_for_spares(offer, wanted)
         coming = subtract(offer.provider.ledger.room(Account.LEAVING), offer.reserved)
         _reserve(offer, waiter, need)

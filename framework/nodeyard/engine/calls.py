@@ -4,7 +4,7 @@ import enum
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from nodeyard.sdk import DriverError, Instance, Owner, Quota, Resource
+from nodeyard.sdk import DriverError, Instance, Owner, Quota, RateLimited, Resource
 
 
 class Lane(enum.StrEnum):
@@ -14,6 +14,10 @@ class Lane(enum.StrEnum):
     CHECK = "check"
     DELETE = "delete"
     LIST = "list"
+
+
+class NotStarted(RateLimited):
+    """The call did not reach the driver, so even a launch can be made later."""
 
 
 @dataclass(slots=True)

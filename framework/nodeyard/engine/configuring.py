@@ -5,7 +5,7 @@ from nodeyard.engine.errors import Refused
 from nodeyard.engine.policy import Policy, ProviderPolicy
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
-from nodeyard.model.records import NodeState, ProviderRecord
+from nodeyard.model.records import ProviderRecord
 from nodeyard.sdk import Quota
 from nodeyard.text import plural
 
@@ -27,12 +27,8 @@ def apply(state: State, policy: Policy) -> None:
     best_first = sorted(policy.providers, key=lambda name: policy.providers[name].priority)
     state.providers = {name: state.providers[name] for name in best_first} | state.providers
 
-    for node in list(state.nodes.values()):
-        unused = node.state in (NodeState.LAUNCHING, NodeState.READY)
-        if unused and nodes.is_outdated(state, node):
-            nodes.delete(state, node, "the config no longer makes such a node")
-        else:
-            nodes.watch_age(state, node)
+    for provider in state.providers.values():
+        nodes.review_unused(state, provider)
     state.unreviewed.update(dict.fromkeys(state.queue.waiters))
     state.reallocate = True
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nodeyard.engine import launching, listing, nodes, polling, removal
+from nodeyard.engine import launching, listing, polling, removal
 from nodeyard.engine.calls import (
     Call,
     Check,
@@ -14,10 +14,9 @@ from nodeyard.engine.calls import (
     Prepare,
     Remove,
 )
-from nodeyard.engine.ledger import charges
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
-from nodeyard.sdk import RateLimited, add
+from nodeyard.sdk import Owner, RateLimited
 from nodeyard.sdk.errors import TimedOut
 from nodeyard.units import format_duration
 
@@ -25,43 +24,38 @@ from nodeyard.units import format_duration
 SLACK = 5.0
 
 
-def withdraw_barred(state: State, provider: Provider) -> None:
-    """Give up the queued launches that may no longer start, so that their leases can move on."""
-    queue = provider.queues[Lane.LAUNCH]
-    if not queue:
-        return
-    bars = {label: bar for label in provider.queued_labels if (bar := provider.bar(label))}
-    over = {key: -room for key, room in provider.ledger.room().items() if room < 0}
-    if not bars and not over:
-        return
-    for owner in list(reversed(queue)):
-        node = provider.nodes[owner.node]
-        taken = charges(node.label, node.cost)
-        if node.label in bars:
-            nodes.delete(state, node, f"{provider.name} cannot launch it now: {bars[node.label]}")
-        elif any(taken.get(key) and excess > 0 for key, excess in over.items()):
-            nodes.delete(state, node, f"{provider.name} no longer has room for it")
-            if node.id not in provider.nodes:
-                over = add(over, {key: -amount for key, amount in taken.items() if key in over})
-    provider.queued_labels = {provider.nodes[owner.node].label for owner in queue}
-
-
 def start_calls(state: State, provider: Provider) -> None:
+    lane = provider.hung_lane()
+    message = lane and f"all of the {lane} calls to provider {provider.name} hang"
+    state.journal.alarm("hung-calls", provider.name, message, provider=provider.name)
     if not provider.configured or provider.quiet_until is not None:
         return
-    lanes = [Lane.DELETE, Lane.CHECK]
-    if provider.quota_wanted_after is None:
-        lanes.append(Lane.LAUNCH)
-    for lane in lanes:
-        queue = provider.queues[lane]
-        while queue and len(provider.running[lane]) < provider.width(lane):
+    for lane, queue in provider.queues.items():
+        while queue and _has_worker(provider, lane):
             owner, _ = queue.popitem(last=False)
-            if lane is not Lane.DELETE:
+            if _hangs_again(provider, lane, owner):
+                continue
+            if lane is Lane.CHECK:
                 _start(state, launching.next_call(state, provider, provider.nodes[owner.node]))
             elif remove := removal.next_call(provider, owner):
                 _start(state, remove)
+    if provider.quota_wanted_after is None and _has_worker(provider, Lane.LAUNCH):
+        labels = [label for label in provider.launches.labels() if not provider.bar(label)]
+        while _has_worker(provider, Lane.LAUNCH) and (node_id := provider.launches.first(labels)):
+            provider.launches.remove(node := provider.nodes[node_id])
+            _start(state, launching.next_call(state, provider, node))
     if observe := polling.next_call(state, provider):
         _start(state, observe)
+
+
+def _has_worker(provider: Provider, lane: Lane) -> bool:
+    return len(provider.running[lane]) < provider.width(lane)
+
+
+def _hangs_again(provider: Provider, lane: Lane, owner: Owner) -> bool:
+    """Say whether one node has taken as many workers as it may. A listing asks for it again."""
+    calls = (call for call in provider.running[lane] if isinstance(call, NodeCall | Remove))
+    return sum(call.owner == owner for call in calls) >= min(2, max(provider.width(lane) - 1, 1))
 
 
 def _start(state: State, call: Call) -> None:

@@ -1,8 +1,9 @@
 """The steps of a batch: set the time, take in commands and facts, then settle."""
 
-from nodeyard.engine import allocator, configuring, dispatch, leases
+from nodeyard.engine import allocator, configuring, dispatch, leases, restores, withdrawing
 from nodeyard.engine.journal import Batch
 from nodeyard.engine.state import State
+from nodeyard.model.records import LeaseState
 
 # Waking this much later than asked means that the process stood still.
 _STALL_SECONDS = 2.0
@@ -31,19 +32,23 @@ def settle(state: State) -> Batch:
 
 
 def _catch_up(state: State) -> None:
-    while True:
+    # A pass can end early for one lease's sake, so each may need a few.
+    for _ in range(1000 + 10 * state.lease_counts[LeaseState.PENDING]):
+        restores.end_of_start(state)
         for provider in state.providers.values():
-            dispatch.withdraw_barred(state, provider)
+            withdrawing.withdraw(state, provider)
         if not (state.unreviewed or state.rejudge or state.reallocate):
             return
+        if state.rejudge:
+            state.rejudge = False
+            leases.fail_the_hopeless(state)
         while state.unreviewed:
             waiting, state.unreviewed = state.unreviewed, {}
             for lease_id in waiting:
                 if lease := state.leases.get(lease_id):
                     leases.review(state, lease)
-        if state.rejudge:
-            state.rejudge = False
-            leases.fail_the_hopeless(state)
         if state.reallocate:
             state.reallocate = False
-            allocator.allocate(state)
+            if not state.starting:
+                allocator.allocate(state)
+    raise AssertionError("the engine does not come to rest")

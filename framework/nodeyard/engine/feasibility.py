@@ -32,7 +32,8 @@ def why_never(state: State, shape: Shape) -> str | None:
 def _too_large(offer: Offer, wanted: dict[str, int]) -> str:
     provider, need = offer.provider, offer.need(wanted)
     capacity = provider.ledger.capacity
-    key = next(iter(shortfall(need, capacity)))
+    if (key := next(iter(shortfall(need, capacity)), None)) is None:
+        return f"on {provider.name} it just passes a limit"
     resource = key[1]
     return (
         f"on {provider.name} it needs {format_amount(resource, need[key])} {resource}, and "

@@ -11,12 +11,16 @@ def hold(state: State, node_id: str, reason: str, duration: float) -> Node:
     node = state.find_node(node_id)
     if node.state in (NodeState.LAUNCHING, NodeState.DELETING):
         raise Refused("wrong-state", f"node {node.id} is {node.state}, and cannot be held")
-    if node.state is NodeState.READY:
+    set_aside(state, node, reason, duration)
+    return node
+
+
+def set_aside(state: State, node: Node, reason: str, duration: float) -> None:
+    if node.state in (NodeState.LAUNCHING, NodeState.READY):
         node.lease = None  # a pending lease gets another
     node.hold = Hold(reason=reason, duration=duration, expires_at=state.journal.wall + duration)
     nodes.move(state, node, NodeState.HELD, reason)
     state.after(duration, nodes.deadline(node), end_hold, node)
-    return node
 
 
 def end_hold(state: State, node: Node) -> None:

@@ -3,7 +3,7 @@
 import math
 
 from nodeyard.engine import nodes, polling
-from nodeyard.engine.calls import Check, Grant, Lane, Launch, NodeCall, Prepare
+from nodeyard.engine.calls import Check, Grant, Lane, Launch, NodeCall, NotStarted, Prepare
 from nodeyard.engine.provider import Backoff, Provider
 from nodeyard.engine.state import State
 from nodeyard.engine.timers import backoff
@@ -81,28 +81,30 @@ def prepared(state: State, node: Node, result: bool | DriverError) -> None:
     watch.visible_after = state.now
     if node.state is not NodeState.LAUNCHING:
         return
-    if isinstance(result, DriverError):
+    if isinstance(result, RateLimited):
+        nodes.enqueue(state, node)
+    elif isinstance(result, DriverError):
         fail(state, node, result)
     elif result:
         watch.prepared = True
-        nodes.enqueue(state, node, Lane.LAUNCH)
-        # At the front, so that it does not sit on its side resources behind a long queue.
-        state.providers[node.provider].queues[Lane.LAUNCH].move_to_end(state.owner(node), False)
+        nodes.enqueue(state, node)
     else:
         watch.tries += 1
         first = state.providers[node.provider].policy.poll_interval
         wait = backoff(watch.tries, first=first, longest=max(first, 10.0))
-        state.after(wait, nodes.retry(node), nodes.enqueue, node, Lane.LAUNCH)
+        state.after(wait, nodes.retry(node), nodes.enqueue, node)
 
 
 def launched(state: State, node: Node, result: str | Instance | DriverError) -> None:
     provider, watch = state.providers[node.provider], state.watches[node.id]
     provider.polling.stirred = state.now
     watch.visible_after = state.now + provider.policy.listing_lag
-    if isinstance(result, Refusal) and watch.instance is None:
+    if isinstance(result, Refusal) and node.progress is Progress.SENT and watch.instance is None:
         node.progress, watch.visible_after = Progress.PREPARING, state.now
         state.save_node(node)
-        if node.state is NodeState.LAUNCHING:
+        if node.state is NodeState.LAUNCHING and isinstance(result, NotStarted):
+            nodes.enqueue(state, node)
+        elif node.state is NodeState.LAUNCHING:
             fail(state, node, result)
     elif isinstance(result, DriverError):
         watch.error = result
@@ -116,6 +118,8 @@ def launched(state: State, node: Node, result: str | Instance | DriverError) -> 
         if node.state is NodeState.LAUNCHING:
             node.reason = "its instance is starting"
         state.save_node(node)
+        if (failing := provider.backoffs.get(node.label)) and not failing.at_boot:
+            _end_trouble(state, provider, node.label)
         if isinstance(result, Instance):
             watch.instance = result
             if node.state is NodeState.LAUNCHING:
@@ -149,7 +153,7 @@ def sighted(state: State, node: Node, instance: Instance) -> None:
         if instance.error:
             nodes.set_reason(state, node, f"still starting: {instance.error}")
     elif provider.policy.checks:
-        nodes.enqueue(state, node, Lane.CHECK)
+        nodes.enqueue(state, node)
     else:
         _make_ready(state, node, instance)
 
@@ -168,6 +172,8 @@ def vanished(state: State, node: Node) -> None:
 def checked(state: State, node: Node, result: bool | DriverError) -> None:
     """Take in `finish` and the probe. If they are not done, the next listing repeats them."""
     watch = state.watches[node.id]
+    if node.state is NodeState.READY and node.lease:
+        state.unreviewed[node.lease] = None  # its keys may have waited for this call
     if node.state is not NodeState.LAUNCHING or isinstance(result, RateLimited):
         return
     if result is True:
@@ -188,7 +194,11 @@ def _make_ready(state: State, node: Node, instance: Instance) -> None:
     timing = {} if watch.launch_began is None else {"seconds": state.now - watch.launch_began}
     nodes.move(state, node, NodeState.READY, "its instance is up", **timing)
     nodes.watch_age(state, node)
-    if provider.backoffs.pop(node.label, None):
+    _end_trouble(state, provider, node.label)
+
+
+def _end_trouble(state: State, provider: Provider, label: str) -> None:
+    if provider.backoffs.pop(label, None):
         state.reallocate = True
 
 
@@ -198,7 +208,7 @@ def grant(state: State, node: Node) -> None:
         node.keys = Keys.SENT
         state.save_node(node)
     if state.watches[node.id].instance and state.timers.when(nodes.retry(node)) is None:
-        nodes.enqueue(state, node, Lane.CHECK)
+        nodes.enqueue(state, node)
 
 
 def granted(state: State, node: Node, error: DriverError | None) -> None:
@@ -211,11 +221,16 @@ def granted(state: State, node: Node, error: DriverError | None) -> None:
         state.unreviewed[node.lease] = None
     elif isinstance(error, RateLimited):
         grant(state, node)
-    elif isinstance(error, Refusal) or watch.tries + 1 >= _GRANT_TRIES:
+    elif isinstance(error, Refusal) or watch.tries + 1 >= _GRANT_TRIES or _hangs(state, node):
         fail(state, node, DriverError(f"the lease's SSH keys were not installed: {error}"))
     else:
         watch.tries += 1
         state.after(backoff(watch.tries), nodes.retry(node), grant, node)
+
+
+def _hangs(state: State, node: Node) -> bool:
+    calls = state.providers[node.provider].running[Lane.CHECK]
+    return any(isinstance(call, NodeCall) and call.owner.node == node.id for call in calls)
 
 
 def fail(state: State, node: Node, error: DriverError) -> None:
@@ -228,22 +243,29 @@ def fail(state: State, node: Node, error: DriverError) -> None:
     if lease:
         lease.last_failure = f"{provider.name}: {error}"
         if not isinstance(error, QuotaExceeded | NoCapacity):
-            # Nodes that were launched together use one attempt between them.
-            failures = max(lease.failures.get(provider.name, 0), node.attempt + 1)
-            lease.failures[provider.name] = failures
+            node.attempt += 1
+            lease.failures[provider.name] = max(lease.failures.get(provider.name, 0), node.attempt)
         state.journal.save(lease)
     if isinstance(error, QuotaExceeded):
         polling.want_quota(state, provider)
-    back_off(state, provider, node.label, error)
+    back_off(state, node, error)
     nodes.delete(state, node, f"its launch failed: {error}")
 
 
-def back_off(state: State, provider: Provider, label: str, error: DriverError) -> None:
+def back_off(state: State, node: Node, error: DriverError) -> None:
+    provider, label, at_boot = (
+        state.providers[node.provider],
+        node.label,
+        node.progress is Progress.CREATED,
+    )
     earlier = provider.backoffs.get(label)
+    state.reallocate = True
     if earlier and earlier.waiting:
-        earlier.error = error
+        earlier.error, earlier.at_boot = error, earlier.at_boot or at_boot
         return
-    current = provider.backoffs[label] = Backoff(earlier.failures + 1 if earlier else 1, error)
+    current = provider.backoffs[label] = Backoff(
+        earlier.failures + 1 if earlier else 1, error, at_boot
+    )
     slot = ("backoff", f"{provider.name}/{label}")
     state.after(backoff(current.failures), slot, end_backoff, current)
 

@@ -5,7 +5,7 @@ from collections import Counter
 from nodeyard import limits
 from nodeyard.engine import feasibility, launching, nodes
 from nodeyard.engine.errors import Refused
-from nodeyard.engine.queue import Shape
+from nodeyard.engine.queue import Shape, whole_shape
 from nodeyard.engine.state import State
 from nodeyard.engine.timers import Slot
 from nodeyard.model.records import Keys, Lease, LeaseState, Node, NodeState, Request
@@ -14,6 +14,7 @@ from nodeyard.units import format_duration
 
 KEPT_SECONDS = 86_400.0
 _LEAST_GRACE, _MOST_GRACE = 10.0, 300.0
+_DOUBT_SECONDS = 60.0
 _QUEUED = "waiting for room"
 
 
@@ -29,7 +30,7 @@ def create(
             message = f"the key {quote(key)} was used for lease {earlier.id}, with another request"
             raise Refused("key-conflict", message)
         return earlier
-    if cause := feasibility.why_never(state, _whole(request)):
+    if cause := feasibility.why_never(state, whole_shape(request)):
         raise Refused("unservable", f"this lease can never be served: {cause}")
     if state.lease_counts[LeaseState.PENDING] >= limits.PENDING_LEASES:
         raise Refused("queue-full", f"the limit of {limits.PENDING_LEASES:,} pending leases is met")
@@ -111,6 +112,10 @@ def time_out(state: State, lease: Lease) -> None:
         short = waiter.short or state.queue.lines[waiter.shape][0].short
         if lacks := sorted({f"{resource} on {name}" for name, (_, resource) in short}):
             reason += f" (short of {listed(lacks)})"
+    for provider in state.providers.values():
+        made = (label for label in lease.request.nodes if label in provider.policy.labels)
+        if bar := next(filter(None, map(provider.bar, made)), None):
+            reason += f"; {provider.name} cannot launch: {bar}"
     if lease.last_failure:
         reason += f"; the last launch failed on {lease.last_failure}"
     close(state, lease, LeaseState.FAILED, reason)
@@ -162,6 +167,10 @@ def review(state: State, lease: Lease) -> None:
         _enqueue(state, lease, own, missing)
     elif not all(_is_sound(state, node) for node in own):
         _set_reason(state, lease, "waiting for its nodes to launch")
+        for node in own:
+            doubted = node.state is NodeState.READY and not _is_sound(state, node)
+            if doubted and state.timers.when(nodes.deadline(node)) is None:
+                state.after(_DOUBT_SECONDS, nodes.deadline(node), _give_up_on, node)
     elif lease.request.ssh_keys and any(node.keys is not Keys.INSTALLED for node in own):
         _set_reason(state, lease, "installing its SSH keys")
         for node in own:
@@ -177,7 +186,9 @@ def review(state: State, lease: Lease) -> None:
 def fail_the_hopeless(state: State) -> None:
     """Fail the waiting leases that a new config, or a first look at the quota, rules out."""
     for line in list(state.queue.lines.values()):
-        if cause := feasibility.why_never(state, line[0].shape):
+        if line[0].shape.started_on or line[0].shape.given_up:
+            state.unreviewed.update({waiter.lease.id: None for waiter in line})
+        elif cause := feasibility.why_never(state, line[0].shape):
             for waiter in line[::-1]:
                 close(state, waiter.lease, LeaseState.FAILED, f"it can never be served: {cause}")
 
@@ -185,20 +196,22 @@ def fail_the_hopeless(state: State) -> None:
 def _is_sound(state: State, node: Node) -> bool:
     watch, provider = state.watches[node.id], state.providers[node.provider]
     doubted = watch.misses or watch.faults or not watch.instance
-    return node.state is NodeState.READY and not doubted and not provider.record.suspended
+    usable = not (doubted or provider.record.suspended or state.starting)
+    return node.state is NodeState.READY and usable
 
 
-def _whole(request: Request, given_up: frozenset[str] = frozenset()) -> Shape:
-    return Shape(tuple(sorted(request.nodes.items())), request.same_provider, given_up)
+def _give_up_on(state: State, node: Node) -> None:
+    """Free a pending lease from a ready node that no listing has vouched for in a while."""
+    watch, reason = state.watches[node.id], "its provider could not confirm it in time"
+    if watch.misses or watch.faults:
+        nodes.delete(state, node, reason)
+    elif not _is_sound(state, node):
+        nodes.detach(state, node, reason)
 
 
 def _enqueue(state: State, lease: Lease, own: list[Node], missing: Counter[str]) -> None:
-    given_up = frozenset(
-        name
-        for name, failures in lease.failures.items()
-        if name in state.providers and failures > state.providers[name].policy.launch_retries
-    )
-    whole = _whole(lease.request, given_up)
+    given_up = state.given_up_by(lease)
+    whole = whole_shape(lease.request, given_up)
     if cause := feasibility.why_never(state, whole):
         if given_up:
             attempts = plural(sum(lease.failures.values()), "attempt")
@@ -223,6 +236,7 @@ def _set_reason(state: State, lease: Lease, reason: str) -> None:
 def _move(state: State, lease: Lease, target: LeaseState, reason: str) -> None:
     state.lease_counts[lease.state] -= 1
     state.lease_counts[target] += 1
+    state.queue.shortages.pop(lease.id, None)
     lease.state, lease.reason = target, reason
     state.journal.save(lease)
     state.journal.note(f"lease.{target}", reason, lease=lease.id)

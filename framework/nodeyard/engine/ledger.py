@@ -19,6 +19,7 @@ class Account(enum.Enum):
     TAKEN = enum.auto()
     SPARE = enum.auto()  # no lease has it, so it can give way
     LEAVING = enum.auto()  # being deleted, and not overdue
+    STUCK = enum.auto()  # being deleted, and overdue
 
 
 def charges(label: str, cost: Amounts) -> Charges:

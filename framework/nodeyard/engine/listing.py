@@ -5,7 +5,16 @@ from nodeyard.engine.calls import Launch, Observation, Observe, Prepare, Remains
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State, Watch
 from nodeyard.model.records import Node, NodeState, Progress
-from nodeyard.sdk import DriverError, Instance, NoCapacity, Quota, QuotaExceeded, RateLimited
+from nodeyard.sdk import (
+    DriverError,
+    Instance,
+    NoCapacity,
+    Quota,
+    QuotaExceeded,
+    RateLimited,
+    Rejected,
+    Unsupported,
+)
 from nodeyard.sdk import State as InstanceState
 from nodeyard.text import listed
 
@@ -24,6 +33,7 @@ def finished(
     if isinstance(result, DriverError):
         _failed(state, provider, "listing its instances", result)
         return
+    first = not provider.listed
     poll.started, poll.took, poll.doubts = call.started, state.now - call.started, False
     if call.with_resources:
         poll.resources_listed = state.now
@@ -40,6 +50,8 @@ def finished(
         _set_fault(state, provider, None)
         _take_quota(state, provider, call, result.quota)
     sweep.count(provider, result)
+    if first:
+        nodes.review_unused(state, provider)
     state.reallocate = True
 
 
@@ -108,7 +120,7 @@ def _compare(
             watch.first_miss = provider.polling.stirred = state.now
         watch.misses += 1
         if deleting:
-            _clear_up(state, provider, node, call, remains)
+            _clear_up(state, provider, node, seen)
         else:
             _missed(state, provider, node, call)
 
@@ -148,15 +160,16 @@ def _inspect(
     fault = _fault_of(node, instance)
     if fault is None:
         watch.faults = 0
-        if (instance.connection, instance.host) != (node.connection, node.host):
-            node.connection, node.host = instance.connection, instance.host
+        now = (instance.id, instance.connection, instance.host)
+        if now != (node.instance_id, node.connection, node.host):
+            node.instance_id, node.connection, node.host = now
             state.save_node(node)
         return
     watch.faults += 1
     if watch.faults == 1:
         provider.polling.doubts, provider.polling.stirred = True, state.now
     elif node.state is NodeState.READY:
-        _replace(state, provider, node, fault)
+        _replace(state, node, fault)
     elif fault != _UNREACHABLE:
         # Its holder may still want to look at it, so it stays.
         nodes.set_reason(state, node, fault)
@@ -170,13 +183,13 @@ def _fault_of(node: Node, instance: Instance) -> str | None:
         return "its instance is being deleted by someone else"
     if instance.state is InstanceState.UNKNOWN:
         return _UNREACHABLE
-    if instance.incarnation != node.incarnation:
+    if node.ready_at is not None and instance.incarnation != node.incarnation:
         return "the provider restarted its instance"
     return None
 
 
-def _replace(state: State, provider: Provider, node: Node, cause: str) -> None:
-    launching.back_off(state, provider, node.label, launching.Lost(cause))
+def _replace(state: State, node: Node, cause: str) -> None:
+    launching.back_off(state, node, launching.Lost(cause))
     nodes.delete(state, node, cause)
 
 
@@ -190,7 +203,7 @@ def _missed(state: State, provider: Provider, node: Node, call: Observe) -> None
     if watch.misses < 2 or call.started < watch.first_miss + provider.policy.listing_lag:
         provider.polling.doubts = True
     elif node.state is NodeState.READY:
-        _replace(state, provider, node, cause)
+        _replace(state, node, cause)
     elif node.state is NodeState.HELD:
         nodes.set_reason(state, node, cause)
         leases.lose_node(state, node, cause)
@@ -201,23 +214,24 @@ def _missed(state: State, provider: Provider, node: Node, call: Observe) -> None
             state.journal.save(lease)
             state.spared.add(node.id)
             nodes.retire(state, node, cause)
+            polling.recount(state, provider)
 
 
-def _clear_up(
-    state: State, provider: Provider, node: Node, call: Observe, remains: Remains | None
-) -> None:
+def _clear_up(state: State, provider: Provider, node: Node, seen: Observation) -> None:
     """Go on with a deleting node whose instance is missing from a listing."""
-    owner = state.owner(node)
-    if remains:
+    owner, watch = state.owner(node), state.watches[node.id]
+    if remains := seen.ours.get(node.id):
         removal.request(state, provider, owner, remains)
         return
     attempt = provider.removals.get(owner)
-    unasked = provider.policy.has_resources and not call.with_resources
+    # Side resources must be seen gone too, unless it seems that they never can be.
+    hopeless = isinstance(seen.resources_error, Rejected | Unsupported) or watch.stuck
+    complete = seen.has_resources or not provider.policy.has_resources or hopeless
     misses_needed = 1 if node.progress is Progress.PREPARING else 2
     if attempt and attempt.remains.instances and not attempt.tries:
         # Listings alone do not end an instance that we saw and never tried to delete.
         removal.request(state, provider, owner, attempt.remains)
-    elif state.watches[node.id].misses >= misses_needed and not unasked:
+    elif watch.misses >= misses_needed and complete:
         nodes.retire(state, node, "it is gone from the provider")
         if node.progress is Progress.CREATED and node.ready_at is not None:
             _try_again(state, provider)

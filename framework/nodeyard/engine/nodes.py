@@ -1,5 +1,6 @@
 """A node's life cycle: the changes of state that every other concern is made of."""
 
+import bisect
 from typing import Any
 
 from nodeyard.engine import removal
@@ -7,7 +8,7 @@ from nodeyard.engine.calls import Lane, Remains
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
 from nodeyard.engine.timers import Slot
-from nodeyard.model.records import Keys, Lease, Node, NodeState, Progress
+from nodeyard.model.records import Keys, Lease, LeaseState, Node, NodeState, Progress
 from nodeyard.model.transitions import is_legal
 from nodeyard.units import format_duration
 
@@ -44,13 +45,15 @@ def set_reason(state: State, node: Node, reason: str) -> None:
         state.save_node(node)
 
 
-def enqueue(state: State, node: Node, lane: Lane) -> None:
+def enqueue(state: State, node: Node) -> None:
     """Ask for the node's next call, unless one is under way."""
-    if state.watches[node.id].call is None:
-        provider = state.providers[node.provider]
-        provider.queues[lane][state.owner(node)] = None
-        if lane is Lane.LAUNCH:
-            provider.queued_labels.add(node.label)
+    if state.watches[node.id].call is not None:
+        return
+    provider = state.providers[node.provider]
+    if node.progress is Progress.CREATED:
+        provider.queues[Lane.CHECK][state.owner(node)] = None
+    else:
+        provider.launches.put(node, state.open_lease(node))
 
 
 def book(state: State, provider: Provider, label: str, lease: Lease | None) -> Node:
@@ -76,16 +79,20 @@ def book(state: State, provider: Provider, label: str, lease: Lease | None) -> N
 
 def await_turn(state: State, node: Node) -> None:
     """Queue a node whose launch has not been sent."""
-    enqueue(state, node, Lane.LAUNCH)
+    enqueue(state, node)
     timeout = state.providers[node.provider].policy.launch_timeout
-    state.after(timeout, deadline(node), delete, node, "no worker was free to launch it in time")
+    state.after(timeout, deadline(node), delete, node, "its turn to launch did not come in time")
 
 
 def attach(state: State, node: Node, lease: Lease) -> None:
     """Set a node aside for a pending lease."""
-    node.lease, node.attempt = lease.id, lease.failures.get(node.provider, 0)
+    owed = lease.attempts.get(_attempts_key(node))
+    node.lease, node.attempt = lease.id, owed.pop() if owed else 0
+    if node.attempt:
+        state.journal.save(lease)
     if node.state is NodeState.READY:
         state.timers.cancel(deadline(node))
+    _rerank(state, node)
     state.save_node(node)
 
 
@@ -93,16 +100,52 @@ def detach(state: State, node: Node, reason: str) -> None:
     """Take a node from a lease that never became active."""
     if node.keys is not Keys.NONE:
         delete(state, node, f"{reason}, and its SSH keys are on the node")
-    elif is_outdated(state, node):
-        delete(state, node, reason)
+        return
+    note(state, node, "spare", reason)
+    _pass_attempt_on(state, node)
+    node.lease, node.reason = None, reason
+    _rerank(state, node)
+    state.save_node(node)
+    _review_unused(state, node)
+
+
+def _attempts_key(node: Node) -> str:
+    return f"{node.provider}/{node.label}"
+
+
+def _pass_attempt_on(state: State, node: Node) -> None:
+    """Leave the node's count of failures to the one that will take its place."""
+    lease = state.open_lease(node)
+    if lease and lease.state is LeaseState.PENDING and node.attempt:
+        bisect.insort(lease.attempts.setdefault(_attempts_key(node), []), node.attempt)
+        state.journal.save(lease)
+    node.attempt = 0
+
+
+def _rerank(state: State, node: Node) -> None:
+    if node in state.providers[node.provider].launches:
+        enqueue(state, node)
+
+
+def review_unused(state: State, provider: Provider) -> None:
+    """Apply the config to the provider's nodes that have no holder yet."""
+    for node in list(provider.nodes.values()):
+        if node.state in (NodeState.LAUNCHING, NodeState.READY):
+            _review_unused(state, node)
+
+
+def _review_unused(state: State, node: Node) -> None:
+    if _may_go(state, node) and _is_outdated(state, node):
+        delete(state, node, "the config no longer makes such a node")
     else:
-        note(state, node, "spare", reason)
-        node.lease, node.reason = None, reason
-        state.save_node(node)
         watch_age(state, node)
 
 
-def is_outdated(state: State, node: Node) -> bool:
+def _may_go(state: State, node: Node) -> bool:
+    return not state.is_inherited(node) or state.is_vetted(state.providers[node.provider])
+
+
+def _is_outdated(state: State, node: Node) -> bool:
     """Say whether the config would no longer make this node."""
     provider = state.providers[node.provider]
     label = provider.policy.labels.get(node.label)
@@ -114,7 +157,7 @@ def watch_age(state: State, node: Node) -> None:
     if node.state is not NodeState.READY or node.lease:
         return
     pool = state.policy.pools.get(node.label)
-    if pool is None or pool.max_ready_age is None:
+    if pool is None or pool.max_ready_age is None or not _may_go(state, node):
         state.timers.cancel(deadline(node))
         return
     left = state.watches[node.id].ready_since + pool.max_ready_age - state.now
@@ -127,6 +170,7 @@ def delete(state: State, node: Node, reason: str) -> None:
     if node.state is NodeState.DELETING:
         return
     node.hold = None
+    _pass_attempt_on(state, node)
     move(state, node, NodeState.DELETING, reason)
     watch, provider = state.watches[node.id], state.providers[node.provider]
     if node.progress is Progress.BOOKED or (
@@ -170,6 +214,6 @@ def retire(state: State, node: Node, reason: str) -> None:
 def _stop_work(state: State, node: Node) -> None:
     state.timers.cancel(deadline(node))
     state.timers.cancel(retry(node))
-    queues, owner = state.providers[node.provider].queues, state.owner(node)
-    for lane in (Lane.LAUNCH, Lane.CHECK):
-        queues[lane].pop(owner, None)
+    provider = state.providers[node.provider]
+    provider.launches.remove(node)
+    provider.queues[Lane.CHECK].pop(state.owner(node), None)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from nodeyard.engine.ledger import Account, Charges, Key
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.queue import Shape
+from nodeyard.model.records import NodeState
 from nodeyard.sdk import add, scale, subtract
 
 
@@ -18,6 +19,7 @@ class Horizon(enum.Enum):
     WARM = enum.auto()  # nothing: the nodes are ready
     NOW = enum.auto()  # launches
     SOON = enum.auto()  # deletes end, and spare nodes give way
+    SHORTLY = enum.auto()  # a provider's passing trouble ends too
     LATER = enum.auto()  # our holders release
     EVER = enum.auto()  # everyone else leaves too
 
@@ -34,7 +36,7 @@ class Offer:
         self.frozen: set[Key] = set()
         """What they are short of. Spare nodes that use it will have to give way to them."""
         self.contested = False
-        """Whether the provider refuses them for a quota that it does not report."""
+        """Whether leases want more than they have reserved, so that no warm node may be added."""
 
     def makes(self, label: str) -> bool:
         return label in self.provider.policy.labels
@@ -48,19 +50,26 @@ class Offer:
             return 0
         if self.frozen and any(self.provider.charges(label).get(key) for key in self.frozen):
             return 0
-        if horizon is Horizon.WARM:
+        # Without listings, a node that is still launching cannot come to be ready.
+        if horizon is Horizon.WARM or self.provider.fault:
             return max(len(self.provider.spares[label].ready) - self.spoken_for[label], 0)
         return self.unclaimed(label)
 
     def launches(self, label: str, horizon: Horizon) -> bool:
-        if horizon in (Horizon.LATER, Horizon.EVER):
-            return True
         provider = self.provider
-        return (
-            horizon is not Horizon.WARM
-            and provider.quota_wanted_after is None
-            and provider.bar(label, patient=horizon is Horizon.SOON) is None
-        )
+        match horizon:
+            case Horizon.WARM:
+                return False
+            case Horizon.NOW | Horizon.SOON:
+                tried = provider.on_trial(label) and provider.counts[label, NodeState.LAUNCHING]
+                return provider.quota_wanted_after is None and not (tried or provider.bar(label))
+            case Horizon.SHORTLY:
+                troubled = provider.on_trial(label) or provider.bar(label, patient=True)
+                return provider.quota_known and not troubled
+            case Horizon.LATER:
+                return not provider.on_trial(label)
+            case Horizon.EVER:
+                return True
 
     def room(self, horizon: Horizon) -> Charges:
         ledger = self.provider.ledger
@@ -69,11 +78,11 @@ class Offer:
                 return {}
             case Horizon.NOW:
                 return subtract(ledger.room(), self.reserved)
-            case Horizon.SOON:
+            case Horizon.SOON | Horizon.SHORTLY:
                 room = ledger.room(Account.LEAVING, Account.SPARE)
                 return subtract(room, self.reserved, self.need(self.spoken_for))
             case Horizon.LATER:
-                return ledger.room(*Account)
+                return ledger.room(Account.TAKEN, Account.SPARE, Account.LEAVING)
             case Horizon.EVER:
                 return ledger.capacity
 

@@ -6,8 +6,7 @@ from nodeyard.engine import leases, nodes, polling, removal, sweep
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
-from nodeyard.model.codec import key_for
-from nodeyard.model.records import Lease, Node, NodeState
+from nodeyard.model.records import Node, NodeState
 from nodeyard.sdk import Owner
 from nodeyard.text import plural, quote
 
@@ -22,8 +21,8 @@ def delete(state: State, node_id: str) -> Node:
 
 def forget(state: State, node_id: str) -> None:
     """Drop a record without waiting for the provider. An instance that is left is a leak."""
-    for key in (key_for(Node, node_id), key_for(Lease, node_id)):
-        if key in state.unreadable:
+    for key in state.unreadable:
+        if key.partition("/")[2] == node_id:
             del state.unreadable[key]
             state.journal.batch.changes[key] = None
             state.journal.alarm("unreadable-record", key, None)
@@ -35,9 +34,8 @@ def forget(state: State, node_id: str) -> None:
         raise Refused("wrong-state", message)
     leases.lose_node(state, node, "an operator forgot it")
     nodes.retire(state, node, "an operator forgot it")
-    # Its instance, if any, is uncounted until the next listing.
     if provider.configured:
-        polling.want_quota(state, provider)
+        polling.recount(state, provider)
 
 
 def pause(state: State, name: str, reason: str) -> Provider:

@@ -1,5 +1,7 @@
 """When to list a provider, and when to leave it alone."""
 
+import math
+
 from nodeyard.engine.calls import Lane, Observe
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
@@ -20,6 +22,12 @@ def want_quota(state: State, provider: Provider) -> None:
         state.after(PATIENCE, ("patience", provider.name), stop_awaiting, provider)
 
 
+def recount(state: State, provider: Provider) -> None:
+    """Launch nothing more until a full listing has shown what a dropped record left."""
+    provider.polling.resources_listed = -math.inf
+    want_quota(state, provider)
+
+
 def stop_awaiting(state: State, provider: Provider) -> None:
     state.timers.cancel(("patience", provider.name))
     provider.awaited = False
@@ -35,7 +43,7 @@ def go_quiet(state: State, provider: Provider, error: RateLimited) -> None:
         message = f"no calls for {format_duration(error.retry_after)}: {error}"
         state.journal.note("provider.rate-limited", message, provider=provider.name)
     provider.quiet_total += until - max(state.now, begun or state.now)
-    provider.quiet_until = until
+    provider.quiet_until, provider.quiet_for = until, error.retry_after
     state.reallocate = True
     state.after(error.retry_after, ("quiet", provider.name), _end_quiet, provider)
 
@@ -43,6 +51,8 @@ def go_quiet(state: State, provider: Provider, error: RateLimited) -> None:
 def _end_quiet(state: State, provider: Provider) -> None:
     provider.quiet_until = None
     provider.polling.stirred = state.now
+    # A listing goes before any launch, or launches could use up every allowance.
+    want_quota(state, provider)
     state.reallocate = True
 
 

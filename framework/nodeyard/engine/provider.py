@@ -1,18 +1,24 @@
 """All that the engine knows of one provider. Only `record` is stored."""
 
 import math
-from collections import OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from dataclasses import dataclass, field
 
 from nodeyard.engine.calls import Call, Lane, Remains
+from nodeyard.engine.launches import Launches
 from nodeyard.engine.ledger import Charges, Ledger, charges
 from nodeyard.engine.policy import ProviderPolicy
-from nodeyard.model.records import Node, ProviderRecord
+from nodeyard.model.records import Node, NodeState, ProviderRecord
 from nodeyard.sdk import DriverError, Owner, Quota
 from nodeyard.sdk.quota import ONE_INSTANCE
 
 # One listing runs at a time; the others stand in for listings that hang.
 LIST_WORKERS = 4
+
+# From these on, a trouble is no longer taken to be passing.
+_LASTING_LAUNCH_FAILURES = 3
+_LASTING_LISTING_FAILURES = 6
+_LASTING_PAUSE = 300.0
 
 CONDITIONS = (
     "ok",
@@ -32,9 +38,15 @@ class Backoff:
 
     failures: int
     error: DriverError
+    at_boot: bool
+    """Whether the launch was accepted, so that only a ready node proves the trouble over."""
     waiting: bool = True
     evicted: bool = False
     """Whether a spare node has given way because of this failure."""
+
+    @property
+    def lasting(self) -> bool:
+        return self.failures >= _LASTING_LAUNCH_FAILURES
 
 
 @dataclass(slots=True)
@@ -99,6 +111,7 @@ class Provider:
         self.nodes: dict[str, Node] = {}
         self.changing: set[str] = set()
         """The nodes that are launching or deleting."""
+        self.counts: Counter[tuple[str, NodeState]] = Counter()
         self.spares: defaultdict[str, Spares] = defaultdict(Spares)
         self.ledger = Ledger()
         self.leftovers: dict[str, Leftover] = {}
@@ -119,11 +132,13 @@ class Provider:
         self.backoffs: dict[str, Backoff] = {}
         self.quiet_until: float | None = None
         """The end of a pause that the provider asked for."""
+        self.quiet_for = 0.0
         self.quiet_total = 0.0
 
-        self.queues: dict[Lane, OrderedDict[Owner, None]] = {lane: OrderedDict() for lane in Lane}
-        self.queued_labels: set[str] = set()
-        """At least the labels in the launch queue, so that a long one is seldom searched."""
+        self.launches = Launches()
+        self.queues: dict[Lane, OrderedDict[Owner, None]] = {
+            lane: OrderedDict() for lane in (Lane.CHECK, Lane.DELETE)
+        }
         self.running: dict[Lane, set[Call]] = {lane: set() for lane in Lane}
 
     @property
@@ -139,6 +154,11 @@ class Provider:
     def is_open(self) -> bool:
         """Whether it takes new leases."""
         return self.in_service and not (self.record.paused or self.record.suspended)
+
+    @property
+    def listed(self) -> bool:
+        """Whether a listing has succeeded in this term."""
+        return self.polling.started > -math.inf
 
     def width(self, lane: Lane) -> int:
         return LIST_WORKERS if lane is Lane.LIST else self.policy.workers
@@ -161,21 +181,38 @@ class Provider:
             return "rate-limited", "it asked for a pause in calls"
         if self.fault:
             return "failing", self.fault
-        launches = self.running[Lane.LAUNCH]
-        if len(launches) >= self.policy.workers and all(call.overdue for call in launches):
-            return "failing", "all of its launch calls hang"
+        if lane := self.hung_lane():
+            return "failing", f"all of its {lane} calls hang"
         if not self.quota_known:
             return "starting", "it has not answered yet"
         return "ok", None
 
+    def hung_lane(self) -> Lane | None:
+        for lane in (Lane.LAUNCH, Lane.CHECK, Lane.DELETE):
+            calls = self.running[lane]
+            if calls and len(calls) >= self.policy.workers and all(call.overdue for call in calls):
+                return lane
+        return None
+
     def bar(self, label: str, *, patient: bool = False) -> str | None:
-        """Say why `label` cannot be launched, room aside. `patient` overlooks a first failure."""
+        """Say why `label` cannot be launched, room aside. `patient` overlooks a passing trouble."""
         word, reason = self.condition()
-        if word not in ("ok", "starting"):
+        passing = (
+            self.is_open
+            and self.polling.failures < _LASTING_LISTING_FAILURES
+            and (self.quiet_until is None or self.quiet_for <= _LASTING_PAUSE)
+            and not self.hung_lane()
+        )
+        if word not in ("ok", "starting") and not (patient and passing):
             return f"it is {word} ({reason})"
         if cause := self.quota.unpriced.get(label):
             return f"the cost of {label} is unknown ({cause})"
         backoff = self.backoffs.get(label)
-        if backoff and backoff.waiting and not (patient and backoff.failures == 1):
+        if backoff and backoff.waiting and (backoff.lasting or not patient):
             return f"launches of {label} are backing off ({backoff.error})"
         return None
+
+    def on_trial(self, label: str) -> bool:
+        """Say whether `label` keeps failing here, so that one request at a time may try it."""
+        backoff = self.backoffs.get(label)
+        return bool(backoff and backoff.lasting)

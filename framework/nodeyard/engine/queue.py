@@ -1,12 +1,12 @@
 """The pending leases that still lack nodes, in the order in which they are served."""
 
 import bisect
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from operator import attrgetter
 
 from nodeyard.engine.ledger import Key
 from nodeyard.model.ids import serial_of
-from nodeyard.model.records import Lease
+from nodeyard.model.records import Lease, Request
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,12 +25,16 @@ class Shape:
     """The providers of the nodes that it already has."""
 
 
+def whole_shape(request: Request, given_up: frozenset[str] = frozenset()) -> Shape:
+    return Shape(tuple(sorted(request.nodes.items())), request.same_provider, given_up)
+
+
 @dataclass(eq=False, slots=True)
 class Waiter:
     lease: Lease
     shape: Shape
     rank: tuple[int, int]
-    short: set[tuple[str, Key]] = field(default_factory=set)
+    short: set[tuple[str, Key]]
     """Each provider and resource that it has ever been short of. It keeps its turn for those."""
 
 
@@ -41,12 +45,13 @@ class Queue:
     def __init__(self) -> None:
         self.lines: dict[Shape, list[Waiter]] = {}
         self.waiters: dict[str, Waiter] = {}
+        self.shortages: dict[str, set[tuple[str, Key]]] = {}
+        """Each waiter's `short`, kept while its lease is pending in case it must queue again."""
 
     def put(self, lease: Lease, shape: Shape) -> None:
-        earlier = self.remove(lease)
-        waiter = Waiter(lease, shape, (lease.request.priority, serial_of(lease.id)))
-        if earlier:
-            waiter.short = earlier.short
+        self.remove(lease)
+        rank = (lease.request.priority, serial_of(lease.id))
+        waiter = Waiter(lease, shape, rank, self.shortages.setdefault(lease.id, set()))
         self.waiters[lease.id] = waiter
         bisect.insort(self.lines.setdefault(shape, []), waiter, key=_RANK)
 

@@ -9,7 +9,7 @@ from nodeyard.engine.calls import Call, Launch
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.policy import Policy
 from nodeyard.engine.state import State
-from nodeyard.model.codec import Stored
+from nodeyard.model.codec import Stored, key_for
 from nodeyard.model.ids import serial_of
 from nodeyard.model.records import (
     Event,
@@ -26,6 +26,8 @@ from nodeyard.model.records import (
 from nodeyard.text import printable
 
 R = TypeVar("R", bound=Record)
+
+_UNUSED = (NodeState.LAUNCHING, NodeState.READY)
 
 
 def recover(
@@ -51,19 +53,26 @@ def recover(
     if installation is None:
         state.journal.save(Installation(id=state.installation))
 
+    _note_unreadable(state, stored)
     _index(state, stored)
     for call in calls:
         state.last_call = max(state.last_call, call.number)
     for node in state.nodes.values():
         _resume_node(state, node, policy)
-    for call in calls:
-        if isinstance(call, Launch) and call.owner.node in state.nodes:
-            state.watches[call.owner.node].visible_after = math.inf
-            state.watches[call.owner.node].call = call
+    state.starting = any(node.state in _UNUSED for node in state.nodes.values())
+    # A launch that hangs, and whose instance was adopted meanwhile, has no more to say.
+    unanswered = [
+        call
+        for call in calls
+        if isinstance(call, Launch)
+        and (sent := state.nodes.get(call.owner.node))
+        and sent.progress is Progress.SENT
+    ]
+    for call in unanswered:
+        state.watches[call.owner.node].visible_after = math.inf
     configuring.apply(state, policy)
-    for call in calls:
-        if call.provider in state.providers:
-            dispatch.track(state, call)
+    for call in unanswered:
+        dispatch.track(state, call)
     for node in state.nodes.values():
         _set_deadline(state, node)
     for lease in state.leases.values():
@@ -75,6 +84,20 @@ def _all(stored: Stored, kind: type[R]) -> Iterable[R]:
     return (record for record in stored.records if isinstance(record, kind))
 
 
+def _note_unreadable(state: State, stored: Stored) -> None:
+    state.unreadable = dict(stored.unreadable)
+    for key, cause in stored.unreadable.items():
+        name = key.partition("/")[2]
+        if key == key_for(ProviderRecord, name):
+            # It may have been paused or suspended.
+            paused = f"its record could not be read; resume it if all is well ({cause})"
+            configuring.add_provider(state, ProviderRecord(id=name, paused=paused))
+            del state.unreadable[key]
+            continue
+        message = f"the record {printable(key)} cannot be read, and is left alone: {cause}"
+        state.journal.alarm("unreadable-record", key, message)
+
+
 def _index(state: State, stored: Stored) -> None:
     for record in _all(stored, ProviderRecord):
         configuring.add_provider(state, record)
@@ -84,10 +107,6 @@ def _index(state: State, stored: Stored) -> None:
         if node.provider not in state.providers:
             configuring.add_provider(state, ProviderRecord(id=node.provider))
         state.index_node(node)
-    state.unreadable = dict(stored.unreadable)
-    for key, cause in stored.unreadable.items():
-        message = f"the record {printable(key)} cannot be read, and is left alone: {cause}"
-        state.journal.alarm("unreadable-record", key, message)
 
 
 def _resume_node(state: State, node: Node, policy: Policy) -> None:

@@ -18,6 +18,7 @@ from nodeyard.engine.policy import Policy
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.queue import Queue
 from nodeyard.engine.timers import Slot, Timers
+from nodeyard.model.ids import serial_of
 from nodeyard.model.records import Lease, Node, NodeState, Term
 from nodeyard.sdk import DriverError, Instance, Owner
 from nodeyard.text import quote, suggestion
@@ -72,12 +73,13 @@ class State:
         """The nodes that name each lease."""
         self.keys: dict[tuple[str, str], Lease] = {}
         self.lease_counts: Counter[str] = Counter()
-        self.node_counts: Counter[tuple[str, str, NodeState]] = Counter()
         self.spared: set[str] = set()
         """The ids of lost nodes whose leases are still open."""
 
         self.unreviewed: dict[str, None] = {}
         """The leases whose nodes have changed."""
+        self.starting = False
+        """Whether the providers may yet show that the store is behind. See restores.py."""
         self.reallocate = False
         self.rejudge = False
         """Whether some waiting leases may have become impossible."""
@@ -104,6 +106,22 @@ class State:
         """Return the lease that waits for this node or has it."""
         lease = self.leases.get(node.lease or "")
         return lease if lease and lease.closed_at is None else None
+
+    def given_up_by(self, lease: Lease) -> frozenset[str]:
+        """Return the providers on which the lease has used all its attempts."""
+        return frozenset(
+            name
+            for name, failures in lease.failures.items()
+            if name in self.providers and failures > self.providers[name].policy.launch_retries
+        )
+
+    def is_inherited(self, node: Node) -> bool:
+        """Say whether an earlier term made the node."""
+        return serial_of(node.id) < self.term.first
+
+    def is_vetted(self, provider: Provider) -> bool:
+        """Say whether what the store says of the provider's unused nodes can be relied on."""
+        return provider.listed and not self.starting
 
     def find_lease(self, lease_id: str) -> Lease:
         if lease_id not in self.leases:
@@ -141,7 +159,7 @@ class State:
 
     def _account(self, node: Node) -> Account:
         if node.state is NodeState.DELETING:
-            return Account.TAKEN if self.watches[node.id].stuck else Account.LEAVING
+            return Account.STUCK if self.watches[node.id].stuck else Account.LEAVING
         unused = node.state in (NodeState.LAUNCHING, NodeState.READY)
         return Account.SPARE if unused and node.lease is None else Account.TAKEN
 
@@ -155,7 +173,8 @@ class State:
 
         if account is not old_account:
             provider.ledger.transfer(charges(node.label, node.cost), old_account, account)
-        if account is not old_account or account is Account.SPARE:
+        # The end of a launch may also end a label's trial.
+        if account is not old_account or account is Account.SPARE or provider.on_trial(node.label):
             self.reallocate = True
         spares = provider.spares[node.label]
         spares.ready.pop(node.id, None)
@@ -164,9 +183,9 @@ class State:
             (spares.ready if state is NodeState.READY else spares.launching)[node.id] = node
 
         if old_state:
-            self.node_counts[node.provider, node.label, old_state] -= 1
+            provider.counts[node.label, old_state] -= 1
         if state:
-            self.node_counts[node.provider, node.label, state] += 1
+            provider.counts[node.label, state] += 1
         if state in (NodeState.LAUNCHING, NodeState.DELETING):
             provider.changing.add(node.id)
         else:

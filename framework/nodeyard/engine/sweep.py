@@ -1,13 +1,13 @@
 """What carries our tags and has no record: leaks, which are deleted, and strays, which are not."""
 
-from nodeyard.engine import holds, nodes, removal
+from nodeyard.engine import removal, restores
 from nodeyard.engine.calls import Observation, Remains
 from nodeyard.engine.ledger import WHOLE, Charges, charges
 from nodeyard.engine.provider import Leftover, Provider
 from nodeyard.engine.state import State
 from nodeyard.model.codec import key_for
-from nodeyard.model.ids import serial_of, was_issued
-from nodeyard.model.records import Node, NodeState
+from nodeyard.model.ids import was_issued
+from nodeyard.model.records import Node
 from nodeyard.sdk import Instance, Owner, add
 from nodeyard.sdk.ownership import LABEL_TAG
 from nodeyard.sdk.quota import ONE_INSTANCE
@@ -15,23 +15,27 @@ from nodeyard.text import listed, plural, printable, shorten
 
 # More leaks than this at once, if they also outnumber the nodes, look like a fault of our own.
 UNUSUAL_LEAKS = 10
-_DOUBTED_SECONDS = 86_400.0
 
 
 def take_in(state: State, provider: Provider, seen: Observation) -> None:
     _update_leftovers(state, provider, seen)
+    restores.look_for_unsent(state, provider, seen)
     _handle_strays(state, provider)
     _handle_leaks(state, provider)
     _continue_purge(state, provider, seen)
 
 
 def count(provider: Provider, seen: Observation) -> None:
-    """Book the instances that no node accounts for."""
+    """Book the instances and side resources that no node accounts for."""
     instances = [each for left in provider.leftovers.values() for each in left.remains.instances]
     for node_id, remains in seen.ours.items():
         if node_id not in provider.leftovers:
             instances += remains.instances[1:]
-    provider.ledger.leaked = add(*(_charges(provider, instance) for instance in instances))
+    resources = (each for left in provider.leftovers.values() for each in left.remains.resources)
+    provider.ledger.leaked = add(
+        *(_charges(provider, instance) for instance in instances),
+        *(charges(each.tags.get(LABEL_TAG, WHOLE), each.cost) for each in resources),
+    )
 
 
 def _charges(provider: Provider, instance: Instance) -> Charges:
@@ -72,14 +76,7 @@ def _handle_strays(state: State, provider: Provider) -> None:
     names = listed(printable(shorten(node_id, 63)) for node_id in strays)
     found = f"{plural(len(strays), 'stray')} ({names})"
     if not record.suspended and not set(strays) <= set(record.known_strays):
-        record.suspended = (
-            f"it has {found} with our tags and ids that this store never issued, as after "
-            f"restoring a backup; check who uses its instances, then run "
-            f"`nodeyard provider resume {provider.name}`"
-        )
-        state.journal.save(record)
-        state.journal.note("provider.suspended", record.suspended, provider=provider.name)
-        _set_aside_the_unused(state, provider)
+        restores.suspend(state, provider, f"{found} with ids that this store never issued")
     message = (
         f"provider {provider.name} has {found}; to delete them, run "
         f"`nodeyard provider purge {provider.name} --installation {state.installation}`"
@@ -87,18 +84,6 @@ def _handle_strays(state: State, provider: Provider) -> None:
     state.journal.alarm(
         "strays", provider.name, message if strays else None, provider=provider.name
     )
-
-
-def _set_aside_the_unused(state: State, provider: Provider) -> None:
-    """What a backup calls unused may have been handed out since, so it can serve nobody else."""
-    reason = "it may have been leased after this store's backup was made"
-    for node in list(provider.nodes.values()):
-        if serial_of(node.id) >= state.term.first:
-            continue
-        if node.state is NodeState.READY:
-            holds.hold(state, node.id, reason, _DOUBTED_SECONDS)
-        elif node.state is NodeState.LAUNCHING:
-            nodes.delete(state, node, reason)
 
 
 def _handle_leaks(state: State, provider: Provider) -> None:

@@ -45,6 +45,8 @@ def _fill(state: State, offers: Sequence[Offer], label: str, lacking: int) -> No
             return
         if offer.launches(label, Horizon.NOW):
             count = how_many(offer.provider.charges(label), offer.room(Horizon.NOW), lacking)
+            if offer.provider.on_trial(label):
+                count = min(count, 1)
             for _ in range(count):
                 nodes.book(state, offer.provider, label, None)
             lacking -= count
@@ -53,6 +55,8 @@ def _fill(state: State, offers: Sequence[Offer], label: str, lacking: int) -> No
 def _trim(state: State, providers: Sequence[Provider], label: str, surplus: int) -> None:
     if surplus <= 0:
         return
-    pools = [provider.spares[label] for provider in reversed(providers)]
+    pools = [
+        provider.spares[label] for provider in reversed(providers) if state.is_vetted(provider)
+    ]
     for node in list(islice(least_useful(*pools), surplus)):
         nodes.delete(state, node, "no lease or warm pool wants it")

@@ -63,7 +63,7 @@ class Node:
     progress: Progress = Progress.BOOKED
     lease: str | None = None
     attempt: int = 0
-    """How many of its lease's launches had failed on this provider before it."""
+    """How many failed nodes it stands in for, one after another."""
     keys: Keys = Keys.NONE
     instance_id: str | None = None
     incarnation: str | None = None
@@ -101,7 +101,9 @@ class Lease:
     closed_at: float | None = None
     """When it let go of its nodes. A lease that fails while active keeps them until then."""
     failures: dict[str, int] = field(default_factory=dict)
-    """Failed launch attempts, by provider."""
+    """By provider, the most launches that have failed for any one of its nodes."""
+    attempts: dict[str, list[int]] = field(default_factory=dict)
+    """By `provider/label`, the `attempt` that each node it has yet to replace would have."""
     last_failure: str | None = None
     lost_nodes: list[str] = field(default_factory=list)
     """Nodes that vanished. Should one come back, it is not swept while the lease is open."""

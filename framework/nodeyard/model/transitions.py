@@ -3,8 +3,8 @@
 from nodeyard.model.records import NodeState
 
 _LEGAL = {
-    # It passed the probe; or it failed, or nobody wants it.
-    NodeState.LAUNCHING: {NodeState.READY, NodeState.DELETING},
+    # It passed the probe; or it failed, or nobody wants it; or it comes from a backup.
+    NodeState.LAUNCHING: {NodeState.READY, NodeState.HELD, NodeState.DELETING},
     # Its lease became active; an operator holds it; or it is old, broken or in the way.
     NodeState.READY: {NodeState.IN_USE, NodeState.HELD, NodeState.DELETING},
     # There is no way back to `ready`: a node serves one holder, once.

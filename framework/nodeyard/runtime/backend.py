@@ -17,6 +17,7 @@ from nodeyard.engine.calls import (
     Grant,
     Launch,
     NodeCall,
+    NotStarted,
     Observation,
     Observe,
     Prepare,
@@ -109,6 +110,10 @@ class Backend:
 
     def perform(self, call: Call) -> Any:
         """Make the call, blocking. Return its result, or the DriverError that it ended in."""
+        try:
+            self.context.limiter.check_pause()
+        except RateLimited as pause:
+            return NotStarted(str(pause), retry_after=pause.retry_after)
         try:
             with self.driver.call():
                 return self._perform(call)

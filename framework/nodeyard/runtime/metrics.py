@@ -66,7 +66,7 @@ class _Gauges(Collector):
         for name, provider in state.providers.items():
             for label in {*provider.policy.labels, *provider.spares}:
                 for node_state in NodeState:
-                    count = state.node_counts[name, label, node_state]
+                    count = provider.counts[label, node_state]
                     nodes.add_metric([name, label, node_state], count)
             up.add_metric([name], provider.condition()[0] == "ok")
             for resource, usage in usage_of(provider, WHOLE).items():

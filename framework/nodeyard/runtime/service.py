@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from nodeyard.config.errors import ConfigError
 from nodeyard.config.loading import load_config
-from nodeyard.engine.calls import Call
+from nodeyard.engine.calls import Call, NotStarted
 from nodeyard.engine.dispatch import SLACK
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.journal import Batch
@@ -224,7 +224,11 @@ class Service:
     def _act_on(self, batch: Batch) -> None:
         for call in batch.calls:
             backend = self.coordinator.backends[call.provider]
-            self._workers.start(partial(self._perform, backend, call))
+            try:
+                self._workers.start(partial(self._perform, backend, call))
+            except RuntimeError as error:  # the system has no thread to spare
+                self._results.append((call, NotStarted(str(error), retry_after=1)))
+                self._request_batch()
         for event in batch.events:
             log_event(event)
             self.metrics.record(event)

@@ -69,7 +69,7 @@ def checked(amounts: object, source: str, *, are_limits: bool = False) -> dict[s
             if are_limits and amount in (-1, UNLIMITED):
                 continue
             if 0 <= amount < 2**63:
-                result[name] = amount
+                result[name] = round(amount, _DIGITS)
                 continue
         raise TypeError(f"{source} has {name!r}: {amount!r}, which is not a valid amount")
     return result

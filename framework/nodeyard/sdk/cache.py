@@ -12,6 +12,7 @@ T = TypeVar("T")
 Spawn: TypeAlias = Callable[[Callable[[], None]], None]
 
 _RETRY_SECONDS = 10.0
+_HUNG_SECONDS = 300.0
 
 
 def spawn_thread(task: Callable[[], None]) -> None:
@@ -45,7 +46,7 @@ class Cache(Generic[T]):
         self._valid = False
         self._generation = 0
         self._refresh_at = -math.inf
-        self._refreshing = False
+        self._refresh_began: float | None = None
 
     def get(self) -> T:
         """Return the value. Raises what `load` raised if there has never been one."""
@@ -58,8 +59,12 @@ class Cache(Generic[T]):
                 assert self.error is not None
                 raise self.error
             (value,) = self._value
-            due = not self._refreshing and self._clock.monotonic() >= self._refresh_at
-            self._refreshing |= due
+            now = self._clock.monotonic()
+            due = self._refresh_began is None and now >= self._refresh_at
+            if due:
+                self._refresh_began = now
+            elif self._refresh_began is not None and now - self._refresh_began > _HUNG_SECONDS:
+                self.error = TimeoutError("a refresh hangs")
         if due:
             self._spawn(self._refresh)
         return value
@@ -74,7 +79,7 @@ class Cache(Generic[T]):
         try:
             self._fetch()
         finally:
-            self._refreshing = False
+            self._refresh_began = None
 
     def _fetch(self) -> None:
         generation = self._generation

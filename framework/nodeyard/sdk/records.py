@@ -19,6 +19,7 @@ _CONFIG = ConfigDict(arbitrary_types_allowed=True)
 # A length also makes pydantic refuse text that is not valid Unicode, which no store could hold.
 _Id = Annotated[str, Field(min_length=1, max_length=1024)]
 _Text = Annotated[str, Field(max_length=65536)]
+_Cost = Annotated[Amounts, AfterValidator(lambda cost: checked(cost, "a cost"))]
 
 
 class State(enum.StrEnum):
@@ -67,9 +68,7 @@ class Instance:
     state: State
     connection: Connection | None = None
     host: _Text | None = None
-    cost: Annotated[Amounts, AfterValidator(lambda cost: checked(cost, "a cost"))] = field(
-        default_factory=dict
-    )
+    cost: _Cost = field(default_factory=dict)
     """What it takes of the quota. It counts as one of `instances` without being told."""
     incarnation: _Text | None = None
     """Changes when the provider silently replaces the instance; the node is then lost."""
@@ -84,6 +83,8 @@ class Resource:
     kind: _Id
     id: _Id
     tags: Mapping[_Text, _Text]
+    cost: _Cost = field(default_factory=dict)
+    """What it takes of the quota, so that it is counted if it leaks."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
