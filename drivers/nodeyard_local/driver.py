@@ -41,6 +41,8 @@ class LocalOptions(Options):
 class LocalLabel(Options):
     cores: Annotated[int, Field(ge=1, le=65536)] = 1
     memory: Annotated[Size, Field(gt=0, lt=2**62)] = 1 << 30
+    overcommit: bool = False
+    """Let processes reserve more than `memory`, as many threads and sanitizers do."""
 
 
 class LocalLauncher(NodeLauncher):
@@ -48,7 +50,9 @@ class LocalLauncher(NodeLauncher):
 
     def launch(self, spec: LaunchSpec) -> Instance:
         label: LocalLabel = spec.options
-        record = self.driver.machine.create(spec.name, spec.tags, label.cores, label.memory)
+        record = self.driver.machine.create(
+            spec.name, spec.tags, label.cores, label.memory, label.overcommit
+        )
         return self._instance(record, alive=True)
 
     def list_instances(self) -> Iterable[Instance]:

@@ -15,6 +15,7 @@ import resource
 import select
 import signal
 import socket
+import stat
 import sys
 import time
 from contextlib import suppress
@@ -27,10 +28,11 @@ _BUSY_SECONDS, _IDLE_SECONDS = 0.25, 2.0
 
 
 class Keeper:
-    def __init__(self, record: int, listener: socket.socket, memory: int) -> None:
+    def __init__(self, record: int, listener: socket.socket, memory: int, overcommit: bool) -> None:
         self._record = record
         self._listener = listener
         self._memory = memory
+        self._overcommit = overcommit
         self._commands: dict[int, socket.socket] = {}
         self._has_children = False
         self._measure_at = 0.0
@@ -99,7 +101,8 @@ class Keeper:
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
             hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
             cap = self._memory if hard == resource.RLIM_INFINITY else min(self._memory, hard)
-            resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+            if not self._overcommit:
+                resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
             os.execvpe(argv[0], argv, env)
         except Exception as error:
             # The statuses that a shell gives.
@@ -144,11 +147,24 @@ class Keeper:
             return
         sizes = sorted((procfs.own_memory(pid), pid) for pid in pids)
         while sum(size for size, _ in sizes) > self._memory:
-            procfs.kill([sizes.pop()[1]])
+            _, pid = sizes.pop()
+            _tell(
+                pid, f"killed process {pid}: the node passed its {self._memory >> 20}MiB of memory"
+            )
+            procfs.kill([pid])
+
+
+def _tell(pid: int, message: str) -> None:
+    """Write to the process's stderr, if that is a pipe."""
+    path = f"/proc/{pid}/fd/2"
+    with suppress(OSError):
+        if stat.S_ISFIFO(os.stat(path).st_mode):
+            with open(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as pipe:
+                pipe.write(f"nodeyard: {message}\n".encode())
 
 
 def main() -> None:
-    record, listener, memory, *cpus = map(int, sys.argv[1:])
+    record, listener, memory, overcommit, *cpus = map(int, sys.argv[1:])
     for descriptor in (record, listener):
         os.set_inheritable(descriptor, False)
     os.sched_setaffinity(0, cpus)
@@ -159,7 +175,7 @@ def main() -> None:
     if ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0):
         sys.exit("the kernel would not make this process a child subreaper")
     os.dup2(0, 2)  # closing the server's pipe tells it that all is well
-    keeper = Keeper(record, socket.socket(fileno=listener), memory)
+    keeper = Keeper(record, socket.socket(fileno=listener), memory, bool(overcommit))
     try:
         keeper.serve()
     finally:

@@ -31,6 +31,7 @@ class Record:
     tags: Mapping[str, str]
     cpus: list[int]
     memory: int
+    overcommit: bool
     mark: str
 
 
@@ -74,7 +75,9 @@ class Machine:
                 except NotFound:
                     continue
 
-    def create(self, name: str, tags: Mapping[str, str], cores: int, memory: int) -> Record:
+    def create(
+        self, name: str, tags: Mapping[str, str], cores: int, memory: int, overcommit: bool
+    ) -> Record:
         for directory in (self._records, self._homes):
             directory.mkdir(0o700, parents=True, exist_ok=True)
         with self._records_descriptor() as records:
@@ -84,7 +87,9 @@ class Machine:
             free = [cpu for cpu in usable_cpus() if cpu not in taken]
             if len(free) < cores:
                 raise QuotaExceeded(f"{cores} cores are wanted, and {len(free)} are free")
-            record = Record(name, dict(tags), free[:cores], memory, secrets.token_hex(16))
+            record = Record(
+                name, dict(tags), free[:cores], memory, overcommit, secrets.token_hex(16)
+            )
             draft = self._records / "draft"
             with draft.open("w") as file, socket.socket(socket.AF_UNIX) as listener:
                 print(json.dumps(asdict(record)), file=file, flush=True)
@@ -117,7 +122,7 @@ class Machine:
             (self._records / f"{name}.{suffix}").unlink(missing_ok=True)
 
     def _start_keeper(self, record: Record, lock: int, listener: int) -> None:
-        numbers = map(str, (lock, listener, record.memory, *record.cpus))
+        numbers = map(str, (lock, listener, record.memory, int(record.overcommit), *record.cpus))
         package_root = str(Path(__file__).parent.parent)
         inherited = {k: v for k, v in os.environ.items() if k in ("LD_LIBRARY_PATH", "PYTHONHOME")}
         started = subprocess.run(

@@ -3,12 +3,13 @@
 import asyncio
 import ipaddress
 import os
+import resource
 import signal
 import socket
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 
 import uvicorn
 
@@ -16,6 +17,7 @@ from nodeyard import __version__, limits, statedir
 from nodeyard.api.app import create_app
 from nodeyard.config.loading import Config
 from nodeyard.config.settings import split_address
+from nodeyard.engine import leases
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
 from nodeyard.runtime.assembly import Assembler
@@ -41,7 +43,7 @@ class _HTTPServer(uvicorn.Server):
 class Server:
     """Holds the store and the port from the start, so that it fails before it does anything.
 
-    With `sole_key` it is a temporary one: it takes that one lease, keeps no warm pools, and
+    A `temporary` one lives inside `nodeyard run`: it serves only runs, keeps no warm pools, and
     listens on any free port.
     """
 
@@ -50,25 +52,25 @@ class Server:
         config: Config,
         *,
         log_level: int | None = None,
-        sole_key: str | None = None,
+        temporary: bool = False,
         token: str | None = None,
     ) -> None:
         """With a `log_level`, it takes over the process's logging."""
-        self._sole_key = sole_key
+        self._temporary = temporary
         self._state_dir = state_dir = config.settings.state_dir
-        assembler = Assembler(SystemClock(), warm_pools=not sole_key)
+        assembler = Assembler(SystemClock(), warm_pools=not temporary)
         if log_level is not None:
             start_logging(log_level, assembler.redact)
         with ExitStack() as opened:
             try:
                 state_dir.mkdir(0o700, parents=True, exist_ok=True)
-                store = opened.enter_context(closing(SQLiteStore(state_dir / "nodeyard.db")))
+                store = opened.enter_context(closing(SQLiteStore(state_dir / statedir.STORE_FILE)))
                 self.token = token or _admin_token(config)
             except OSError as error:
                 cause = f"cannot use the state directory {state_dir}: {error.strerror}"
                 raise StartError(cause) from None
             assembler.redact.learn([self.token])
-            address = "127.0.0.1:0" if sole_key else config.settings.listen
+            address = "127.0.0.1:0" if temporary else config.settings.listen
             self._socket = opened.enter_context(_listen(address))
             self.url = _url(self._socket)
             self._coordinator = Coordinator(config, store, assembler)
@@ -83,7 +85,7 @@ class Server:
             await service.wait_until(ANY_CHANGE, _all_answered, _FIRST_LISTING_SECONDS)
             http = _HTTPServer(
                 uvicorn.Config(
-                    create_app(service, self.token, self._sole_key),
+                    create_app(service, self.token, self._temporary),
                     lifespan="off",
                     log_config=None,
                     access_log=False,
@@ -99,7 +101,7 @@ class Server:
                 )
             )
             serving = asyncio.create_task(http.serve([self._socket]))
-            notice = statedir.Notice(self.url, os.getpid(), temporary=self._sole_key is not None)
+            notice = statedir.Notice(self.url, os.getpid(), temporary=self._temporary)
             try:
                 with statedir.announce(self._state_dir, notice):
                     yield service
@@ -125,6 +127,7 @@ def serve(config: Config, log_level: int) -> None:
                 reloads.add(asyncio.create_task(service.reload()))
             log.info("stopping; leases and nodes stay as they are")
 
+    _allow_many_files()
     asyncio.run(main(Server(config, log_level=log_level)))
 
 
@@ -153,6 +156,16 @@ class BackgroundServer:
     def command(self, change: Callable[[State], None]) -> None:
         asyncio.run_coroutine_threadsafe(self.service.command(change), self._loop).result()
 
+    def release_temporary_leases(self) -> None:
+        """End the leases of runs that were killed, or that gave up on releasing them."""
+
+        def release(state: State) -> None:
+            for lease in state.leases.values():
+                if lease.ends_with_server:
+                    leases.release(state, lease.id)
+
+        self.command(release)
+
     def wait_until_tidy(self, seconds: float) -> bool:
         """Wait until nothing is being launched or deleted. Return False if that takes too long."""
         waiting = self.service.wait_until(ANY_CHANGE, _is_tidy, seconds)
@@ -161,6 +174,17 @@ class BackgroundServer:
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._stop)
         self._thread.join()
+
+
+def _allow_many_files() -> None:
+    """A running command takes up to six descriptors, and the usual limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 16 * limits.RUNNING_COMMANDS
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (min(wanted, hard) if hard >= 0 else wanted, hard)
+            )
 
 
 def _all_answered(state: State) -> bool:

@@ -14,6 +14,9 @@ import platformdirs
 from nodeyard.text import decode
 
 TOKEN_FILE = "admin-token"
+STORE_FILE = "nodeyard.db"
+RUN_KEY_PREFIX = "run-"
+"""How the key of a lease from `nodeyard run` starts. A temporary server takes no other."""
 _NOTICE_FILE = "server.json"
 
 
@@ -27,6 +30,10 @@ class Notice:
 
 def default_state_dir() -> Path:
     return platformdirs.user_state_path("nodeyard")
+
+
+def is_state_dir(path: Path) -> bool:
+    return os.path.exists(path / f"{STORE_FILE}.lock")
 
 
 def read_token(state_dir: Path) -> str | None:

@@ -1,6 +1,7 @@
 """What a node sends back is not trusted."""
 
 import io
+import os
 import tarfile
 
 import pytest
@@ -11,7 +12,8 @@ from nodeyard.client import CommandFailed, copying
 class Sends:
     """A stand-in for the node's `tar`, which sends the given members."""
 
-    def __init__(self, *members):
+    def __init__(self, *members, status=0, complaint=b""):
+        self._status, self._complaint = status, complaint
         self._archive = io.BytesIO()
         with tarfile.open(fileobj=self._archive, mode="w") as tar:
             for name, kind, content in members:
@@ -34,21 +36,26 @@ class Sends:
 
     def communicate(self, chunks, stdout, stderr):
         stdout(self._archive.getvalue())
-        return 0
+        stderr(self._complaint)
+        return self._status
 
 
 FILE, LINK, HARD, FOLDER = tarfile.REGTYPE, tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.DIRTYPE
+
+
+TOP = (".", FOLDER, "")
 
 
 @pytest.mark.parametrize("source", ["out", "."])
 @pytest.mark.parametrize(
     "members",
     [
-        [("./out/../../escaped", FILE, "x")],
-        [("{outside}/escaped", FILE, "x")],
-        [("./out/link", LINK, "{outside}"), ("./out/link/escaped", FILE, "x")],
-        [("./out", LINK, "{outside}"), ("./out/escaped", FILE, "x")],
-        [("./out/escaped", HARD, "{outside}/secret")],
+        [TOP, ("./a/../../../escaped", FILE, "x")],
+        [TOP, ("{outside}/escaped", FILE, "x")],
+        [TOP, ("./link", LINK, "{outside}"), ("./link/escaped", FILE, "x")],
+        [TOP, ("./link", LINK, "{outside}/escaped"), ("./link", FILE, "x")],
+        [(".", LINK, "{outside}"), ("./escaped", FILE, "x")],
+        [TOP, ("./escaped", HARD, "{outside}/secret")],
     ],
 )
 def test_nothing_outside_the_target_is_written_or_read(tmp_path, source, members):
@@ -63,19 +70,39 @@ def test_nothing_outside_the_target_is_written_or_read(tmp_path, source, members
     assert list(tmp_path.rglob("escaped")) == []
 
 
-def test_only_what_was_asked_for_is_taken(tmp_path):
-    with pytest.raises(CommandFailed):
-        copying.copy_out(Sends(("./.profile", FILE, "x")), "result", str(tmp_path))
-    assert list(tmp_path.iterdir()) == []
-
-
-def test_a_file_replaces_a_link_and_loses_its_special_bits(tmp_path):
-    (tmp_path / "secret").write_text("mine")
-    members = [("./out", FOLDER, ""), ("./out/a", LINK, "../secret"), ("./out/a", FILE, "new")]
-    copying.copy_out(Sends(*members, ("./out/b", HARD, "./out/a")), "out", str(tmp_path))
-    assert [(tmp_path / name).read_text() for name in ("secret", "out/a", "out/b")] == [
-        "mine",
-        "new",
-        "new",
+def test_a_file_gets_the_name_that_was_asked_for_and_no_special_bits(tmp_path):
+    copying.copy_out(
+        Sends(("./.profile", FILE, "x"), ("./more", FILE, "y")), "result", str(tmp_path)
+    )
+    assert [(file.name, file.stat().st_mode & 0o7100) for file in tmp_path.iterdir()] == [
+        ("result", 0o100)
     ]
-    assert (tmp_path / "out/a").stat().st_mode & 0o7100 == 0o100
+
+
+def test_a_target_that_is_there_is_written_into_and_not_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "private").touch(0o600)
+    (tmp_path / "big").mkdir()
+    (tmp_path / "out").symlink_to("big")
+    reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+
+    for name in ("pipe", "private"):
+        copying.copy_out(Sends(("./r", FILE, "new")), "r", str(tmp_path / name))
+    copying.copy_out(Sends(TOP, ("./a", FILE, "new"), ("./b", HARD, "./a")), "out", str(tmp_path))
+
+    with open(reader) as pipe:
+        assert pipe.read() == "new"
+    assert (tmp_path / "private").stat().st_mode & 0o777 == 0o600
+    assert [(tmp_path / name).read_text() for name in ("private", "big/a", "big/b")] == ["new"] * 3
+
+
+def test_what_arrived_is_kept_when_tar_complains(tmp_path, caplog):
+    members = (TOP, ("./report", FILE, "x"))
+    changed = Sends(*members, status=1, complaint=b"tar: ./log: file changed as we read it\n")
+    copying.copy_out(changed, "a", str(tmp_path))
+    assert "file changed" in caplog.text
+
+    denied = Sends(*members, status=2, complaint=b"tar: ./key: Cannot open: Permission denied\n")
+    with pytest.raises(CommandFailed, match="Permission denied"):
+        copying.copy_out(denied, "b", str(tmp_path))
+    assert [(tmp_path / name / "report").read_text() for name in "ab"] == ["x", "x"]

@@ -58,7 +58,10 @@ def test_only_the_drivers_that_the_config_names_are_imported(site, tmp_path):
         ("raise SystemExit('no')", "cannot be imported: SystemExit: no"),
         ("assert False, 'no'", "cannot be imported: AssertionError: no"),
         ("Driver = 1", "must name a subclass of nodeyard.sdk.Driver"),
-        ("class Driver(Fake): api_version = 2", "its api_version is 2, and this Nodeyard takes 1"),
+        (
+            "class Driver(Fake): api_version = 2",
+            "is 2, and this Nodeyard takes 1; upgrade nodeyard",
+        ),
         ("class Driver(Fake): deleter = None", "its `deleter` must be a subclass of NodeDeleter"),
         ("class Driver(Fake): launcher = sdk.NodeLauncher", "lacks launch, list_instances"),
     ],

@@ -94,6 +94,15 @@ print(os.waitstatus_to_exitcode(os.wait()[1]))
     assert local.python(local.launch(memory="100MiB"), code) == (0, "-9")
 
 
+def test_with_overcommit_only_memory_that_is_used_counts_and_a_kill_is_explained(local):
+    node = local.launch(memory="100MiB", overcommit=True)
+    assert local.python(node, "import mmap; mmap.mmap(-1, 2**30, mmap.MAP_PRIVATE)")[0] == 0
+    hog = (sys.executable, "-S", "-c", "import time; x = b'x' * 150_000_000; time.sleep(1000)")
+    status, _, errors = local.launcher.execute(node, Command(argv=hog)).collect(60)
+    assert status == 137
+    assert errors.endswith(b"the node passed its 100MiB of memory\n")
+
+
 def test_a_command_ends_although_its_child_keeps_the_output_open(local):
     status, pid = local.run(local.launch(), "sh", "-c", "sleep 1000 & echo $!")
     assert (status, is_running(pid)) == (0, True)

@@ -210,7 +210,7 @@ def test_stale_quota_serves_while_it_cannot_be_read(simulate):
     first, second = sim.lease(), sim.lease()
     sim.run(60)
     assert sim.states_of(first, second) == ["active", "pending"]
-    assert views.Provider.of(sim.state.providers["cloud"]).quota_stale == "the limits API is down"
+    assert views.Provider.of(sim.state.providers["cloud"]).quota_error == "the limits API is down"
 
 
 def test_nothing_launches_where_the_quota_has_never_been_read(simulate):

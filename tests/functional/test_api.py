@@ -71,6 +71,7 @@ def test_a_lease_from_request_to_release(http):
             "host_keys": [],
             "details": {},
         }
+    assert '"cost":{"instances":1,"cores":1,"memory":1073741824}' in created.text
     place = created.headers["location"]
     assert http.get(place).json() == lease
     assert http.get("/v1/nodes?state=in-use").json() == {"items": lease["nodes"], "next": None}
@@ -190,6 +191,8 @@ def test_a_body_past_the_limit_is_refused(http, chunked):
         ("/v1/nothing", 404, "not-found"),
         ("/v1/nodes/x/hold", 405, "method-not-allowed"),
         ("/v1/leases?limit=1001", 422, "invalid-request"),
+        ("/v1/leases?status=pending", 422, "invalid-request"),
+        ("/v1/status?x=1", 422, "invalid-request"),
         ("/v1/leases?cursor=x", 422, "invalid-request"),
         ("/v1/leases?state=activ", 422, "invalid-request"),
         ("/v1/leases/x?wait=nan", 422, "invalid-request"),
@@ -223,6 +226,7 @@ def test_the_token_that_the_server_made_is_private_and_in_no_log(shared):
 def test_health_and_openapi_need_no_token(http):
     anonymous = {"Authorization": ""}
     assert http.get("/healthz", headers=anonymous).json() == {"status": "ok"}
+    assert http.head("/healthz", headers=anonymous).status_code == 200
     response = http.get("/openapi.json", headers=anonymous)
     schemas = response.json()["components"]["schemas"]
     assert set(re.findall(r'"#/components/schemas/([^"]+)"', response.text)) <= schemas.keys()

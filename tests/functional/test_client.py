@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from nodeyard.client import APIError, Client, LeaseFailed, LeaseLost, Unreachable
+from nodeyard.client import APIError, BadConfig, Client, LeaseFailed, LeaseLost, Unreachable
 from tests.support.processes import PATIENCE, eventually
 
 
@@ -69,6 +69,17 @@ def test_a_holder_and_a_waiter_ride_out_a_crash_of_the_server(yard):
         eventually(lambda: client.get_lease(lease.id).expires_at != after_restart)
     waiter.join(PATIENCE)
     assert [each.state for each in served] == ["active"]
+
+
+def test_a_holder_says_when_it_cannot_renew_and_finds_a_server_that_moved(yard, caplog):
+    yard.fake().start()
+    with Client.from_config(yard.config) as client, client.lease("small", ttl="2s") as lease:
+        yard.kill()
+        eventually(lambda: [record.levelname for record in caplog.records] == ["WARNING", "ERROR"])
+        yard.start()  # on another port
+        assert client.get_lease(lease.id).state == "active"
+    with pytest.raises(BadConfig, match="cannot be read"):
+        Client.from_config(yard.directory / "missing.yaml")
 
 
 def test_a_lease_that_is_never_served_raises_with_the_cause(yard):

@@ -2,13 +2,15 @@
 
 import os
 import random
+import shlex
 import shutil
 import signal
+import subprocess
 
 import pytest
 
 from nodeyard.client import APIError
-from tests.support.processes import PATIENCE, ROOT, eventually, is_running, nodeyard
+from tests.support.processes import NODEYARD, PATIENCE, ROOT, eventually, is_running, nodeyard
 
 # It leaves a process that has escaped its session, its parent and its environment.
 DAEMON = "(setsid env -i sleep 1000 </dev/null >/dev/null 2>&1 & echo $!)"
@@ -47,16 +49,36 @@ def test_what_a_killed_hosted_run_left_is_removed_by_the_next(yard):
     assert yard.local_files() == []
 
 
-def test_hosted_runs_take_turns_and_nobody_else_leases_from_one(yard):
-    first = yard.local().spawn("run", "small", *sh("echo up; cat"))
-    first.stdout.readline()
-    second = yard.spawn("run", "small", "--", "echo", "second")
-    assert b"waiting for another `nodeyard run`" in second.stderr.readline()
-    assert len(yard.json("node", "list")["items"]) == 1
+def test_a_hosted_server_outlasts_the_runs_that_join_it_and_serves_nobody_else(yard):
+    host = yard.local().spawn("run", "small", *sh("echo up; cat"))
+    host.stdout.readline()
+    guest = yard.spawn("run", "-q", "small", *sh("echo joined; cat"))
+    eventually(lambda: len(yard.json("lease", "list")["items"]) == 2)
     assert "start `nodeyard serve`" in yard.cli("lease", "create", "small", status=1).stderr
 
-    assert first.communicate(b"first", PATIENCE)[0] == b"first"
-    assert second.communicate(timeout=PATIENCE)[0] == b"second\n"
+    host.stdin.close()
+    assert host.stdout.read() == b""  # it lets go of its end of a pipeline
+    assert guest.communicate(b"still served", PATIENCE)[0] == b"joined\nstill served"
+    assert (guest.returncode, host.wait(PATIENCE)) == (0, 0)
+    assert yard.local_files() == []
+
+
+def test_a_commands_own_options_are_never_taken_for_ours(yard):
+    refused = yard.local().cli("run", "small", "grep", "-q", "x", "file", status=2)
+    assert "then --, then the command" in refused.stderr
+    assert yard.cli("run", "small", "echo", "plain").stdout == "plain\n"
+
+
+def test_a_background_job_is_not_stopped_for_reading_its_terminal(yard):
+    command = shlex.join(
+        [*NODEYARD, "run", "-c", str(yard.local().config), "small", "--", "sleep", "1"]
+    )
+    ours, theirs = os.openpty()
+    # With -m the shell gives the job a group of its own, and `wait` returns if the job stops.
+    shell = ["setsid", "--ctty", "--wait", "bash", "-mc", f"{command} & wait $!"]
+    with open(ours), open(theirs, "r+b", buffering=0) as terminal:
+        done = subprocess.run(shell, stdin=terminal, stderr=terminal, timeout=PATIENCE, check=False)
+    assert done.returncode == 0
 
 
 def test_streams_carry_any_bytes_and_arguments_stay_text(yard):
@@ -91,12 +113,40 @@ def test_a_signal_reaches_the_command_even_behind_unread_input(yard, name):
     assert yard.local_files() == []
 
 
-def test_a_reader_that_goes_away_ends_the_command(yard):
-    run = yard.local().spawn("run", "-q", "small", "--", "yes")
+@pytest.mark.parametrize("script", ["exec yes", "trap '' PIPE; exec yes"])
+def test_a_reader_that_goes_away_ends_the_command_and_holds_nothing(yard, script):
+    run = yard.local().spawn("run", "-q", "--hold-on-failure", "small", *sh(script))
     run.stdout.readline()
     run.stdout.close()
     assert run.wait(PATIENCE) == 128 + signal.SIGPIPE
-    assert run.stderr.read() == b""
+    assert (run.stderr.read(), yard.local_files()) == (b"", [])
+
+
+def test_a_signal_ends_a_run_whose_output_nobody_takes(yard):
+    run = yard.local().spawn("run", "small", "--", "yes")
+    run.stdout.readline()
+    run.terminate()
+    assert run.wait(PATIENCE) == 128 + signal.SIGTERM
+    assert yard.local_files() == []
+
+
+def test_a_third_signal_ends_a_command_that_ignores_them(yard):
+    run = yard.local().spawn(
+        "run", "small", *sh("trap 'echo no' INT; echo up; while :; do sleep 0.1; done")
+    )
+    for expected in (b"up\n", b"no\n", b"no\n"):
+        assert run.stdout.readline() == expected
+        run.send_signal(signal.SIGINT)
+    assert run.wait(PATIENCE) == 130
+    assert yard.local_files() == []
+
+
+def test_a_dot_copies_the_contents_but_never_the_servers_token(yard):
+    (yard.directory / "Makefile").touch()
+    copies = ("--copy-in", ".", "--copy-in", "Makefile:~/other/")
+    done = yard.local().cli("run", *copies, "small", *sh("ls . other"), cwd=yard.directory)
+    assert done.stdout.split() == [".:", "Makefile", "nodeyard.yaml", "other", "other:", "Makefile"]
+    assert "state was not copied" in done.stderr
 
 
 def test_files_are_copied_in_and_out_and_a_failed_node_is_held(yard):

@@ -81,6 +81,16 @@ def test_sighup_reloads_and_a_bad_file_leaves_the_last_good_config(yard):
     assert "changing listen needs a restart" in yard.fake().reload().message
 
 
+def test_a_file_that_no_longer_parses_still_leads_to_the_running_server(yard):
+    text = "state-dir: state\nlisten: 127.0.0.1:0\n"
+    yard.config.write_text(text)
+    yard.start().config.write_text(text + "providers: [\n")
+    yard.reload()
+    assert "bad-config" in yard.cli("status").stdout
+    yard.kill()
+    assert "not valid YAML" in yard.cli("status", status=2).stderr
+
+
 def test_a_removed_provider_drains(yard):
     client = yard.fake(pools={"small": {"min-ready": 2}}).start().client
     lease = client.acquire("small")
@@ -103,7 +113,7 @@ def test_a_reload_keeps_a_cloud_that_is_in_memory(yard):
     client = configure().start().client
     lease = client.acquire("small")
     configure(quota={"instances": 7}).reload()
-    eventually(lambda: next(client.providers()).quota["instances"].quota == 7)
+    eventually(lambda: next(client.providers()).quota["instances"].provider_limit == 7)
     assert client.acquire("small").nodes[0].instance_id != lease.nodes[0].instance_id
     assert client.get_lease(lease.id).state == "active"
 

@@ -23,7 +23,7 @@ def test_leaked_and_foreign_servers_count_against_the_quota(simulate):
     assert sim.states_of(*waiting) == ["active", "pending", "pending"]
     assert not any(call.error for call in sim.calls("create"))
     use = views.Status.of(sim.state).providers[0].quota["instances"]
-    assert (use.ours, use.leaked, use.foreign, use.quota, use.free) == (5, 2, 3, 10, 0)
+    assert (use.ours, use.leaked, use.foreign, use.provider_limit, use.free) == (5, 2, 3, 10, 0)
     assert "other users of the provider (3), leaked instances (2)" in sim.explain(waiting[1])
     assert "stuck-leak" in sim.alarms()
 
@@ -63,7 +63,7 @@ def test_quota_refusals_wait_and_use_no_retries(simulate, after_acceptance):
 
     sim.until_state(lease, "active", within=60)
     assert sim.state.leases[lease].failures == {}
-    assert views.Status.of(sim.state).providers[0].quota["instances"].quota is None
+    assert views.Status.of(sim.state).providers[0].quota["instances"].provider_limit is None
 
 
 def test_a_side_resources_quota_refusal_uses_no_retries_either(simulate):

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from fastapi import APIRouter, FastAPI, Response
+from fastapi import APIRouter, Depends, FastAPI, Response
 from fastapi.openapi.utils import get_openapi
 
 from nodeyard import __version__
 from nodeyard.api import leases, nodes, overview, problems, providers
 from nodeyard.api.guard import Guard
+from nodeyard.api.parameters import refuse_unknown_parameters
 from nodeyard.runtime.coordinator import Unavailable
 from nodeyard.runtime.service import Service
 
@@ -33,7 +34,7 @@ class _App(FastAPI):
         return self.openapi_schema
 
 
-def create_app(service: Service, token: str, sole_key: str | None = None) -> FastAPI:
+def create_app(service: Service, token: str, temporary: bool = False) -> FastAPI:
     app = _App(
         title="Nodeyard",
         version=__version__,
@@ -44,14 +45,15 @@ def create_app(service: Service, token: str, sole_key: str | None = None) -> Fas
         generate_unique_id_function=lambda route: route.name,
     )
     routers: list[APIRouter] = [
-        leases.routes(service, sole_key),
+        leases.routes(service, temporary),
         nodes.routes(service),
         providers.routes(service),
         overview.routes(service),
     ]
     for router in routers:
-        app.include_router(router, prefix="/v1")
+        app.include_router(router, prefix="/v1", dependencies=[Depends(refuse_unknown_parameters)])
 
+    @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", tags=["monitoring"])
     async def check_health() -> dict[str, str]:
         """Answer 200 while this server takes requests."""

@@ -113,7 +113,7 @@ class KeysRequest(_Body):
 
 class HoldRequest(_Body):
     reason: _Reason
-    ttl: _Period = Field(3600.0, description="How long the hold lasts; 1h if left out.")
+    ttl: _Period = Field("1h", validate_default=True, description="How long the hold lasts.")
 
 
 class PauseRequest(_Body):

@@ -14,12 +14,13 @@ from nodeyard.model.codec import key_for
 from nodeyard.model.ids import serial_of
 from nodeyard.model.records import Lease, LeaseState
 from nodeyard.runtime.service import Service
+from nodeyard.statedir import RUN_KEY_PREFIX
 
 _TENANT = "default"
 
 
-def routes(service: Service, sole_key: str | None) -> APIRouter:
-    """A server inside `nodeyard run` takes only the lease with `sole_key`, and ends with it."""
+def routes(service: Service, temporary: bool) -> APIRouter:
+    """A server inside a run is `temporary`: it takes only runs' leases, which end with it."""
     router = APIRouter(prefix="/leases", tags=["leases"])
 
     async def show(lease_id: str, wait: float = 0) -> views.Lease:
@@ -34,10 +35,10 @@ def routes(service: Service, sole_key: str | None) -> APIRouter:
     @router.post("", status_code=201)
     async def create_lease(body: LeaseRequest, response: Response, wait: Wait = 0) -> views.Lease:
         """Ask for nodes. `wait` holds the reply until the lease is no longer pending."""
-        if sole_key is not None and body.key != sole_key:
+        if temporary and not (body.key or "").startswith(RUN_KEY_PREFIX):
             message = "this server lives inside one `nodeyard run`; start `nodeyard serve`"
             raise Refused("temporary-server", message)
-        request, temporary = body.to_request(), sole_key is not None
+        request = body.to_request()
         lease = await service.command(
             lambda state: leases.create(
                 state, _TENANT, request, body.key, ends_with_server=temporary
@@ -46,7 +47,7 @@ def routes(service: Service, sole_key: str | None) -> APIRouter:
         response.headers["Location"] = f"/v1/leases/{lease.id}"
         return await show(lease.id, wait)
 
-    @router.get("", response_model=views.Page[views.Lease])
+    @router.get("", response_model=views.LeasePage)
     async def list_leases(
         states: States = None, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
     ) -> Any:

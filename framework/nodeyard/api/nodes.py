@@ -19,7 +19,7 @@ from nodeyard.sdk import DriverError
 def routes(service: Service) -> APIRouter:
     router, commands = APIRouter(prefix="/nodes", tags=["nodes"]), Commands(service)
 
-    @router.get("", response_model=views.Page[views.Node])
+    @router.get("", response_model=views.NodePage)
     async def list_nodes(
         states: States = None,
         provider: str | None = None,

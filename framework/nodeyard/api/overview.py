@@ -22,7 +22,7 @@ def routes(service: Service) -> APIRouter:
         """Say why a lease or a node is as it is. The wording is for people, and may change."""
         return views.Explanation.of(service.state, identifier)
 
-    @router.get("/events", response_model=views.Page[views.Event])
+    @router.get("/events", response_model=views.EventPage)
     async def list_events(
         lease: str | None = None,
         node: str | None = None,

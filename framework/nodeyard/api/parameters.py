@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Query
+from starlette.requests import HTTPConnection
 
 from nodeyard import limits
 from nodeyard.engine.errors import Refused
@@ -23,6 +24,15 @@ Limit = Annotated[int, Query(ge=1, le=limits.PAGE_ITEMS)]
 Cursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description="A page's `next`.")]
 
 DEFAULT_LIMIT = 100
+
+
+async def refuse_unknown_parameters(connection: HTTPConnection) -> None:
+    """An ignored filter would hand a script the wrong things to act on."""
+    if connection.scope["query_string"] and connection.scope["type"] == "http":
+        known = {field.alias for field in connection.scope["route"].dependant.query_params}
+        for name in connection.query_params.keys() - known:
+            message = f"unknown query parameter {quote(name)}{suggestion(name, known)}"
+            raise Refused("invalid-request", message)
 
 
 def chosen_states(given: list[str] | None, known: Iterable[str]) -> set[str]:

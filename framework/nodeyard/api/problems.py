@@ -59,7 +59,10 @@ def describe(errors: Sequence[Any]) -> str:
     for error in errors[:5]:
         steps = [step for step in error["loc"] if step not in ("body", "query", "[key]")]
         place = ".".join(shorten(str(step), 70) for step in steps) or "the body"
-        causes.append(f"{place}: {error['msg'].removeprefix('Value error, ')}")
+        cause = error["msg"].removeprefix("Value error, ")
+        causes.append(
+            f"{place}: {cause}" if steps or error["type"] != "missing" else "send a JSON body"
+        )
     return "; ".join(causes)
 
 

@@ -18,7 +18,7 @@ from nodeyard.sdk import Owner
 def routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/providers", tags=["providers"])
 
-    @router.get("", response_model=views.Page[views.Provider])
+    @router.get("", response_model=views.ProviderPage)
     async def list_providers(
         states: States = None, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
     ) -> Any:

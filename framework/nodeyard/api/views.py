@@ -1,9 +1,10 @@
 """What responses carry. These names and fields are public."""
 
+import math
 from dataclasses import asdict
 from typing import Annotated, Generic, Self, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, PlainSerializer
 
 from nodeyard import __version__
 from nodeyard.engine import explain
@@ -11,7 +12,7 @@ from nodeyard.engine.calls import Remains
 from nodeyard.engine.ledger import WHOLE
 from nodeyard.engine.provider import Provider as ProviderState
 from nodeyard.engine.state import State
-from nodeyard.engine.usage import Usage, usage_of
+from nodeyard.engine.usage import usage_of
 from nodeyard.model import records
 from nodeyard.model.ids import serial_of
 from nodeyard.model.records import LeaseState, NodeState
@@ -21,6 +22,10 @@ from nodeyard.units import format_time
 T = TypeVar("T")
 
 _Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+
+_Amount = Annotated[
+    float, PlainSerializer(lambda amount: int(amount) if amount % 1 == 0 else amount, int | float)
+]
 
 
 def _time(timestamp: float | None) -> str | None:
@@ -47,7 +52,7 @@ class Node(BaseModel):
     instance_id: str | None
     host: str | None
     connection: Connection | None
-    cost: dict[str, float]
+    cost: dict[str, _Amount]
     hold: Hold | None
     created_at: _Time
 
@@ -81,7 +86,7 @@ class Lease(BaseModel):
     requested: dict[str, int]
     tenant: str
     priority: int
-    ttl_seconds: float
+    ttl_seconds: _Amount
     key: str | None
     metadata: dict[str, str]
     created_at: _Time
@@ -95,7 +100,9 @@ class Lease(BaseModel):
             id=lease.id,
             state=lease.state,
             reason=lease.reason,
-            expires_at=_time(lease.expires_at),
+            expires_at=_time(
+                lease.expires_at and min(lease.expires_at, lease.closed_at or math.inf)
+            ),
             nodes=[Node.of(node) for node in sorted(nodes, key=lambda node: serial_of(node.id))],
             requested=lease.request.nodes,
             tenant=lease.tenant,
@@ -108,10 +115,25 @@ class Lease(BaseModel):
         )
 
 
+class Usage(BaseModel):
+    """One resource. Sizes are in bytes, and null is unlimited."""
+
+    limit: _Amount | None = Field(description="Our own, from the config.")
+    provider_limit: _Amount | None
+    ours: _Amount
+    leaked: _Amount
+    foreign: _Amount
+    free: _Amount | None
+
+    @classmethod
+    def all_of(cls, provider: ProviderState, scope: str) -> dict[str, Self]:
+        return {name: cls(**asdict(use)) for name, use in usage_of(provider, scope).items()}
+
+
 class ProviderLabel(BaseModel):
-    cost: dict[str, float] | None
-    usage: dict[str, Usage]
-    barred: str | None = Field(description="Why it is not launched at the moment, room aside.")
+    cost: dict[str, _Amount] | None
+    quota: dict[str, Usage]
+    reason: str | None = Field(description="Why it is not launched at the moment, room aside.")
 
 
 class Provider(BaseModel):
@@ -127,7 +149,7 @@ class Provider(BaseModel):
     leaks: int
     strays: int
     quota: dict[str, Usage]
-    quota_stale: str | None = Field(description="Why the quota is the last known one.")
+    quota_error: str | None = Field(description="Why the quota is the last known one.")
     labels: dict[str, ProviderLabel]
 
     @classmethod
@@ -145,13 +167,13 @@ class Provider(BaseModel):
             nodes=len(provider.nodes),
             leaks=len(provider.leftovers) - strays,
             strays=strays,
-            quota=usage_of(provider, WHOLE),
-            quota_stale=provider.quota.stale or (provider.fault if provider.quota_known else None),
+            quota=Usage.all_of(provider, WHOLE),
+            quota_error=provider.quota.stale or (provider.fault if provider.quota_known else None),
             labels={
                 label: ProviderLabel(
                     cost=dict(costs[label]) if label in costs else None,
-                    usage=usage_of(provider, label),
-                    barred=provider.bar(label),
+                    quota=Usage.all_of(provider, label),
+                    reason=provider.bar(label),
                 )
                 for label in provider.policy.labels
             },
@@ -243,3 +265,19 @@ class Purge(BaseModel):
     dry_run: bool
     done: bool = Field(description="Whether all of the items have been seen gone.")
     items: list[Leftover]
+
+
+class LeasePage(Page[Lease]):
+    pass
+
+
+class NodePage(Page[Node]):
+    pass
+
+
+class ProviderPage(Page[Provider]):
+    pass
+
+
+class EventPage(Page[Event]):
+    pass

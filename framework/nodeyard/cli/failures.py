@@ -10,12 +10,13 @@ from types import FrameType
 import typer
 
 from nodeyard.cli.output import remark
-from nodeyard.client import APIError, NodeyardError
+from nodeyard.client import APIError, BadConfig, NodeyardError
 from nodeyard.config.errors import ConfigError
 from nodeyard.store.base import StoreError
 
 REFUSED, BAD_INPUT, OWN_FAILURE = 1, 2, 125
 
+_TOKEN_HINT = "; the token comes from --token, then NODEYARD_TOKEN, then the state-dir of -c FILE"
 _BAD_INPUT_CODES = ("invalid-request", "malformed-json", "too-large")
 
 
@@ -48,12 +49,12 @@ def reported(failure_status: int = REFUSED) -> Iterator[None]:
     try:
         yield
         sys.stdout.flush()
-    except (ConfigError, BadInput) as error:
+    except (ConfigError, BadConfig, BadInput) as error:
         remark(str(error))
         raise typer.Exit(BAD_INPUT) from None
     except (NodeyardError, StoreError, Failure) as error:
         code = error.code if isinstance(error, APIError) else None
-        hint = "; give --token, set NODEYARD_TOKEN, or use -c FILE" * (code == "unauthorized")
+        hint = _TOKEN_HINT * (code == "unauthorized")
         remark(f"{error}{hint}")
         raise typer.Exit(BAD_INPUT if code in _BAD_INPUT_CODES else failure_status) from None
     except BrokenPipeError:

@@ -1,15 +1,21 @@
-"""Finding a server for `nodeyard run`, or hosting one for that one command."""
+"""Finding a server for `nodeyard run`, or hosting one for that command.
 
+Other runs may join a hosted server. Each holds a shared lock on one file, and the host takes that
+lock for itself before it stops, so nobody's server ends under them.
+"""
+
+import fcntl
 import logging
 import os
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from nodeyard import statedir
-from nodeyard.cli.failures import Failure
+from nodeyard.cli.failures import Failure, Interrupted
 from nodeyard.cli.options import Target
 from nodeyard.cli.output import remark
 from nodeyard.client import Client
@@ -18,57 +24,64 @@ from nodeyard.store.base import StoreBusy
 if TYPE_CHECKING:
     from nodeyard.server import BackgroundServer
 
+_START_SECONDS = 60.0
 _QUIET_SECONDS = 3.0
 _TIDY_SECONDS = 300.0
 
 
 @contextmanager
-def client_for(target: Target, key: str) -> Iterator[tuple[Client, bool]]:
-    """Yield a client, and whether its server ends with this process. `key` is the lease's."""
-    server = _host(target.config, key) if target.config and not target.url else None
-    if server is None:
-        with target.connect() as client:
-            yield client, False
-        return
-    with closing(server), Client(server.url, server.token) as client:
-        try:
-            yield client, True
-        finally:
-            _tidy_up(server, target.config)
+def client_for(target: Target) -> Iterator[tuple[Client, bool]]:
+    """Yield a client, and whether its server lasts only as long as the runs that use it."""
+    with ExitStack() as opened:
+        temporary = False
+        if target.config and not target.url:
+            temporary = _find_or_host(target.config, opened)
+        yield opened.enter_context(target.connect()), temporary
 
 
-def _host(path: Path, key: str) -> "BackgroundServer | None":
-    """Start a server, unless a lasting one runs."""
+def _find_or_host(path: Path, opened: ExitStack) -> bool:
     from nodeyard.config.document import state_dir_of
 
-    state_dir, began, told = state_dir_of(path, os.environ), time.monotonic(), False
-    while not (notice := statedir.find_server(state_dir)) or notice.temporary:
-        if notice is None and (server := _try_hosting(path, key)):
-            return server
-        # Another run's server ends with that run, and would take our command with it.
-        if not told and time.monotonic() - began > 1:
-            told = True
-            remark(
-                f"waiting for another `nodeyard run` that uses {state_dir}; "
-                f"with `nodeyard serve -c {path}`, commands run side by side"
-            )
-        time.sleep(0.1)
-    return None
+    state_dir = state_dir_of(path, os.environ)
+    if (notice := statedir.find_server(state_dir)) and not notice.temporary:
+        return False
+    if notice is None:
+        from nodeyard.config.loading import load_config
+
+        load_config(path)  # so that a bad file leaves no directory behind
+    state_dir.mkdir(0o700, parents=True, exist_ok=True)
+    guests = opened.enter_context((state_dir / "runs.lock").open("a"))
+    fcntl.flock(guests, fcntl.LOCK_SH)
+    give_up = time.monotonic() + _START_SECONDS
+    while (notice := statedir.find_server(state_dir)) is None:
+        try:
+            server = opened.enter_context(closing(_host(path)))
+        except StoreBusy:  # another server is just starting or stopping
+            if time.monotonic() > give_up:
+                raise
+            time.sleep(0.1)
+        else:
+            opened.callback(_wind_up, server, guests, path)
+            return True
+    return notice.temporary
 
 
-def _try_hosting(path: Path, key: str) -> "BackgroundServer | None":
+def _host(path: Path) -> "BackgroundServer":
     from nodeyard.config.loading import load_config
     from nodeyard.server import BackgroundServer, Server, StartError
 
     try:
-        return BackgroundServer(Server(load_config(path), log_level=logging.ERROR, sole_key=key))
-    except StoreBusy:
-        return None  # another is just starting or stopping
+        return BackgroundServer(Server(load_config(path), log_level=logging.ERROR, temporary=True))
     except StartError as error:
         raise Failure(str(error)) from None
 
 
-def _tidy_up(server: "BackgroundServer", path: Path | None) -> None:
+def _wind_up(server: "BackgroundServer", guests: IO[str], path: Path) -> None:
+    try:
+        fcntl.flock(guests, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        _outlast(guests, path)
+    server.release_temporary_leases()
     if server.wait_until_tidy(_QUIET_SECONDS):
         return
     remark("waiting until the provider has deleted the node")
@@ -76,3 +89,27 @@ def _tidy_up(server: "BackgroundServer", path: Path | None) -> None:
         remark(
             f"it is not gone yet; the next `nodeyard run` or `serve` with {path} goes on with it"
         )
+
+
+def _outlast(guests: IO[str], path: Path) -> None:
+    # A guest may be at the other end of our pipeline, waiting for us to stop reading or writing.
+    sys.stdout.flush()
+    with open(os.devnull, "r+b") as nothing:
+        for descriptor in (0, 1):
+            os.dup2(nothing.fileno(), descriptor)
+    began, told = time.monotonic(), False
+    while True:
+        try:
+            try:
+                fcntl.flock(guests, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return
+            except BlockingIOError:
+                time.sleep(0.05)
+            if not told and time.monotonic() - began > _QUIET_SECONDS:
+                told = True
+                remark(
+                    f"done, but staying as the server of other runs; try `nodeyard serve -c {path}`"
+                )
+        except Interrupted:
+            remark("stopping, which ends the commands of the other runs")
+            return

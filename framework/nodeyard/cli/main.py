@@ -8,7 +8,17 @@ from typing import Annotated
 import typer
 
 from nodeyard import __version__
-from nodeyard.cli import drivers, leases, nodes, overview, providers, run, serverless
+from nodeyard.cli import (
+    drivers,
+    leases,
+    nodes,
+    output,
+    overview,
+    providers,
+    run,
+    serverless,
+    terminal,
+)
 from nodeyard.cli.options import ConfigOption, Target, TokenOption, UrlOption
 
 app = typer.Typer(
@@ -18,7 +28,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run.run, serverless.serve, overview.status, overview.explain, overview.events):
+app.command(cls=terminal.TakesCommand)(run.run)
+for command in (serverless.serve, overview.status, overview.explain, overview.events):
     app.command()(command)
 app.add_typer(leases.app, name="lease")
 app.add_typer(nodes.app, name="node")
@@ -52,6 +63,7 @@ def main() -> None:
     _open_standard_descriptors()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    output.remark_on_client_warnings()
     app(prog_name="nodeyard")
 
 

@@ -79,7 +79,7 @@ def show(client: Client, node_id: NodeId, as_json: AsJson = False) -> None:
     )
 
 
-@app.command("exec")
+@app.command("exec", cls=terminal.TakesCommand)
 @targeted(OWN_FAILURE)
 def execute(
     client: Client,
@@ -91,7 +91,8 @@ def execute(
 
     Exits with the command's status, or with 125 if Nodeyard itself fails.
     """
-    raise typer.Exit(terminal.attach(client, node_id, command, terminal.environment(env)))
+    terminal.check_whole(command)
+    raise typer.Exit(terminal.Attachment().run(client, node_id, command, terminal.environment(env)))
 
 
 @app.command()
@@ -108,6 +109,7 @@ def ssh(
     ] = None,
 ) -> None:
     """Open a shell on a leased or held node, with a key that is made for the occasion."""
+    terminal.check_whole(command or [])
     raise typer.Exit(shell.open_shell(client, node_id, command or [], identity or []))
 
 

@@ -4,6 +4,7 @@ Text from users and providers goes through `printable`, and is never read as mar
 """
 
 import json
+import logging
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -30,6 +31,18 @@ def remark(message: str) -> None:
     """Tell the person something that is not the result."""
     for line in message.split("\n"):
         print(f"nodeyard: {printable(line)}", file=sys.stderr, flush=True)
+
+
+class _Remarks(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        remark(record.getMessage())
+
+
+def remark_on_client_warnings() -> None:
+    log = logging.getLogger("nodeyard.client")
+    log.addHandler(_Remarks())
+    log.setLevel(logging.WARNING)
+    log.propagate = False
 
 
 def print_json(value: Any) -> None:

@@ -28,6 +28,8 @@ class Progress:
             explanation = self._client.explain(lease.id)
         except NodeyardError:
             return  # the wait itself deals with a server that is away
+        if " is pending" not in explanation.summary:
+            return
         text = "\n  ".join([explanation.summary, *explanation.details])
         gist = re.sub(r"It fails in \S+", "", text)
         if gist != self._gist or now - self._printed >= _REMINDER_SECONDS:

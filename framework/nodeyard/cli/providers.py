@@ -46,7 +46,7 @@ def provider_tables(providers: Sequence[Provider]) -> None:
                         use.foreign,
                         use.free,
                         use.limit,
-                        use.quota,
+                        use.provider_limit,
                     )
                 ),
             )
@@ -57,8 +57,8 @@ def provider_tables(providers: Sequence[Provider]) -> None:
 
 
 def _reason(provider: Provider) -> str | None:
-    stale = provider.quota_stale and f"its quota is stale: {provider.quota_stale}"
-    barred = (label["barred"] for label in provider.json["labels"].values() if label["barred"])
+    stale = provider.quota_error and f"its quota is stale: {provider.quota_error}"
+    barred = (label.reason for label in provider.labels.values() if label.reason)
     return provider.reason or stale or next(barred, None)
 
 
@@ -109,6 +109,9 @@ def purge(
     found = client.find_leftovers(name, installation=installation)
     if not as_json:
         _list_leftovers(found)
+    if installation and not found.items and (others := client.find_leftovers(name).items):
+        ids = listed(sorted({item.installation for item in others}))
+        output.remark(f"installation {installation} has nothing here; these have: {ids}")
     if dry_run or not found.items:
         if as_json:
             output.print_json(found.json)

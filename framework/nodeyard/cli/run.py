@@ -13,6 +13,7 @@ from nodeyard.cli.options import Priority, QueueTimeout, Quiet, Target, duration
 from nodeyard.cli.output import remark
 from nodeyard.cli.progress import Progress
 from nodeyard.client import Client, CommandFailed
+from nodeyard.statedir import RUN_KEY_PREFIX
 from nodeyard.text import printable, quote, shorten
 
 _Paths = list[str] | None
@@ -46,16 +47,16 @@ def run(
     Exits with the command's status, or with 125 if Nodeyard itself fails.
     With -c and no server running, it hosts one for this command.
     """
-    variables = terminal.environment(env)
+    terminal.check_whole(command)
+    variables, attachment = terminal.environment(env), terminal.Attachment()
     uploads = [_split(item, is_here=True) for item in copy_in or ()]
     downloads = [_split(item, is_here=False) for item in copy_out or ()]
-    key = str(uuid.uuid4())
     interrupt_on_signals()
     with (
-        hosting.client_for(target, key) as (client, hosted),
+        hosting.client_for(target) as (client, hosted),
         client.lease(
             label,
-            key=key,
+            key=f"{RUN_KEY_PREFIX}{uuid.uuid4()}",
             ttl=ttl,
             priority=priority,
             queue_timeout=queue_timeout,
@@ -66,8 +67,8 @@ def run(
         node_id = lease.node.id
         for source, destination in uploads:
             client.copy_in(node_id, source, destination)
-        status = terminal.attach(client, node_id, command, variables)
-        if status and hold_on_failure:
+        status = attachment.run(client, node_id, command, variables)
+        if status and hold_on_failure and not attachment.stopped:
             # The program alone: its arguments may hold secrets, and a reason is logged.
             program = shorten(printable(command[0]), 200)
             client.hold_node(node_id, reason=f"{program} exited with status {status}", ttl=hold_for)
@@ -96,7 +97,7 @@ def _download(client: Client, node_id: str, downloads: list[tuple[str, str]]) ->
     for source, destination in downloads:
         try:
             client.copy_out(node_id, source, destination)
-        except (CommandFailed, OSError) as error:
+        except CommandFailed as error:
             remark(str(error))
             complete = False
     return complete

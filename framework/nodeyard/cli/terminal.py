@@ -4,29 +4,29 @@ import os
 import queue
 import select
 import signal
+import sys
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Annotated
+from types import FrameType
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from nodeyard import channel
-from nodeyard.cli.failures import BadInput
+from nodeyard.cli.failures import BadInput, Interrupted
 from nodeyard.client import Client, RemoteProcess
 from nodeyard.text import quote
 
-_PASSED_ON = (
-    signal.SIGHUP,
-    signal.SIGINT,
-    signal.SIGQUIT,
-    signal.SIGTERM,
-    signal.SIGUSR1,
-    signal.SIGUSR2,
-)
+_STOPPING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+_PASSED_ON = (*_STOPPING, signal.SIGUSR1, signal.SIGUSR2)
+_FORCING_SIGNALS = 3
+_GRACE_SECONDS = 2.0
 
 CommandArgument = Annotated[
-    list[str], typer.Argument(metavar="COMMAND", help="After --, the program and its arguments.")
+    list[str], typer.Argument(metavar="COMMAND", help="The program and its arguments.")
 ]
 EnvOption = Annotated[
     list[str] | None,
@@ -34,6 +34,18 @@ EnvOption = Annotated[
         "--env", "-e", metavar="NAME[=VALUE]", help="Set a variable, or pass on one from here."
     ),
 ]
+
+
+class TakesCommand(TyperCommand):
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        *before, _ = (piece.strip("{}") for piece in super().collect_usage_pieces(ctx))
+        return [*before, "-- COMMAND..."]
+
+
+def check_whole(command: Sequence[str]) -> None:
+    """Refuse a command from which an option was taken for ours, as from `grep -q` with no `--`."""
+    if command and sys.argv[-len(command) :] != list(command):
+        raise BadInput("put Nodeyard's options first, then --, then the command")
 
 
 def environment(items: list[str] | None) -> dict[str, str]:
@@ -48,55 +60,91 @@ def environment(items: list[str] | None) -> dict[str, str]:
     return env
 
 
-def attach(client: Client, node_id: str, argv: Sequence[str], env: Mapping[str, str]) -> int:
-    """Run the command as if it ran here, and return its exit status."""
-    # From before the start: the command may be running before we hear so.
-    with _catching_signals() as signals, client.start(node_id, argv, env=env) as process:
-        threading.Thread(target=_pass_on, args=(signals, process), daemon=True).start()
+class Attachment:
+    """Runs a command as if it ran here."""
 
-        def write(descriptor: int, data: bytes) -> None:
-            try:
-                _write_all(descriptor, data)
-            except BrokenPipeError:
-                process.signal(signal.SIGPIPE)
+    def __init__(self) -> None:
+        self.stopped = False
+        """Whether it was told to stop from this end, rather than ending by itself."""
+        self._signals: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+        self._stops: list[int] = []
+        self._writing_since: float | None = None
+        self._broken_since: dict[int, float] = {}
 
-        return process.communicate(
-            _input(), lambda data: write(1, data), lambda data: write(2, data)
-        )
+    def run(self, client: Client, node_id: str, argv: Sequence[str], env: Mapping[str, str]) -> int:
+        """Return the exit status. Raises Interrupted if the command cannot be waited for."""
+        # From before the start: the command may be running before we hear so.
+        with self._catching_signals(), client.start(node_id, argv, env=env) as process:
+            threading.Thread(target=self._pass_on, args=(process,), daemon=True).start()
+            return process.communicate(
+                _input(), lambda data: self._write(1, data), lambda data: self._write(2, data)
+            )
 
+    @contextmanager
+    def _catching_signals(self) -> Iterator[None]:
+        before = {
+            number: signal.signal(number, self._on_signal)
+            for number in _PASSED_ON
+            if signal.getsignal(number) is not signal.SIG_IGN
+        }
+        before[signal.SIGALRM] = signal.signal(signal.SIGALRM, self._on_alarm)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            self._signals.put(None)
+            for number, handler in before.items():
+                signal.signal(number, handler)
 
-@contextmanager
-def _catching_signals() -> Iterator[queue.SimpleQueue[int | None]]:
-    # A handler may interrupt the very code that sends, so it only queues.
-    caught: queue.SimpleQueue[int | None] = queue.SimpleQueue()
-    before = {
-        number: signal.signal(number, lambda number, _: caught.put(number))
-        for number in _PASSED_ON
-        if signal.getsignal(number) is not signal.SIG_IGN
-    }
-    try:
-        yield caught
-    finally:
-        caught.put(None)
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    def _on_signal(self, number: int, _: FrameType | None) -> None:
+        # This may have interrupted the very code that sends, so it only queues.
+        self._signals.put(number)
+        if number in _STOPPING:
+            self.stopped = True
+            self._stops.append(number)
+            if len(self._stops) >= _FORCING_SIGNALS:
+                raise Interrupted(number)
+            signal.setitimer(signal.ITIMER_REAL, _GRACE_SECONDS, _GRACE_SECONDS)
 
+    def _on_alarm(self, _: int, __: FrameType | None) -> None:
+        """Once told to stop, do not wait for ever on a reader that takes no output."""
+        since = self._writing_since
+        if self._stops and since is not None and time.monotonic() - since >= _GRACE_SECONDS:
+            raise Interrupted(self._stops[-1])
 
-def _pass_on(signals: queue.SimpleQueue[int | None], process: RemoteProcess) -> None:
-    while (number := signals.get()) is not None:
-        process.signal(number)
+    def _pass_on(self, process: RemoteProcess) -> None:
+        while (number := self._signals.get()) is not None:
+            process.signal(number)
+
+    def _write(self, descriptor: int, data: bytes) -> None:
+        self._writing_since = now = time.monotonic()
+        try:
+            _write_all(descriptor, data)
+        except BrokenPipeError:
+            self.stopped = True
+            # The command's own pipe stays open, so one that ignores the signal never finds out.
+            if now - self._broken_since.setdefault(descriptor, now) > _GRACE_SECONDS:
+                raise Interrupted(signal.SIGPIPE) from None
+            self._signals.put(signal.SIGPIPE)
+        finally:
+            self._writing_since = None
 
 
 def _input() -> Iterator[bytes]:
-    # Not sys.stdin: a daemon thread that holds its lock at exit aborts the interpreter.
+    # A background job that reads its terminal is stopped whole, and would miss its renewals.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])
     while True:
         try:
+            # Not sys.stdin: a daemon thread that holds its lock at exit aborts the interpreter.
             data = os.read(0, channel.CHUNK_BYTES)
         except BlockingIOError:
             select.select([0], [], [])
             continue
-        except OSError:  # it is not open for reading, as under nohup
-            return
+        except OSError:
+            if not os.isatty(0):  # it is not open for reading, as under nohup
+                return
+            time.sleep(0.2)  # until the job is in the foreground
+            continue
         if not data:
             return
         yield data

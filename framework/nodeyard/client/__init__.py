@@ -3,6 +3,7 @@
 from nodeyard.client.client import Client
 from nodeyard.client.errors import (
     APIError,
+    BadConfig,
     CommandFailed,
     LeaseFailed,
     LeaseLost,
@@ -21,6 +22,7 @@ from nodeyard.client.types import (
     Leftover,
     Node,
     Provider,
+    ProviderLabel,
     Purge,
     Status,
     Usage,
@@ -30,6 +32,7 @@ __all__ = [
     "APIError",
     "ActiveLease",
     "Alarm",
+    "BadConfig",
     "Client",
     "CommandFailed",
     "CommandResult",
@@ -44,6 +47,7 @@ __all__ = [
     "Node",
     "NodeyardError",
     "Provider",
+    "ProviderLabel",
     "Purge",
     "RemoteProcess",
     "Status",

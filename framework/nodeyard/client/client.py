@@ -12,11 +12,12 @@ from typing import Any, Self, TypeAlias
 
 from nodeyard import statedir
 from nodeyard.client import copying
-from nodeyard.client.errors import LeaseFailed, LeaseLost, NodeyardError, Unreachable
+from nodeyard.client.errors import BadConfig, LeaseFailed, LeaseLost, NodeyardError, Unreachable
 from nodeyard.client.holding import ActiveLease
 from nodeyard.client.process import CommandResult, RemoteProcess
-from nodeyard.client.transport import Transport, segment
+from nodeyard.client.transport import REPLY_SECONDS, Transport, segment
 from nodeyard.client.types import Event, Explanation, Lease, Node, Provider, Purge, Status, parse
+from nodeyard.config.errors import ConfigError
 
 Duration: TypeAlias = str | float | timedelta
 """Text with a unit, such as "10m"; seconds; or a timedelta."""
@@ -48,13 +49,24 @@ class Client:
         """Connect to the server that runs on this machine with that config file."""
         from nodeyard.config.document import state_dir_of  # the YAML library is slow to import
 
-        state_dir = state_dir_of(Path(path), os.environ)
-        if (notice := statedir.find_server(state_dir)) is None:
+        try:
+            state_dir = state_dir_of(Path(path), os.environ)
+        except ConfigError as error:
+            raise BadConfig(str(error)) from None
+
+        def locate() -> str | None:
+            notice = statedir.find_server(state_dir)
+            return notice.url if notice else None
+
+        if (url := locate()) is None:
             raise Unreachable(
                 f"no server is running for {path}; start one with `nodeyard serve -c {path}`"
             )
-        token = token or os.environ.get("NODEYARD_TOKEN") or statedir.read_token(state_dir)
-        return cls(notice.url, token)
+        client = cls(
+            url, token or os.environ.get("NODEYARD_TOKEN") or statedir.read_token(state_dir)
+        )
+        client._transport.relocate = locate
+        return client
 
     def __enter__(self) -> Self:
         return self
@@ -98,11 +110,15 @@ class Client:
             metadata=metadata,
             on_wait=on_wait,
         )
-        active = ActiveLease(self, granted, on_lost)
+        active = ActiveLease(self, self._transport, granted, on_lost)
+        server_is_away = False
         try:
             yield active
+        except Unreachable:
+            server_is_away = True
+            raise
         finally:
-            active._finish()
+            active._finish(wait=not server_is_away)
         active.check()
 
     def acquire(
@@ -229,7 +245,7 @@ class Client:
 
     def copy_in(self, node_id: str, source: str | os.PathLike[str], target: str = ".") -> None:
         """Copy a file or a directory to the node, as `cp -r` would."""
-        copying.copy_in(partial(self.start, node_id), Path(source), target)
+        copying.copy_in(partial(self.start, node_id), os.fspath(source), target)
 
     def copy_out(self, node_id: str, source: str, target: str | os.PathLike[str] = ".") -> None:
         """Copy a file or a directory from the node, as `cp -r` would."""
@@ -282,11 +298,17 @@ class Client:
         return parse(Lease, answer)
 
     def _purge(self, provider: str, body: dict[str, Any], wait: float) -> Purge:
-        how = {"body": body, "query": {"wait": wait}, "slow": wait + 120}  # it lists first
+        how: dict[str, Any] = {
+            "body": body,
+            "query": {"wait": wait},
+            "slow": wait + 120,
+        }  # it lists first
         return parse(Purge, self._request("POST", "providers", provider, "purge", **how))
 
-    def _request(self, method: str, *steps: str, **how: Any) -> Any:
-        return self._transport.request(method, "/v1/" + "/".join(map(segment, steps)), **how)
+    def _request(self, method: str, *steps: str, slow: float = 0, **how: Any) -> Any:
+        """`slow` is how long the server may rightly take."""
+        path = "/v1/" + "/".join(map(segment, steps))
+        return self._transport.request(method, path, timeout=REPLY_SECONDS + slow, **how)
 
     def _items(self, collection: str, **query: Any) -> Iterator[dict[str, Any]]:
         return self._transport.items(f"/v1/{collection}", query)

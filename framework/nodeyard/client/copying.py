@@ -1,111 +1,108 @@
 """Copying files to and from a node, as a tar stream through a command.
 
 The node needs `sh` and `tar`. As with `cp -r`, a target that is a directory, or ends in a slash,
-receives the source under its own name.
+receives the source under its own name; and a source that ends in `.` stands for its contents.
 """
 
 import io
+import logging
 import os
 import posixpath
-import shutil
-import stat
 import tarfile
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO
 
-from nodeyard import channel
+from nodeyard import channel, statedir
 from nodeyard.client.errors import CommandFailed
 from nodeyard.client.process import RemoteProcess
-from nodeyard.text import printable, quote
+from nodeyard.client.unpacking import unpack
+from nodeyard.text import printable
 
 Start = Callable[[Sequence[str]], RemoteProcess]
 
-# Paths are arguments, so they stay text. The first form unpacks; the second only looks.
-_UNPACK = 'mkdir -p -- "$1" && cd -- "$1" && exec tar -xof -'
-_IS_DIRECTORY = 'test -d "$1"'
-_PACK = 'cd -- "$1" && exec tar -cf - "./$2"'
+log = logging.getLogger("nodeyard.client")
+
+# Paths are arguments, so they stay text; only a leading ~ means something.
+_PATH = 'case $1 in "~" | "~/"*) p=$HOME${1#"~"} ;; /*) p=$1 ;; *) p=./$1 ;; esac; '
+_IS_DIRECTORY = 'test -d "$p"'
+_UNPACK = 'mkdir -p "$p" && cd "$p" && exec tar -xof -'
+# A link that was named is followed on the node, so the archive never starts with one.
+_PACK = """
+export LC_ALL=C
+if [ -d "$p" ]; then cd "$p" && exec tar -cf - .; exit; fi
+cd "${p%/*}/" && exec tar -chf - "./${p##*/}"
+"""
+_HARMLESS = ("file changed as we read it", "File removed before we read it", "socket ignored")
 
 
-def copy_in(start: Start, source: Path, target: str) -> None:
-    name = os.path.basename(os.path.abspath(source))
-    if target.endswith("/") or _run(start, _IS_DIRECTORY, target) == 0:
+def copy_in(start: Start, source: str, target: str) -> None:
+    name = _own_name(source)
+    if target.endswith("/") or _run(start, _IS_DIRECTORY, target)[0] == 0:
         folder = target
     else:
         folder, name = posixpath.split(target)
+    root = Path(source).resolve(strict=True)
+
+    def without_state(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        path = root / os.path.relpath(member.name, name)
+        if member.isdir() and path != root and statedir.is_state_dir(path):
+            log.warning("%s was not copied, since it holds a server's token and store", path)
+            return None
+        return member
+
     with tempfile.TemporaryFile() as archive:
         with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
-            tar.add(source.resolve(strict=True), arcname=name or ".")
+            tar.add(root, arcname=name, filter=without_state)
         archive.seek(0)
-        _run(start, _UNPACK, folder or ".", stdin=archive, doing=f"copy {source} to the node")
+        status, complaints = _run(start, _UNPACK, folder or ".", stdin=archive)
+    if status:
+        raise CommandFailed(f"could not copy {source} to the node: {_cause(status, complaints)}")
 
 
 def copy_out(start: Start, source: str, target: str) -> None:
-    folder, name = posixpath.split(posixpath.normpath(source))
-    if name in ("", ".", ".."):
-        folder, name = source, "."
+    """Copy all that can be read, and only then raise for what cannot."""
     into = target.endswith("/") or os.path.isdir(target)
+    failure = f"could not copy {source} from the node"
     with tempfile.TemporaryFile() as archive:
-        doing = f"copy {source} from the node"
-        _run(start, _PACK, folder or ".", name, stdout=archive, doing=doing)
-        archive.seek(0)
-        try:
-            with tarfile.open(fileobj=archive, mode="r:") as tar:
-                _extract(tar, name, Path(target, name) if into else Path(target))
-        except (tarfile.TarError, ValueError, KeyError) as error:
-            raise CommandFailed(f"could not {doing}: {printable(str(error))}") from None
+        status, complaints = _run(start, _PACK, source, stdout=archive)
+        if archive.tell():
+            archive.seek(0)
+            try:
+                unpack(archive, Path(target, _own_name(source)) if into else Path(target))
+            except (tarfile.TarError, ValueError, KeyError, OSError) as error:
+                raise CommandFailed(f"{failure}: {printable(str(error))}") from None
+    serious = [line for line in complaints if not line.endswith(_HARMLESS)]
+    if status and (serious or not complaints):
+        raise CommandFailed(f"{failure}: {_cause(status, serious)}")
+    for line in complaints if status else ():
+        log.warning("while copying %s: %s", source, printable(line))
+
+
+def _own_name(source: str) -> str:
+    name = posixpath.basename(source.rstrip("/"))
+    return "." if name in ("", "..", "~") else name
 
 
 def _run(
     start: Start,
     script: str,
-    *arguments: str,
+    path: str,
     stdin: IO[bytes] | None = None,
     stdout: IO[bytes] | None = None,
-    doing: str | None = None,
-) -> int:
-    complaint = io.BytesIO()
-    with start(["sh", "-c", script, "sh", *arguments]) as process:
-        status = process.communicate(_chunks(stdin), (stdout or complaint).write, complaint.write)
-    if status and doing:
-        cause = complaint.getvalue().decode(errors="replace").strip().partition("\n")[0]
-        raise CommandFailed(f"could not {doing}: {printable(cause) or f'exit status {status}'}")
-    return status
+) -> tuple[int, list[str]]:
+    """Return the exit status, and the lines of stderr."""
+    errors = io.BytesIO()
+    with start(["sh", "-c", _PATH + script, "sh", path]) as process:
+        status = process.communicate(_chunks(stdin), (stdout or errors).write, errors.write)
+    return status, errors.getvalue().decode(errors="replace").splitlines()
+
+
+def _cause(status: int, complaints: list[str]) -> str:
+    return printable(complaints[0]) if complaints else f"exit status {status}"
 
 
 def _chunks(file: IO[bytes] | None) -> Iterator[bytes]:
     while file and (chunk := file.read(channel.CHUNK_BYTES)):
         yield chunk
-
-
-def _extract(tar: tarfile.TarFile, name: str, root: Path) -> None:
-    """Unpack what a node sent, which is not trusted: nothing is written outside `root`.
-
-    The standard library's filters for this are missing from early releases of Python 3.11.
-    """
-    for member in tar:
-        steps = PurePosixPath(member.name).relative_to(name).parts
-        if ".." in steps or steps[:1] == ("/",):
-            raise ValueError(f"{quote(member.name)} leads out of the target")
-        path = root
-        for step in steps:
-            # A root that is `.` was named by the user, who may well reach it through a link.
-            if path.is_symlink() and not (path == root and name == "."):
-                raise ValueError(f"{quote(member.name)} leads through a symbolic link")
-            path /= step
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if member.isdir():
-            if path.is_symlink() and (steps or name != "."):
-                path.unlink()
-            path.mkdir(parents=True, exist_ok=True)
-        elif member.issym():
-            path.unlink(missing_ok=True)
-            path.symlink_to(member.linkname)
-        elif (member.isfile() or member.islnk()) and (content := tar.extractfile(member)):
-            path.unlink(missing_ok=True)
-            mode = 0o777 if member.mode & stat.S_IXUSR else 0o666
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, member.mode & mode)
-            with open(descriptor, "wb") as file:
-                shutil.copyfileobj(content, file)
-            os.utime(path, (member.mtime, member.mtime))

@@ -5,6 +5,10 @@ class NodeyardError(Exception):
     """The base of all of the client's errors."""
 
 
+class BadConfig(NodeyardError):
+    """The config file, by which the server was to be found, cannot be read."""
+
+
 class Unreachable(NodeyardError):
     """No server answered. A request that was sent may or may not have taken effect."""
 

@@ -4,11 +4,13 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from nodeyard.client.errors import APIError, LeaseLost, NodeyardError
 from nodeyard.client.process import CommandResult
-from nodeyard.client.types import Lease, Node
+from nodeyard.client.transport import Transport, segment
+from nodeyard.client.types import Lease, Node, parse
 
 if TYPE_CHECKING:
     from nodeyard.client.client import Client
@@ -17,17 +19,24 @@ log = logging.getLogger("nodeyard.client")
 
 # This also bounds how long a lost node goes unnoticed.
 _LONGEST_GAP = 15.0
+_BRIEF_SECONDS = 10.0
 
 
 class ActiveLease:
     """A lease that a thread renews, from `Client.lease`."""
 
     def __init__(
-        self, client: "Client", lease: Lease, on_lost: Callable[[LeaseLost], None] | None
+        self,
+        client: "Client",
+        transport: Transport,
+        lease: Lease,
+        on_lost: Callable[[LeaseLost], None] | None,
     ) -> None:
         self.id = lease.id
         self.nodes: list[Node] = lease.nodes
         self._client = client
+        self._request = transport.request
+        self._path = f"/v1/leases/{segment(lease.id)}"
         self._ttl = lease.ttl_seconds
         self._on_lost = on_lost
         self._loss: LeaseLost | None = None
@@ -61,23 +70,30 @@ class ActiveLease:
 
     def _renew(self) -> None:
         usual = gap = min(self._ttl / 3, _LONGEST_GAP)
+        complaints = 0
         while not self._done.wait(gap):
             try:
-                self._client.renew(self.id)
+                self._request("POST", f"{self._path}/renew", timeout=_BRIEF_SECONDS, patience=0)
             except NodeyardError as error:
                 if isinstance(error, APIError) and error.code in ("lease-ended", "not-found"):
                     self._lose(str(error))
                     return
                 # A server that was away gives us time to come back, so all is not lost yet.
-                if gap == usual and not self._done.is_set():
-                    log.warning("lease %s cannot be renewed, and may expire: %s", self.id, error)
-                gap = min(usual / 2, 1.0)
+                overdue = time.monotonic() - self._renewed > self._ttl
+                if complaints <= overdue and not self._done.is_set():
+                    complaints = overdue + 1
+                    level, fate = (
+                        (logging.ERROR, "have expired") if overdue else (logging.WARNING, "expire")
+                    )
+                    log.log(
+                        level, "lease %s cannot be renewed, and may %s: %s", self.id, fate, error
+                    )
+                gap = min(usual, 1.0)
             except RuntimeError:
-                if not self._done.is_set():
-                    self._lose("its client was closed, so it is renewed no more")
+                self._lose("its client was closed, so it is renewed no more")
                 return
             else:
-                self._renewed, gap = time.monotonic(), usual
+                self._renewed, gap, complaints = time.monotonic(), usual, 0
 
     def _lose(self, cause: str, *, at_the_end: bool = False) -> None:
         with self._lock:
@@ -89,12 +105,13 @@ class ActiveLease:
         else:
             log.error("%s", self._loss)
 
-    def _finish(self) -> None:
+    def _finish(self, *, wait: bool) -> None:
         """Stop renewing, and release. A loss that nobody has noticed yet is noticed here."""
         self._done.set()
+        request = partial(self._request, timeout=_BRIEF_SECONDS, patience=_BRIEF_SECONDS * wait)
         try:
-            lease = self._client.get_lease(self.id)
-            self._client.release(self.id)
+            lease = parse(Lease, request("GET", self._path))
+            request("DELETE", self._path)
         except NodeyardError as error:
             log.warning("lease %s was not released, and is left to expire: %s", self.id, error)
             if time.monotonic() - self._renewed > self._ttl:

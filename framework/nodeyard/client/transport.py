@@ -4,7 +4,7 @@ import ipaddress
 import json
 import time
 import urllib.parse
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import httpx
@@ -13,7 +13,7 @@ from nodeyard.client.errors import APIError, NodeyardError, Unreachable
 from nodeyard.text import quote
 
 _CONNECT_SECONDS = 5.0
-_REPLY_SECONDS = 30.0
+REPLY_SECONDS = 30.0
 
 
 def segment(text: str) -> str:
@@ -60,6 +60,8 @@ class Transport:
         if not (token.isascii() and token.isprintable()):
             raise ValueError("a token is one line of plain ASCII")
         self.headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self.relocate: Callable[[], str | None] = lambda: None
+        """Says where the server is now, if it may have come back on another port."""
         self._patience = patience
         self._has_connected = False
         self._http = httpx.Client(
@@ -82,17 +84,20 @@ class Transport:
         *,
         query: Mapping[str, Any] | None = None,
         body: Mapping[str, Any] | None = None,
-        slow: float = 0.0,
+        timeout: float = REPLY_SECONDS,
         patience: float | None = None,
     ) -> Any:
-        """Return the answer's JSON. `slow` is how long the server may rightly take."""
+        """Return the answer's JSON. `timeout` is for each try."""
         give_up, pause = None, 0.05
         while True:
             for url in list(self.urls):
                 try:
-                    return self._send(url, method, path, query or {}, body, slow)
+                    return self._send(url, method, path, query or {}, body, timeout)
                 except Unreachable as error:
                     failure = error
+            if (moved := self.relocate()) and moved not in self.urls:
+                self.urls = [moved]
+                continue
             # A server that was there may be restarting. One that never was is a mistake.
             wait = (self._patience if patience is None else patience) if self._has_connected else 0
             give_up = give_up or time.monotonic() + wait
@@ -117,7 +122,7 @@ class Transport:
         path: str,
         query: Mapping[str, Any],
         body: Mapping[str, Any] | None,
-        slow: float,
+        timeout: float,
     ) -> Any:
         try:
             response = self._http.request(
@@ -126,7 +131,7 @@ class Transport:
                 params=_given(query),
                 content=None if body is None else json.dumps(_given(body)),
                 headers=None if body is None else {"Content-Type": "application/json"},
-                timeout=httpx.Timeout(_REPLY_SECONDS + slow, connect=_CONNECT_SECONDS),
+                timeout=httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
             )
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise Unreachable(f"cannot reach a Nodeyard server at {url}: {error}") from None

@@ -90,11 +90,18 @@ class Lease(_Answer):
 @dataclass(frozen=True, kw_only=True)
 class Usage(_Answer):
     limit: float | None
-    quota: float | None
+    provider_limit: float | None
     ours: float
     leaked: float
     foreign: float
     free: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProviderLabel(_Answer):
+    cost: dict[str, float] | None
+    quota: dict[str, Usage]
+    reason: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +116,8 @@ class Provider(_Answer):
     leaks: int
     strays: int
     quota: dict[str, Usage]
-    quota_stale: str | None
+    quota_error: str | None
+    labels: dict[str, ProviderLabel]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from nodeyard.config import decoding, tree
 from nodeyard.config.errors import ConfigError, Problem
-from nodeyard.statedir import default_state_dir
+from nodeyard.statedir import default_state_dir, find_server
 from nodeyard.text import UNDECODABLE, nearest, quote, shorten
 
 Place = tuple[str | int, ...]
@@ -25,8 +26,13 @@ class Document:
     """Top-level keys that start with `x-` are left out: they are a place for anchors."""
 
     def __init__(
-        self, path: Path, environ: Mapping[str, str], only: Collection[str] | None = None
+        self,
+        path: Path,
+        environ: Mapping[str, str],
+        only: Collection[str] | None = None,
+        text: str | None = None,
     ) -> None:
+        """Read the keys in `only`, or all; from `text`, or else from the file."""
         self.path = path
         self.directory = path.absolute().parent
         self.spellings: dict[Place, str] = {}
@@ -36,7 +42,7 @@ class Document:
         self._variables: dict[Place, dict[str, str]] = {}
         self._problems: list[Problem] = []
 
-        root = tree.parse(path, decoding.read_text(path))
+        root = tree.parse(path, decoding.read_text(path) if text is None else text)
         if root is None:
             raise ConfigError(Problem(path, None, "is empty"))
         if not isinstance(root.value, dict):
@@ -110,7 +116,22 @@ class Document:
 
 def state_dir_of(path: Path, environ: Mapping[str, str]) -> Path:
     """Read `state-dir` alone, so that a client needs neither the drivers nor their secrets."""
-    document, place = Document(path, environ, only={"state-dir"}), ("state-dir",)
+    text = decoding.read_text(path)
+    try:
+        return _state_dir(Document(path, environ, {"state-dir"}, text))
+    except ConfigError:
+        # A server may be running on the last good config, with an alarm to show about this one.
+        line = re.search(r"^state-dir:.*", text, re.MULTILINE)
+        if line or "state-dir" not in text:
+            with suppress(ConfigError):
+                guess = _state_dir(Document(path, environ, text=line[0] if line else "{}"))
+                if (notice := find_server(guess)) and not notice.temporary:
+                    return guess
+        raise
+
+
+def _state_dir(document: Document) -> Path:
+    place = ("state-dir",)
     value = document.spellings.get(place, document.data.get("state-dir"))
     if value is None:
         return default_state_dir()

@@ -9,6 +9,7 @@ from pydantic_core import ErrorDetails
 from nodeyard.config.document import Document, Place
 from nodeyard.config.errors import ConfigError, Problem
 from nodeyard.sdk.options import ItemError, UnknownKey
+from nodeyard.text import nearest
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -71,6 +72,14 @@ def _problem(
     place, error = (*place, *detail["loc"]), detail.get("ctx", {}).get("error")
     if isinstance(error, UnknownKey) and not detail["loc"]:
         error = UnknownKey(error.key, {*error.known, *beside})
+    if (
+        isinstance(error, UnknownKey)
+        and "options" in error.known
+        and not nearest(error.key, error.known)
+    ):
+        return document.problem(
+            (*place, error.key), f"{error}. A driver's own keys go under `options`"
+        )
     if isinstance(error, ItemError):
         return document.problem((*place, error.key), str(error))
     if detail["type"] == "missing":

@@ -11,7 +11,7 @@ class Usage:
     """One resource. Sizes are in bytes, and null is unlimited."""
 
     limit: float | None
-    quota: float | None
+    provider_limit: float | None
     ours: float
     leaked: float
     foreign: float
@@ -29,7 +29,7 @@ def usage_of(provider: Provider, scope: str) -> dict[str, Usage]:
     return {
         resource: Usage(
             limit=limits.get(resource),
-            quota=quota.get(resource),
+            provider_limit=quota.get(resource),
             ours=ours.get((scope, resource), 0),
             leaked=ledger.leaked.get((scope, resource), 0),
             foreign=foreign.get(resource, 0),

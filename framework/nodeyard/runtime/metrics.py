@@ -70,7 +70,7 @@ class _Gauges(Collector):
                     nodes.add_metric([name, label, node_state], count)
             up.add_metric([name], provider.condition()[0] == "ok")
             for resource, usage in usage_of(provider, WHOLE).items():
-                for source, amount in (("config", usage.limit), ("provider", usage.quota)):
+                for source, amount in (("config", usage.limit), ("provider", usage.provider_limit)):
                     if amount is not None:
                         limit.add_metric([name, resource, source], amount)
                 for by in ("ours", "leaked", "foreign"):

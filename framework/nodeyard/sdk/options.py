@@ -22,7 +22,9 @@ class ItemError(ValueError):
 
 class UnknownKey(ItemError):
     def __init__(self, key: str, known: set[str]) -> None:
-        super().__init__(key, f"unknown key {quote(key)}{suggestion(key, known)}")
+        unspaced = key.partition(":")[0] in known
+        hint = "; put a space after the colon" if unspaced else suggestion(key, known)
+        super().__init__(key, f"unknown key {quote(key)}{hint}")
         self.known = known
 
 
@@ -106,9 +108,11 @@ def _parse_limit(resource: str, value: object, info: ValidationInfo) -> float:
         return value
     if resource in units.SIZED_RESOURCES:
         return units.parse_size(text)
+    if resource == "instances" and not text.isdecimal():
+        raise ValueError(f"{quote(value)} is not a count; write a number from 0 up, or 'unlimited'")
     if re.fullmatch(r"\d{1,18}(\.\d+)?", text):
         return float(text)
-    if re.fullmatch(r"[\d.]+\s*[KMGTP](i|i?B)", text):
+    if resource != "cores" and re.fullmatch(r"[\d.]+\s*[KMGTP](i|i?B)", text):
         return units.parse_size(text)
     raise ValueError(f"{quote(value)} is not an amount; write a number from 0 up, or 'unlimited'")
 
