@@ -11,7 +11,7 @@ run: $(VENV)/.installed
 	    sh -c 'echo "Hello from node $$NODEYARD_NODE, with $$(nproc) core, in $$PWD"'
 
 test: $(VENV)/.dev-installed
-	$(BIN)/pytest -q -n 2 --ignore tests/lab
+	$(BIN)/pytest -q -rfEs -n 2 --dist loadscope --ignore tests/lab
 
 # Tests that install packages or need other programs.
 test-lab: $(VENV)/.dev-installed

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from nodeyard.config import inspection, plugins
 from nodeyard.config.errors import ConfigError
 from nodeyard.config.loading import load_config
 from nodeyard.config.plugins import PluginError, load_driver
@@ -105,3 +106,52 @@ def test_a_secret_reaches_no_log_answer_or_store(site, yard):
     checked = nodeyard("config", "check", yard.config, "--json", env=env).stdout
     stored = b"".join(file.read_bytes() for file in yard.state_dir.glob("nodeyard.db*"))
     assert "hunter2" not in yard.log + json.dumps(status.json) + checked + stored.decode("latin-1")
+
+
+GOOD = "from nodeyard_fake import FakeDriver as Driver"
+EXTRA = "Provides-Extra: cloud\nRequires-Dist: cloud-library>=1; extra == 'cloud'\n"
+
+
+def test_a_missing_extra_is_named_with_its_cure(site):
+    install(site, "lazy", GOOD, metadata=EXTRA, extras=" [cloud]")
+    install(site, "eager", "import cloud_library", metadata=EXTRA)
+    with pytest.raises(PluginError, match=r"1\.2 needs cloud-library; .*'nodeyard-lazy\[cloud\]'"):
+        load_driver("lazy")
+    with pytest.raises(
+        PluginError, match=r"No module named 'cloud_library'; .*'nodeyard-eager\[cloud\]'"
+    ):
+        load_driver("eager")
+
+
+def test_bad_drivers_are_listed_with_their_causes_and_harm_nobody_until_configured(site, yard):
+    install(site, "good", f"print('noise'); {GOOD}")
+    install(site, "crashes", "import os; os._exit(3)")
+    install(site, "old", f"{GOOD}\nclass Driver(Driver): api_version = 0")
+    for distribution in ("one", "two"):
+        install(site, "twin", GOOD, distribution=distribution)
+    env = {"PYTHONPATH": str(site)}
+
+    items = json.loads(nodeyard("driver", "list", "--json", env=env).stdout)["items"]
+    found = {(each["name"], each["distribution"]): each for each in items}
+    good = found["good", "nodeyard-good"]
+    assert (good["version"], good["capabilities"], good["problem"]) == (
+        "1.2",
+        ["quota", "side-resources"],
+        None,
+    )
+    assert found["local", "nodeyard"]["capabilities"] == ["quota", "commands"]
+    assert "ends the process, with status 3" in found["crashes", "nodeyard-crashes"]["problem"]
+    assert found["old", "nodeyard-old"]["problem"].endswith("takes 1; upgrade nodeyard-old")
+    clash = "'twin' is taken by each of one 1.2, two 1.2; uninstall all but one"
+    assert all(clash in found["twin", name]["problem"] for name in ("one", "two"))
+
+    assert yard.fake().start(env).client.acquire("small").state == "active"
+    yard.configure({"p": {"driver": "twin"}})
+    assert clash in nodeyard("config", "check", yard.config, env=env, status=2).stderr
+
+
+def test_an_import_that_hangs_is_given_up(site, monkeypatch):
+    install(site, "hangs", "import threading; threading.Event().wait()")
+    monkeypatch.setattr(inspection, "IMPORT_SECONDS", 0.5)
+    point = plugins.installed_drivers()["hangs"][0]
+    assert "importing it takes more than 0.5s" in inspection._ask_a_process(point)["problem"]

@@ -3,7 +3,7 @@
 import importlib
 
 
-def install(site, name, source, *, distribution=None, metadata=""):
+def install(site, name, source, *, distribution=None, metadata="", extras=""):
     """Put a distribution into `site` whose entry point `name` is the `Driver` in `source`."""
     module = (distribution or f"nodeyard-{name}").replace("-", "_")
     (site / f"{module}.py").write_text(source)
@@ -11,5 +11,7 @@ def install(site, name, source, *, distribution=None, metadata=""):
     info.mkdir()
     heading = f"Metadata-Version: 2.1\nName: {module.replace('_', '-')}\nVersion: 1.2\n"
     (info / "METADATA").write_text(heading + metadata)
-    (info / "entry_points.txt").write_text(f"[nodeyard.drivers]\n{name} = {module}:Driver\n")
+    (info / "entry_points.txt").write_text(
+        f"[nodeyard.drivers]\n{name} = {module}:Driver{extras}\n"
+    )
     importlib.invalidate_caches()

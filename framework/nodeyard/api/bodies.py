@@ -15,6 +15,7 @@ from pydantic import (
 
 from nodeyard import limits
 from nodeyard.model.records import Request
+from nodeyard.sdk.options import NOT_BOOLEAN
 from nodeyard.text import quote, suggestion
 from nodeyard.units import parse_duration
 
@@ -42,13 +43,6 @@ def _few_enough(nodes: dict[str, int]) -> dict[str, int]:
     return nodes
 
 
-def _not_boolean(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("expected a whole number")
-    return value
-
-
-_Whole = Annotated[int, BeforeValidator(_not_boolean)]
 _Period = Annotated[
     float, BeforeValidator(_period), WithJsonSchema({"type": "string", "examples": ["10m"]})
 ]
@@ -74,13 +68,15 @@ class _Body(BaseModel):
 
 class LeaseRequest(_Body):
     nodes: Annotated[
-        dict[_Label, Annotated[_Whole, Field(ge=1)]],
+        dict[_Label, Annotated[int, Field(ge=1), NOT_BOOLEAN]],
         Field(min_length=1, description="How many nodes of each label.", examples=[{"small": 2}]),
         AfterValidator(_few_enough),
     ]
     ttl: _Period | None = Field(None, description="How long it lasts, once active, unrenewed.")
     queue_timeout: _Period | None = Field(None, description="How long it may stay pending.")
-    priority: _Whole = Field(100, ge=0, le=limits.PRIORITY, description="Lower goes first.")
+    priority: Annotated[int, Field(ge=0, le=limits.PRIORITY), NOT_BOOLEAN] = Field(
+        100, description="Lower goes first."
+    )
     key: str | None = Field(
         None,
         min_length=1,

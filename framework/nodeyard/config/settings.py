@@ -3,10 +3,11 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
 from nodeyard import limits
 from nodeyard.sdk import ConfigPath, Duration, Limits, Options, Rate
+from nodeyard.sdk.options import NOT_BOOLEAN
 from nodeyard.statedir import default_state_dir
 from nodeyard.text import quote
 
@@ -36,19 +37,12 @@ def _check_address(address: str) -> str:
     return address
 
 
-def _not_boolean(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("expected a whole number")
-    return value
-
-
 _Name = Annotated[str, AfterValidator(_check_name)]
-_Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
 _Period = Annotated[Duration, Field(gt=0)]
 
 
 class LabelSettings(Options):
-    min_ready: Annotated[_Count, Field(le=limits.MIN_READY)] = 0
+    min_ready: Annotated[int, Field(ge=0, le=limits.MIN_READY), NOT_BOOLEAN] = 0
     """How many nodes to keep warm, over all providers."""
     max_ready_age: _Period | None = None
     """A warm node is replaced this long after it became ready."""
@@ -64,7 +58,7 @@ class LabelLimits(Options):
 class ProviderSettings(Options):
     driver: str
     """The name of an installed driver."""
-    priority: Annotated[_Count, Field(le=limits.PRIORITY)] = 100
+    priority: Annotated[int, Field(ge=0, le=limits.PRIORITY), NOT_BOOLEAN] = 100
     """Lower goes first."""
     limits: Limits = Field(default_factory=dict)
     """Our own limits, by resource."""
@@ -76,9 +70,9 @@ class ProviderSettings(Options):
     """`none` turns the readiness probe off."""
     rate: Rate | None = None
     """The most requests to the provider."""
-    workers: Annotated[_Count, Field(ge=1, le=256)] = 8
+    workers: Annotated[int, Field(ge=1, le=256), NOT_BOOLEAN] = 8
     """How many launches run at once; also how many probes, and how many deletes."""
-    launch_retries: Annotated[_Count, Field(le=1000)] = 3
+    launch_retries: Annotated[int, Field(ge=0, le=1000), NOT_BOOLEAN] = 3
     """How often a lease tries again here after a failed launch."""
     launch_timeout: _Period = 600.0
     """From a node's first call until it is ready."""

@@ -77,7 +77,10 @@ class Backend:
 
     def policy(self, config: ProviderConfig) -> ProviderPolicy:
         settings, driver = config.settings, self.driver
-        poll_interval = settings.poll_interval or _seconds(driver, "poll_interval", 0.001)
+        quick, idle = (
+            _seconds(driver, name, 0.001) for name in ("poll_interval", "idle_poll_interval")
+        )
+        poll_interval = settings.poll_interval or quick
         return ProviderPolicy(
             driver=settings.driver,
             location=self._clean(driver.location()),
@@ -95,8 +98,7 @@ class Backend:
             call_timeout=settings.call_timeout,
             listing_lag=_seconds(driver, "listing_lag", 0),
             poll_interval=poll_interval,
-            idle_poll_interval=settings.idle_poll_interval
-            or max(_seconds(driver, "idle_poll_interval", 0.001), poll_interval),
+            idle_poll_interval=settings.idle_poll_interval or max(idle, poll_interval),
             prepares=overrides(driver.launcher, NodeLauncher, "prepare"),
             checks=settings.ready_check != "none"
             or overrides(driver.launcher, NodeLauncher, "finish"),

@@ -129,6 +129,16 @@ def _parse_limits(value: object, info: ValidationInfo) -> object:
     return {resource: amount for resource, amount in parsed.items() if amount != math.inf}
 
 
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a whole number")
+    return value
+
+
+# It goes after the bounds, or they would be missing from the JSON Schema.
+NOT_BOOLEAN = BeforeValidator(_not_boolean)
+
+
 def _text_like(example: str) -> WithJsonSchema:
     # Only 0 may go without a unit.
     with_unit = {"type": "string", "pattern": "[A-Za-z]|^0$", "examples": [example]}

@@ -12,6 +12,7 @@ from nodeyard.engine import leases, operators
 from nodeyard.engine.state import State
 from nodeyard.sdk import Driver
 from nodeyard.testing import configs
+from nodeyard.text import plural
 
 _FAKE = {
     "providers": {
@@ -82,8 +83,8 @@ class Server:
             status = self.client.status()
         if left := sum(status.nodes.values()):
             raise RuntimeError(
-                f"{left} nodes of installation {status.installation} could not be deleted; "
-                f"its store is kept in {self._directory}"
+                f"{plural(left, 'node')} of installation {status.installation} could not be "
+                f"deleted; its store is kept in {self._directory}"
             )
         shutil.rmtree(self._directory)
 

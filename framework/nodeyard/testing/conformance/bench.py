@@ -4,7 +4,7 @@ import itertools
 import logging
 import shutil
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -182,15 +182,20 @@ class Bench:
         if not isinstance(instance_id, str) or not instance_id:
             self.expect_changes(unknown=True)
             raise Breach(f"launch returned {quote(result)}: return the new instance's id, as text")
-        with self._lock:
-            is_new = instance_id not in (self._strangers or ())
-            if is_new:
-                self._launched[instance_id] = Instance(
-                    id=instance_id, tags=spec.tags, state=State.STARTING
-                )
-                self._unlisted[instance_id] = self.clock.monotonic() + self.policy.listing_lag
-        require(is_new, f"launch returned {instance_id}, which was there before: return the new id")
+        require(
+            self.note_launch(instance_id, spec.tags),
+            f"launch returned {instance_id}, which was there before: return the new id",
+        )
         return instance_id
+
+    def note_launch(self, instance_id: str, tags: Mapping[str, str]) -> bool:
+        """Take charge of an instance, unless it was there before the bench was."""
+        with self._lock:
+            if self._strangers is None or instance_id in self._strangers:
+                return False
+            self._launched[instance_id] = Instance(id=instance_id, tags=tags, state=State.STARTING)
+            self._unlisted[instance_id] = self.clock.monotonic() + self.policy.listing_lag
+            return True
 
     def delete(self, instance: Instance) -> None:
         with suppress(NotFound):
@@ -306,6 +311,8 @@ class Bench:
         """Delete all that the bench has made, until two listings show none of it."""
         if self.proven_clean:
             return
+        # A driver that hides an instance from its listings may still be able to delete it.
+        self._delete_all([self._launched[instance_id] for instance_id in self._unlisted])
         clean_looks, left = 0, list[Instance | Resource]()
 
         def look() -> bool:
@@ -324,10 +331,6 @@ class Bench:
                 f"listings once it has gone; `nodeyard provider purge` can then remove what "
                 f"installation {self.installation} left"
             )
-        # A driver that hides an instance from its listings may still be able to delete it.
-        for instance_id in self._unlisted:
-            with suppress(DriverError):
-                self.delete(self._launched[instance_id])
         self._launched.clear()
         self._unlisted.clear()
         self.proven_clean = True

@@ -14,6 +14,7 @@ from nodeyard.sdk import (
     Command,
     DriverError,
     Instance,
+    LaunchSpec,
     NoCapacity,
     NodeLauncher,
     NotFound,
@@ -21,6 +22,7 @@ from nodeyard.sdk import (
     Process,
     QuotaExceeded,
     QuotaSupport,
+    Resource,
     State,
     Stream,
     scale,
@@ -102,15 +104,15 @@ def side_resources(bench: Bench) -> None:
     """Side resources: they are tagged, made once however often asked, and can be deleted twice."""
     if not bench.policy.has_resources:
         raise Skipped("the driver lists no side resources")
-    before, spec = {each.id for each in bench.all_resources()}, bench.spec()
-    instance = bench.ready(spec)
-    bench.clock.sleep(bench.policy.listing_lag)
-    new = [each for each in bench.all_resources() if each.id not in before]
-    made = [each for each in new if Owner.of(each.tags) == Owner.of(spec.tags)]
-    if not made and (untagged := [each for each in new if not Owner.of(each.tags)]):
+    spec, instance, made, untagged = _launch_and_compare(bench)
+    if untagged:
+        # Once may be somebody else's doing.
+        bench.tidy()
+        spec, instance, made, untagged = _launch_and_compare(bench)
+    for resource in untagged:
         raise Breach(
-            f"the {untagged[0].kind} {untagged[0].id} appeared with the launch and lacks its tags, "
-            "so it will leak: put `spec.tags` on it in the call that creates it"
+            f"the {resource.kind} {resource.id} appeared with the launch and lacks its tags, so "
+            "it will leak: put `spec.tags` on it in the call that creates it"
         )
     if not made:
         raise Skipped(f"the label {bench.label} makes no side resources")
@@ -186,6 +188,18 @@ def keys_are_granted(bench: Bench) -> None:
     keys = [f"ssh-ed25519 {base64.b64encode(blob).decode()} nodeyard driver check"]
     for _ in range(2):
         bench.call("grant", partial(bench.launcher.grant, instance, keys))
+
+
+def _launch_and_compare(
+    bench: Bench,
+) -> tuple[LaunchSpec, Instance, list[Resource], list[Resource]]:
+    """Return a ready instance, and the side resources that came: with its tags, and with none."""
+    before, spec = {each.id for each in bench.all_resources()}, bench.spec()
+    instance = bench.ready(spec)
+    bench.clock.sleep(bench.policy.listing_lag)
+    new = [each for each in bench.all_resources() if each.id not in before]
+    made = [each for each in new if Owner.of(each.tags) == Owner.of(spec.tags)]
+    return spec, instance, made, [each for each in new if not Owner.of(each.tags)]
 
 
 def _quota(bench: Bench) -> QuotaSupport:

@@ -36,6 +36,7 @@ class Rig:
         self._store = MemoryStore()
         installation = Installation(id=bench.installation)
         self._store.commit({codec.key_of(installation): codec.encode(installation)})
+        bench.listing()
         bench.expect_changes()
         self._start()
 
@@ -103,6 +104,7 @@ class Rig:
             raise Breach(f"a call ({type(call).__name__}) ran past its deadline: {error}") from None
         if isinstance(call, Launch) and not isinstance(result, Exception):
             self.launches += 1
+            self._bench.note_launch(getattr(result, "id", result), call.owner.tags())
             if self.launches == 1 and self.spoil_first_launch is not None:
                 result = self.spoil_first_launch
         if result is CRASH:

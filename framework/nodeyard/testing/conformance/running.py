@@ -18,6 +18,8 @@ def nothing_is_left(bench: Bench) -> None:
     bench.tidy()
     left = bench.leftovers()
     require(not left, f"these came back after they were gone: {listed(each.id for each in left)}")
+    if bench.halted:
+        raise Skipped(f"none is listed, but that proves nothing, since {bench.halted}")
 
 
 CASES: tuple[Case, ...] = (

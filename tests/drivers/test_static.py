@@ -1,0 +1,68 @@
+"""The static driver's config. tests/lab/test_static.py runs it against sshd."""
+
+import pytest
+
+from nodeyard.config.errors import ConfigError
+from nodeyard.config.loading import load_config
+
+KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5"
+CONFIG = f"""\
+providers:
+  lab:
+    driver: static
+    labels: {{small: , gpu: }}
+    options:
+      user: ci
+      machines:
+        m1.example.com: {{host-keys: "{KEY}"}}
+        m2: {{address: 192.0.2.2, port: 2222, user: root, labels: gpu, host-keys: ["{KEY}"]}}
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text):
+        (tmp_path / "c.yaml").write_text(text)
+        return load_config(tmp_path / "c.yaml").providers["lab"].options
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "written", [KEY, f"{KEY} root@m1", f"m1,192.0.2.1 {KEY}", f"[m1]:22  {KEY} "]
+)
+def test_a_host_key_can_be_pasted_from_a_pub_file_or_from_keyscan(load, written):
+    options = load(CONFIG.replace(KEY, written))
+    first, second = (options.place(name).connection for name in options.machines)
+    assert (first.address, first.port, first.user, first.host_keys) == (
+        "m1.example.com",
+        22,
+        "ci",
+        (KEY,),
+    )
+    assert (second.address, second.port, second.user) == ("192.0.2.2", 2222, "root")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (f'host-keys: "{KEY}"', "slots: 1", ":8: .*m1.example.com: the key 'host-keys' is missing"),
+        (f'"{KEY}"}}', "SHA256:abc}", ":8: .*expected one OpenSSH public key"),
+        (
+            "labels: gpu",
+            "labels: gpus",
+            "machine m2 names the unknown label 'gpus'; did you mean 'gpu'",
+        ),
+        ("192.0.2.2", "-oProxyCommand=x", ":9: .*is not a host name"),
+        ("user: ci", "user: a b", "is not a user name"),
+        ("port: 2222", "directory: my nodes", ":9: .*use only letters"),
+        (
+            "192.0.2.2, port: 2222, user: root",
+            "m1.example.com",
+            "are the same; give one more `slots`",
+        ),
+    ],
+)
+def test_a_mistake_is_named(load, old, new, message):
+    with pytest.raises(ConfigError, match=message):
+        load(CONFIG.replace(old, new))

@@ -1,0 +1,183 @@
+"""Drivers that each break one sentence of the contract, on the fake cloud."""
+
+import dataclasses
+import socket
+
+from nodeyard.sdk import DriverError, NotFound, QuotaExceeded, Rejected
+from nodeyard_fake import FakeDriver
+from tests.support.simulation import driver_with
+
+Launcher, Deleter = FakeDriver.launcher, FakeDriver.deleter
+
+
+def launching(change):
+    """Return a driver that changes the spec before it launches."""
+    return driver_with("launcher", launch=lambda self, spec: Launcher.launch(self, change(spec)))
+
+
+def listing(change):
+    """Return a driver that changes the listing before it returns it."""
+    return driver_with(
+        "launcher", list_instances=lambda self: change(self, list(Launcher.list_instances(self)))
+    )
+
+
+def _delete_the_oldest(self, instance):
+    if ours := [server for server in self.driver.cloud.things("server") if server.tags]:
+        self.driver.api().delete("server", ours[0].id)
+
+
+def _delete_strictly(self, instance):
+    try:
+        Deleter.delete(self, instance)
+    except NotFound:
+        raise RuntimeError("404 Not Found") from None
+
+
+def _remember(self, spec):
+    instance = Launcher.launch(self, spec)
+    self.__dict__.setdefault("made", set()).add(instance.id)
+    return instance
+
+
+def _launch_and_wait(self, spec):
+    instance = Launcher.launch(self, spec)
+    self.context.clock.sleep(600)
+    return instance
+
+
+def _connect_without_a_timeout(self, instances):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        socket.create_connection(server.getsockname()).close()
+    return instances
+
+
+def _hide_the_refusal(self, spec):
+    try:
+        return Launcher.launch(self, spec)
+    except QuotaExceeded as error:
+        raise DriverError(f"HTTP 403: {error}") from None
+
+
+def _prepare_every_time(self, spec):
+    self.driver.api().create("port", spec.name, spec.tags, {"ports": 1})
+    return True
+
+
+def _prepare_untagged(self, spec):
+    self.driver.api().create("port", spec.name, {}, {"ports": 1})
+    return True
+
+
+def _finish_from_memory(self, spec, instance):
+    return instance.id in getattr(self, "made", ())
+
+
+class CallsEverythingARefusal(FakeDriver):
+    def classify(self, error):
+        return Rejected(str(error))
+
+
+class HidesItsLag(FakeDriver):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.listing_lag = 0
+
+
+def _cut(tags):
+    return {name: value[:40] for name, value in tags.items()}
+
+
+# Each with the case that must catch it, and words from the message that say what to mend.
+BROKEN = {
+    "drops tags": (
+        launching(lambda spec: dataclasses.replace(spec, tags={})),
+        "tags_survive",
+        "store all of `spec.tags` unchanged",
+    ),
+    "cuts long tags": (
+        launching(lambda spec: dataclasses.replace(spec, tags=_cut(spec.tags))),
+        "longest_names",
+        "the tag nodeyard-node was",
+    ),
+    "returns the first page only": (
+        listing(lambda self, found: found[:4]),
+        "listings_are_complete",
+        "every page",
+    ),
+    "lists running instances only": (
+        listing(lambda self, found: [each for each in found if each.state == "running"]),
+        "launched_is_listed",
+        "list instances in every state",
+    ),
+    "understates its listing lag": (HidesItsLag, "launched_is_listed", "raise `listing_lag`"),
+    "lists from memory": (
+        driver_with(
+            "launcher",
+            listing(lambda self, found: [e for e in found if e.id in getattr(self, "made", ())]),
+            launch=_remember,
+        ),
+        "outlives_the_driver",
+        "keep nothing in memory",
+    ),
+    "needs its memory to finish": (
+        driver_with("launcher", launch=_remember, finish=_finish_from_memory),
+        "crash_after_launch",
+        "the lease was not served",
+    ),
+    "returns no id": (
+        driver_with("launcher", launch=lambda self, spec: Launcher.launch(self, spec) and None),
+        "launched_is_listed",
+        "return the new instance's id",
+    ),
+    "deletes the wrong instance": (
+        driver_with("deleter", delete=_delete_the_oldest),
+        "delete_is_exact",
+        "delete by `instance.id` alone",
+    ),
+    "cannot delete twice": (
+        driver_with("deleter", delete=_delete_strictly),
+        "delete_twice",
+        "return quietly, or raise NotFound",
+    ),
+    "never deletes": (
+        driver_with("deleter", delete=lambda self, instance: None),
+        "nothing_is_left",
+        "make the driver delete it",
+    ),
+    "calls everything a refusal": (
+        CallsEverythingARefusal,
+        "errors_are_typed",
+        "leave it to `super",
+    ),
+    "waits for the boot": (
+        driver_with("launcher", launch=_launch_and_wait),
+        "launched_is_listed",
+        "launch ran past its deadline of 60s: pass `self.context.remaining()`",
+    ),
+    "connects with no time-out": (
+        listing(_connect_without_a_timeout),
+        "listing_works",
+        "with no time-out: pass `self.context.remaining()`",
+    ),
+    "hides a quota refusal": (
+        driver_with("launcher", launch=_hide_the_refusal),
+        "quota_refusal_is_typed",
+        "raise QuotaExceeded",
+    ),
+    "counts no foreign use": (
+        driver_with("quota", foreign_usage=lambda self, seen: {"cores": 1}),
+        "quota_counts_others",
+        "give each listed Instance its `cost`",
+    ),
+    "makes a port each time": (
+        driver_with("launcher", prepare=_prepare_every_time),
+        "side_resources",
+        "look for each by its tags",
+    ),
+    "leaves ports untagged": (
+        driver_with("launcher", prepare=_prepare_untagged),
+        "side_resources",
+        "put `spec.tags` on it",
+    ),
+}
