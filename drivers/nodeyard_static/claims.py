@@ -45,6 +45,8 @@ class Place(BaseModel, frozen=True):
 class Claim(BaseModel, frozen=True):
     marker: Marker
     place: Place
+    paid_for: tuple[str, ...] = ()
+    """The labels of whose slots its node's cost has one."""
 
     @property
     def name(self) -> str:

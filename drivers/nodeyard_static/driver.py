@@ -23,8 +23,6 @@ from nodeyard.sdk import (
     Process,
     QuotaSupport,
     State,
-    add,
-    scale,
 )
 from nodeyard_static.claims import Claim, Marker, Step
 from nodeyard_static.fleet import Fleet
@@ -126,33 +124,29 @@ class StaticQuota(QuotaSupport):
     """Each label is a resource, `slots/LABEL`: the slots of the machines that serve it."""
 
     driver: "StaticDriver"
+    max_age = 1.0  # nothing is asked of the machines
 
     def limits(self) -> Amounts:
-        serving = self.driver.fleet.serving
-        return {
-            _slots(label): sum(each.slots for each in serving(label))
-            for label in self.driver.labels
-        }
+        limits: Counter[str] = Counter(dict.fromkeys(map(_slots, self.driver.labels), 0))
+        for machine, claims in self.driver.fleet.occupancy().items():
+            limits.update({_slots(label): machine.slots for label in machine.labels})
+            # A node's cost is fixed, so a machine that no longer serves a label still lends a slot.
+            paid = (label for claim in claims for label in claim.paid_for)
+            limits.update(_slots(label) for label in paid if label not in machine.labels)
+        return limits
 
     def cost(self, label: str, options: Options) -> Amounts:
-        """A node takes a slot of every label whose machines include all of its own."""
-        serving = self.driver.fleet.serving
-        own = set(serving(label))
-        return {_slots(other): 1 for other in self.driver.labels if own <= set(serving(other))}
+        return {_slots(other): 1 for other in self.driver.fleet.sharing(label)}
 
     def foreign_usage(self, listing: Listing) -> Amounts:
         """Count each slot that is not free and not paid for: dead machines' too."""
-        fleet = self.driver.fleet
-        occupancy = fleet.occupancy()
-        counts = Counter(each.tags.get("nodeyard-label") for each in listing.ours)
-        labels = self.driver.labels.items()
-        paid = add(*(scale(self.cost(label, each), counts[label]) for label, each in labels))
-        usage = {}
-        for label in self.driver.labels:
-            unfree = sum(
-                each.slots - each.free_slots(occupancy[each]) for each in fleet.serving(label)
-            )
-            usage[_slots(label)] = max(unfree - paid.get(_slots(label), 0), 0)
+        usage: Counter[str] = Counter()
+        ours = {instance.id for instance in listing.ours}
+        for machine, claims in self.driver.fleet.occupancy().items():
+            unfree = machine.slots - machine.free_slots(claims)
+            for label in machine.labels:
+                paid = sum(label in claim.paid_for for claim in claims if claim.name in ours)
+                usage[_slots(label)] += max(unfree - paid, 0)
         return usage
 
 

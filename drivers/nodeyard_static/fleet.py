@@ -30,6 +30,11 @@ class Fleet:
     def serving(self, label: str) -> list[Machine]:
         return [machine for machine in self._configured.values() if label in machine.labels]
 
+    def sharing(self, label: str) -> tuple[str, ...]:
+        """Return the labels that lose a slot to a node of `label`, wherever it lands."""
+        own = set(self.serving(label))
+        return tuple(other for other in self._labels if own <= set(self.serving(other)))
+
     def machine_at(self, place: Place) -> Machine:
         if machine := self._configured.get(place.key) or self._former.get(place.key):
             return machine
@@ -69,7 +74,7 @@ class Fleet:
             )
             mark = LEAST_MARK + secrets.randbelow(LEAST_MARK)
             marker = Marker(name=spec.name, tags=dict(spec.tags), mark=mark)
-            claim = Claim(marker=marker, place=machine.place)
+            claim = Claim(marker=marker, place=machine.place, paid_for=self.sharing(spec.label))
             self.claims.add(claim)
         machine.poke(changed=True)
         return claim

@@ -27,7 +27,7 @@ def config_with(section):
 
 
 class TestFake(DriverConformance):
-    config = config_with(provider(poll_interval="0.02s", idle_poll_interval="0.1s"))
+    config = config_with(provider(poll_interval="0.02s"))
 
 
 class TestLocal(DriverConformance):

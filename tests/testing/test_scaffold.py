@@ -21,7 +21,7 @@ def test_the_smallest_driver_in_the_docs_is_the_generated_one_and_passes_the_kit
 
     module = {}
     exec(source, module)
-    section = {"driver": "acme", "idle-poll-interval": "0.1s", "labels": {"small": {}}}
+    section = {"driver": "acme", "labels": {"small": {}}}
     config = configs.load({"providers": {"p": section}}, tmp_path, {"acme": module["AcmeDriver"]})
     with Bench(config, "p") as bench:
         outcomes = [result.outcome for result in run_all(bench)]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from nodeyard.engine import leases
+from nodeyard.engine import leases, operators
 from nodeyard.engine.calls import Call, Launch
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.state import State
@@ -76,6 +76,10 @@ class Rig:
             policy.delete_timeout + policy.listing_lag,
             "what the lease had was not all removed",
         )
+
+    def list_now(self) -> None:
+        """Spare the wait for the next idle listing."""
+        self._do(lambda state: operators.ask_for_listing(state, self._bench.provider))
 
     def run_until(self, done: Callable[[], object], seconds: float, failure: str) -> None:
         clock = self._bench.clock

@@ -29,6 +29,7 @@ def deleted_behind_our_back(bench: Bench) -> None:
         lease_id = rig.lease()
         (node,) = rig.state.nodes.values()
         bench.destroy(bench.listed(node.instance_id or ""))
+        rig.list_now()
         policy = bench.policy
         rig.run_until(
             lambda: rig.state.leases[lease_id].state is LeaseState.FAILED,
