@@ -198,6 +198,20 @@ def test_a_command_ends_with_its_lease_or_its_client(yard):
     eventually(lambda: not is_running(pids[1]))
 
 
+def test_input_that_comes_after_the_end_costs_no_output(yard):
+    client = yard.local().start().client
+    node = client.acquire("small").nodes[0].id
+    # More messages than the client reads ahead, and few enough for the kernel to hold.
+    script = "for n in $(seq 40); do echo $n; sleep 0.01; done; touch over; exit 3"
+    with client.start(node, ["sh", "-c", script]) as process:
+        eventually(lambda: client.run(node, ["test", "-e", "over"]).status == 0)
+        for _ in range(4):
+            process.write(b"late")
+            client.status()
+        output = b"".join(data for _, data in process.output())
+    assert (output.split()[-1], process.status) == (b"40", 3)
+
+
 def test_no_command_runs_on_a_warm_node(yard):
     here = {"driver": "local", "labels": {"small": {"memory": "64MiB"}}}
     client = yard.configure({"here": here}, labels={"small": {"min-ready": 1}}).start().client

@@ -32,20 +32,23 @@ class Commands:
     async def serve(self, socket: WebSocket, node_id: str) -> None:
         await socket.accept()
         self._running += 1
-        # Starlette raises RuntimeError for a socket that has closed.
-        with suppress(WebSocketDisconnect, RuntimeError):
-            try:
-                last = {"type": "exit", "status": await self._run(socket, node_id)}
-            except Refused as refusal:
-                last = _error(refusal.code, refusal)
-            except DriverError as error:
-                last = _error("provider-failed", error)
-            except Unavailable as error:
-                last = _error("unavailable", error)
-            finally:
-                self._running -= 1
-            await socket.send_json(last)
-            await socket.close()
+        try:
+            # Starlette raises RuntimeError for a socket that has closed.
+            with suppress(WebSocketDisconnect, RuntimeError):
+                await socket.send_json(await self._outcome(socket, node_id))
+                await _await_hang_up(socket)
+        finally:
+            self._running -= 1
+
+    async def _outcome(self, socket: WebSocket, node_id: str) -> dict[str, Any]:
+        try:
+            return {"type": "exit", "status": await self._run(socket, node_id)}
+        except Refused as refusal:
+            return _error(refusal.code, refusal)
+        except DriverError as error:
+            return _error("provider-failed", error)
+        except Unavailable as error:
+            return _error("unavailable", error)
 
     async def _run(self, socket: WebSocket, node_id: str) -> int:
         service = self._service
@@ -156,6 +159,16 @@ class _Session:
 
 def _error(code: str, error: Exception) -> dict[str, Any]:
     return {"type": "error", "code": code, "detail": str(error)}
+
+
+async def _await_hang_up(socket: WebSocket) -> None:
+    """Let the client close. If we did, its next write would fail, and lose what it has not read."""
+    try:
+        async with asyncio.timeout(limits.WAIT_SECONDS):
+            while (await socket.receive())["type"] != "websocket.disconnect":
+                pass
+    except TimeoutError:
+        await socket.close()
 
 
 async def _receive(socket: WebSocket) -> Any:
