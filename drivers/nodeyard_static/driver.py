@@ -74,13 +74,13 @@ class StaticLauncher(NodeLauncher):
         owner = Owner.of(claim.marker.tags)
         env = {"NODEYARD_NODE": owner.node if owner else "", **command.env}
         command = Command(argv=command.argv, env=env)
-        return machine.remote.start(claim.marker, command, self.context.remaining())
+        return machine.remote.start(claim, command, self.context.remaining())
 
     def grant(self, instance: Instance, ssh_keys: Sequence[str]) -> None:
         machine, claim = self._find(instance)
         if not machine.known.reachable:
             raise DriverError(machine.obstacle())
-        machine.remote.grant(claim.marker, ssh_keys, self.context.remaining())
+        machine.remote.grant(claim, ssh_keys, self.context.remaining())
 
     def _find(self, instance: Instance) -> tuple[Machine, Claim]:
         if (claim := self.driver.fleet.claims.get(instance.id)) is None:
@@ -178,8 +178,8 @@ class StaticDriver(Driver):
         places: dict[object, str] = {}
         for name, machine in options.machines.items():
             place = options.place(name)
-            SSH(place.connection)
-            if (twin := places.setdefault(place.key, name)) != name:
+            SSH(link := place.connection)
+            if (twin := places.setdefault((link.address, link.port, link.user), name)) != name:
                 raise ValueError(f"machines {twin} and {name} are the same; give one more `slots`")
             for label in set(machine.labels or ()) - labels.keys():
                 close = difflib.get_close_matches(label, labels, n=1)

@@ -1,10 +1,15 @@
 # The way into a node, for Nodeyard's commands and for a lease's keys: sh enter MARK [COMMAND...]
 
-mark=$1
+mark=$1 count=0
 shift
-found=$(grep -lsxF -e "$mark" "${0%/*}"/nodes/*/marks)
-if [ -z "$found" ]; then
-    echo "nodeyard: this node has been released" >&2
+host=$(cat /etc/machine-id 2>/dev/null) && [ -n "$host" ] || host=$(uname -n)
+for each in "${0%/*}"/nodes/*; do
+    if grep -qsxF -e "$mark" "$each/marks" && grep -qsxF -e "$host" "$each/host"; then
+        node=$each count=$((count + 1))
+    fi
+done
+if [ "$count" -eq 0 ]; then
+    echo "nodeyard: this node has been released, or is on another machine" >&2
     exit 125
 fi
 
@@ -14,11 +19,15 @@ export NODEYARD_STATIC_MARK="$mark"
 ulimit -x "$mark" 2>/dev/null || ulimit -w "$mark" 2>/dev/null
 
 # A key that several nodes of this machine have cannot say which of them is meant.
-if [ -d "${found%/marks}/work" ]; then
-    cd "${found%/marks}/work" || exit 125
+if [ "$count" -eq 1 ]; then
+    mkdir -p "$node/work" && cd "$node/work" || exit 125
 fi
 
-[ $# -eq 0 ] || exec "$@"
+if [ $# -gt 0 ]; then
+    # Only now, so that a command's own PATH cannot break the steps above.
+    eval "unset NODEYARD_EXPORTS; $NODEYARD_EXPORTS"
+    exec "$@"
+fi
 [ -n "${SSH_ORIGINAL_COMMAND+set}" ] || exec "$SHELL" -l
 case $SSH_ORIGINAL_COMMAND in
 internal-sftp*)

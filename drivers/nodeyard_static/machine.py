@@ -1,16 +1,18 @@
 """One machine, looked after in the background so that a dead one delays no call."""
 
-import fcntl
 import hashlib
 import math
 import threading
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TypeVar
 
 from nodeyard.sdk import Context, DriverError, NoCapacity
+from nodeyard_static.chore import Chore
 from nodeyard_static.claims import Claim, Claims, Marker, Place, Step
 from nodeyard_static.options import StaticOptions
 from nodeyard_static.remote import Remote, ScriptFailed
+
+T = TypeVar("T")
 
 _LONGEST_RETRY = 10.0
 
@@ -51,9 +53,15 @@ class Machine:
         self._claims = claims
         self._context = context
         self._lock = threading.Lock()
-        self._busy = self._again = self._closed = False
+        self._closed = False
         self._survey_at = -math.inf
         self._clean_at: dict[str, float] = {}
+        # Apart, so that one holder's long clean-up keeps nobody from another slot.
+        stem = hashlib.sha256(repr(place.key).encode()).hexdigest()[:16]
+        self._looking, self._cleaning = (
+            Chore(work, self._note_failure, claims.directory / f"{stem}.{name}.lock", context)
+            for name, work in (("look", self._look), ("clean", self._clean_all))
+        )
 
     def obstacle(self) -> str | None:
         """Say why the machine gets no new node."""
@@ -75,56 +83,38 @@ class Machine:
         return max(self.slots - taken, 0)
 
     def poke(self, *, changed: bool = False) -> None:
-        """Start whatever is due, unless something is under way."""
+        """Start whatever is due. `changed` says that there is a new claim, or a release."""
         now = self._context.clock.monotonic()
-        if not changed and now < min([self._survey_at, *list(self._clean_at.values())]):
-            return
-        with self._lock:
-            self._again |= changed
-            if self._busy:
-                return
-            self._busy = True
-        self._context.spawn(self._work)
+        if changed or now >= self._survey_at:
+            self._looking.start(again=changed)
+        if changed or any(now >= due for due in list(self._clean_at.values())):
+            self._cleaning.start(again=changed)
 
     def close(self) -> None:
         self._closed = True
 
-    def _work(self) -> None:
-        while True:
-            self._again = False
-            try:
-                self._take_turn()
-            except Exception as error:
-                self._learn(surveyed=True, reachable=False, trouble=str(error))
-                self._survey_at = self._context.clock.monotonic() + self._retry_interval()
-                self._clean_at.clear()
-            with self._lock:
-                self._busy = self._again and not self._closed
-                if not self._busy:
-                    return
+    def _own_claims(self, *, taken: bool) -> list[Claim]:
+        own = (claim for claim in self._claims if claim.place.key == self.place.key)
+        return [claim for claim in own if self._claims.has(claim, Step.TAKEN) == taken]
 
-    def _take_turn(self) -> None:
-        self._claims.directory.mkdir(0o700, parents=True, exist_ok=True)
-        name = hashlib.sha256(repr(self.place.key).encode()).hexdigest()[:16]
-        with (self._claims.directory / f"{name}.lock").open("w") as lock:
-            # After a reload, the driver that this one replaces may still be at work.
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if self._context.clock.monotonic() >= self._survey_at:
-                self._survey()
-            for claim in self._own_claims():
-                if self._closed:
-                    return
-                if self._claims.has(claim, Step.RELEASED):
-                    self._clean(claim)
-                elif (
-                    not self._claims.has(claim, Step.TAKEN) and claim.name not in self.known.failed
-                ):
+    def _look(self) -> None:
+        if self._context.clock.monotonic() >= self._survey_at and not self._closed:
+            self._survey()
+        for claim in self._own_claims(taken=False):
+            if self._closed:
+                return
+            if not self._claims.has(claim, Step.RELEASED):
+                if claim.name not in self.known.failed:
                     self._take(claim)
-
-    def _own_claims(self) -> list[Claim]:
-        return [claim for claim in self._claims if claim.place.key == self.place.key]
+            elif claim.name in self.known.markers:
+                self._claims.note(claim, Step.TAKEN)
+            else:
+                # Should its marker turn up after all, that keeps the slot, and is found as a leak.
+                self._drop(claim)
+        self._cleaning.start(again=True)
 
     def _survey(self) -> None:
+        taken = self._own_claims(taken=True)
         try:
             found, trouble = self.remote.survey(self._context.remaining())
         except (DriverError, TimeoutError) as error:
@@ -133,72 +123,82 @@ class Machine:
         if not self.known.reachable:
             self._clean_at.clear()
         markers = {marker.name: marker for marker in found if marker}
-        gone = {
-            claim.name: DriverError("its directory is gone from the machine")
-            for claim in self._own_claims()
-            if self._claims.has(claim, Step.TAKEN) and claim.name not in markers and not trouble
-        }
-        self._learn(
-            surveyed=True,
-            reachable=True,
-            trouble=trouble,
-            markers=markers,
-            unreadable=found.count(None),
-            failed=self.known.failed | gone,
-        )
-        wait = self._retry_interval() if trouble else self._interval
-        self._survey_at = self._context.clock.monotonic() + wait
+        with self._lock:
+            failed = dict(self.known.failed)
+            for claim in taken:
+                if self._claims.get(claim.name) is None:
+                    markers.pop(claim.name, None)  # it was cleaned meanwhile
+                elif claim.name not in markers and not trouble:
+                    failed[claim.name] = DriverError("its directory is gone from the machine")
+            self.known = Knowledge(
+                surveyed=True,
+                trouble=trouble,
+                markers=markers,
+                unreadable=found.count(None),
+                failed=failed,
+                unclean=self.known.unclean,
+            )
+        self._survey_in(_LONGEST_RETRY if trouble else math.inf)
 
     def _take(self, claim: Claim) -> None:
-        try:
-            if obstacle := self.obstacle():
-                raise NoCapacity(obstacle)
-            self.remote.claim(claim.marker, self.slots, self._context.remaining())
-        except (DriverError, TimeoutError) as error:
-            if not isinstance(error, NoCapacity):
+        if not self.obstacle():
+            try:
+                self.remote.claim(claim, self.slots, self._context.remaining())
+            except (DriverError, TimeoutError) as error:
                 self._note_failure(error)
-            cause = NoCapacity(self.obstacle() or str(error))
-            self._learn(failed=self.known.failed | {claim.name: cause})
-            return
-        self._learn(markers=self.known.markers | {claim.name: claim.marker})
-        self._claims.note(claim, Step.TAKEN)
+            else:
+                with self._lock:
+                    markers = self.known.markers | {claim.name: claim.marker}
+                    self.known = replace(self.known, markers=markers)
+                self._claims.note(claim, Step.TAKEN)
+                return
+        with self._lock:
+            failed = self.known.failed | {claim.name: NoCapacity(self.obstacle() or "")}
+            self.known = replace(self.known, failed=failed)
+
+    def _clean_all(self) -> None:
+        for claim in self._own_claims(taken=True):
+            due = self._context.clock.monotonic() >= self._clean_at.get(claim.name, -math.inf)
+            if due and self._claims.has(claim, Step.RELEASED) and not self._closed:
+                self._clean(claim)
 
     def _clean(self, claim: Claim) -> None:
-        if self._context.clock.monotonic() < self._clean_at.get(claim.name, -math.inf):
-            return
-        # A marker of ours that this leaves behind keeps its slot, and is found again as a leak.
-        can_be_left = not self.slots or not self._claims.has(claim, Step.TAKEN)
         try:
-            if self._claims.has(claim, Step.TAKEN) or claim.name in self.known.markers:
-                if not self.known.reachable:
-                    raise DriverError(self.known.trouble)
-                self.remote.clean(claim.marker)
+            if not self.known.reachable:
+                raise DriverError(self.known.trouble)
+            self.remote.clean(claim)
         except (DriverError, TimeoutError) as error:
             if self.known.reachable and not isinstance(error, ScriptFailed):
                 self._note_failure(error)
-            if not can_be_left:
-                self._learn(unclean=self.known.unclean | {claim.name: str(error)})
+            if self.slots:
+                with self._lock:
+                    unclean = self.known.unclean | {claim.name: str(error)}
+                    self.known = replace(self.known, unclean=unclean)
                 self._clean_at[claim.name] = self._context.clock.monotonic() + self._interval
                 return
             self._context.log.warning("%s was not cleaned: %s", self.place.machine, error)
-        known = self.known
+        self._drop(claim)
+
+    def _drop(self, claim: Claim) -> None:
+        def without(facts: dict[str, T]) -> dict[str, T]:
+            return {name: fact for name, fact in facts.items() if name != claim.name}
+
         self._clean_at.pop(claim.name, None)
-        self._learn(
-            **{
-                name: {
-                    key: value for key, value in getattr(known, name).items() if key != claim.name
-                }
-                for name in ("markers", "failed", "unclean")
-            }
-        )
-        self._claims.remove(claim)
+        with self._lock:
+            known = self.known
+            self.known = replace(
+                known,
+                markers=without(known.markers),
+                failed=without(known.failed),
+                unclean=without(known.unclean),
+            )
+            self._claims.remove(claim)
 
     def _note_failure(self, error: Exception) -> None:
-        self._learn(surveyed=True, reachable=isinstance(error, ScriptFailed), trouble=str(error))
-        self._survey_at = self._context.clock.monotonic() + self._retry_interval()
+        with self._lock:
+            reachable = isinstance(error, ScriptFailed)
+            self.known = replace(self.known, surveyed=True, reachable=reachable, trouble=str(error))
+        self._survey_in(_LONGEST_RETRY)
 
-    def _retry_interval(self) -> float:
-        return min(self._interval, _LONGEST_RETRY)
-
-    def _learn(self, **changes: Any) -> None:
-        self.known = replace(self.known, **changes)
+    def _survey_in(self, at_most: float) -> None:
+        self._survey_at = self._context.clock.monotonic() + min(self._interval, at_most)

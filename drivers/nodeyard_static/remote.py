@@ -1,14 +1,14 @@
 """The calls to one machine. remote.sh is their other half."""
 
-import hashlib
+import shlex
 from collections.abc import Sequence
 from functools import cache
 from importlib import resources
 
 from pydantic import ValidationError
 
-from nodeyard.sdk import SSH, Command, DriverError, Process
-from nodeyard_static.claims import LEAST_MARK, Marker, Place
+from nodeyard.sdk import SSH, Command, DriverError, Process, Rejected
+from nodeyard_static.claims import Claim, Marker, Place
 from nodeyard_static.options import StaticOptions
 
 
@@ -33,36 +33,43 @@ class Remote:
 
     def survey(self, timeout: float) -> tuple[list[Marker | None], str | None]:
         """Return a marker for each taken slot (None if unreadable), and why it is unhealthy."""
-        output, complaint = self._run(timeout, "survey", self._options.health_check or "")
+        output, complaint = self._run(
+            self._place, timeout, "survey", self._options.health_check or ""
+        )
         return [_parse(line) for line in output.splitlines()], complaint
 
-    def claim(self, marker: Marker, slots: int, timeout: float) -> None:
-        facts = (marker.name, marker.model_dump_json(), str(marker.mark), str(slots))
-        self._do(timeout, "claim", self._options.health_check or "", *facts, _script("enter.sh"))
+    def claim(self, claim: Claim, slots: int, timeout: float) -> None:
+        facts = (claim.name, claim.marker.model_dump_json(), str(claim.marker.mark), str(slots))
+        health_check = self._options.health_check or ""
+        self._do(claim, timeout, "claim", health_check, *facts, _script("enter.sh"))
 
-    def grant(self, marker: Marker, ssh_keys: Sequence[str], timeout: float) -> None:
-        pairs = []
-        for line in ssh_keys:
-            key = " ".join(line.split()[:2])
-            # sshd knows a session only by its key, so one key has one mark on a machine.
-            digest = hashlib.sha256(f"{self._place.key} {key}".encode())
-            pairs += [str(LEAST_MARK + int(digest.hexdigest(), 16) % LEAST_MARK), key]
-        self._do(timeout, "grant", marker.name, *pairs)
+    def grant(self, claim: Claim, ssh_keys: Sequence[str], timeout: float) -> None:
+        keys = (" ".join(line.split()[:2]) for line in ssh_keys)
+        self._do(claim, timeout, "grant", claim.name, *keys)
 
-    def clean(self, marker: Marker) -> None:
+    def clean(self, claim: Claim) -> None:
         timeout, cleanup = self._options.cleanup_timeout, self._options.cleanup or ""
-        self._do(timeout, "clean", marker.name, str(marker.mark), cleanup)
+        self._do(claim, timeout, "clean", claim.name, str(claim.marker.mark), cleanup)
 
-    def start(self, marker: Marker, command: Command, timeout: float) -> Process:
-        enter = ("sh", f"{self._place.directory}/enter", str(marker.mark))
-        return self._ssh.start(Command(argv=(*enter, *command.argv), env=command.env), timeout)
+    def start(self, claim: Claim, command: Command, timeout: float) -> Process:
+        for name in command.env:
+            if not (name.isascii() and name.isidentifier()):
+                raise Rejected(f"over SSH, {name!r} cannot be the name of a variable")
+        exports = (f"export {name}={shlex.quote(value)}" for name, value in command.env.items())
+        enter = ("sh", f"{self._place.directory}/enter", str(claim.marker.mark))
+        entering = Command(
+            argv=(*enter, *command.argv), env={"NODEYARD_EXPORTS": "; ".join(exports)}
+        )
+        return self._ssh.start(entering, timeout)
 
-    def _do(self, timeout: float, verb: str, *arguments: str) -> None:
-        if complaint := self._run(timeout, verb, *arguments)[1]:
+    def _do(self, claim: Claim, timeout: float, verb: str, *arguments: str) -> None:
+        # The claim's own place: its keys are in the file that the config named at the time.
+        if complaint := self._run(claim.place, timeout, verb, *arguments)[1]:
             raise ScriptFailed(complaint)
 
-    def _run(self, timeout: float, verb: str, *arguments: str) -> tuple[bytes, str | None]:
-        place = self._place
+    def _run(
+        self, place: Place, timeout: float, verb: str, *arguments: str
+    ) -> tuple[bytes, str | None]:
         script = ("sh", "-c", _script("remote.sh"), "sh")
         argv = (*script, verb, place.directory, place.authorized_keys, *arguments)
         # Time to connect, to a jump host too, and then to log in.

@@ -1,14 +1,17 @@
 """The static driver, against real OpenSSH servers on loopback."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 
 from nodeyard.client import APIError
+from nodeyard.testing import Server
 from tests.support.processes import NODEYARD, PATIENCE, eventually, is_running, nodeyard
 from tests.support.sshd import Sshd, make_key
 
@@ -156,6 +159,79 @@ def test_work_under_a_key_that_two_leases_share_lasts_until_both_end(lab):
     client.release(second.id)
     lab.until_empty()
     assert not is_running(daemon)
+
+
+def test_installations_with_other_directories_share_a_keys_file_and_a_key_safely(lab):
+    machine, key = lab.sshd(), lab.yard.directory / "shared"
+    before, public = machine.authorized_keys.read_text(), make_key(key)
+
+    def config(name):
+        machines = {"m1": machine.machine(slots=4, directory=str(machine.directory / name))}
+        options = {"machines": machines, "identity-file": lab.identity}
+        return {
+            "providers": {"lab": {"driver": "static", "options": options, "labels": {"small": {}}}}
+        }
+
+    with Server(config("a")) as first, Server(config("b")) as second, ThreadPoolExecutor() as pool:
+        early, _ = pool.map(
+            lambda each: each.client.acquire({"small": 4}, ssh_keys=[public]), (first, second)
+        )
+        assert machine.authorized_keys.read_text().count("nodeyard:") == 8
+        daemon = int(machine.login(key, DAEMON).stdout)
+        first.client.release(early.id)
+        eventually(lambda: not list(first.client.nodes()))
+        assert is_running(daemon)
+        first.client.acquire({"small": 4}, ssh_keys=[make_key(key.with_name("other"))])
+        list(pool.map(Server.close, (first, second)))
+    assert not is_running(daemon)
+    assert machine.authorized_keys.read_text() == before
+
+
+def test_a_holder_who_removes_things_and_a_changed_config_do_not_defeat_the_clean_up(lab):
+    machine, key = lab.sshd(), lab.yard.directory / "key"
+    before = machine.authorized_keys.read_text()
+    client = lab.configure({"m1": machine.machine()}).start().client
+    lease = client.acquire("small", ssh_keys=[make_key(key)])
+    (node,) = lease.nodes
+    daemon = int(machine.login(key, f'{DAEMON}; rm -r "$PWD"').stdout)
+
+    env = {"PATH": "/nowhere", "mark": "mine"}
+    shown = client.run(node.id, ["/bin/sh", "-c", 'echo "$PWD $mark $PATH"'], env=env).stdout
+    assert shown.decode() == f"{node.connection.details['directory']} mine /nowhere\n"
+
+    lab.configure({"m1": machine.machine(**{"authorized-keys": "elsewhere"})}).reload()
+    shutil.rmtree(machine.nodes.parent)
+    client.release(lease.id)
+    lab.until_empty()
+    assert (is_running(daemon), machine.authorized_keys.read_text()) == (False, before)
+
+
+def test_a_node_of_another_machine_with_the_same_home_takes_no_slot_here(lab):
+    machine = lab.sshd()
+    theirs = machine.nodes / "nodeyard-other-1"
+    theirs.mkdir(parents=True)
+    (theirs / "host").write_text("another-machine\n")
+    lab.configure({"m1": machine.machine()}).cli(
+        "run", "--queue-timeout", "30s", "small", "--", "true"
+    )
+    assert list(machine.nodes.iterdir()) == [theirs]
+
+
+def test_a_long_clean_up_keeps_nobody_from_another_slot(lab):
+    machine, began, go_on = lab.sshd(), lab.yard.directory / "began", lab.yard.directory / "go-on"
+    # The last `sleep` is left behind, with the command's output still open.
+    cleanup = f"touch {began}; until [ -e {go_on} ]; do sleep 0.1; done; sleep 30 &"
+    options = {"cleanup": cleanup, "cleanup-timeout": "25s"}
+    client = lab.configure({"m1": machine.machine(slots=2)}, **options).start().client
+    first = client.acquire("small")
+    client.release(first.id)
+    eventually(began.exists)
+
+    client.acquire("small")
+    assert client.get_node(first.nodes[0].id).state == "deleting"
+    go_on.touch()
+    eventually(lambda: len(list(client.nodes())) == 1)
+    assert "quarantined" not in lab.yard.log
 
 
 def test_a_machine_is_quarantined_while_its_cleanup_fails(lab):

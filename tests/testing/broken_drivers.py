@@ -3,7 +3,7 @@
 import dataclasses
 import socket
 
-from nodeyard.sdk import DriverError, NotFound, QuotaExceeded, Rejected
+from nodeyard.sdk import DriverError, NotFound, Owner, QuotaExceeded, Rejected
 from nodeyard_fake import FakeDriver
 from tests.support.simulation import driver_with
 
@@ -84,6 +84,13 @@ class HidesItsLag(FakeDriver):
         self.listing_lag = 0
 
 
+def _list_or_nothing(self):
+    try:
+        return Launcher.list_instances(self)
+    except TimeoutError:
+        return []
+
+
 def _cut(tags):
     return {name: value[:40] for name, value in tags.items()}
 
@@ -92,8 +99,25 @@ def _cut(tags):
 BROKEN = {
     "drops tags": (
         launching(lambda spec: dataclasses.replace(spec, tags={})),
-        "tags_survive",
+        "launched_is_listed",
         "store all of `spec.tags` unchanged",
+    ),
+    "drops the label tag": (
+        launching(lambda spec: dataclasses.replace(spec, tags=Owner.of(spec.tags).tags())),
+        "tags_survive",
+        "the tag nodeyard-label was 'small' at the launch, and is listed as None",
+    ),
+    "launches twice": (
+        driver_with(
+            "launcher", launch=lambda self, spec: [Launcher.launch(self, spec) for _ in "ab"][1]
+        ),
+        "launched_is_listed",
+        "send the request once",
+    ),
+    "swallows a time-out": (
+        driver_with("launcher", list_instances=_list_or_nothing),
+        "deadlines_are_kept",
+        "let the error be raised",
     ),
     "cuts long tags": (
         launching(lambda spec: dataclasses.replace(spec, tags=_cut(spec.tags))),

@@ -57,15 +57,36 @@ def check(bench):
     return results, cloud.things()[2:]
 
 
-def test_a_slow_and_lagging_cloud_passes_and_nothing_is_left(bench_for):
-    results, left = check(bench_for(FakeDriver))
-    assert {
-        name: each.detail for name, each in results.items() if each.outcome != "passed"
-    } == dict.fromkeys(
-        ["commands_run", "commands_take_signals"],
-        "the driver has no `execute`, and its instances have no SSH",
+def flickering(self):
+    """A new server is missing from every other listing until the lag is over, as is allowed."""
+    cloud = self.driver.cloud
+    young = {each.id for each in cloud.things("server") if cloud.now() < each.running_at - 25}
+    hidden = young if len(cloud.calls) % 2 else set()
+    return [each for each in FakeDriver.launcher.list_instances(self) if each.id not in hidden]
+
+
+@pytest.mark.parametrize("flickers", [False, True])
+def test_a_slow_and_lagging_cloud_passes_and_nothing_is_left(bench_for, flickers):
+    bench = bench_for(
+        driver_with("launcher", list_instances=flickering) if flickers else FakeDriver
     )
+    bench.driver.cloud.behave(listing_lag=0 if flickers else 15)
+    results, left = check(bench)
+    assert {
+        name: each.outcome for name, each in results.items() if each.outcome != "passed"
+    } == dict.fromkeys(["commands_run", "commands_take_signals", "keys_are_granted"], "skipped")
     assert left == []
+
+
+def test_a_neighbours_instance_is_left_alone_even_if_launch_returns_its_id(bench_for):
+    def launch(self, spec):
+        FakeDriver.launcher.launch(self, spec)
+        return self.driver.cloud.plant("server", {"owner": "production"}).id
+
+    results, left = check(bench_for(driver_with("launcher", launch=launch)))
+    assert "return that very instance's id" in results["launched_is_listed"].detail
+    assert [thing.tags for thing in left] == [{"owner": "production"}]
+    assert f"launch returned {left[0].id}" in results["nothing_is_left"].detail
 
 
 @pytest.mark.parametrize("fault", BROKEN)
@@ -74,15 +95,22 @@ def test_a_broken_driver_is_caught_and_told_what_to_mend(bench_for, fault):
     results, left = check(bench_for(driver))
     assert results[case].outcome == "failed"
     assert cure in results[case].detail
-    # Whatever can be found and deleted at all is.
-    assert bool(left) == (fault in ("never deletes", "leaves ports untagged"))
+    # All that is provably the kit's is deleted, and it owns up to any instance that is not.
+    assert bool(left) == (
+        fault in ("never deletes", "leaves ports untagged", "drops tags", "lists from memory")
+    )
+    if any(thing.kind == "server" for thing in left):
+        assert results["nothing_is_left"].outcome == "failed"
 
 
 def test_nothing_more_is_launched_once_instances_cannot_be_told_apart(bench_for):
     bench = bench_for(BROKEN["drops tags"][0])
     results, _ = check(bench)
-    assert results["lost_reply"].detail == "it is not safe to go on: the case tags_survive failed"
-    assert sum(call.name == "create server" for call in bench.driver.cloud.calls) == 2
+    assert (
+        results["lost_reply"].detail
+        == "it is not safe to go on: the case launched_is_listed failed"
+    )
+    assert sum(call.name == "create server" for call in bench.driver.cloud.calls) == 1
 
 
 def test_a_driver_that_is_not_thread_safe_is_caught(bench_for):
@@ -123,7 +151,7 @@ def test_the_command_prints_a_checklist_and_leaves_a_running_servers_nodes_alone
     assert lines[-3:] == [
         "ok    Nothing that these cases made is left at the provider.",
         "",
-        "22 passed, 0 failed, 5 skipped",
+        "21 passed, 0 failed, 6 skipped",
     ]
     assert (yard.instances(), client.get_lease(lease.id).state, client.status().alarms) == (
         before,

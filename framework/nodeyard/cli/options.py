@@ -3,7 +3,9 @@
 import functools
 import inspect
 import os
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,9 +14,11 @@ import typer
 
 from nodeyard import statedir
 from nodeyard.cli.failures import REFUSED, BadInput, reported
-from nodeyard.client import Client
+from nodeyard.client import Client, Unreachable
 from nodeyard.text import quote
 from nodeyard.units import parse_duration
+
+_START_SECONDS = 3.0
 
 ConfigOption = Annotated[
     Path | None,
@@ -93,10 +97,19 @@ class Target:
     def connect(self) -> Client:
         try:
             if self.config and not self.url:
-                return Client.from_config(self.config, self.token)
+                return self._find_by_config(self.config)
             return Client(self.url, self.token or self._kept_token())
         except ValueError as error:
             raise BadInput(str(error)) from None
+
+    def _find_by_config(self, config: Path) -> Client:
+        # `nodeyard serve &` may have been the line before.
+        give_up = time.monotonic() + _START_SECONDS
+        while time.monotonic() < give_up:
+            with suppress(Unreachable):
+                return Client.from_config(config, self.token)
+            time.sleep(0.1)
+        return Client.from_config(config, self.token)
 
     def _kept_token(self) -> str | None:
         if self.config is None or os.environ.get("NODEYARD_TOKEN"):

@@ -4,7 +4,7 @@ import itertools
 import logging
 import shutil
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -45,6 +45,10 @@ from nodeyard.units import format_duration
 
 T = TypeVar("T")
 U = TypeVar("U")
+Listed = Callable[[], dict[str, Instance]]
+
+# For an instance that a faulty driver lists only late, such as once it runs.
+_LATECOMER_SECONDS = 60.0
 
 
 class Bench:
@@ -70,13 +74,11 @@ class Bench:
         self.config = configs.isolated(only, self._directory)
         self._most = instances
         self._serials = itertools.count(1)
-        self._lock = threading.Lock()
-        self._strangers: set[str] | None = None
-        self._launched: dict[str, Instance] = {}
-        """What was launched and has not been seen gone, even if it has lost its tags."""
-        self._unlisted: dict[str, float] = {}
-        """Those of them that no listing has shown, each with the time by which one should."""
+        self.unseen: set[str] = set()
+        """The ids that launches returned, and that no listing has shown with the bench's tags."""
+        self._uncertain = False
         self._settled = self.clock.monotonic()
+        """From when listings must show all that was launched."""
         self.halted: str | None = None
         """Why no more is to be launched."""
         self.proven_clean = True
@@ -101,7 +103,7 @@ class Bench:
         finally:
             with suppress(Breach, DriverError):
                 self.call("close", self.driver.close)
-        if self.proven_clean:
+        if self.proven_clean and not self.unseen:
             shutil.rmtree(self._directory, ignore_errors=True)
 
     def take_over_logging(self) -> None:
@@ -133,11 +135,7 @@ class Bench:
     def listing(self) -> dict[str, Instance]:
         seen = self.call("list_instances", partial(self.launcher.observe, self.installation))
         found = {instance.id: instance for instance in (*seen.ours, *seen.foreign)}
-        with self._lock:
-            if self._strangers is None:
-                self._strangers = set(found)
-            for instance_id in self._unlisted.keys() & found.keys():
-                del self._unlisted[instance_id]
+        self.unseen -= {key for key, instance in found.items() if self._is_tagged(instance)}
         return found
 
     def all_resources(self) -> list[Resource]:
@@ -163,9 +161,7 @@ class Bench:
 
     def launch(self, spec: LaunchSpec) -> str:
         """Prepare and launch. Return the instance's id."""
-        if self._strangers is None:
-            self.listing()
-        self.expect_changes()
+        self.proven_clean = False
         self.until(
             lambda: self.call("prepare", partial(self.launcher.prepare, spec)),
             self.policy.launch_timeout,
@@ -176,26 +172,40 @@ class Bench:
         except Refusal:
             raise
         except BaseException:
-            self.expect_changes(unknown=True)
+            self.note_launch(None)
             raise
         instance_id = result.id if isinstance(result, Instance) else result
         if not isinstance(instance_id, str) or not instance_id:
-            self.expect_changes(unknown=True)
+            self.note_launch(None)
             raise Breach(f"launch returned {quote(result)}: return the new instance's id, as text")
-        require(
-            self.note_launch(instance_id, spec.tags),
-            f"launch returned {instance_id}, which was there before: return the new id",
-        )
+        self.note_launch(instance_id)
         return instance_id
 
-    def note_launch(self, instance_id: str, tags: Mapping[str, str]) -> bool:
-        """Take charge of an instance, unless it was there before the bench was."""
-        with self._lock:
-            if self._strangers is None or instance_id in self._strangers:
-                return False
-            self._launched[instance_id] = Instance(id=instance_id, tags=tags, state=State.STARTING)
-            self._unlisted[instance_id] = self.clock.monotonic() + self.policy.listing_lag
-            return True
+    def note_launch(self, instance_id: str | None) -> None:
+        """Note a launch, whose id is None if its outcome is unknown."""
+        self.proven_clean = False
+        self._settled = self.clock.monotonic() + self.policy.listing_lag
+        if instance_id is None:
+            self._uncertain = True
+        else:
+            self.unseen.add(instance_id)
+
+    def settle(self) -> None:
+        """Wait out the listing lag of the last launch."""
+        self.clock.sleep(max(self._settled - self.clock.monotonic(), 0))
+
+    def missing(self, ids: Collection[str], listing: Listed | None = None) -> list[str]:
+        """Return those that a listing leaves out or shows deleting, and the lag cannot excuse."""
+
+        def look() -> list[str]:
+            found = (listing or self.listing)()
+            return [key for key in ids if key not in found or found[key].state is State.DELETING]
+
+        early = self.clock.monotonic() < self._settled
+        if (lacking := look()) and early:
+            self.settle()
+            return look()
+        return lacking
 
     def delete(self, instance: Instance) -> None:
         with suppress(NotFound):
@@ -220,6 +230,13 @@ class Bench:
     def listed(self, instance_id: str) -> Instance:
         lag = self.policy.listing_lag
         if instance := self.poll(lambda: self.listing().get(instance_id), lag):
+            # Cases delete what this returns, so the driver's word for it is not enough.
+            require(
+                self._is_tagged(instance),
+                f"launch returned {instance_id}, which is listed without the launch's tags: store "
+                "all of `spec.tags` unchanged in the call that creates the instance, list them, "
+                "and return that very instance's id",
+            )
             return instance
         raise Breach(
             f"instance {instance_id} was launched, but was not listed within the listing lag of "
@@ -252,6 +269,7 @@ class Bench:
 
     def destroy(self, instance: Instance) -> None:
         """Delete an instance until it is seen gone."""
+        self.delete(instance)
 
         def look() -> bool:
             if current := self.listing().get(instance.id):
@@ -295,31 +313,28 @@ class Bench:
 
     # Cleaning up
 
-    def expect_changes(self, *, unknown: bool = False) -> None:
-        """Note that something may be made; if its id is `unknown`, listings may show it late."""
-        self.proven_clean = False
-        if unknown:
-            self._settled = self.clock.monotonic() + self.policy.listing_lag
-
     def leftovers(self) -> list[Instance | Resource]:
         """Return all that the bench has made and that the provider still lists."""
         found = self.listing().values()
-        instances = [each for each in found if each.id in self._launched or self._is_tagged(each)]
+        instances = [each for each in found if self._is_tagged(each)]
         return [*instances, *self.resources()]
 
     def tidy(self) -> None:
         """Delete all that the bench has made, until two listings show none of it."""
         if self.proven_clean:
             return
-        # A driver that hides an instance from its listings may still be able to delete it.
-        self._delete_all([self._launched[instance_id] for instance_id in self._unlisted])
+        if self._uncertain:
+            self.settle()
+        self.poll(
+            lambda: self.unseen <= self.listing().keys(),
+            self.policy.listing_lag + _LATECOMER_SECONDS,
+        )
         clean_looks, left = 0, list[Instance | Resource]()
 
         def look() -> bool:
             nonlocal clean_looks, left
-            settled = self.clock.monotonic() >= max([self._settled, *self._unlisted.values()])
             left = self.leftovers()
-            clean_looks = 0 if left else clean_looks + settled
+            clean_looks = 0 if left else clean_looks + 1
             self._delete_all(left)
             return clean_looks >= 2
 
@@ -331,9 +346,7 @@ class Bench:
                 f"listings once it has gone; `nodeyard provider purge` can then remove what "
                 f"installation {self.installation} left"
             )
-        self._launched.clear()
-        self._unlisted.clear()
-        self.proven_clean = True
+        self._uncertain, self.proven_clean = False, True
 
     def _delete_all(self, things: list[Instance | Resource]) -> None:
         instances = [each for each in things if isinstance(each, Instance)]

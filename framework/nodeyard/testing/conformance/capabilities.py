@@ -2,15 +2,20 @@
 
 import base64
 import os
+import subprocess
+import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from signal import Signals
 
 from nodeyard.config.plugins import capabilities, overrides
 from nodeyard.runtime.workers import Hung, within
 from nodeyard.sdk import (
+    SSH,
+    AuthFailed,
     Command,
     DriverError,
     Instance,
@@ -177,17 +182,39 @@ def commands_take_signals(bench: Bench) -> None:
 
 
 def keys_are_granted(bench: Bench) -> None:
-    """SSH keys: installing a lease's keys can be repeated."""
+    """SSH keys: a lease's keys let their holder log in, and installing them can be repeated."""
     instance = bench.ready()
     if not overrides(type(bench.launcher), NodeLauncher, "grant") and not _runs_commands(
         bench, instance
     ):
         raise Skipped("the driver has no way to install keys")
-    # A well-formed key for which nobody has the private half.
+    link = instance.connection
+    # A jump host would not know the key.
+    reachable = link and link.type == "ssh" and "jump_address" not in link.details
+    with tempfile.TemporaryDirectory() as directory:
+        key = Path(directory, "key")
+        public = _make_key(key) if reachable else _key_that_nobody_has()
+        for _ in range(2):
+            bench.call("grant", partial(bench.launcher.grant, instance, [public]))
+        if not link or not reachable:
+            raise Skipped("grant raised nothing, twice, but there is no direct SSH to try the key")
+        try:
+            login = partial(SSH(link, identity_file=key).start, Command(argv=("true",)))
+            login(bench.policy.call_timeout).collect(bench.policy.call_timeout)
+        except AuthFailed as error:
+            raise Breach(
+                f"{error}: make grant install the keys for the connection's user"
+            ) from None
+
+
+def _make_key(path: Path) -> str:
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", path], check=True)
+    return path.with_suffix(".pub").read_text().strip()
+
+
+def _key_that_nobody_has() -> str:
     blob = b"\0\0\0\x0bssh-ed25519\0\0\0\x20" + os.urandom(32)
-    keys = [f"ssh-ed25519 {base64.b64encode(blob).decode()} nodeyard driver check"]
-    for _ in range(2):
-        bench.call("grant", partial(bench.launcher.grant, instance, keys))
+    return f"ssh-ed25519 {base64.b64encode(blob).decode()}"
 
 
 def _launch_and_compare(

@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 from nodeyard.engine import leases, operators
-from nodeyard.engine.calls import Call, Launch
+from nodeyard.engine.calls import Call, Launch, Observation
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.state import State
 from nodeyard.model import codec
-from nodeyard.model.records import Event, Installation, Lease, LeaseState, Request
+from nodeyard.model.records import Event, Installation, Lease, LeaseState, NodeState, Request
 from nodeyard.runtime.coordinator import Coordinator
 from nodeyard.runtime.workers import Hung, within
 from nodeyard.store.memory import MemoryStore
@@ -36,15 +36,15 @@ class Rig:
         self._store = MemoryStore()
         installation = Installation(id=bench.installation)
         self._store.commit({codec.key_of(installation): codec.encode(installation)})
-        bench.listing()
-        bench.expect_changes()
+        bench.proven_clean = False
         self._start()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._bench.expect_changes(unknown=any(exception))
+        if any(exception):
+            self._bench.note_launch(None)
         self._coordinator.close()
 
     @property
@@ -69,6 +69,9 @@ class Rig:
 
     def release(self, lease_id: str) -> None:
         """Release the lease, and require that the engine then removes everything by itself."""
+        for node in self.state.nodes.values():
+            if node.state is NodeState.IN_USE and node.instance_id in self._bench.unseen:
+                self._bench.listed(node.instance_id)
         self._do(lambda state: leases.release(state, lease_id))
         policy = self._bench.policy
         self.run_until(
@@ -108,9 +111,13 @@ class Rig:
             raise Breach(f"a call ({type(call).__name__}) ran past its deadline: {error}") from None
         if isinstance(call, Launch) and not isinstance(result, Exception):
             self.launches += 1
-            self._bench.note_launch(getattr(result, "id", result), call.owner.tags())
+            self._bench.note_launch(getattr(result, "id", result))
             if self.launches == 1 and self.spoil_first_launch is not None:
                 result = self.spoil_first_launch
+        if isinstance(result, Observation):
+            self._bench.unseen -= {
+                each.id for seen in result.ours.values() for each in seen.instances
+            }
         if result is CRASH:
             self._coordinator.close()
             self._start()

@@ -15,9 +15,14 @@ Case = Callable[[Bench], None]
 
 def nothing_is_left(bench: Bench) -> None:
     """Nothing that these cases made is left at the provider."""
+    bench.settle()
+    bench.proven_clean = False
     bench.tidy()
-    left = bench.leftovers()
-    require(not left, f"these came back after they were gone: {listed(each.id for each in left)}")
+    require(
+        not bench.unseen,
+        f"launch returned {listed(sorted(bench.unseen))}, which no listing showed with the kit's "
+        "tags, so the kit left that alone: look at the provider, and delete it if it is ours",
+    )
     if bench.halted:
         raise Skipped(f"none is listed, but that proves nothing, since {bench.halted}")
 

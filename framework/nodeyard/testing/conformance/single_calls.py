@@ -1,12 +1,13 @@
 """Cases that every driver must pass, one call at a time. Each docstring is the contract."""
 
-import uuid
+import re
+import secrets
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
 from nodeyard import limits
-from nodeyard.sdk import DriverError, Instance, LaunchSpec, NotFound, Refusal, State
+from nodeyard.sdk import DriverError, Instance, LaunchSpec, NotFound, Owner, Refusal
 from nodeyard.sdk.ownership import LABEL_TAG, NODE_TAG
 from nodeyard.testing.conformance.bench import Bench
 from nodeyard.testing.conformance.calling import describe
@@ -29,7 +30,16 @@ def listing_works(bench: Bench) -> None:
 
 def launched_is_listed(bench: Bench) -> None:
     """A launched instance is listed, under the id that launch returned, within the listing lag."""
-    bench.started()
+    spec = bench.spec()
+    instance = bench.started(spec)
+    twins = [
+        each.id for each in bench.listing().values() if Owner.of(each.tags) == Owner.of(spec.tags)
+    ]
+    require(
+        set(twins) <= {instance.id},
+        f"one launch made the instances {', '.join(twins)}: send the request once, with no retry, "
+        "and return the id that its answer gives",
+    )
 
 
 def tags_survive(bench: Bench) -> None:
@@ -47,7 +57,7 @@ def listings_are_complete(bench: Bench) -> None:
     """Every listing shows every instance."""
     ids = {bench.started().id for _ in range(bench.room(2))}
     for _ in range(3):
-        shown = ids & bench.listing().keys()
+        shown = ids - set(bench.missing(ids))
         require(
             shown == ids,
             f"a listing showed {len(shown)} of {len(ids)} instances: follow every page, and raise "
@@ -65,10 +75,15 @@ def outlives_the_driver(bench: Bench) -> None:
     """A driver that is made anew, as after a restart, finds the same instances."""
     instance = bench.ready()
     backend = bench.new_backend()
-    with closing(backend.driver):
+
+    def own_listing() -> dict[str, Instance]:
         seen = bench.call("list_instances", partial(backend.launcher.observe, bench.installation))
+        return {each.id: each for each in seen.ours}
+
+    with closing(backend.driver):
+        missing = bench.missing([instance.id], own_listing)
     require(
-        instance.id in [each.id for each in seen.ours],
+        not missing,
         "a new driver object does not list the instance, or not with its tags: keep nothing in "
         "memory that the provider cannot tell again",
     )
@@ -81,17 +96,18 @@ def delete_is_exact(bench: Bench) -> None:
     while instances:
         target = instances.pop(len(instances) // 2)
 
+        bench.delete(target)
+
         def look(target: Instance = target) -> bool:
-            listing = bench.listing()
-            for other in instances:
-                require(
-                    other.id in listing and listing[other.id].state is not State.DELETING,
-                    f"deleting {target.id} took {other.id} away: delete by `instance.id` alone, "
-                    "never by name, label or position",
+            current = bench.listing().get(target.id)
+            for other in bench.missing([each.id for each in instances]):
+                raise Breach(
+                    f"deleting {target.id} took {other} away: delete by `instance.id` alone, "
+                    "never by name, label or position"
                 )
-            if target.id in listing:
-                bench.delete(listing[target.id])
-            return target.id not in listing
+            if current:
+                bench.delete(current)
+            return current is None
 
         bench.until(look, bench.policy.delete_timeout, f"{target.id} was not gone after delete")
 
@@ -108,11 +124,10 @@ def delete_twice(bench: Bench) -> None:
 def delete_unknown(bench: Bench) -> None:
     """Deleting an instance that never existed is fine, and harms no other."""
     bystander = bench.started()
-    unknown = replace(bystander, id=str(uuid.uuid4()), tags=bench.spec().tags)
+    unknown = replace(bystander, id=_unknown_id_like(bystander.id), tags=bench.spec().tags)
     _require_harmless(bench, unknown, "deleting an unknown instance")
-    now = bench.listing().get(bystander.id)
     require(
-        now and now.state is not State.DELETING,
+        not bench.missing([bystander.id]),
         f"deleting an unknown id took {bystander.id} away: delete by `instance.id` alone",
     )
 
@@ -175,8 +190,23 @@ def errors_are_typed(bench: Bench) -> None:
 
 
 def deadlines_are_kept(bench: Bench) -> None:
-    """A call that runs out of time ends at its deadline."""
+    """A call that runs out of time ends at its deadline, and a listing then raises."""
     instance = bench.started()
+
+    def hurried_listing() -> dict[str, Instance]:
+        # The deadline has passed before the driver's first look at it.
+        with bench.driver.context.deadline(0):
+            return {each.id: each for each in bench.launcher.list_instances()}
+
+    with suppress(DriverError):
+        require(
+            not bench.missing(
+                [instance.id],
+                lambda: bench.call("list_instances", hurried_listing, _SHORT_DEADLINE),
+            ),
+            "a listing that ran out of time came back without the instance, which would be taken "
+            "for gone: let the error be raised",
+        )
     for what, work in (
         ("list_instances", partial(bench.launcher.observe, bench.installation)),
         ("probe", partial(bench.launcher.probe, instance)),
@@ -184,6 +214,14 @@ def deadlines_are_kept(bench: Bench) -> None:
     ):
         with suppress(DriverError):
             bench.call(what, work, _SHORT_DEADLINE)
+
+
+def _unknown_id_like(known: str) -> str:
+    """Return an id that the provider could have issued, with too many random digits to exist."""
+    if sum(map(str.isdigit, known)) < 9:
+        return re.sub(r"\d*$", str(10**9 + secrets.randbelow(10**9)), known, count=1)
+    changed = re.sub(r"\d", lambda _: secrets.choice("123456789"), known)
+    return changed if changed != known else _unknown_id_like(known)
 
 
 def _require_tags(instance: Instance, spec: LaunchSpec) -> None:
