@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from tests.support.installing import call
+from tests.support.labs import Lab
 from tests.support.processes import ROOT
 
 
@@ -29,3 +30,16 @@ def wheel(repository, tmp_path_factory):
     call(sys.executable, "-m", "build", "--outdir", output, repository)
     (built,) = output.glob("*.whl")
     return built
+
+
+@pytest.fixture(scope="session")
+def kubernetes_lab():
+    with Lab("kubernetes").running() as lab:
+        yield lab
+
+
+@pytest.fixture(scope="session")
+def openstack_lab():
+    # Short pages, so that a handful of servers is enough to test paging.
+    with Lab("openstack", LAB_WITH="cinder", LAB_PAGE_SIZE="20").running() as lab:
+        yield lab

@@ -67,5 +67,11 @@ class Assembler:
 
     def _context(self, config: Config, name: str) -> Context:
         state_dir = config.settings.state_dir / "drivers" / config.providers[name].settings.driver
-        fresh = Context(provider=name, state_dir=state_dir, clock=self.clock, spawn=self.spawn)
+        fresh = Context(
+            provider=name,
+            state_dir=state_dir,
+            clock=self.clock,
+            spawn=self.spawn,
+            conceal=lambda secret: self.redact.learn([secret]),
+        )
         return self._contexts.setdefault((name, state_dir), fresh)

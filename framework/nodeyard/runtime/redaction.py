@@ -1,5 +1,6 @@
 """Keeping secrets out of errors, events and logs."""
 
+import threading
 from collections.abc import Iterable
 
 # Blanking out a shorter text would mangle every message, and hide next to nothing.
@@ -9,12 +10,14 @@ _SHORTEST = 4
 class Redactor:
     def __init__(self) -> None:
         self._secrets: list[str] = []
+        self._lock = threading.Lock()
 
     def learn(self, secrets: Iterable[str]) -> None:
         """Add secrets. None is ever forgotten, since a draining provider may still use it."""
         spellings = {form for secret in secrets for form in (secret, repr(secret)[1:-1])}
-        known = {*self._secrets, *(form for form in spellings if len(form) >= _SHORTEST)}
-        self._secrets = sorted(known, key=len, reverse=True)
+        with self._lock:
+            known = {*self._secrets, *(form for form in spellings if len(form) >= _SHORTEST)}
+            self._secrets = sorted(known, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
         for secret in self._secrets:

@@ -24,7 +24,15 @@ from nodeyard.sdk.pipes import Pipes
 from nodeyard.sdk.process import Command, Process, Stream
 from nodeyard.sdk.quota import Quota, QuotaSupport
 from nodeyard.sdk.ratelimit import RateLimiter
-from nodeyard.sdk.records import Connection, Instance, LaunchSpec, Listing, Resource, State
+from nodeyard.sdk.records import (
+    Connection,
+    Credential,
+    Instance,
+    LaunchSpec,
+    Listing,
+    Resource,
+    State,
+)
 from nodeyard.sdk.ssh import SSH
 
 __all__ = [
@@ -39,6 +47,7 @@ __all__ = [
     "ConfigPath",
     "Connection",
     "Context",
+    "Credential",
     "Driver",
     "DriverError",
     "Duration",

@@ -1,7 +1,7 @@
 """What the framework lends to a provider's driver."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -23,6 +23,7 @@ class Context:
         state_dir: Path,
         clock: Clock | None = None,
         spawn: Spawn = spawn_thread,
+        conceal: Callable[[str], None] = lambda secret: None,
     ) -> None:
         self.provider = provider
         """The provider's name in the config."""
@@ -31,6 +32,8 @@ class Context:
         self.clock = clock or SystemClock()
         self.spawn = spawn
         """Runs a function in the background."""
+        self.conceal = conceal
+        """Blanks a lasting secret out of errors and logs, such as one read from another file."""
         self.log = logging.getLogger(f"nodeyard.provider.{provider}")
         self.limiter = RateLimiter(None, clock=self.clock)
         self.call_timeout = 60.0

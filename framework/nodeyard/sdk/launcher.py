@@ -9,7 +9,7 @@ from nodeyard.sdk.capability import Capability, checked_listing
 from nodeyard.sdk.errors import DriverError, Unsupported
 from nodeyard.sdk.ownership import Owner
 from nodeyard.sdk.process import Command, Process
-from nodeyard.sdk.records import Instance, LaunchSpec, Listing, State
+from nodeyard.sdk.records import Credential, Instance, LaunchSpec, Listing, State
 from nodeyard.sdk.ssh import SSH
 
 _PROBE_SECONDS = 5.0
@@ -48,6 +48,13 @@ class NodeLauncher(Capability, ABC):
 
         An instance that is left out is taken for gone, so never return a part.
         """
+
+    def zones(self) -> Sequence[str]:
+        """Name the zones that can be launched in, best first. Called after each listing.
+
+        The framework keeps a lease's nodes in one, and goes on to the next after `NoCapacity`.
+        """
+        return ()
 
     def prepare(self, spec: LaunchSpec) -> bool:
         """Make the side resources that the launch needs. Repeatable; True when done."""
@@ -104,6 +111,17 @@ class NodeLauncher(Capability, ABC):
             cause = complaint.decode(errors="replace").strip() or f"exit status {status}"
             raise DriverError(f"could not install the SSH keys: {cause}")
 
+    def console(self, instance: Instance) -> str:
+        """Return the end of the instance's console log. After a failed boot it is kept."""
+        raise Unsupported(f"the nodes of provider {self.context.provider} have no console log")
+
+    def credential(self, instance: Instance, lifetime: float) -> Credential:
+        """Make a secret for this instance alone, to last about `lifetime` seconds.
+
+        It must stop working when the instance is deleted.
+        """
+        raise Unsupported(f"the nodes of provider {self.context.provider} have no credential")
+
     @final
     def observe(self, installation: str) -> Listing:
         """List the instances, check the answer, and split this provider's from the rest."""
@@ -122,4 +140,4 @@ class NodeLauncher(Capability, ABC):
             owner = Owner.of(instance.tags)
             is_ours = owner is not None and (owner.installation, owner.provider) == us
             (ours if is_ours else foreign).append(instance)
-        return Listing(ours=tuple(ours), foreign=tuple(foreign))
+        return Listing(ours=tuple(ours), foreign=tuple(foreign), installation=installation)

@@ -56,6 +56,8 @@ class LaunchSpec:
     label: str
     options: Any
     """The label's options, as the driver's `label_options` model."""
+    zone: str | None = None
+    """Where to put it: one of `NodeLauncher.zones`, if there are any."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True, config=_CONFIG)
@@ -93,3 +95,16 @@ class Listing:
 
     ours: tuple[Instance, ...]
     foreign: tuple[Instance, ...]
+    installation: str = ""
+    """Our own id, by which a driver can tell our side resources from others'."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True, config=ConfigDict(hide_input_in_errors=True))
+class Credential:
+    """A secret that lets a holder into one node. It is passed on, and never stored."""
+
+    type: _Id
+    """The format of `content`, such as `kubeconfig`."""
+    content: Annotated[str, Field(max_length=1 << 20)] = field(repr=False)
+    expires_at: Annotated[float, Field(ge=0, le=2**37)]
+    """In seconds since the epoch."""
