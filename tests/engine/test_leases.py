@@ -180,7 +180,8 @@ def test_a_node_that_may_have_a_leases_keys_serves_no_other(simulate):
     tainted = sim.node_of(lease)
     sim.restart()
     sim.release(lease)
-    assert sim.state.nodes[tainted.id].state == "deleting"
+    assert sim.node_of(sim.active()).id != tainted.id
+    assert [event.node for event in sim.kinds("node.deleting")] == [tainted.id]
 
 
 def test_a_lease_fails_if_its_keys_cannot_be_installed(simulate):

@@ -1,9 +1,12 @@
 """A store that was restored from a backup, and is behind the providers."""
 
+import math
+
 import pytest
 
 from nodeyard.engine import operators
-from tests.support.simulation import provider
+from nodeyard.sdk import DriverError
+from tests.support.simulation import PLAIN_DRIVER, provider
 
 
 @pytest.fixture
@@ -97,3 +100,57 @@ def test_a_node_that_was_launched_after_the_backup_is_not_launched_again(simulat
     sim.run(600)
     assert len(sim.calls("create server")) == len(sim.servers()) == len(sim.nodes("held")) == 3
     assert "never launched" in sim.state.providers["cloud"].record.suspended
+
+
+def instances(sim, name=None):
+    return {server.id for server in sim.servers(name)}
+
+
+@pytest.mark.parametrize(("others", "failures"), [({"b": provider()}, 1), ({}, 6)])
+def test_queued_nodes_of_a_backup_outlast_failed_listings(simulate, others, failures):
+    sim = simulate({"a": provider(priority=1, workers=1)} | others, driver=PLAIN_DRIVER)
+    sim.lease(ttl=86_400)
+    lease = sim.lease({"small": 2}, ttl=86_400)
+    backup = sim.backup()
+    sim.until_state(lease, "active")
+    in_use = {node.instance_id for node in sim.nodes_of(lease)}
+
+    sim.cloud.fail("list server", DriverError("502"), times=failures)
+    sim.restore(backup)
+    sim.run(300)
+    assert in_use <= instances(sim, "a")
+
+
+@pytest.mark.parametrize("stage", ["booting", "getting keys"])
+def test_an_unfinished_node_of_a_backup_outlasts_its_deadline_in_an_outage(simulate, stage):
+    sim = simulate(options={"boot_time": "20s"}, launch_timeout="2m")
+    lease = sim.lease(ttl=86_400, ssh_keys=("ssh-ed25519 AAAA",))
+    sim.until(lambda: sim.servers() if stage == "booting" else sim.node_of(lease).keys == "sent")
+    backup = sim.backup()
+    sim.until_state(lease, "active")
+    sim.active(ttl=86_400)
+    in_use = sim.node_of(lease).instance_id
+
+    sim.cloud.fail("list server", DriverError("502"), times=math.inf)
+    sim.restore(backup)
+    sim.run(200)
+    sim.cloud.mend()
+    sim.until(lambda: sim.state.providers["cloud"].record.suspended)
+    sim.do(operators.resume, "cloud")
+    sim.run(60)
+    assert in_use in instances(sim)
+
+
+def test_one_failed_listing_does_not_end_the_wait_for_signs_of_a_restore(simulate):
+    providers = {"a": provider(priority=1, limits={"instances": 1}), "b": provider()}
+    sim = simulate(providers, {"small": {"min-ready": 1}})
+    sim.run(5)
+    backup = sim.backup()
+    in_use = sim.node_of(sim.active())
+    sim.run(60)
+
+    sim.clouds["b"].fail("list server", DriverError("502"))
+    sim.restore(backup)
+    sim.lease()
+    sim.run(30)
+    assert sim.state.nodes[in_use.id].state == "held"

@@ -217,3 +217,56 @@ def test_a_provider_whose_record_is_unreadable_starts_paused(simulate):
     sim.store.items["providers/cloud"] = "{"
     sim.restart()
     assert sim.state.providers["cloud"].condition()[0] == "paused"
+
+
+@pytest.mark.parametrize("call", ["", "create server"])
+def test_endless_short_pauses_do_not_tie_a_lease_to_a_provider(simulate, call):
+    sim = simulate({"a": provider(priority=1, workers=1), "b": provider()}, driver=PLAIN_DRIVER)
+    lease = sim.lease({"small": 3}, queue_timeout=7200)
+    sim.until(lambda: sim.servers("a"))
+    sim.cloud.fail(call, RateLimited("429", retry_after=60), times=math.inf)
+    sim.until_state(lease, "active", within=1800)
+    assert {node.provider for node in sim.nodes_of(lease)} == {"b"}
+
+
+def served_amid_small_leases(sim, nodes):
+    """Keep four small leases coming and going, and say whether a large one gets its turn."""
+    held = [sim.active(ttl=86_400) for _ in range(4)]
+    large = sim.lease(nodes, priority=1, queue_timeout=86_400)
+    for _ in range(20):
+        held.append(sim.lease(ttl=86_400, queue_timeout=86_400))
+        sim.release(held.pop(0))
+        sim.run(60)
+        if sim.state_of(large) == "active":
+            return True
+    return False
+
+
+def test_old_failures_of_a_label_do_not_cost_it_its_turn(simulate):
+    labels = {"small": {"cores": 1}, "large": {"cores": 4}}
+    sim = simulate(labels=labels, limits={"cores": 4}, driver=PLAIN_DRIVER)
+    sim.cloud.fail("create server", NoCapacity("no host"), times=3)
+    first = sim.lease("large")
+    sim.until(lambda: len(sim.kinds("node.launch-failed")) == 3)
+    sim.release(first)
+    sim.run(3600)
+    assert served_amid_small_leases(sim, "large")
+
+
+@pytest.mark.parametrize("pause", [60, 3000])
+def test_a_lease_keeps_its_turn_elsewhere_when_the_best_provider_stays_paused(simulate, pause):
+    sim = simulate({"a": provider(priority=1), "b": provider(limits={"instances": 4})})
+    sim.cloud.fail("", RateLimited("429", retry_after=pause), times=math.inf)
+    sim.run(40)
+    assert served_amid_small_leases(sim, {"small": 4})
+
+
+def test_a_pause_does_not_count_against_a_queued_launch(simulate):
+    sim = simulate(workers=1, launch_timeout="2m")
+    lease = sim.lease({"small": 5})
+    sim.until(sim.servers)
+    sim.cloud.fail("", RateLimited("429", retry_after=200))
+    sim.until_state(lease, "active")
+    assert [event.message for event in sim.kinds("node.deleting")] == [
+        "its launch was put off: 429"
+    ]

@@ -22,6 +22,7 @@ from nodeyard.sdk.errors import TimedOut
 from nodeyard.units import format_duration
 
 _GRANT_TRIES = 4
+_TROUBLE_REMEMBERED_SECONDS = 600.0
 
 
 class BootFailed(DriverError):
@@ -69,6 +70,9 @@ def _too_late(state: State, node: Node) -> None:
     if (paused := provider.quiet_total - watch.quiet_mark) > 0:
         start_deadline(state, node, paused)
         return
+    if nodes.park(state, node):
+        start_deadline(state, node)
+        return
     cause = (watch.instance and watch.instance.error) or watch.error
     message = f"it was not ready within {format_duration(provider.policy.launch_timeout)}"
     # An instance that waited all that time for a host has not failed.
@@ -113,6 +117,8 @@ def launched(state: State, node: Node, result: str | Instance | DriverError) -> 
             nodes.set_reason(state, node, reason)
             nodes.note(state, node, "uncertain", reason, error=result.kind)
     elif node.progress is Progress.SENT:
+        if provider.quiet_until is None:
+            provider.quiet_for = 0.0
         node.progress = Progress.CREATED
         node.instance_id = result if isinstance(result, str) else result.id
         if node.state is NodeState.LAUNCHING:
@@ -268,6 +274,20 @@ def back_off(state: State, node: Node, error: DriverError) -> None:
     )
     slot = ("backoff", f"{provider.name}/{label}")
     state.after(backoff(current.failures), slot, end_backoff, current)
+    _remember_trouble(state, provider, label)
+
+
+def _remember_trouble(state: State, provider: Provider, label: str) -> None:
+    slot = ("trouble", f"{provider.name}/{label}")
+    state.after(_TROUBLE_REMEMBERED_SECONDS, slot, _forget_trouble, provider, label)
+
+
+def _forget_trouble(state: State, provider: Provider, label: str) -> None:
+    """A label on trial keeps no turn, so old failures would let small leases starve it."""
+    if provider.counts[label, NodeState.LAUNCHING]:
+        _remember_trouble(state, provider, label)
+    else:
+        _end_trouble(state, provider, label)
 
 
 def end_backoff(state: State, current: Backoff) -> None:

@@ -80,8 +80,19 @@ def book(state: State, provider: Provider, label: str, lease: Lease | None) -> N
 def await_turn(state: State, node: Node) -> None:
     """Queue a node whose launch has not been sent."""
     enqueue(state, node)
-    timeout = state.providers[node.provider].policy.launch_timeout
-    state.after(timeout, deadline(node), delete, node, "its turn to launch did not come in time")
+    provider = state.providers[node.provider]
+    timeout = provider.policy.launch_timeout
+    state.after(timeout, deadline(node), _no_turn, node, provider.quiet_total)
+
+
+def _no_turn(state: State, node: Node, quiet_mark: float) -> None:
+    provider = state.providers[node.provider]
+    if (paused := provider.quiet_total - quiet_mark) > 0:
+        state.after(paused, deadline(node), _no_turn, node, provider.quiet_total)
+    elif park(state, node):
+        await_turn(state, node)
+    else:
+        delete(state, node, "its turn to launch did not come in time")
 
 
 def attach(state: State, node: Node, lease: Lease) -> None:
@@ -98,7 +109,7 @@ def attach(state: State, node: Node, lease: Lease) -> None:
 
 def detach(state: State, node: Node, reason: str) -> None:
     """Take a node from a lease that never became active."""
-    if node.keys is not Keys.NONE:
+    if node.keys is not Keys.NONE and _may_go(state, node):
         delete(state, node, f"{reason}, and its SSH keys are on the node")
         return
     note(state, node, "spare", reason)
@@ -107,6 +118,15 @@ def detach(state: State, node: Node, reason: str) -> None:
     _rerank(state, node)
     state.save_node(node)
     _review_unused(state, node)
+
+
+def park(state: State, node: Node) -> bool:
+    """Keep an unused node that may not go yet, and let its lease go on without it."""
+    if _may_go(state, node):
+        return False
+    if node.lease:
+        detach(state, node, "it is kept until its provider answers")
+    return True
 
 
 def _attempts_key(node: Node) -> str:
@@ -135,13 +155,16 @@ def review_unused(state: State, provider: Provider) -> None:
 
 
 def _review_unused(state: State, node: Node) -> None:
-    if _may_go(state, node) and _is_outdated(state, node):
+    if _may_go(state, node) and node.keys is not Keys.NONE and not node.lease:
+        delete(state, node, "an earlier lease's SSH keys may be on it")
+    elif _may_go(state, node) and _is_outdated(state, node):
         delete(state, node, "the config no longer makes such a node")
     else:
         watch_age(state, node)
 
 
 def _may_go(state: State, node: Node) -> bool:
+    """Say whether an unused node is surely unused. See restores.py."""
     return not state.is_inherited(node) or state.is_vetted(state.providers[node.provider])
 
 

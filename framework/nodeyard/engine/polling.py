@@ -12,6 +12,8 @@ from nodeyard.units import format_duration
 
 # How long leases wait for a better provider's quota before they go to the next.
 PATIENCE = 10.0
+# Pauses that are closer together than this, with no launch between them, count as one.
+_CALM_SECONDS = 60.0
 
 
 def want_quota(state: State, provider: Provider) -> None:
@@ -42,8 +44,12 @@ def go_quiet(state: State, provider: Provider, error: RateLimited) -> None:
     if begun is None:
         message = f"no calls for {format_duration(error.retry_after)}: {error}"
         state.journal.note("provider.rate-limited", message, provider=provider.name)
-    provider.quiet_total += until - max(state.now, begun or state.now)
-    provider.quiet_until, provider.quiet_for = until, error.retry_after
+    if state.now > provider.quiet_ended + _CALM_SECONDS:
+        provider.quiet_for = 0.0
+    added = until - max(state.now, begun or state.now)
+    provider.quiet_total += added
+    provider.quiet_for += added
+    provider.quiet_until = provider.quiet_ended = until
     state.reallocate = True
     state.after(error.retry_after, ("quiet", provider.name), _end_quiet, provider)
 

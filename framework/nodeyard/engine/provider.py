@@ -133,7 +133,9 @@ class Provider:
         self.quiet_until: float | None = None
         """The end of a pause that the provider asked for."""
         self.quiet_for = 0.0
+        """The length of the latest run of such pauses."""
         self.quiet_total = 0.0
+        self.quiet_ended = -math.inf
 
         self.launches = Launches()
         self.queues: dict[Lane, OrderedDict[Owner, None]] = {

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterable
 from typing import TypeVar
 
-from nodeyard.engine import configuring, dispatch, holds, launching, leases, nodes
+from nodeyard.engine import configuring, dispatch, holds, launching, leases, nodes, restores
 from nodeyard.engine.calls import Call, Launch
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.policy import Policy
@@ -26,8 +26,6 @@ from nodeyard.model.records import (
 from nodeyard.text import printable
 
 R = TypeVar("R", bound=Record)
-
-_UNUSED = (NodeState.LAUNCHING, NodeState.READY)
 
 
 def recover(
@@ -59,7 +57,7 @@ def recover(
         state.last_call = max(state.last_call, call.number)
     for node in state.nodes.values():
         _resume_node(state, node, policy)
-    state.starting = any(node.state in _UNUSED for node in state.nodes.values())
+    restores.begin_start(state)
     # A launch that hangs, and whose instance was adopted meanwhile, has no more to say.
     unanswered = [
         call

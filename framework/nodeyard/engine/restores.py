@@ -12,11 +12,23 @@ from nodeyard.model.records import NodeState, Progress
 from nodeyard.text import listed
 
 _DOUBTED_SECONDS = 86_400.0
+_START_SECONDS = 10.0
+_START = ("start", "")
+_UNUSED = (NodeState.LAUNCHING, NodeState.READY)
+
+
+def begin_start(state: State) -> None:
+    state.starting = any(node.state in _UNUSED for node in state.nodes.values())
+    if state.starting:
+        state.after(_START_SECONDS, _START, end_of_start)
 
 
 def end_of_start(state: State) -> None:
     """Go on as usual once every provider has answered, or has been waited for long enough."""
-    if state.starting and not any(provider.awaited for provider in state.providers.values()):
+    if not state.starting:
+        return
+    unheard = any(each.configured and not each.listed for each in state.providers.values())
+    if not unheard or state.timers.when(_START) is None:
         state.starting, state.reallocate = False, True
         state.unreviewed.update({node.lease: None for node in state.nodes.values() if node.lease})
         for provider in state.providers.values():
@@ -52,9 +64,8 @@ def suspend(state: State, provider: Provider, finding: str) -> None:
         state.journal.note("provider.suspended", record.suspended, provider=provider.name)
     # On every provider: the whole store is behind, though only this one shows it.
     for node in list(state.nodes.values()):
-        unused = node.state in (NodeState.LAUNCHING, NodeState.READY)
         if (
-            unused
+            node.state in _UNUSED
             and state.is_inherited(node)
             and node.progress in (Progress.SENT, Progress.CREATED)
         ):

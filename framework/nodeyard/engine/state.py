@@ -19,7 +19,7 @@ from nodeyard.engine.provider import Provider
 from nodeyard.engine.queue import Queue
 from nodeyard.engine.timers import Slot, Timers
 from nodeyard.model.ids import serial_of
-from nodeyard.model.records import Lease, Node, NodeState, Term
+from nodeyard.model.records import Keys, Lease, Node, NodeState, Term
 from nodeyard.sdk import DriverError, Instance, Owner
 from nodeyard.text import quote, suggestion
 
@@ -161,7 +161,8 @@ class State:
         if node.state is NodeState.DELETING:
             return Account.STUCK if self.watches[node.id].stuck else Account.LEAVING
         unused = node.state in (NodeState.LAUNCHING, NodeState.READY)
-        return Account.SPARE if unused and node.lease is None else Account.TAKEN
+        free = unused and node.lease is None and node.keys is Keys.NONE
+        return Account.SPARE if free else Account.TAKEN
 
     def _refile(self, node: Node, new: tuple[Account, NodeState, str | None] | None) -> None:
         watch, provider = self.watches[node.id], self.providers[node.provider]

@@ -16,6 +16,11 @@ from nodeyard.sdk import add, subtract
 def withdraw(state: State, provider: Provider) -> None:
     if not (labels := provider.launches.labels()):
         return
+    if provider.configured and not provider.listed:
+        # If the store was restored, what it has queued may have been launched and handed out.
+        for node in _queued(provider, [label for label in labels if provider.bar(label)]):
+            nodes.park(state, node)
+        return
     passing = []
     for label in labels:
         if bar := provider.bar(label, patient=True):
