@@ -1,0 +1,63 @@
+"""Nova: servers, on three fake hypervisors."""
+
+from types import MappingProxyType
+
+from openstack_lab.config import Options, database_url, login, write_ini, write_service_config
+from openstack_lab.lab import ADDRESS, Lab
+from openstack_lab.packages import unpacked
+from openstack_lab.programs import program
+from openstack_lab.supervisor import Supervisor
+
+ZONE_OF_HOST = MappingProxyType({"compute1": "az1", "compute2": "az1", "compute3": "az2"})
+
+
+def prepare(lab: Lab, supervisor: Supervisor) -> None:
+    _configure(lab)
+    manage = program(lab, "nova-manage")
+    supervisor.set_up("nova-api-database", [*manage, "api_db", "sync"])
+    supervisor.set_up(
+        "nova-cells",
+        [*manage, "cell_v2", "map_cell0"],
+        [*manage, "cell_v2", "create_cell", "--name=cell1"],
+    )
+    supervisor.set_up("nova-database", [*manage, "db", "sync"])
+
+
+def start(lab: Lab, supervisor: Supervisor) -> None:
+    for name in ("nova-conductor", "nova-scheduler"):
+        supervisor.start(name, program(lab, name))
+    supervisor.start("nova", program(lab, "nova-api"))
+    for host in ZONE_OF_HOST:
+        config = write_ini(lab, f"etc/{host}.conf", {"DEFAULT": {"host": host}})
+        supervisor.start(host, program(lab, "nova-compute", f"--config-file={config}"))
+
+
+def _configure(lab: Lab) -> None:
+    public: Options = {"valid_interfaces": "public"}
+    sections: dict[str, Options] = {
+        "DEFAULT": {
+            "enabled_apis": "osapi_compute",
+            "osapi_compute_listen": ADDRESS,
+            "osapi_compute_listen_port": lab.ports["nova"],
+            "osapi_compute_workers": 1,
+            "metadata_listen": ADDRESS,
+            "compute_driver": "fake.FakeLiveMigrateDriver",
+            "instances_path": lab.directory / "data/nova",
+            "sync_power_state_interval": -1,
+            "periodic_fuzzy_delay": 0,
+        },
+        "api": {"max_limit": lab.settings.page_size},
+        "api_database": {"connection": database_url(lab, "nova_api")},
+        "wsgi": {"api_paste_config": unpacked(lab) / "usr/share/nova-common/api-paste.ini"},
+        "conductor": {"workers": 1},
+        "scheduler": {"workers": 1, "discover_hosts_in_cells_interval": 2},
+        "compute": {"live_migration_wait_for_vif_plug": False},
+        "vnc": {"enabled": False},
+        "notifications": {"notification_format": "unversioned"},
+        "service_user": {**login(lab), "send_service_user_token": True},
+        "glance": public,
+        "neutron": login(lab) | public,
+        "placement": login(lab) | public,
+        "cinder": login(lab),
+    }
+    write_service_config(lab, "nova", sections)
