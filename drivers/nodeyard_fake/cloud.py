@@ -28,6 +28,7 @@ from nodeyard_fake.options import Behaviour
 from nodeyard_fake.shelf import SERVER, Shelf, Thing
 
 QUOTA_FAULT = "quota exceeded for "
+HOST_FAULT = "no host has room in "
 _CALLS_KEPT = 100_000
 
 
@@ -52,8 +53,8 @@ class _Script:
 class FakeCloud:
     """Thread-safe. The same seed and the same calls give the same faults.
 
-    `create`, `list`, `delete`, `probe`, `add_keys` and `limits` are the cloud's API: they are
-    logged, and they misbehave. The other methods are for whoever sets the scene, and never fail.
+    `create`, `list`, `delete`, `probe`, `add_keys`, `console` and `limits` are the cloud's API:
+    they are logged, and they misbehave. The others are for whoever sets the scene, and never fail.
     """
 
     def __init__(
@@ -150,7 +151,9 @@ class FakeCloud:
             reported = self.behaviour.reports_quota
             return {name: limit if reported else -1 for name, limit in self.behaviour.quota.items()}
 
-    def create(self, kind: str, name: str, tags: Mapping[str, str], cost: Amounts) -> Thing:
+    def create(
+        self, kind: str, name: str, tags: Mapping[str, str], cost: Amounts, zone: str | None = None
+    ) -> Thing:
         with self._call(f"create {kind}"):
             behaviour, now, fault = self.behaviour, self.now(), None
             if short := shortfall(cost, subtract(behaviour.quota, self.used())):
@@ -164,6 +167,10 @@ class FakeCloud:
                 raise DriverError("internal server error")
             if self._befalls(behaviour.faults.no_capacity):
                 raise NoCapacity("no host has room")
+            if zone and zone not in behaviour.zones:
+                raise NoCapacity(f"there is no zone {zone}")
+            if not fault and zone and shortfall(cost, self._room_in(zone)):
+                fault = f"{HOST_FAULT}{zone}"
             if not fault and self._befalls(behaviour.faults.boot_failure):
                 fault = "the server failed to boot"
             server = self.plant(
@@ -171,6 +178,7 @@ class FakeCloud:
                 tags,
                 name=name,
                 cost=dict(cost),
+                zone=zone,
                 listed_at=now + behaviour.listing_lag,
                 running_at=now + behaviour.boot_time,
                 fault=fault,
@@ -216,6 +224,15 @@ class FakeCloud:
             server = self._find(server_id)
             self.change(server_id, ssh_keys=[*dict.fromkeys([*server.ssh_keys, *ssh_keys])])
             self._reply(server)
+
+    def console(self, server_id: str) -> str:
+        with self._call("read console"):
+            server = self._find(server_id)
+            return f"{server.name} is booting\n" + (f"{server.fault}\n" if server.fault else "")
+
+    def _room_in(self, zone: str) -> Amounts:
+        there = (each for each in self.things(SERVER) if each.zone == zone and not each.fault)
+        return subtract(self.behaviour.zones[zone], *(each.cost for each in there))
 
     @contextmanager
     def _call(self, name: str) -> Iterator[None]:

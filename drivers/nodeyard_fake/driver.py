@@ -12,6 +12,7 @@ from nodeyard.sdk import (
     Instance,
     LaunchSpec,
     Listing,
+    NoCapacity,
     NodeDeleter,
     NodeLauncher,
     Owner,
@@ -21,7 +22,7 @@ from nodeyard.sdk import (
     State,
     add,
 )
-from nodeyard_fake.cloud import QUOTA_FAULT, FakeCloud
+from nodeyard_fake.cloud import HOST_FAULT, QUOTA_FAULT, FakeCloud
 from nodeyard_fake.options import FakeLabel, FakeOptions
 from nodeyard_fake.shelf import SERVER, Thing
 
@@ -49,6 +50,12 @@ def _full_cost(label: FakeLabel) -> Amounts:
     return add(_server_cost(label), *(cost for _, cost in _side_resources(label)))
 
 
+def _typed(fault: str) -> DriverError:
+    if fault.startswith(QUOTA_FAULT):
+        return QuotaExceeded(fault)
+    return NoCapacity(fault) if fault.startswith(HOST_FAULT) else DriverError(fault)
+
+
 class FakeLauncher(NodeLauncher):
     driver: "FakeDriver"
 
@@ -61,11 +68,18 @@ class FakeLauncher(NodeLauncher):
         return True
 
     def launch(self, spec: LaunchSpec) -> Instance:
-        server = self.driver.api().create(SERVER, spec.name, spec.tags, _server_cost(spec.options))
+        cost = _server_cost(spec.options)
+        server = self.driver.api().create(SERVER, spec.name, spec.tags, cost, spec.zone)
         return self._instance(server)
 
     def list_instances(self) -> Iterable[Instance]:
         return map(self._instance, self.driver.api().list(SERVER))
+
+    def zones(self) -> Sequence[str]:
+        return list(self.driver.cloud.behaviour.zones)
+
+    def console(self, instance: Instance) -> str:
+        return self.driver.api().console(instance.id)
 
     def probe(self, instance: Instance) -> bool:
         return self.driver.cloud.probe(instance.id)
@@ -90,8 +104,7 @@ class FakeLauncher(NodeLauncher):
         elif self.driver.cloud.now() < server.running_at:
             state = State.STARTING
         elif server.fault:
-            kind = QuotaExceeded if server.fault.startswith(QUOTA_FAULT) else DriverError
-            state, error = State.FAILED, kind(server.fault)
+            state, error = State.FAILED, _typed(server.fault)
         return Instance(
             id=server.id,
             tags=server.tags,

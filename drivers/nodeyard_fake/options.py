@@ -33,6 +33,7 @@ class Behaviour(Options):
     retry_after: Duration = 5
     quota: Limits = Field(default_factory=dict)
     foreign: Limits = Field(default_factory=dict)
+    zones: dict[str, Limits] = Field(default_factory=dict)
     reports_quota: bool = True
     late_quota_check: bool = False
     ignores_filters: bool = False

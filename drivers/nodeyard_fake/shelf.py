@@ -20,6 +20,7 @@ class Thing:
     name: str = ""
     tags: dict[str, str] = field(default_factory=dict)
     cost: dict[str, float] = field(default_factory=dict)
+    zone: str | None = None
     listed_at: float = 0.0
     running_at: float = 0.0
     gone_at: float | None = None

@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 from contextlib import suppress
 
 import pytest
@@ -57,6 +58,7 @@ class Chaos:
             "quota": {"cores": rng.choice([6, 100])},
             "reports_quota": rng.random() < 0.7,
             "late_quota_check": rng.random() < 0.5,
+            "zones": rng.choice([{}, {"a": {"instances": 2}, "b": {}}]),
             "faults": faults,
         }
         return provider(
@@ -101,7 +103,9 @@ class Chaos:
             if lease.state == "active":
                 nodes = self.sim.nodes_of(lease_id)
                 assert len(nodes) == sum(lease.request.nodes.values())
-                assert not lease.request.same_provider or len({n.provider for n in nodes}) == 1
+                places = {(node.provider, node.zone) for node in nodes}
+                assert len(places) == len({provider for provider, _ in places})
+                assert not lease.request.same_provider or len(places) == 1
 
     def step(self):
         actions = [self._ask] * 5 + [self._release] * 4 + [self._meddle, self._operate] * 2
@@ -196,8 +200,9 @@ def test_the_promises_hold_and_all_settles(simulate, seed):
         assert (each.removals, each.leftovers, each.changing) == ({}, {}, set())
 
 
-def test_a_seed_replays_exactly(simulate):
+def test_a_seed_replays_exactly(simulate, tmp_path):
     def trace():
+        shutil.rmtree(tmp_path / "state", ignore_errors=True)
         chaos = Chaos(simulate, 7)
         for _ in range(40):
             chaos.step()

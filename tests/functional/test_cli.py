@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from nodeyard_fake import FakeCloud
 from tests.support.processes import eventually, nodeyard
 
 PUBLIC_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 a key"
@@ -149,3 +150,28 @@ def test_config_check_touches_nothing(yard):
     checked = json.loads(nodeyard("config", "check", yard.config, "--json").stdout)
     assert checked["config"]["providers"]["sandbox"]["limits"] == {"memory": 2**30}
     assert list(yard.directory.iterdir()) == [yard.config]
+
+
+def test_a_console_log_is_read_live_and_outlives_a_failed_boot(yard):
+    client = yard.fake(options={"boot-time": "1h"}, **{"launch-retries": 0}).start().client
+    lease = client.create_lease("small")
+    (node,) = eventually(lambda: [node for node in client.nodes() if node.instance_id])
+    assert client.node_console(node.id).kept is False
+
+    cloud = FakeCloud(directory=yard.directory / "cloud")
+    cloud.change(cloud.things()[0].id, running_at=0, fault="\x1b[2Jno\tinit")
+    eventually(lambda: not list(client.nodes()))
+    assert f"`nodeyard node console {node.id}`" in yard.cli("explain", lease.id).stdout
+    assert yard.cli("node", "console", node.id).stdout.endswith("is booting\n\\x1b[2Jno\tinit\n")
+    assert (yard.state_dir / f"consoles/{node.id}.log").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_credential_needs_a_holder_and_a_driver_that_makes_one(yard):
+    client = yard.fake({"large": {"min-ready": 1}}).start().client
+    (leased,) = client.acquire("small").nodes
+    (warm,) = eventually(lambda: list(client.nodes(states=["ready"])))
+    assert "have no credential" in yard.cli("node", "credential", leased.id, status=1).stderr
+    codes = [
+        yard.http.post(f"/v1/nodes/{node.id}/credential").json()["code"] for node in (leased, warm)
+    ]
+    assert codes == ["unsupported", "wrong-state"]

@@ -216,7 +216,7 @@ def test_no_command_runs_on_a_warm_node(yard):
     here = {"driver": "local", "labels": {"small": {"memory": "64MiB"}}}
     client = yard.configure({"here": here}, labels={"small": {"min-ready": 1}}).start().client
     (warm,) = eventually(lambda: list(client.nodes(states=["ready"])))
-    with pytest.raises(APIError, match="is ready; commands run on leased and held nodes only"):
+    with pytest.raises(APIError, match="is ready; only leased and held nodes can be reached"):
         client.run(warm.id, ["true"])
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import socket
 
-from nodeyard.sdk import DriverError, NotFound, Owner, QuotaExceeded, Rejected
+from nodeyard.sdk import Credential, DriverError, NotFound, Owner, QuotaExceeded, Rejected
 from nodeyard_fake import FakeDriver
 from tests.support.simulation import driver_with
 
@@ -193,6 +193,23 @@ BROKEN = {
         driver_with("quota", foreign_usage=lambda self, seen: {"cores": 1}),
         "quota_counts_others",
         "give each listed Instance its `cost`",
+    ),
+    "ignores the zone": (
+        launching(lambda spec: dataclasses.replace(spec, zone=None)),
+        "zones_are_heeded",
+        "pass `spec.zone`",
+    ),
+    "returns a console log as bytes": (
+        driver_with("launcher", console=lambda self, instance: b"booting"),
+        "console_is_text",
+        "decode it to text",
+    ),
+    "makes a credential for ever": (
+        driver_with(
+            "launcher", credential=lambda *_: Credential(type="key", content="k", expires_at=2**36)
+        ),
+        "credential_expires",
+        "pass `lifetime`",
     ),
     "makes a port each time": (
         driver_with("launcher", prepare=_prepare_every_time),

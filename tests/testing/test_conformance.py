@@ -18,7 +18,13 @@ from tests.testing.broken_drivers import BROKEN
 
 SLOW_CLOUD = provider(
     {"small": {"ports": 1, "address": True}},
-    {"boot_time": "40s", "delete_time": "20s", "listing_lag": "15s", "quota": {"cores": 5}},
+    {
+        "boot_time": "40s",
+        "delete_time": "20s",
+        "listing_lag": "15s",
+        "quota": {"cores": 5},
+        "zones": {"a": {}, "b": {}},
+    },
 )
 
 
@@ -74,7 +80,10 @@ def test_a_slow_and_lagging_cloud_passes_and_nothing_is_left(bench_for, flickers
     results, left = check(bench)
     assert {
         name: each.outcome for name, each in results.items() if each.outcome != "passed"
-    } == dict.fromkeys(["commands_run", "commands_take_signals", "keys_are_granted"], "skipped")
+    } == dict.fromkeys(
+        ["credential_expires", "commands_run", "commands_take_signals", "keys_are_granted"],
+        "skipped",
+    )
     assert left == []
 
 
@@ -151,7 +160,7 @@ def test_the_command_prints_a_checklist_and_leaves_a_running_servers_nodes_alone
     assert lines[-3:] == [
         "ok    Nothing that these cases made is left at the provider.",
         "",
-        "21 passed, 0 failed, 6 skipped",
+        "22 passed, 0 failed, 8 skipped",
     ]
     assert (yard.instances(), client.get_lease(lease.id).state, client.status().alarms) == (
         before,

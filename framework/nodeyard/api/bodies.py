@@ -107,6 +107,10 @@ class KeysRequest(_Body):
     ssh_keys: list[_SSHKey] = Field(min_length=1, max_length=limits.SSH_KEYS)
 
 
+class CredentialRequest(_Body):
+    ttl: _Period = Field("1h", validate_default=True, description="About how long it lasts.")
+
+
 class HoldRequest(_Body):
     reason: _Reason
     ttl: _Period = Field("1h", validate_default=True, description="How long the hold lasts.")

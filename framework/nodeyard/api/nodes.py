@@ -1,23 +1,38 @@
 """The routes for nodes."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from fastapi import APIRouter, WebSocket
+from fastapi import APIRouter, Response, WebSocket
 
 from nodeyard.api import views
-from nodeyard.api.bodies import HoldRequest, KeysRequest
+from nodeyard.api.bodies import CredentialRequest, HoldRequest, KeysRequest
 from nodeyard.api.commands import Commands
 from nodeyard.api.parameters import DEFAULT_LIMIT, Cursor, Limit, States, chosen_states, page
 from nodeyard.engine import access, holds, operators
 from nodeyard.engine.errors import Refused
 from nodeyard.model.ids import serial_of
 from nodeyard.model.records import NodeState
+from nodeyard.runtime.backend import Backend
+from nodeyard.runtime.consoles import Consoles
 from nodeyard.runtime.service import Service
-from nodeyard.sdk import DriverError
+from nodeyard.sdk import DriverError, Unsupported
+from nodeyard.units import format_time
+
+T = TypeVar("T")
 
 
 def routes(service: Service) -> APIRouter:
     router, commands = APIRouter(prefix="/nodes", tags=["nodes"]), Commands(service)
+    consoles = Consoles(service.coordinator.config.settings.state_dir)
+
+    async def ask_driver(ticket: access.Ticket, method: Callable[..., T], *args: Any) -> T:
+        backend = service.coordinator.backends[ticket.provider]
+        try:
+            return await service.for_a_holder(backend, method, backend, ticket.instance, *args)
+        except DriverError as error:
+            code = "unsupported" if isinstance(error, Unsupported) else "provider-failed"
+            raise Refused(code, str(error)) from None
 
     @router.get("", response_model=views.NodePage)
     async def list_nodes(
@@ -63,12 +78,28 @@ def routes(service: Service) -> APIRouter:
     @router.post("/{node_id}/keys", status_code=204)
     async def add_keys(node_id: str, body: KeysRequest) -> None:
         """Install more SSH keys on a leased or held node, for as long as it lives."""
+        await ask_driver(access.admit(service.state, node_id), Backend.grant, body.ssh_keys)
+
+    @router.post("/{node_id}/credential")
+    async def make_credential(
+        node_id: str, response: Response, body: CredentialRequest | None = None
+    ) -> views.Credential:
+        """Make an expiring secret for a leased or held node. It is not stored."""
         ticket = access.admit(service.state, node_id)
-        backend = service.coordinator.backends[ticket.provider]
-        try:
-            await service.for_a_holder(backend, backend.grant, ticket.instance, body.ssh_keys)
-        except DriverError as error:
-            raise Refused("provider-failed", str(error)) from None
+        made = await ask_driver(ticket, Backend.credential, (body or CredentialRequest()).ttl)
+        if cause := access.why_ended(service.state, ticket):
+            raise Refused("wrong-state", cause)
+        response.headers["Cache-Control"] = "no-store"
+        expires_at = format_time(made.expires_at)
+        return views.Credential(type=made.type, content=made.content, expires_at=expires_at)
+
+    @router.get("/{node_id}/console")
+    async def get_console(node_id: str) -> views.Console:
+        """Read the console log of a live node, or the one that was kept after a failed boot."""
+        if text := await service.in_thread(lambda: consoles.read(node_id)):
+            return views.Console(text=text, kept=True)
+        text = await ask_driver(access.look_at(service.state, node_id), Backend.console)
+        return views.Console(text=text, kept=False)
 
     @router.websocket("/{node_id}/exec")
     async def run_command(socket: WebSocket, node_id: str) -> None:

@@ -28,6 +28,7 @@ STATUSES = {
     "too-large": 413,
     "invalid-request": 422,
     "unservable": 422,
+    "unsupported": 422,
     "queue-full": 429,
     "too-many-commands": 429,
     "internal-error": 500,

@@ -50,6 +50,7 @@ class Node(BaseModel):
     reason: str
     lease: str | None
     instance_id: str | None
+    zone: str | None
     host: str | None
     connection: Connection | None
     cost: dict[str, _Amount]
@@ -67,6 +68,7 @@ class Node(BaseModel):
             reason=node.reason,
             lease=node.lease,
             instance_id=node.instance_id,
+            zone=node.zone,
             host=node.host,
             connection=node.connection,
             cost=node.cost,
@@ -75,6 +77,17 @@ class Node(BaseModel):
             else None,
             created_at=format_time(node.created_at),
         )
+
+
+class Console(BaseModel):
+    text: str = Field(description="The end of the log, as the node wrote it.")
+    kept: bool = Field(description="Whether it was saved after a failed boot.")
+
+
+class Credential(BaseModel):
+    type: str = Field(description="The format of `content`, such as `kubeconfig`.")
+    content: str
+    expires_at: _Time
 
 
 class Lease(BaseModel):

@@ -1,5 +1,6 @@
 """`nodeyard node`."""
 
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
@@ -71,6 +72,7 @@ def show(client: Client, node_id: NodeId, as_json: AsJson = False) -> None:
         ("Provider", node.provider),
         ("Lease", node.lease),
         ("Instance", node.instance_id),
+        ("Zone", node.zone),
         ("Host", node.host),
         *reach.items(),
         ("Cost", ", ".join(f"{name} {format_amount(name, n)}" for name, n in node.cost.items())),
@@ -111,6 +113,35 @@ def ssh(
     """Open a shell on a leased or held node, with a key that is made for the occasion."""
     terminal.check_whole(command or [])
     raise typer.Exit(shell.open_shell(client, node_id, command or [], identity or []))
+
+
+@app.command()
+@targeted()
+def console(client: Client, node_id: NodeId, as_json: AsJson = False) -> None:
+    """Print a node's console log. That of a failed boot outlives the node."""
+    log = client.node_console(node_id)
+    if as_json:
+        output.print_json(log.json)
+    else:
+        output.say_lines(log.text)
+
+
+@app.command()
+@targeted()
+def credential(
+    client: Client,
+    node_id: NodeId,
+    ttl: Annotated[str, duration_option("About how long it lasts.", "--ttl")] = "1h",
+    as_json: AsJson = False,
+) -> None:
+    """Print an expiring secret for a leased or held node, such as a namespace's kubeconfig."""
+    made = client.node_credential(node_id, ttl=ttl)
+    if as_json:
+        output.print_json(made.json)
+    elif sys.stdout.isatty():
+        output.say_lines(made.content)
+    else:
+        sys.stdout.write(made.content)
 
 
 @app.command()

@@ -27,6 +27,12 @@ def say(line: str = "") -> None:
     print(printable(line), flush=True)
 
 
+def say_lines(text: str) -> None:
+    """Print a text that has its own lines and tabs."""
+    for line in text.removesuffix("\n").split("\n") if text else ():
+        print("\t".join(map(printable, line.removesuffix("\r").split("\t"))))
+
+
 def remark(message: str) -> None:
     """Tell the person something that is not the result."""
     for line in message.split("\n"):

@@ -15,6 +15,8 @@ from nodeyard.client.process import CommandResult, RemoteProcess
 from nodeyard.client.types import (
     Alarm,
     Connection,
+    Console,
+    Credential,
     Event,
     Explanation,
     Hold,
@@ -37,6 +39,8 @@ __all__ = [
     "CommandFailed",
     "CommandResult",
     "Connection",
+    "Console",
+    "Credential",
     "Event",
     "Explanation",
     "Hold",

@@ -16,7 +16,18 @@ from nodeyard.client.errors import BadConfig, LeaseFailed, LeaseLost, NodeyardEr
 from nodeyard.client.holding import ActiveLease
 from nodeyard.client.process import CommandResult, RemoteProcess
 from nodeyard.client.transport import REPLY_SECONDS, Transport, segment
-from nodeyard.client.types import Event, Explanation, Lease, Node, Provider, Purge, Status, parse
+from nodeyard.client.types import (
+    Console,
+    Credential,
+    Event,
+    Explanation,
+    Lease,
+    Node,
+    Provider,
+    Purge,
+    Status,
+    parse,
+)
 from nodeyard.config.errors import ConfigError
 
 Duration: TypeAlias = str | float | timedelta
@@ -220,6 +231,16 @@ class Client:
     def add_ssh_keys(self, node_id: str, ssh_keys: Sequence[str]) -> None:
         """Let the holders of these public keys log in to a leased or held node."""
         self._request("POST", "nodes", node_id, "keys", body={"ssh_keys": list(ssh_keys)}, slow=60)
+
+    def node_console(self, node_id: str) -> Console:
+        """Return the console log of a live node, or the one that was kept after a failed boot."""
+        return parse(Console, self._request("GET", "nodes", node_id, "console", slow=60))
+
+    def node_credential(self, node_id: str, *, ttl: Duration | None = None) -> Credential:
+        """Get an expiring secret for a leased or held node, such as a namespace's kubeconfig."""
+        body = {"ttl": _duration(ttl)}
+        answer = self._request("POST", "nodes", node_id, "credential", body=body, slow=60)
+        return parse(Credential, answer)
 
     def start(
         self, node_id: str, argv: Sequence[str], *, env: Mapping[str, str] | None = None

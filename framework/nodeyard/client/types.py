@@ -63,11 +63,25 @@ class Node(_Answer):
     reason: str
     lease: str | None
     instance_id: str | None
+    zone: str | None
     host: str | None
     connection: Connection | None
     cost: dict[str, float]
     hold: Hold | None
     created_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Console(_Answer):
+    text: str
+    kept: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Credential(_Answer):
+    type: str
+    content: str = field(repr=False)
+    expires_at: datetime
 
 
 @dataclass(frozen=True, kw_only=True)

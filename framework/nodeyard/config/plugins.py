@@ -146,6 +146,10 @@ def capabilities(driver: type[Driver]) -> list[str]:
         "commands": any(
             overrides(driver.launcher, NodeLauncher, name) for name in ("execute", "ssh")
         ),
+        **{
+            name: overrides(driver.launcher, NodeLauncher, name)
+            for name in ("zones", "console", "credential")
+        },
     }
     return [name for name, present in declared.items() if present]
 

@@ -1,4 +1,4 @@
-"""On which nodes a command may run, and until when."""
+"""Which nodes a holder may reach, and until when."""
 
 from dataclasses import dataclass
 
@@ -22,8 +22,16 @@ def admit(state: State, node_id: str) -> Ticket:
     node = state.find_node(node_id)
     # A command on a warm node would leave its traces to the next holder.
     if node.state not in (NodeState.IN_USE, NodeState.HELD):
-        message = f"node {node.id} is {node.state}; commands run on leased and held nodes only"
+        message = f"node {node.id} is {node.state}; only leased and held nodes can be reached"
         raise Refused("wrong-state", message)
+    return look_at(state, node_id)
+
+
+def look_at(state: State, node_id: str) -> Ticket:
+    """Return a ticket for a call that leaves no trace on the node."""
+    node = state.find_node(node_id)
+    if node.instance_id is None and node.state in (NodeState.LAUNCHING, NodeState.DELETING):
+        raise Refused("wrong-state", f"node {node.id} is {node.state}, and has no instance")
     if not state.providers[node.provider].configured:
         raise Refused("wrong-state", f"provider {node.provider} is not in the config")
     # Just after a restart no listing has shown it yet, and the record must do.

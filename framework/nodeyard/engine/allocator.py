@@ -8,12 +8,12 @@ import enum
 import heapq
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import chain, islice, product
+from itertools import islice, product
 
 from nodeyard.engine import nodes, warm
 from nodeyard.engine.ledger import Account, Charges, charges
 from nodeyard.engine.offers import Horizon, Offer, Share, fit, groups
-from nodeyard.engine.queue import Waiter
+from nodeyard.engine.queue import Shape, Waiter
 from nodeyard.engine.state import State
 from nodeyard.model.records import Lease, Node
 from nodeyard.sdk import QuotaExceeded, add, shortfall, subtract
@@ -75,7 +75,7 @@ def _take_turn(state: State, offers: list[Offer], waiter: Waiter) -> _Turn:
         # Holding others up is pointless if no release of ours would let it launch.
         if fit(group, shape, Horizon.LATER):
             for offer in group:
-                need = _speak_for_spares(offer, wanted)
+                need = _speak_for_spares(offer, shape, wanted)
                 offer.frozen.update(_reserve(offer, waiter, need))
         for offer in group:
             _yield_to_hidden_quota(state, offer, lease, wanted)
@@ -86,12 +86,11 @@ def _hand_out(state: State, lease: Lease, shares: list[Share]) -> None:
     state.queue.remove(lease)
     for share in shares:
         provider = share.offer.provider
-        spares = provider.spares[share.label]
-        best_first = chain(spares.ready.values(), spares.launching.values())
-        for node in list(islice(best_first, share.spares)):
+        spares = provider.spares[share.label].within(share.zone)
+        for node in list(islice(spares.best_first(), share.spares)):
             nodes.attach(state, node, lease)
         for _ in range(share.launches):
-            nodes.book(state, provider, share.label, lease)
+            nodes.book(state, provider, share.label, share.zone, lease)
 
 
 def _wait_briefly(state: State, waiter: Waiter, shares: list[Share]) -> _Turn:
@@ -101,7 +100,7 @@ def _wait_briefly(state: State, waiter: Waiter, shares: list[Share]) -> _Turn:
     for offer, wanted in by_offer.items():
         # Those behind it may go unheard in this pass, and would evict what the pool added.
         offer.contested = True
-        need = _speak_for_spares(offer, wanted)
+        need = _speak_for_spares(offer, waiter.shape, wanted)
         coming = subtract(offer.provider.ledger.room(Account.LEAVING), offer.reserved)
         _reserve(offer, waiter, need)
         _make_room(state, offer, waiter.lease, shortfall(need, coming))
@@ -110,12 +109,12 @@ def _wait_briefly(state: State, waiter: Waiter, shares: list[Share]) -> _Turn:
     return _Turn.EVICTING if more else _Turn.BLOCKED
 
 
-def _speak_for_spares(offer: Offer, wanted: Mapping[str, int]) -> Charges:
+def _speak_for_spares(offer: Offer, shape: Shape, wanted: Mapping[str, int]) -> Charges:
     """Keep the spare nodes that a waiting lease will use, and return what the rest needs."""
-    rest = {}
+    rest, zone = {}, offer.zone_for(shape, Horizon.NOW)
     for label, count in wanted.items():
         if offer.makes(label):
-            spares = min(count, offer.spares(label, Horizon.NOW))
+            spares = min(count, offer.spares(label, zone, Horizon.NOW))
             offer.spoken_for[label] += spares
             rest[label] = count - spares
     return offer.need(rest)

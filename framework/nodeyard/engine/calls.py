@@ -39,6 +39,7 @@ class Observation:
     """Whether side resources were listed. If not, nothing is known about them."""
     resources_error: DriverError | None = None
     alarms: tuple[str, ...] = ()
+    zones: tuple[str, ...] = ()
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
@@ -62,6 +63,7 @@ class Observe(Call):
 class NodeCall(Call):
     owner: Owner
     label: str
+    zone: str | None
 
 
 class Prepare(NodeCall):
@@ -90,3 +92,5 @@ class Remove(Call):
     lane = Lane.DELETE
     owner: Owner
     remains: Remains
+    keep_console: bool = False
+    """Whether to save the console log first. The call returns True if there is one now."""

@@ -37,7 +37,7 @@ def start_calls(state: State, provider: Provider) -> None:
                 continue
             if lane is Lane.CHECK:
                 _start(state, launching.next_call(state, provider, provider.nodes[owner.node]))
-            elif remove := removal.next_call(provider, owner):
+            elif remove := removal.next_call(state, provider, owner):
                 _start(state, remove)
     if provider.quota_wanted_after is None and _has_worker(provider, Lane.LAUNCH):
         labels = [label for label in provider.launches.labels() if not provider.bar(label)]

@@ -122,9 +122,9 @@ def _obstacles(provider: Provider, waiter: Waiter) -> list[str]:
     lines = [f"{name} cannot launch: {bar}." for bar in map(provider.bar, wanted) if bar][:1]
     if not provider.quota_known:
         return lines or [f"{name} has not reported its quota yet."]
-    need = offer.need(
-        {label: max(count - offer.unclaimed(label), 0) for label, count in wanted.items()}
-    )
+    zone = offer.zone_for(shape, Horizon.NOW)
+    spares = {label: offer.spares(label, zone, Horizon.NOW) for label in wanted}
+    need = offer.need({label: max(count - spares[label], 0) for label, count in wanted.items()})
     room = offer.room(Horizon.NOW)
     for key in shortfall(need, room):
         resource, limit = key[1], provider.ledger.ceiling[key]

@@ -1,8 +1,9 @@
 """From a booked node to a ready one, and what a failure on the way costs."""
 
 import math
+from typing import Any
 
-from nodeyard.engine import nodes, polling
+from nodeyard.engine import nodes, polling, zones
 from nodeyard.engine.calls import Check, Grant, Lane, Launch, NodeCall, NotStarted, Prepare
 from nodeyard.engine.provider import Backoff, Provider
 from nodeyard.engine.state import State
@@ -35,28 +36,28 @@ class Lost(DriverError):
 
 def next_call(state: State, provider: Provider, node: Node) -> NodeCall:
     """Return the call that a queued node needs, having recorded what it may bring about."""
-    watch, owner = state.watches[node.id], state.owner(node)
+    watch = state.watches[node.id]
+    about: dict[str, Any] = {
+        "provider": provider.name,
+        "owner": state.owner(node),
+        "label": node.label,
+        "zone": node.zone,
+    }
     if node.progress is Progress.CREATED:
         assert watch.instance
         if lease := state.open_lease(node) if node.state is NodeState.READY else None:
-            return Grant(
-                provider=provider.name,
-                owner=owner,
-                label=node.label,
-                instance=watch.instance,
-                ssh_keys=lease.request.ssh_keys,
-            )
-        return Check(provider=provider.name, owner=owner, label=node.label, instance=watch.instance)
+            return Grant(**about, instance=watch.instance, ssh_keys=lease.request.ssh_keys)
+        return Check(**about, instance=watch.instance)
     if watch.launch_began is None:
         watch.launch_began = state.now
         start_deadline(state, node)
     if provider.policy.prepares and not watch.prepared:
         node.progress = Progress.PREPARING
         state.save_node(node)
-        return Prepare(provider=provider.name, owner=owner, label=node.label)
+        return Prepare(**about)
     node.progress, watch.visible_after = Progress.SENT, math.inf
     state.save_node(node)
-    return Launch(provider=provider.name, owner=owner, label=node.label)
+    return Launch(**about)
 
 
 def start_deadline(state: State, node: Node, seconds: float | None = None) -> None:
@@ -246,15 +247,18 @@ def fail(state: State, node: Node, error: DriverError) -> None:
         nodes.delete(state, node, f"its launch was put off: {error}")
         return
     nodes.note(state, node, "launch-failed", str(error), error=error.kind)
+    lacked_room = isinstance(error, QuotaExceeded | NoCapacity)
+    state.watches[node.id].keep_console = not lacked_room
     if lease:
         lease.last_failure = f"{provider.name}: {error}"
-        if not isinstance(error, QuotaExceeded | NoCapacity):
+        if not lacked_room:
             node.attempt += 1
             lease.failures[provider.name] = max(lease.failures.get(provider.name, 0), node.attempt)
         state.journal.save(lease)
     if isinstance(error, QuotaExceeded):
         polling.want_quota(state, provider)
-    back_off(state, node, error)
+    if not (isinstance(error, NoCapacity) and zones.move_on(state, node)):
+        back_off(state, node, error)
     nodes.delete(state, node, f"its launch failed: {error}")
 
 

@@ -222,7 +222,8 @@ def _enqueue(state: State, lease: Lease, own: list[Node], missing: Counter[str])
         return
     started_on = frozenset(node.provider for node in own)
     wanted = tuple(sorted(missing.items()))
-    state.queue.put(lease, Shape(wanted, whole.same_provider, given_up, started_on))
+    zones = tuple(sorted({(node.provider, node.zone) for node in own if node.zone}))
+    state.queue.put(lease, Shape(wanted, whole.same_provider, given_up, started_on, zones))
     state.reallocate = True
     _set_reason(state, lease, _QUEUED)
 

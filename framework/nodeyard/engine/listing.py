@@ -1,6 +1,6 @@
 """Comparing a provider's listing with the nodes that we have there."""
 
-from nodeyard.engine import launching, leases, nodes, polling, removal, sweep
+from nodeyard.engine import launching, leases, nodes, polling, removal, sweep, zones
 from nodeyard.engine.calls import Launch, Observation, Observe, Prepare, Remains
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State, Watch
@@ -50,6 +50,7 @@ def finished(
         _set_fault(state, provider, None)
         _take_quota(state, provider, call, result.quota)
     sweep.count(provider, result)
+    zones.take_in(state, provider, result.zones)
     if first:
         nodes.review_unused(state, provider)
     state.reallocate = True

@@ -56,12 +56,15 @@ def enqueue(state: State, node: Node) -> None:
         provider.launches.put(node, state.open_lease(node))
 
 
-def book(state: State, provider: Provider, label: str, lease: Lease | None) -> Node:
+def book(
+    state: State, provider: Provider, label: str, zone: str | None, lease: Lease | None
+) -> Node:
     """Make the record of a new node. It counts against the limits from now on."""
     node = Node(
         id=state.issue_id("n"),
         label=label,
         provider=provider.name,
+        zone=zone,
         state=NodeState.LAUNCHING,
         reason=f"wanted by lease {lease.id}" if lease else "wanted by the warm pool",
         cost=dict(provider.quota.costs[label]),
@@ -172,6 +175,8 @@ def _is_outdated(state: State, node: Node) -> bool:
     """Say whether the config would no longer make this node."""
     provider = state.providers[node.provider]
     label = provider.policy.labels.get(node.label)
+    if provider.zones and node.zone not in provider.zones:
+        return True
     return not provider.in_service or label is None or label.recipe != node.recipe
 
 

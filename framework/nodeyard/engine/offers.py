@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from nodeyard.engine import zones
 from nodeyard.engine.ledger import Account, Charges, Key
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.queue import Shape
@@ -44,16 +45,34 @@ class Offer:
     def unclaimed(self, label: str) -> int:
         return max(len(self.provider.spares[label]) - self.spoken_for[label], 0)
 
-    def spares(self, label: str, horizon: Horizon) -> int:
+    def zone_for(self, shape: Shape, horizon: Horizon) -> str | None:
+        """Choose where all of the shape's nodes on this provider go."""
+        if not self.provider.zones:
+            return None
+        if begun := dict(shape.zones).get(self.provider.name):
+            return begun
+        wanted = [(label, count) for label, count in shape.wanted if self.makes(label)]
+
+        def drawbacks(zone: str) -> tuple[bool, int, float]:
+            lacking = Counter({label: n - self.spares(label, zone, horizon) for label, n in wanted})
+            last_full = zones.last_full(self.provider, zone, +lacking)
+            # Among full zones it stays with its nodes, or each try would launch them all anew.
+            return last_full > -math.inf, (+lacking).total(), last_full
+
+        return min(self.provider.zones, key=drawbacks)
+
+    def spares(self, label: str, zone: str | None, horizon: Horizon) -> int:
         # Further out, spare nodes count as room instead.
         if horizon not in (Horizon.WARM, Horizon.NOW) or not self.provider.quota_known:
             return 0
         if self.frozen and any(self.provider.charges(label).get(key) for key in self.frozen):
             return 0
+        spares = self.provider.spares[label]
         # Without listings, a node that is still launching cannot come to be ready.
         if horizon is Horizon.WARM or self.provider.fault:
-            return max(len(self.provider.spares[label].ready) - self.spoken_for[label], 0)
-        return self.unclaimed(label)
+            unclaimed = max(len(spares.ready) - self.spoken_for[label], 0)
+            return min(unclaimed, len(spares.within(zone).ready))
+        return min(self.unclaimed(label), len(spares.within(zone)))
 
     def launches(self, label: str, horizon: Horizon) -> bool:
         provider = self.provider
@@ -101,6 +120,7 @@ class Share:
 
     offer: Offer
     label: str
+    zone: str | None
     spares: int
     launches: int
 
@@ -120,19 +140,20 @@ def groups(offers: Iterable[Offer], shape: Shape) -> Iterator[list[Offer]]:
 def fit(group: Sequence[Offer], shape: Shape, horizon: Horizon) -> list[Share] | None:
     """Return how `group` would serve all of `shape`, or None."""
     rooms = {offer: offer.room(horizon) for offer in group}
+    chosen = {offer: offer.zone_for(shape, horizon) for offer in group}
     shares = []
     # A label that few providers make goes first, before the others take its room.
     for label, left in sorted(shape.wanted, key=lambda item: sum(o.makes(item[0]) for o in group)):
         for offer in group:
             if not left or not offer.makes(label):
                 continue
-            spares, launches = min(left, offer.spares(label, horizon)), 0
+            spares, launches = min(left, offer.spares(label, chosen[offer], horizon)), 0
             if spares < left and offer.launches(label, horizon):
                 each = offer.provider.charges(label)
                 launches = how_many(each, rooms[offer], left - spares)
                 rooms[offer] = subtract(rooms[offer], scale(each, launches))
             if spares or launches:
-                shares.append(Share(offer, label, spares, launches))
+                shares.append(Share(offer, label, chosen[offer], spares, launches))
                 left -= spares + launches  # noqa: PLW2901
         if left:
             return None

@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter, OrderedDict, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from nodeyard.engine.calls import Call, Lane, Remains
 from nodeyard.engine.launches import Launches
 from nodeyard.engine.ledger import Charges, Ledger, charges
 from nodeyard.engine.policy import ProviderPolicy
+from nodeyard.engine.spares import Spares
 from nodeyard.model.records import Node, NodeState, ProviderRecord
 from nodeyard.sdk import DriverError, Owner, Quota
 from nodeyard.sdk.quota import ONE_INSTANCE
@@ -47,17 +48,6 @@ class Backoff:
     @property
     def lasting(self) -> bool:
         return self.failures >= _LASTING_LAUNCH_FAILURES
-
-
-@dataclass(slots=True)
-class Spares:
-    """The nodes of one label that no lease has, oldest first."""
-
-    ready: OrderedDict[str, Node] = field(default_factory=OrderedDict)
-    launching: OrderedDict[str, Node] = field(default_factory=OrderedDict)
-
-    def __len__(self) -> int:
-        return len(self.ready) + len(self.launching)
 
 
 @dataclass(slots=True)
@@ -130,6 +120,10 @@ class Provider:
         self.fault: str | None = None
         self.driver_alarms: tuple[str, ...] = ()
         self.backoffs: dict[str, Backoff] = {}
+        self.zones: tuple[str, ...] = ()
+        """Best first."""
+        self.full: dict[tuple[str, str], float] = {}
+        """When a label last found no host in a zone, if that was lately."""
         self.quiet_until: float | None = None
         """The end of a pause that the provider asked for."""
         self.quiet_for = 0.0

@@ -23,6 +23,8 @@ class Shape:
     """The providers on which it has used all its attempts."""
     started_on: frozenset[str] = frozenset()
     """The providers of the nodes that it already has."""
+    zones: tuple[tuple[str, str], ...] = ()
+    """Their zones, by provider."""
 
 
 def whole_shape(request: Request, given_up: frozenset[str] = frozenset()) -> Shape:

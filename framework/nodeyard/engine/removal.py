@@ -4,6 +4,7 @@ from nodeyard.engine.calls import Lane, Remains, Remove
 from nodeyard.engine.provider import Provider, Removal
 from nodeyard.engine.state import State
 from nodeyard.engine.timers import backoff
+from nodeyard.model.records import Node
 from nodeyard.sdk import DriverError, Owner, RateLimited
 
 _FIRST_REPEAT = 5.0
@@ -24,29 +25,33 @@ def cancel(provider: Provider, owner: Owner) -> None:
     provider.queues[Lane.DELETE].pop(owner, None)
 
 
-def next_call(provider: Provider, owner: Owner) -> Remove | None:
+def next_call(state: State, provider: Provider, owner: Owner) -> Remove | None:
     # A suspension means that the store is behind, so what it says to delete may be in use.
     if provider.record.suspended and owner not in provider.record.purging:
         return None
     removal = provider.removals[owner]
     removal.running = True
-    return Remove(provider=provider.name, owner=owner, remains=removal.remains)
+    watch = state.watches.get(owner.node)
+    keep = bool(watch and watch.keep_console and removal.remains.instances)
+    return Remove(provider=provider.name, owner=owner, remains=removal.remains, keep_console=keep)
 
 
-def finished(state: State, provider: Provider, call: Remove, error: DriverError | None) -> None:
+def finished(state: State, provider: Provider, call: Remove, result: bool | DriverError) -> None:
     provider.polling.stirred = state.now
+    error, node = result if isinstance(result, DriverError) else None, call.owner.node
+    if call.keep_console and not error and node in state.nodes:
+        _note_console(state, state.nodes[node], kept=result is True)
     if (removal := provider.removals.get(call.owner)) is None:
         return
     removal.running = False
     if isinstance(error, RateLimited):
         return
     if error and str(error) != str(removal.error):
-        node = state.nodes.get(call.owner.node)
         state.journal.note(
             "node.delete-failed",
             str(error),
-            node=call.owner.node,
-            lease=node.lease if node else None,
+            node=node,
+            lease=state.nodes[node].lease if node in state.nodes else None,
             provider=provider.name,
             details={"error": error.kind},
         )
@@ -54,3 +59,15 @@ def finished(state: State, provider: Provider, call: Remove, error: DriverError 
     if bool(call.remains.instances) == bool(removal.remains.instances):
         removal.tries += 1
         removal.not_before = state.now + backoff(removal.tries, first=_FIRST_REPEAT)
+
+
+def _note_console(state: State, node: Node, *, kept: bool) -> None:
+    state.watches[node.id].keep_console = False
+    if kept:
+        state.journal.note(
+            "node.console-kept",
+            f"`nodeyard node console {node.id}` shows its console log",
+            node=node.id,
+            lease=node.lease,
+            provider=node.provider,
+        )

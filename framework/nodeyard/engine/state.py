@@ -46,6 +46,7 @@ class Watch:
     quiet_mark: float = 0.0
     """The provider's `quiet_total` when the node's deadline was set."""
     stuck: bool = False
+    keep_console: bool = False
     filed: tuple[Account, NodeState, str | None] | None = None
     """The account, state and lease under which the indexes have it."""
 
@@ -177,11 +178,7 @@ class State:
         # The end of a launch may also end a label's trial.
         if account is not old_account or account is Account.SPARE or provider.on_trial(node.label):
             self.reallocate = True
-        spares = provider.spares[node.label]
-        spares.ready.pop(node.id, None)
-        spares.launching.pop(node.id, None)
-        if account is Account.SPARE:
-            (spares.ready if state is NodeState.READY else spares.launching)[node.id] = node
+        provider.spares[node.label].file(node, is_spare=account is Account.SPARE)
 
         if old_state:
             provider.counts[node.label, old_state] -= 1

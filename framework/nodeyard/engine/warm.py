@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
-from nodeyard.engine import nodes
+from nodeyard.engine import nodes, zones
 from nodeyard.engine.offers import Horizon, Offer, how_many
-from nodeyard.engine.provider import Provider, Spares
+from nodeyard.engine.provider import Provider
+from nodeyard.engine.spares import Spares
 from nodeyard.engine.state import State
 from nodeyard.model.records import Node
 
@@ -47,8 +48,9 @@ def _fill(state: State, offers: Sequence[Offer], label: str, lacking: int) -> No
             count = how_many(offer.provider.charges(label), offer.room(Horizon.NOW), lacking)
             if offer.provider.on_trial(label):
                 count = min(count, 1)
+            zone = zones.to_launch_in(offer.provider, label)
             for _ in range(count):
-                nodes.book(state, offer.provider, label, None)
+                nodes.book(state, offer.provider, label, zone, None)
             lacking -= count
 
 

@@ -67,6 +67,7 @@ class Node:
     keys: Keys = Keys.NONE
     instance_id: str | None = None
     incarnation: str | None = None
+    zone: str | None = None
     host: str | None = None
     connection: Connection | None = None
     ready_at: float | None = None

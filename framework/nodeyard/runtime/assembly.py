@@ -6,9 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from nodeyard.config.errors import ConfigError, Problem
-from nodeyard.config.loading import Config, ProviderConfig
+from nodeyard.config.loading import Config
 from nodeyard.engine.policy import Policy, ProviderPolicy, WarmPool
 from nodeyard.runtime.backend import Backend
+from nodeyard.runtime.consoles import Consoles
 from nodeyard.runtime.redaction import Redactor
 from nodeyard.runtime.workers import within
 from nodeyard.sdk import Clock, Context
@@ -42,7 +43,7 @@ class Assembler:
         self.redact.learn(config.secrets)
         backends, providers = {}, {}
         for name, provider in config.providers.items():
-            make = partial(self._backend, provider, self._context(config, name), present.get(name))
+            make = partial(self._backend, config, name, present.get(name))
             try:
                 backends[name], providers[name] = within(_CONSTRUCTOR_SECONDS, make)
             except (Exception, SystemExit) as error:
@@ -60,9 +61,11 @@ class Assembler:
         return Setup(config, backends, policy)
 
     def _backend(
-        self, provider: ProviderConfig, context: Context, old: Backend | None
+        self, config: Config, name: str, backend: Backend | None
     ) -> tuple[Backend, ProviderPolicy]:
-        backend = old if old and old.serves(provider) else Backend(provider, context, self.redact)
+        provider, consoles = config.providers[name], Consoles(config.settings.state_dir)
+        if not (backend and backend.serves(provider)):
+            backend = Backend(provider, self._context(config, name), consoles, self.redact)
         return backend, backend.policy(provider)
 
     def _context(self, config: Config, name: str) -> Context:

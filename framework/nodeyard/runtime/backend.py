@@ -25,9 +25,11 @@ from nodeyard.engine.calls import (
     Remove,
 )
 from nodeyard.engine.policy import ProviderLabel, ProviderPolicy
+from nodeyard.runtime.consoles import Consoles
 from nodeyard.sdk import (
     Command,
     Context,
+    Credential,
     Driver,
     DriverError,
     Instance,
@@ -42,6 +44,7 @@ from nodeyard.sdk import (
     RateLimited,
     Rejected,
     Resource,
+    Unsupported,
 )
 from nodeyard.sdk.capability import checked_listing
 from nodeyard.sdk.ownership import LABEL_TAG
@@ -49,13 +52,18 @@ from nodeyard.sdk.quota import ONE_INSTANCE
 from nodeyard.text import printable, quote, shorten
 
 _MOST_ALARMS = 20
+_CONSOLE_SECONDS = 15.0
 
 _revisions = itertools.count(1)
 
 
 class Backend:
     def __init__(
-        self, config: ProviderConfig, context: Context, redact: Callable[[str], str]
+        self,
+        config: ProviderConfig,
+        context: Context,
+        consoles: Consoles,
+        redact: Callable[[str], str],
     ) -> None:
         self.config = config
         self.context = context
@@ -63,6 +71,7 @@ class Backend:
         self.launcher = self.driver.launcher(self.driver)
         self.deleter = self.driver.deleter(self.driver)
         self.quota = self.driver.quota(self.driver) if self.driver.quota else None
+        self._consoles = consoles
         self._redact = redact
         self._revision = next(_revisions)
 
@@ -135,6 +144,27 @@ class Backend:
         with self._for_a_holder():
             self.launcher.grant(instance, ssh_keys)
 
+    def zones(self) -> tuple[str, ...]:
+        zones = self.launcher.zones()
+        names = list(itertools.islice(zones, limits.ZONES + 1))
+        if isinstance(zones, str) or len(names) > limits.ZONES or not all(map(_is_name, names)):
+            raise TypeError(f"zones must return up to {limits.ZONES:,} names, not {quote(zones)}")
+        return tuple(dict.fromkeys(names))
+
+    def console(self, instance: Instance) -> str:
+        with self._for_a_holder():
+            text = self.launcher.console(instance)
+            if not isinstance(text, str):
+                raise TypeError(f"console must return text, not a {type(text).__name__}")
+            return self._redact(text).encode(errors="replace").decode()[-limits.CONSOLE_LENGTH :]
+
+    def credential(self, instance: Instance, lifetime: float) -> Credential:
+        with self._for_a_holder():
+            made = self.launcher.credential(instance, lifetime)
+            if not isinstance(made, Credential):
+                raise TypeError(f"credential must return a Credential, not a {type(made).__name__}")
+            return made
+
     @contextmanager
     def _for_a_holder(self) -> Iterator[None]:
         """Unlike `driver.call`, let no pause in the API keep holders from their nodes."""
@@ -150,7 +180,9 @@ class Backend:
             case Observe():
                 return self._observe(call)
             case Remove():
+                kept = call.keep_console and self._keep_console(call)
                 self.deleter.remove(call.owner, call.remains.instances, call.remains.resources)
+                return kept
             case Prepare():
                 return bool(self.launcher.prepare(self._spec(call)))
             case Launch():
@@ -163,6 +195,23 @@ class Backend:
                 self.launcher.grant(call.instance, call.ssh_keys)
         return None
 
+    def _keep_console(self, call: Remove) -> bool:
+        """Save the log if there is one. No trouble with it may hold up the delete."""
+        node = call.owner.node
+        try:
+            if self._consoles.read(node):
+                return True
+            with self.context.deadline(min(_CONSOLE_SECONDS, self.context.call_timeout / 3)):
+                text = self.console(call.remains.instances[0])
+            if text:
+                self._consoles.keep(node, text)
+            return bool(text)
+        except Unsupported:
+            return False
+        except (DriverError, OSError) as error:
+            self.context.log.info("no console log of %s was kept: %s", node, error)
+            return False
+
     def _spec(self, call: NodeCall) -> LaunchSpec:
         if call.label not in self.config.labels:
             raise Rejected(f"the label {call.label} is no longer in the config")
@@ -171,6 +220,7 @@ class Backend:
             tags=call.owner.tags() | {LABEL_TAG: call.label},
             label=call.label,
             options=self.config.labels[call.label],
+            zone=call.zone,
         )
 
     def _launch(self, call: Launch) -> str | Instance:
@@ -178,7 +228,7 @@ class Backend:
         if isinstance(result, Instance):
             # Without the tags, only a listing can show that it is the one that we asked for.
             return self._cleaned(result) if Owner.of(result.tags) == call.owner else result.id
-        if not isinstance(result, str) or not 0 < len(result) <= 1024 or not result.isprintable():
+        if not _is_name(result):
             raise TypeError(f"launch must return an id or an Instance, not {quote(result)}")
         return result
 
@@ -192,6 +242,7 @@ class Backend:
                 remains.instances.append(self._cleaned(instance))
         alarms = itertools.islice(self.driver.alarms(), _MOST_ALARMS)
         seen.alarms = tuple(self._clean(str(alarm)) for alarm in alarms)
+        seen.zones = self.zones()
         if call.with_resources:
             try:
                 with self.driver.call():
@@ -245,6 +296,10 @@ def _remains_for(seen: Observation, call: Observe, thing: Instance | Resource) -
         return seen.others.setdefault(owner, Remains())
     # Another of our providers may share the account, and looks after its own.
     return seen.ours.setdefault(owner.node, Remains()) if owner.provider == call.provider else None
+
+
+def _is_name(text: object) -> bool:
+    return isinstance(text, str) and 0 < len(text) <= 1024 and text.isprintable()
 
 
 def _seconds(driver: Driver, name: str, least: float) -> float:

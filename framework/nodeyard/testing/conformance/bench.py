@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Self, TypeVar
 
 from nodeyard.config.errors import ConfigError, Problem
@@ -157,7 +157,12 @@ class Bench:
             tags=owner.tags() | {LABEL_TAG: self.label},
             label=self.label,
             options=self.driver.labels[self.label],
+            zone=next(iter(self.zones), None),
         )
+
+    @cached_property
+    def zones(self) -> tuple[str, ...]:
+        return self.call("zones", self.backend.zones)
 
     def launch(self, spec: LaunchSpec) -> str:
         """Prepare and launch. Return the instance's id."""

@@ -7,9 +7,11 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from signal import Signals
+from typing import Any
 
 from nodeyard.config.plugins import capabilities, overrides
 from nodeyard.runtime.workers import Hung, within
@@ -17,6 +19,7 @@ from nodeyard.sdk import (
     SSH,
     AuthFailed,
     Command,
+    Credential,
     DriverError,
     Instance,
     LaunchSpec,
@@ -27,9 +30,11 @@ from nodeyard.sdk import (
     Process,
     QuotaExceeded,
     QuotaSupport,
+    Refusal,
     Resource,
     State,
     Stream,
+    Unsupported,
     scale,
     shortfall,
 )
@@ -92,11 +97,7 @@ def quota_refusal_is_typed(bench: Bench) -> None:
     except DriverError as error:
         raise Breach(f"{describe(error)}: raise QuotaExceeded, so that the lease waits") from None
 
-    def settled() -> Instance | None:
-        instance = bench.listed(instance_id)
-        return instance if instance.error or instance.state is not State.STARTING else None
-
-    instance = bench.until(settled, bench.policy.launch_timeout, "it neither ran nor failed")
+    instance = _settled(bench, instance_id)
     if instance.state is State.RUNNING:
         raise Skipped("the provider does not enforce the quota that it reports")
     require(
@@ -137,6 +138,45 @@ def side_resources(bench: Bench) -> None:
             raise Breach(
                 f"for a {resource.kind} that has gone, {describe(error)}: raise NotFound"
             ) from None
+
+
+def zones_are_heeded(bench: Bench) -> None:
+    """Zones: an instance goes to the zone that its spec names, so an unknown zone is refused."""
+    if not bench.zones:
+        raise Skipped("the provider has no zones")
+    try:
+        instance_id = bench.launch(replace(bench.spec(), zone="nodeyard-no-such-zone"))
+    except Refusal:
+        return
+    require(
+        _settled(bench, instance_id).state is not State.RUNNING,
+        "an instance runs although its zone does not exist: pass `spec.zone` to the provider",
+    )
+
+
+def console_is_text(bench: Bench) -> None:
+    """Console: the log of a running instance is text."""
+    read = _optional(bench, "console")
+    text = read(bench.ready())
+    require(isinstance(text, str), f"console returned a {type(text).__name__}: decode it to text")
+
+
+def credential_expires(bench: Bench) -> None:
+    """Credential: it expires about when asked, and the listing does not give it away."""
+    make = _optional(bench, "credential")
+    instance = bench.ready()
+    made = make(instance, 3600.0)
+    require(isinstance(made, Credential), f"credential returned a {type(made).__name__}")
+    require(
+        0 < made.expires_at - bench.clock.time() < 2 * 3600,
+        "a credential for an hour does not expire within the next two: pass `lifetime` to the "
+        "provider, and give `expires_at` in seconds since the epoch",
+    )
+    link = bench.listed(instance.id).connection
+    require(
+        not link or made.content not in link.details.values(),
+        "the credential is in the instance's connection, which is stored and shown: leave it out",
+    )
 
 
 def commands_run(bench: Bench) -> None:
@@ -195,7 +235,7 @@ def keys_are_granted(bench: Bench) -> None:
         key = Path(directory, "key")
         public = _make_key(key) if reachable else _key_that_nobody_has()
         for _ in range(2):
-            bench.call("grant", partial(bench.launcher.grant, instance, [public]))
+            _if_supported(bench, "grant", instance, [public])
         if not link or not reachable:
             raise Skipped("grant raised nothing, twice, but there is no direct SSH to try the key")
         try:
@@ -205,6 +245,28 @@ def keys_are_granted(bench: Bench) -> None:
             raise Breach(
                 f"{error}: make grant install the keys for the connection's user"
             ) from None
+
+
+def _settled(bench: Bench, instance_id: str) -> Instance:
+    def look() -> Instance | None:
+        instance = bench.listed(instance_id)
+        return instance if instance.error or instance.state is not State.STARTING else None
+
+    return bench.until(look, bench.policy.launch_timeout, "it neither ran nor failed")
+
+
+def _optional(bench: Bench, method: str) -> Callable[..., Any]:
+    if not overrides(type(bench.launcher), NodeLauncher, method):
+        raise Skipped(f"the driver has no `{method}`")
+    return partial(_if_supported, bench, method)
+
+
+def _if_supported(bench: Bench, method: str, *arguments: object) -> Any:
+    """Call a launcher's method, which may be for some of its labels only."""
+    try:
+        return bench.call(method, partial(getattr(bench.launcher, method), *arguments))
+    except Unsupported as error:
+        raise Skipped(str(error)) from None
 
 
 def _make_key(path: Path) -> str:
@@ -237,6 +299,9 @@ def _quota(bench: Bench) -> QuotaSupport:
 
 def _runs_commands(bench: Bench, instance: Instance) -> bool:
     over_ssh = instance.connection is not None and instance.connection.type == "ssh"
+    probe = partial(bench.launcher.probe, instance)
+    if over_ssh and bench.settings.ready_check == "none" and not bench.call("probe", probe):
+        raise Skipped("`ready-check` is none, and the instance does not answer SSH")
     return over_ssh or "commands" in capabilities(type(bench.driver))
 
 
@@ -246,8 +311,8 @@ def _starter(bench: Bench) -> Callable[..., Process]:
         raise Skipped("the driver has no `execute`, and its instances have no SSH")
 
     def start(*argv: str, **env: str) -> Process:
-        command = Command(argv=argv, env=env)
-        return bench.call("execute", partial(bench.launcher.execute, instance, command))
+        process: Process = _if_supported(bench, "execute", instance, Command(argv=argv, env=env))
+        return process
 
     return start
 
@@ -280,6 +345,9 @@ CASES = (
     quota_counts_others,
     quota_refusal_is_typed,
     side_resources,
+    zones_are_heeded,
+    console_is_text,
+    credential_expires,
     commands_run,
     commands_take_signals,
     keys_are_granted,
