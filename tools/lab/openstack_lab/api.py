@@ -11,7 +11,7 @@ from urllib.parse import urlencode, urlsplit
 from openstack_lab.errors import LabError, logged_failure
 from openstack_lab.lab import ADDRESS, Lab
 
-# LAB_TOKEN_TTL may be short, and Keystone may have been started with another than today's.
+# LAB_TOKEN_TTL may be short, and Keystone may have been started with a shorter one.
 _RENEW_SECONDS = 10
 
 

@@ -96,16 +96,21 @@ def add_flavors_and_quotas(lab: Lab, supervisor: Supervisor) -> None:
 def add_zones(lab: Lab, supervisor: Supervisor) -> None:
     admin = Api(lab, "admin")
 
-    def hosts_are_up() -> bool:
+    def hosts_are_known() -> bool:
         found = admin.listing("nova", "/v2.1/os-hypervisors", "hypervisors")
-        alive = {host["hypervisor_hostname"] for host in found if host["state"] == "up"}
-        return alive >= ZONE_OF_HOST.keys()
+        return {host["hypervisor_hostname"] for host in found} >= ZONE_OF_HOST.keys()
+
+    def hosts_report() -> bool:
+        """After a long stop, hosts are known but count as down. One forced down stays so."""
+        found = admin.listing("nova", "/v2.1/os-services", "services", binary="nova-compute")
+        return all(service["state"] == "up" or service["forced_down"] for service in found)
 
     def hosts_have_inventory() -> bool:
         found = admin.listing("placement", "/resource_providers", "resource_providers")
         return {provider["name"] for provider in found} >= ZONE_OF_HOST.keys()
 
-    supervisor.wait("the hypervisors", hosts_are_up, log="compute1")
+    supervisor.wait("the hypervisors", hosts_are_known, log="compute1")
+    supervisor.wait("the hypervisors' reports", hosts_report, log="compute1")
     supervisor.wait("the hypervisors' inventory", hosts_have_inventory, log="compute1")
     for host, zone in ZONE_OF_HOST.items():
         fields = {"name": zone, "availability_zone": zone}

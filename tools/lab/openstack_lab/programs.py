@@ -5,6 +5,8 @@ from openstack_lab.lab import ADDRESS, Lab
 PYTHON = "/usr/bin/python3"
 """Debian's interpreter, which alone sees Debian's packages."""
 
+# Starting is mostly importing, and with rarer garbage collection that takes less time.
+_QUICK_IMPORTS = "import gc; gc.set_threshold(50_000)\n"
 # Left alone, Nova and Cinder look for the machine's outward address on import.
 _LAUNCHER = """\
 import sys
@@ -24,7 +26,8 @@ def program(lab: Lab, name: str, *arguments: str, module: str | None = None) -> 
     """Return the command for a program such as nova-manage, with its service's config file."""
     service, _, command = name.partition("-")
     script = lab.directory / "bin" / name
-    text = _LAUNCHER.format(address=ADDRESS, module=module or f"{service}.cmd.{command}")
+    module = module or f"{service}.cmd.{command}"
+    text = _QUICK_IMPORTS + _LAUNCHER.format(address=ADDRESS, module=module)
     # An earlier process may be reading the script.
     if not script.exists() or script.read_text() != text:
         lab.write(f"bin/{name}", text)
@@ -35,4 +38,4 @@ def web_server(lab: Lab, service: str, *, module: str, factory: str) -> list[str
     """Return the command for a service that comes as a WSGI application only."""
     port = lab.ports[service]
     text = _WEB_SERVER.format(module=module, factory=factory, address=ADDRESS, port=port)
-    return [PYTHON, "-c", text]
+    return [PYTHON, "-c", _QUICK_IMPORTS + text]
