@@ -1,0 +1,1 @@
+"""One-instance Marathon apps on a Mesos cluster, as nodes."""

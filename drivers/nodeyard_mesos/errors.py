@@ -1,0 +1,83 @@
+"""What the answers of Marathon and Mesos mean."""
+
+import html
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+
+from nodeyard.sdk import AuthFailed, DriverError, NoCapacity, RateLimited, Rejected
+
+
+class Trouble(Exception):
+    """One server did not serve a request. Another may."""
+
+    def __init__(self, cause: str, *, arrived: bool, leader: str = "") -> None:
+        super().__init__(cause)
+        self.arrived = arrived
+        """False only if it is certain that the request had no effect."""
+        self.leader = leader
+        """The `host:port` that the server points to."""
+
+
+class TooManyDeployments(NoCapacity):
+    """Marathon takes no change at all, not even a forced delete."""
+
+
+class Locked(Rejected):
+    """A deployment holds the app."""
+
+
+class Missing(Rejected):
+    """A 404. Unless the request named an app or a deployment, the server's URL is wrong."""
+
+
+def error_for(name: str, status: int, headers: Mapping[str, str], text: str) -> Exception:
+    """Return the exception for an answer other than a success, from the service `name`."""
+    if status < 400:
+        # A Mesos follower writes `//host:port/path`.
+        target = re.match(r"(?:https?:)?//(?:[^/@]*@)?([^/?#]*)", headers.get("Location", ""))
+        leader = target[1] if target else ""
+        cause = f"redirects to {leader or 'another path'}, which is not in `servers`"
+        return Trouble(cause, arrived=status not in (307, 308), leader=leader)
+    body = _json_object(text)
+    words = f"HTTP {status}: {_words(body, text)}".removesuffix(": ")
+    if status >= 500:
+        # Even a follower's 502 can come after the leader has taken the request.
+        return Trouble(words, arrived=True)
+    if status == 401:
+        return AuthFailed(f"{name} refused the credentials ({words})")
+    if status == 429:
+        wait = headers.get("Retry-After", "")
+        seconds = float(wait) if wait.isdecimal() else None
+        return RateLimited(f"{name} wants a pause ({words})", retry_after=seconds)
+    if status == 409 and "deployments" not in body:
+        # Names are never reused, so a proxy may have sent our own request twice.
+        return DriverError(f"{name} answered {words}")
+    full = status == 403 and "of running deployments" in words
+    kind = TooManyDeployments if full else {404: Missing, 409: Locked}.get(status, Rejected)
+    return kind(f"{name} answered {words}")
+
+
+def _json_object(text: str) -> dict[str, object]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(body := json.loads(text), dict):
+            return body
+    return {}
+
+
+def _words(body: Mapping[str, object], text: str) -> str:
+    """Return the server's own words, from JSON, plain text or a web server's error page."""
+    if "message" not in body:
+        return " ".join(html.unescape(re.sub("<[^<>]*>", " ", text[:65536])).split())
+    details = body.get("details")
+    if isinstance(details, list):
+        details = "; ".join(map(_detail, details))
+    return f"{body['message']} ({details})" if details else str(body["message"])
+
+
+def _detail(detail: object) -> str:
+    match detail:
+        case {"path": path, "errors": list(errors)}:
+            return f"{path}: {', '.join(map(str, errors))}"
+    return str(detail)

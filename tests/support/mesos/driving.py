@@ -1,0 +1,99 @@
+"""The Mesos driver on the stand-in: called directly, or by the real engine on a virtual clock."""
+
+import itertools
+from contextlib import closing
+
+import pytest
+
+from nodeyard.runtime.assembly import Assembler
+from nodeyard.sdk import LaunchSpec, Owner
+from nodeyard.testing import VirtualClock, configs
+from nodeyard_mesos.driver import MesosDriver
+from tests.support.mesos.standin import StandIn
+from tests.support.simulation import Simulation
+
+SMALL = {"command": "sleep 1000", "cores": 0.5, "memory": "256MiB"}
+
+_serials = itertools.count(1)
+
+
+def section(mesos, label=None, options=None, **settings):
+    """Return a provider's section of a config, with the one label `small`."""
+    label = SMALL | (label or {})
+    options = mesos.options(**options or {})
+    return {"driver": "mesos", "options": options, "labels": {"small": label}} | settings
+
+
+class Provider:
+    """Calls a driver as the framework does."""
+
+    def __init__(self, mesos, directory, **keywords):
+        given = {"state-dir": "state", "providers": {"cloud": section(mesos, **keywords)}}
+        assembler = Assembler(mesos.cluster.clock, spawn=lambda task: task())
+        self.redact = assembler.redact
+        self.backend = assembler.assemble(configs.load(given, directory, {}), {}).backends["cloud"]
+        self.backend.put_in_force(self.backend.config)
+        self.driver = self.backend.driver
+
+    def spec(self, installation="ours"):
+        node = f"term-{next(_serials)}"
+        tags = Owner(installation=installation, provider="cloud", node=f"n-{node}").tags()
+        options = self.driver.labels["small"]
+        return LaunchSpec(name=f"nodeyard-{node}", tags=tags, label="small", options=options)
+
+    def launch(self, spec=None):
+        with self.driver.call():
+            return self.backend.launcher.launch(spec or self.spec())
+
+    def listing(self):
+        return self.backend.launcher.observe("ours")
+
+    def instance(self, instance_id):
+        return next((each for each in self.listing().ours if each.id == instance_id), None)
+
+    def started(self):
+        return self.instance(self.launch())
+
+    def delete(self, instance):
+        self.backend.deleter.remove(Owner.of(instance.tags), [instance])
+
+    def resources(self):
+        with self.driver.call():
+            return list(self.backend.deleter.list_resources())
+
+    def remove(self, instance):
+        """Delete the instance, and then the app that it leaves."""
+        self.delete(instance)
+        left = [each for each in self.resources() if each.id == instance.id]
+        self.backend.deleter.remove(Owner.of(instance.tags), [], left)
+
+    def quota(self):
+        self.backend.quota.invalidate()
+        return self.backend.quota.snapshot(self.listing())
+
+
+class MesosSimulation(Simulation):
+    """The simulation with no fake cloud, and on the stand-in's clock."""
+
+    def __init__(self, mesos, directory, **keywords):
+        super().__init__(directory, {"cloud": section(mesos, **keywords)}, start=False)
+        self.clock = mesos.cluster.clock
+        self.start()
+
+    def _cloud_for(self, name, options):
+        pass
+
+    def _with_our_clouds(self, base):
+        return MesosDriver
+
+
+@pytest.fixture
+def mesos():
+    with closing(StandIn(VirtualClock())) as stand_in:
+        yield stand_in
+
+
+@pytest.fixture
+def reach_mesos(mesos, tmp_path):
+    """Make a provider. All that a test makes share one state directory, as across restarts."""
+    return lambda to=mesos, **keywords: Provider(to, tmp_path, **keywords)
