@@ -1,0 +1,1 @@
+"""The `kubernetes` driver: pods and whole namespaces. See docs/drivers/kubernetes.md."""

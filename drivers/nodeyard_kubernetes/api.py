@@ -1,0 +1,142 @@
+"""Requests to the API server, as plain JSON: each throttled, with a time-out, and made once."""
+
+import json
+import math
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from urllib.parse import urlencode
+
+from nodeyard.sdk import AuthFailed, Context, DriverError
+from nodeyard_kubernetes.errors import Expired
+from nodeyard_kubernetes.kubeconfig import Choice, choose
+from nodeyard_kubernetes.login import Login, log_in
+from nodeyard_kubernetes.options import KubernetesOptions
+
+if TYPE_CHECKING:
+    from nodeyard_kubernetes.transport import Transport
+
+T = TypeVar("T")
+Json: TypeAlias = dict[str, Any]
+
+PAGE_SIZE = 500
+# Tokens in files are replaced well before they expire.
+_REREAD_SECONDS = 60.0
+
+
+@dataclass(frozen=True, repr=False, slots=True)
+class Session:
+    choice: Choice
+    login: Login
+    transport: "Transport"
+
+    def headers(self) -> dict[str, str]:
+        return {"Authorization": self.login.authorization} if self.login.authorization else {}
+
+
+class Api:
+    """Connects at first use. Any thread may call it."""
+
+    def __init__(self, options: KubernetesOptions, context: Context) -> None:
+        self._options = options
+        self._context = context
+        self._lock = threading.Lock()
+        self._session: Session | None = None
+        self._reread_at = -math.inf
+        self._refused = False
+
+    def get(self, path: str, **query: object) -> Json:
+        return self._json("GET", path, None, query)
+
+    def create(self, path: str, manifest: Json, **query: object) -> Json:
+        # Otherwise the server drops a mistyped key in silence.
+        return self._json("POST", path, manifest, query | {"fieldValidation": "Strict"})
+
+    def delete(self, path: str, options: Json | None = None) -> None:
+        self.request("DELETE", path, options, {})
+
+    def items(self, path: str, convert: Callable[[Json], T], **query: object) -> list[T]:
+        """Return a whole collection as of one moment, converting it page by page."""
+        with suppress(Expired):
+            return self._pages(path, convert, query)
+        # The server offers to go on from a later moment, which could miss an object.
+        return self._pages(path, convert, query)
+
+    def request(self, method: str, path: str, body: Json | None, query: Json) -> bytes:
+        with self.turn() as session:
+            timeout = self._context.remaining()
+            # The server then gives up when we do, so nothing is created long afterwards.
+            target = f"{path}?{urlencode(query | {'timeout': f'{math.ceil(timeout)}s'})}"
+            headers = {"Content-Type": "application/json", "User-Agent": "nodeyard"}
+            return session.transport.send(
+                method, target, headers | session.headers(), body, timeout
+            )
+
+    @contextmanager
+    def turn(self) -> Iterator[Session]:
+        """Surround one request."""
+        session = self.session()
+        self._context.throttle()
+        try:
+            yield session
+        except AuthFailed:
+            self._refused = True
+            raise
+
+    def session(self) -> Session:
+        if not self._lock.acquire(timeout=self._context.remaining()):
+            raise TimeoutError("another call is still logging in")
+        try:
+            now = self._context.clock.monotonic()
+            if not self._session or self._refused or now >= self._reread_at:
+                self._session, self._refused = self._renewed(self._session), False
+                life = self._session.login.expires_at - self._context.clock.time()
+                self._reread_at = now + min(_REREAD_SECONDS, max(life / 2, 1))
+            return self._session
+        finally:
+            self._lock.release()
+
+    def close(self) -> None:
+        if self._session:
+            self._session.transport.close()
+
+    def _renewed(self, old: Session | None) -> Session:
+        from nodeyard_kubernetes.transport import Transport
+
+        # `kubectl config use-context` must not take a running server away from its nodes.
+        choice = choose(
+            self._options.kubeconfig, old.choice.context if old else self._options.context
+        )
+        if old and choice == old.choice and choice.user.plugin and not self._refused:
+            life = old.login.expires_at - self._context.clock.time()
+            if life > _REREAD_SECONDS:
+                return old
+        login = log_in(choice, self._context)
+        # A replaced transport may still be in use, and closes when it is collected.
+        return Session(
+            choice, login, old.transport if old and login == old.login else Transport(login)
+        )
+
+    def _pages(self, path: str, convert: Callable[[Json], T], query: Json) -> list[T]:
+        found: list[T] = []
+        position: Json = {}
+        while True:
+            page = self.get(path, **query, **position, limit=PAGE_SIZE)
+            if not page["kind"].endswith("List"):
+                raise DriverError(f"the API server listed {path} as a {page['kind']}")
+            found += map(convert, page["items"] or ())
+            if not (token := page["metadata"].get("continue")):
+                return found
+            position = {"continue": token}
+
+    def _json(self, method: str, path: str, body: Json | None, query: Json) -> Json:
+        content = self.request(method, path, body, query)
+        try:
+            answer = json.loads(content)
+        except ValueError:
+            answer = None
+        if not isinstance(answer, dict) or "kind" not in answer:
+            raise DriverError(f"the answer to {path} is not from a Kubernetes API server")
+        return answer

@@ -1,0 +1,152 @@
+"""A command in a pod. Kubernetes offers it no environment and no signals, so a shell helps."""
+
+import json
+import os
+import shlex
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from signal import Signals
+
+from nodeyard.sdk import Command, Context, DriverError, Process, Rejected, Stream
+from nodeyard_kubernetes.api import Api
+from nodeyard_kubernetes.channel import CLOSE, STATUS, STDERR, STDIN, STDOUT, Channel
+
+# The command comes as the first line of the input. As arguments it would be part of the URL,
+# which proxies limit and the audit log keeps.
+WRAPPER = """NODEYARD_NL='
+'
+IFS= read -r NODEYARD_LINE || exit 125
+echo $$
+eval "$NODEYARD_LINE"
+"""
+# Most runtimes make each command the leader of a process group.
+_KILL = 'kill -"$1" -"$2" 2>/dev/null || kill -"$1" "$2"'
+
+_CHUNK = 32768
+_SIGNAL_SECONDS = 10.0
+
+
+def first_line(command: Command) -> bytes:
+    for name in command.env:
+        if not (name.isascii() and name.isidentifier()):
+            raise Rejected(f"in a pod, {name!r} cannot be the name of a variable")
+    exports = "".join(f"export {name}={shlex.quote(text)}; " for name, text in command.env.items())
+    # Every line break is inside single quotes.
+    line = f"{exports}exec {shlex.join(command.argv)}".replace("\n", "'\"$NODEYARD_NL\"'")
+    return os.fsencode(line) + b"\n"
+
+
+class PodProcess(Process):
+    def __init__(self, api: Api, context: Context, pod: str, command: Command) -> None:
+        """Return once the command has started."""
+        self._api = api
+        self._context = context
+        self._pod = pod
+        self._status: bytes | None = None
+        self._early: list[tuple[Stream, bytes]] = []
+        self._input_open = True
+        self._killed = False
+        line = first_line(command)
+        self._channel = self._open(["sh", "-c", WRAPPER])
+        try:
+            with self._in_time(self._channel):
+                self.write(line)
+                self._pid = self._read_pid()
+        except BaseException:
+            self._channel.close()
+            raise
+
+    def write(self, data: bytes) -> None:
+        for start in range(0, len(data) if self._input_open else 0, _CHUNK):
+            self._channel.send(STDIN, data[start : start + _CHUNK])
+
+    def close_input(self) -> None:
+        if self._input_open:
+            self._input_open = False
+            self._channel.send(CLOSE, bytes([STDIN]))
+
+    def output(self) -> Iterator[tuple[Stream, bytes]]:
+        try:
+            yield from self._early
+            yield from self._chunks()
+        finally:
+            self._channel.close()
+
+    def wait(self) -> int:
+        if self._status is not None:
+            return exit_status(self._status)
+        if self._killed:
+            return 128 + Signals.SIGKILL
+        raise DriverError("the connection to the pod was cut off before the command ended")
+
+    def signal(self, signal: Signals) -> None:
+        if self._status is not None or self._killed:
+            return
+        self._killed = signal is Signals.SIGKILL
+        argv = ["sh", "-c", _KILL, "sh", signal.name.removeprefix("SIG"), str(self._pid)]
+        try:
+            with (
+                self._context.deadline(_SIGNAL_SECONDS),
+                closing(self._open(argv)) as channel,
+                self._in_time(channel),
+            ):
+                while (message := channel.receive()) and message[0] != STATUS:
+                    pass
+        except (DriverError, TimeoutError) as error:
+            # A lease's end sends one while its pod is being deleted.
+            report = self._context.log.debug if self._killed else self._context.log.warning
+            report("%s was not sent to a command in %s: %s", signal.name, self._pod, error)
+        finally:
+            if self._killed:
+                self._channel.close()
+
+    def _open(self, argv: Sequence[str]) -> Channel:
+        with self._api.turn() as session:
+            return Channel(session, self._pod, argv, self._context.remaining())
+
+    @contextmanager
+    def _in_time(self, channel: Channel) -> Iterator[None]:
+        alarm = threading.Timer(self._context.remaining(), channel.close)
+        alarm.daemon = True
+        alarm.start()
+        try:
+            yield
+        finally:
+            alarm.cancel()
+
+    def _chunks(self) -> Iterator[tuple[Stream, bytes]]:
+        while self._status is None and (message := self._channel.receive()):
+            stream, data = message
+            if stream == STATUS:
+                self._status = data
+            elif stream in (STDOUT, STDERR):
+                yield Stream(stream), data
+
+    def _read_pid(self) -> int:
+        heard = dict.fromkeys(Stream, b"")
+        for stream, data in self._chunks():
+            heard[stream] += data
+            pid, newline, rest = heard[Stream.STDOUT].partition(b"\n")
+            if newline:
+                heard[Stream.STDOUT] = rest
+                self._early = [each for each in heard.items() if each[1]]
+                # To `kill`, the group -1 is every process.
+                if pid.isdigit() and int(pid) > 1:
+                    return int(pid)
+                break
+        self._context.remaining()
+        status = self.wait() if self._status is not None else "none"
+        said = b"".join(heard.values()).decode(errors="replace").strip()[-500:]
+        raise DriverError(f"the pod's `sh` did not start the command (status {status}): {said}")
+
+
+def exit_status(content: bytes) -> int:
+    """Read the `Status` that ends a session. One without an exit code is a failure to run."""
+    status = json.loads(content)
+    if status.get("status") == "Success":
+        return 0
+    for cause in status.get("details", {}).get("causes", ()):
+        if cause.get("reason") == "ExitCode":
+            return int(cause["message"]) & 0xFF
+    raise DriverError(f"the command could not be run: {status.get('message')}")

@@ -1,0 +1,149 @@
+"""The driver for Kubernetes. An instance is a pod or a namespace, and its id is the UID."""
+
+from collections.abc import Iterable, Mapping
+
+from nodeyard.sdk import (
+    Command,
+    Connection,
+    Context,
+    Credential,
+    Driver,
+    Instance,
+    LaunchSpec,
+    NodeDeleter,
+    NodeLauncher,
+    NotFound,
+    Process,
+    State,
+    Unsupported,
+)
+from nodeyard_kubernetes.api import Api
+from nodeyard_kubernetes.errors import Conflict, Forbidden
+from nodeyard_kubernetes.namespaces import NAMESPACE, Namespaces
+from nodeyard_kubernetes.options import KubernetesLabel, KubernetesOptions
+from nodeyard_kubernetes.pods import POD, Pods
+from nodeyard_kubernetes.quota import KubernetesQuota
+
+
+class KubernetesLauncher(NodeLauncher):
+    driver: "KubernetesDriver"
+
+    def __init__(self, driver: "KubernetesDriver") -> None:
+        super().__init__(driver)
+        self._may_list_namespaces = True
+
+    def launch(self, spec: LaunchSpec) -> Instance:
+        maker = self.driver.pods if spec.options.kind == "pod" else self.driver.namespaces
+        return maker.create(spec)
+
+    def list_instances(self) -> Iterable[Instance]:
+        pods = self.driver.pods.instances() if self.driver.options.namespace else []
+        return pods + self._namespaces()
+
+    def finish(self, spec: LaunchSpec, instance: Instance) -> bool:
+        if instance.connection and instance.connection.type == NAMESPACE:
+            if spec.options.kind != "namespace":
+                raise Unsupported(f"the label {spec.label} no longer makes namespaces")
+            return self.driver.namespaces.furnish(spec)
+        return True
+
+    def probe(self, instance: Instance) -> bool:
+        return instance.state is State.RUNNING and instance.error is None
+
+    def execute(self, instance: Instance, command: Command) -> Process:
+        from nodeyard_kubernetes.command import PodProcess
+
+        pod = _connection(instance, POD, "a namespace runs no commands; use its credential")
+        return PodProcess(self.driver.api, self.context, self.driver.pods.path(pod), command)
+
+    def console(self, instance: Instance) -> str:
+        return self.driver.pods.log(_connection(instance, POD, "a namespace has no console log"))
+
+    def credential(self, instance: Instance, lifetime: float) -> Credential:
+        namespace = _connection(instance, NAMESPACE, "a pod has no credential; run commands on it")
+        return self.driver.namespaces.credential(namespace, lifetime)
+
+    def _namespaces(self) -> list[Instance]:
+        """Look even if no label makes them, since one may have left the config before its nodes."""
+        if not self._may_list_namespaces:
+            return []
+        try:
+            return self.driver.namespaces.instances()
+        except Forbidden:
+            if "namespace" in self.driver.kinds:
+                raise
+            self._may_list_namespaces = False
+            return []
+
+
+def _connection(instance: Instance, kind: str, otherwise: str) -> Connection:
+    if instance.connection is None or instance.connection.type != kind:
+        raise Unsupported(otherwise)
+    return instance.connection
+
+
+class KubernetesDeleter(NodeDeleter):
+    driver: "KubernetesDriver"
+
+    def delete(self, instance: Instance) -> None:
+        connection = instance.connection
+        assert connection, "every listed instance has one"
+        maker = self.driver.pods if connection.type == POD else self.driver.namespaces
+        try:
+            maker.delete(connection, instance.id)
+        except Conflict as error:
+            raise NotFound(f"its name now belongs to another: {error}") from None
+
+
+class KubernetesDriver(Driver):
+    """Pods, or whole namespaces, of a Kubernetes cluster."""
+
+    api_version = 1
+    provider_options = KubernetesOptions
+    label_options = KubernetesLabel
+    launcher = KubernetesLauncher
+    deleter = KubernetesDeleter
+    quota = KubernetesQuota
+    # Listings are consistent. This is for a request that is still on its way when we give up.
+    listing_lag = 3.0
+    poll_interval = 0.5
+    idle_poll_interval = 10.0
+
+    options: KubernetesOptions
+
+    def __init__(
+        self, options: KubernetesOptions, labels: Mapping[str, KubernetesLabel], context: Context
+    ) -> None:
+        super().__init__(options, labels, context)
+        self.kinds = {label.kind for label in labels.values()}
+        self.api = Api(options, context)
+        self.pods = Pods(self.api, options.namespace)
+        self.namespaces = Namespaces(self.api)
+
+    @classmethod
+    def check_options(
+        cls, options: KubernetesOptions, labels: Mapping[str, KubernetesLabel]
+    ) -> None:
+        # A context's namespace is not used: it changes too easily, and the pods would leak.
+        if not options.namespace and any(label.kind == "pod" for label in labels.values()):
+            raise ValueError("the key 'namespace' is missing; it says where the pods go")
+
+    def location(self) -> str:
+        options = self.options
+        parts = {
+            "kubeconfig": options.kubeconfig,
+            "context": options.context,
+            "namespace": options.namespace,
+        }
+        return ", ".join(f"{name} {value}" for name, value in parts.items() if value)
+
+    def alarms(self) -> Iterable[str]:
+        yield from self.pods.dead_hosts
+        if not self.options.context and (choice := self.api.session().choice).has_other_clusters:
+            yield (
+                "the kubeconfig has several clusters, so a change of its current context would "
+                f"leak the nodes at the next start; set `context: {choice.context}`"
+            )
+
+    def close(self) -> None:
+        self.api.close()

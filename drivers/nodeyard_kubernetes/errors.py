@@ -1,0 +1,56 @@
+"""From the API server's answers to typed errors, in the server's own words."""
+
+import json
+from typing import Any
+
+from nodeyard.sdk import AuthFailed, DriverError, NotFound, QuotaExceeded, RateLimited, Rejected
+
+# Nothing but the text tells a full quota from a lack of rights.
+_QUOTA = ("is forbidden: exceeded quota: ", "is forbidden: status unknown for quota: ")
+
+
+class Forbidden(Rejected):
+    """RBAC or an admission rule said no."""
+
+
+class Conflict(Rejected):
+    """The object is not the one that was meant, or changed meanwhile."""
+
+
+class Exists(DriverError):
+    """The name is taken. It is no refusal, since a proxy may have repeated our own request."""
+
+
+class Expired(DriverError):
+    """A listing's next page belongs to a version that the server no longer has."""
+
+
+def error_for(code: int, body: bytes, retry_after: str | None = None) -> DriverError:
+    status = _status(body)
+    words = str(status.get("message") or body[:300].decode(errors="replace").strip() or "no cause")
+    match code:
+        case 401:
+            return AuthFailed(f"the API server does not accept the credentials: {words}")
+        case 403:
+            return (QuotaExceeded if any(mark in words for mark in _QUOTA) else Forbidden)(words)
+        case 404 if status:
+            return NotFound(words)
+        case 409 if status:
+            return (Exists if status.get("reason") == "AlreadyExists" else Conflict)(words)
+        case 410:
+            return Expired(words)
+        case 429:
+            seconds = float(retry_after) if retry_after and retry_after.isdecimal() else None
+            return RateLimited(words, retry_after=seconds)
+        case 400 | 405 | 413 | 415 | 422:
+            return Rejected(words)
+    return DriverError(f"the API server answered {code}: {words}")
+
+
+def _status(body: bytes) -> dict[str, Any]:
+    """Return the `Status`, which a proxy's error page is not."""
+    try:
+        status = json.loads(body)
+    except ValueError:
+        return {}
+    return status if isinstance(status, dict) and status.get("kind") == "Status" else {}

@@ -1,0 +1,127 @@
+"""From a label to the objects that make a node."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nodeyard.sdk import LaunchSpec, Owner, scale
+from nodeyard_kubernetes.api import Json
+from nodeyard_kubernetes.options import CONTAINER, KubernetesLabel
+from nodeyard_kubernetes.quantities import as_quantities, quantity
+
+HOLDER = "nodeyard-holder"
+"""The name of a namespace's service account, and of its binding."""
+BOUNDS = "nodeyard"
+"""The name of a namespace's ResourceQuota, and of its LimitRange."""
+
+# A released node has nothing to save, and a first process that ignores SIGTERM would use it all.
+GRACE_SECONDS = 1
+_DEFAULT_SHARE = 1 / 4
+
+
+def pod(spec: LaunchSpec) -> Json:
+    label: KubernetesLabel = spec.options
+    owner = Owner.of(spec.tags)
+    env = label.env | ({"NODEYARD_NODE": owner.node} if owner else {})
+    volumes = {f"volume-{number}": path for number, path in enumerate(label.volumes)}
+    container = {
+        "name": CONTAINER,
+        "image": label.image,
+        "imagePullPolicy": label.image_pull_policy,
+        "command": [_literal(word) for word in label.command or ()],
+        "stdin": True,  # an image whose own command is a shell then waits, and does not end
+        "env": [{"name": name, "value": _literal(value)} for name, value in env.items()],
+        "resources": {
+            "requests": as_quantities(label.requests()),
+            "limits": as_quantities(label.limits()),
+        },
+        "volumeMounts": [{"name": name, "mountPath": path} for name, path in volumes.items()],
+    }
+    ours = {
+        "containers": [container],
+        "volumes": [label.volumes[path] | {"name": name} for name, path in volumes.items()],
+        "nodeSelector": label.node_selector,
+        "tolerations": label.tolerations,
+        "imagePullSecrets": [{"name": name} for name in label.image_pull_secrets],
+        "terminationGracePeriodSeconds": GRACE_SECONDS,
+        # With a token, a holder might reach the other nodes, or their tags.
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+    }
+    merged = _merge(ours, label.pod_spec) | {"restartPolicy": "Never"}
+    return {"metadata": _metadata(spec), "spec": merged}
+
+
+def namespace(spec: LaunchSpec) -> Json:
+    level = {"pod-security.kubernetes.io/enforce": spec.options.pod_security}
+    return {"metadata": _metadata(spec, level)}
+
+
+def furnishings(spec: LaunchSpec) -> list[tuple[str, Json]]:
+    """Return what goes into a namespace, each with its collection. The bounds come last."""
+    label: KubernetesLabel = spec.options
+    requests, limits = as_quantities(label.requests()), as_quantities(label.limits())
+    hard = {name: quantity(amount) for name, amount in label.quota.items()}
+    hard |= {f"requests.{name}": amount for name, amount in requests.items()}
+    shared = limits.keys() & {"cpu", "memory", "ephemeral-storage"}
+    hard |= {f"limits.{name}": limits[name] for name in shared}
+
+    def share(amounts: Mapping[str, float]) -> dict[str, str]:
+        shares = as_quantities(scale(amounts, _DEFAULT_SHARE))
+        return {name: shares[name] for name in shared}
+
+    # Under a quota, a container that names no amounts would be refused.
+    defaults = {"default": share(label.limits()), "defaultRequest": share(label.requests())}
+    binding = {
+        "roleRef": {
+            "apiGroup": "rbac.authorization.k8s.io",
+            "kind": "ClusterRole",
+            "name": label.role,
+        },
+        "subjects": [{"kind": "ServiceAccount", "name": HOLDER, "namespace": spec.name}],
+    }
+    # These classes are open to anyone, and let a pod push out those of other namespaces.
+    critical = ["system-cluster-critical", "system-node-critical"]
+    scope = {"scopeName": "PriorityClass", "operator": "In", "values": critical}
+    no_critical = {"hard": {"pods": "0"}, "scopeSelector": {"matchExpressions": [scope]}}
+    objects: list[tuple[str, str, Json]] = [
+        ("serviceaccounts", HOLDER, {}),
+        ("rolebindings", HOLDER, binding),
+        ("limitranges", BOUNDS, {"spec": {"limits": [{"type": "Container"} | defaults]}}),
+        ("resourcequotas", f"{BOUNDS}-priority", {"spec": no_critical}),
+        ("resourcequotas", BOUNDS, {"spec": {"hard": hard}}),
+    ]
+    return [
+        (collection, {"metadata": {"name": name, "labels": dict(spec.tags)}} | rest)
+        for collection, name, rest in objects
+    ]
+
+
+def _metadata(spec: LaunchSpec, labels: Mapping[str, str] | None = None) -> Json:
+    given = spec.options.metadata
+    return {
+        "name": spec.name,
+        "labels": {**given.labels, **(labels or {}), **spec.tags},
+        "annotations": given.annotations,
+    }
+
+
+def _literal(text: str) -> str:
+    """The kubelet would expand $(NAME), and turn $$ into $."""
+    return text.replace("$", "$$")
+
+
+def _merge(ours: Any, theirs: Any) -> Any:
+    """Merge mappings by key, and lists of mappings by `name`. Anything else is replaced."""
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        return ours | {key: _merge(ours.get(key), value) for key, value in theirs.items()}
+    lists = isinstance(ours, list) and isinstance(theirs, list)
+    if not lists or not all(isinstance(each, dict) for each in (*ours, *theirs)):
+        return theirs
+    merged, names = list(ours), [each.get("name") for each in ours]
+    for each in theirs:
+        if "name" in each and each["name"] in names:
+            position = names.index(each["name"])
+            merged[position] = _merge(merged[position], each)
+        else:
+            merged.append(each)
+    return merged

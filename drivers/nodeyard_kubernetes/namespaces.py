@@ -1,0 +1,101 @@
+"""Nodes that are whole namespaces."""
+
+import json
+import math
+from contextlib import suppress
+from datetime import datetime
+
+from nodeyard.sdk import (
+    Connection,
+    Credential,
+    DriverError,
+    Instance,
+    LaunchSpec,
+    NotFound,
+    State,
+)
+from nodeyard_kubernetes import manifests
+from nodeyard_kubernetes.api import Api, Json
+from nodeyard_kubernetes.errors import Exists
+from nodeyard_kubernetes.manifests import BOUNDS, GRACE_SECONDS, HOLDER
+
+NAMESPACE = "kubernetes-namespace"
+"""The type of a namespace's connection."""
+
+_PATH = "/api/v1/namespaces"
+_SELECTOR = "nodeyard-installation"
+_SHORTEST_TOKEN_SECONDS = 600  # the server refuses less
+
+
+class Namespaces:
+    """The tags are on the Namespace object, which no right within a namespace of `edit` reaches."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    def create(self, spec: LaunchSpec) -> Instance:
+        return _instance(self._api.create(_PATH, manifests.namespace(spec)))
+
+    def instances(self) -> list[Instance]:
+        return self._api.items(_PATH, _instance, labelSelector=_SELECTOR)
+
+    def furnish(self, spec: LaunchSpec) -> bool:
+        """Make what is missing. True once the quotas bite, which is when they have a status."""
+        quotas = self._api.items(_collection(spec.name, "resourcequotas"), dict)
+        if any(each["metadata"]["name"] == BOUNDS for each in quotas):
+            # Nothing is made again from here on: a quota is checked before a name is.
+            return all(each.get("status", {}).get("hard") for each in quotas)
+        for collection, manifest in manifests.furnishings(spec):
+            with suppress(Exists):
+                self._api.create(_collection(spec.name, collection), manifest)
+        return False
+
+    def delete(self, connection: Connection, uid: str) -> None:
+        name = connection.details["namespace"]
+        self._api.delete(f"{_PATH}/{name}", {"preconditions": {"uid": uid}})
+        # Nothing new can be made in it now. But the holder's rights would last as long as its
+        # pods, and those for whatever grace period it gave them.
+        with suppress(NotFound):
+            self._api.delete(f"{_collection(name, 'rolebindings')}/{HOLDER}")
+        self._api.delete(_collection(name, "pods"), {"gracePeriodSeconds": GRACE_SECONDS})
+
+    def credential(self, connection: Connection, lifetime: float) -> Credential:
+        name = connection.details["namespace"]
+        asked = {"spec": {"expirationSeconds": max(math.ceil(lifetime), _SHORTEST_TOKEN_SECONDS)}}
+        path = f"{_collection(name, 'serviceaccounts')}/{HOLDER}/token"
+        granted = self._api.create(path, asked)["status"]
+        context = {"cluster": name, "user": name, "namespace": name}
+        kubeconfig = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": name,
+            "contexts": [{"name": name, "context": context}],
+            "clusters": [{"name": name, "cluster": self._api.session().login.public_cluster()}],
+            "users": [{"name": name, "user": {"token": granted["token"]}}],
+        }
+        return Credential(
+            type="kubeconfig",
+            content=json.dumps(kubeconfig, indent=2) + "\n",
+            # The server may grant less than was asked, or more.
+            expires_at=datetime.fromisoformat(granted["expirationTimestamp"]).timestamp(),
+        )
+
+
+def _collection(namespace: str, kind: str) -> str:
+    group = "/apis/rbac.authorization.k8s.io/v1" if kind == "rolebindings" else "/api/v1"
+    return f"{group}/namespaces/{namespace}/{kind}"
+
+
+def _instance(namespace: Json) -> Instance:
+    metadata = namespace["metadata"]
+    conditions = namespace.get("status", {}).get("conditions", ())
+    obstacles = "; ".join(
+        each.get("message", "") for each in conditions if each["status"] == "True"
+    )
+    return Instance(
+        id=metadata["uid"],
+        tags=metadata.get("labels", {}),
+        state=State.DELETING if "deletionTimestamp" in metadata else State.RUNNING,
+        error=DriverError(obstacles) if obstacles else None,
+        connection=Connection(type=NAMESPACE, details={"namespace": metadata["name"]}),
+    )

@@ -1,0 +1,119 @@
+"""Nodes that are pods of the provider's namespace."""
+
+import functools
+from collections.abc import Callable, Mapping
+
+from nodeyard.sdk import (
+    Connection,
+    DriverError,
+    Instance,
+    LaunchSpec,
+    NotFound,
+    Owner,
+    QuotaExceeded,
+    RateLimited,
+    Rejected,
+    State,
+)
+from nodeyard_kubernetes import manifests
+from nodeyard_kubernetes.api import Api, Json
+from nodeyard_kubernetes.errors import Conflict
+from nodeyard_kubernetes.footprint import Footprint
+from nodeyard_kubernetes.health import judge
+from nodeyard_kubernetes.options import CONTAINER
+
+POD = "kubernetes-pod"
+"""The type of a pod's connection."""
+
+_LOG_LINES = 2000
+_LOG_BYTES = 1 << 20
+
+
+class Pods:
+    def __init__(self, api: Api, namespace: str | None) -> None:
+        self._api = api
+        self._path = f"/api/v1/namespaces/{namespace}/pods"
+        self.footprints: Mapping[str, Footprint] = {}
+        """Of the pods in the last listing, by id."""
+        self.dead_hosts: list[str] = []
+        """The trouble of each host that had a pod of some Nodeyard's in the last listing."""
+
+    def create(self, spec: LaunchSpec) -> Instance:
+        try:
+            pod = self._create(manifests.pod(spec))
+        except Conflict as error:
+            # Too many creations at once have updated one quota.
+            raise RateLimited(str(error), retry_after=1) from None
+        return self._instance(pod, Footprint.of(pod), lambda host: None)
+
+    def rehearse(self, spec: LaunchSpec) -> Footprint | None:
+        """Return the footprint as admission would leave it, or None if there is no room to try."""
+        try:
+            return Footprint.of(self._create(manifests.pod(spec), dryRun="All"))
+        except (QuotaExceeded, Conflict):
+            return None
+
+    def instances(self) -> list[Instance]:
+        host_trouble, footprints = functools.cache(self._host_trouble), {}
+
+        def convert(pod: Json) -> Instance:
+            footprint = footprints[pod["metadata"]["uid"]] = Footprint.of(pod)
+            is_a_node = Owner.of(pod["metadata"].get("labels", {}))
+            return self._instance(pod, footprint, host_trouble if is_a_node else lambda host: None)
+
+        instances = self._api.items(self._path, convert)
+        self.footprints = footprints
+        self.dead_hosts = sorted(
+            {str(each.error) for each in instances if each.state is State.UNKNOWN}
+        )
+        return instances
+
+    def path(self, connection: Connection) -> str:
+        return f"{self._path}/{connection.details['pod']}"
+
+    def delete(self, connection: Connection, uid: str) -> None:
+        # Never by force, which would drop the record of a pod that may still be running.
+        self._api.delete(self.path(connection), {"preconditions": {"uid": uid}})
+
+    def log(self, connection: Connection) -> str:
+        query = {"container": CONTAINER, "tailLines": _LOG_LINES}
+        content = self._api.request("GET", f"{self.path(connection)}/log", None, query)
+        return content[-_LOG_BYTES:].decode(errors="replace")
+
+    def _create(self, manifest: Json, **query: object) -> Json:
+        try:
+            return self._api.create(self._path, manifest, **query)
+        except NotFound as error:
+            raise Rejected(str(error)) from None
+
+    def _instance(
+        self, pod: Json, footprint: Footprint, host_trouble: Callable[[str], str | None]
+    ) -> Instance:
+        metadata = pod["metadata"]
+        state, error = judge(pod, host_trouble)
+        details = {
+            "namespace": metadata["namespace"],
+            "pod": metadata["name"],
+            "container": CONTAINER,
+        }
+        return Instance(
+            id=metadata["uid"],
+            tags=metadata.get("labels", {}),
+            state=state,
+            error=error,
+            host=pod["spec"].get("nodeName"),
+            cost=footprint.requests,
+            connection=Connection(
+                type=POD, address=pod.get("status", {}).get("podIP"), details=details
+            ),
+        )
+
+    def _host_trouble(self, host: str) -> str | None:
+        try:
+            conditions = self._api.get(f"/api/v1/nodes/{host}")["status"].get("conditions", ())
+        except DriverError:
+            conditions = ()  # the right to read a Node is optional
+        for condition in conditions:
+            if condition["type"] == "Ready":
+                return None if condition["status"] == "True" else str(condition.get("message"))
+        return "its kubelet no longer reports on its pods"

@@ -1,0 +1,55 @@
+"""The namespace's ResourceQuotas, as the provider's quota."""
+
+import secrets
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from nodeyard.sdk import Amounts, LaunchSpec, Listing, QuotaSupport, Rejected, add, lowest
+from nodeyard_kubernetes import manifests
+from nodeyard_kubernetes.errors import Forbidden
+from nodeyard_kubernetes.footprint import Footprint, Rule, charge
+from nodeyard_kubernetes.options import KubernetesLabel
+
+if TYPE_CHECKING:
+    from nodeyard_kubernetes.driver import KubernetesDriver
+
+
+class KubernetesQuota(QuotaSupport):
+    driver: "KubernetesDriver"
+
+    def __init__(self, driver: "KubernetesDriver") -> None:
+        super().__init__(driver)
+        self._rules: list[Rule] = []
+        self._admitted: dict[str, Footprint] = {}
+
+    def limits(self) -> Amounts:
+        api, kinds = self.driver.api, self.driver.kinds
+        if "pod" not in kinds:
+            return {}
+        path = f"/api/v1/namespaces/{self.driver.options.namespace}"
+        # Listings in a namespace that is not there are merely empty.
+        with suppress(Forbidden):
+            if "deletionTimestamp" in api.get(path)["metadata"]:
+                raise Rejected(f"the namespace {self.driver.options.namespace} is being deleted")
+        self._rules = api.items(
+            f"{path}/resourcequotas", partial(Rule.of, all_are_pods=kinds == {"pod"})
+        )
+        return lowest(*(rule.limits() for rule in self._rules))
+
+    def cost(self, label: str, options: KubernetesLabel) -> Amounts:
+        """A dry run tells what admission adds to a pod, such as a LimitRange's defaults."""
+        if options.kind == "namespace":
+            return options.requests()
+        name = f"nodeyard-dry-run-{secrets.token_hex(8)}"
+        spec = LaunchSpec(name=name, tags={}, label=label, options=options)
+        if admitted := self.driver.pods.rehearse(spec):
+            self._admitted[label] = admitted
+        footprint = self._admitted.get(label) or Footprint.of(manifests.pod(spec))
+        return {**footprint.requests, **charge(footprint, self._rules)}
+
+    def foreign_usage(self, listing: Listing) -> Amounts:
+        """From the listing, since a quota's own `used` is of another moment."""
+        footprints, rules = self.driver.pods.footprints, self._rules
+        foreign = (footprints.get(instance.id) for instance in listing.foreign)
+        return add(*(charge(footprint, rules) for footprint in foreign if footprint))

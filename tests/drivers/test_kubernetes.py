@@ -1,0 +1,123 @@
+"""The Kubernetes driver's options, and what it makes of them without a cluster."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from nodeyard.config.errors import ConfigError
+from nodeyard.sdk import Command, Rejected
+from nodeyard_kubernetes import command, manifests
+from tests.lab.kubernetes.provider import Provider
+from tests.support.installing import call
+from tests.support.processes import ROOT
+
+POD = {"image": "a"}
+NAMESPACE = {"kind": "namespace", "cores": 1, "memory": "1GiB"}
+
+
+def provider(directory, label, **options):
+    section = {"driver": "kubernetes", "options": {"namespace": "ci"} | options}
+    return Provider(directory, section | {"labels": {"x": label}})
+
+
+def test_the_library_is_not_imported_before_a_connection():
+    script = """
+import sys
+from nodeyard.cli.main import main
+from nodeyard.config.loading import load_config
+from nodeyard.runtime.assembly import Assembler
+from nodeyard.sdk import SystemClock
+from pathlib import Path
+
+config = sys.argv[1]
+for sys.argv[1:] in (["driver", "list"], ["config", "check", config]):
+    try:
+        main()
+    except SystemExit as end:
+        assert not end.code
+Assembler(SystemClock()).assemble(load_config(Path(config)), {})
+print("nodeyard_kubernetes" in sys.modules, "kubernetes" in sys.modules)
+"""
+    printed = call(sys.executable, "-c", script, ROOT / "etc/kubernetes.yaml")
+    assert printed.splitlines()[-1] == "True False"
+
+
+@pytest.mark.parametrize(
+    ("label", "cause"),
+    [
+        ({}, "the key 'image' is missing"),
+        (POD | {"memory": "512m"}, "ambiguous; write 512MiB"),
+        (POD | {"cores": 0.0001}, "greater than or equal to 0.001"),
+        (POD | {"cores": 2, "max-cores": 1}, "`max-cores` is less than `cores`"),
+        (POD | {"max-memory": "512"}, "512 needs a unit"),
+        (POD | {"resources": {"cpu": 1}}, "`cores` and `memory` are keys of the label itself"),
+        (POD | {"volumes": {"cache": {"emptyDir": {}}}}, "the path to mount it at"),
+        (POD | {"metadata": {"labels": {"nodeyard-node": "n-1"}}}, "Nodeyard sets nodeyard-node"),
+        (POD | {"pod-spec": {"metadata": {"labels": {}}}}, "`metadata` is a key of the label"),
+        (POD | {"pod-spec": {"restartPolicy": "Always"}}, "never restarted"),
+        (
+            POD | {"pod-spec": {"containers": [{"name": "node", "restartPolicy": "Always"}]}},
+            "never restarted",
+        ),
+        (POD | {"pod-spec": {"containers": [{"image": "b"}]}}, "each with a `name`"),
+        (POD | {"role": "admin"}, "`role` does not apply to `kind: pod`"),
+        (NAMESPACE | POD, "`image` does not apply to `kind: namespace`"),
+        ({"kind": "namespace", "cores": 1}, "needs an amount of `memory`"),
+        (NAMESPACE | {"max-cores": "unlimited"}, "needs an amount of `cores`"),
+    ],
+)
+def test_a_bad_label_is_refused_with_one_cause(tmp_path, label, cause):
+    with pytest.raises(ConfigError) as refused:
+        provider(tmp_path, label)
+    assert cause in str(refused.value)
+    assert len(str(refused.value).splitlines()) == 1
+
+
+def test_only_pods_need_a_namespace(tmp_path):
+    with pytest.raises(ConfigError, match="the key 'namespace' is missing"):
+        provider(tmp_path, POD, namespace=None)
+    with pytest.raises(ConfigError, match="lower-case letters, digits and hyphens"):
+        provider(tmp_path, POD, namespace="ci/../b")
+    assert (
+        provider(tmp_path, NAMESPACE, namespace=None, context="a").driver.location() == "context a"
+    )
+
+
+def test_the_location_names_all_that_decides_where_the_nodes_are(tmp_path):
+    location = provider(tmp_path, POD, kubeconfig="k", context="c").driver.location()
+    assert location == f"kubeconfig {tmp_path}/k, context c, namespace ci"
+
+
+def test_an_overlay_adds_to_named_lists_and_replaces_plain_ones(tmp_path):
+    main = {"name": "node", "command": ["b"], "env": [{"name": "A", "value": "2"}, {"name": "B"}]}
+    overlay = {"containers": [main], "tolerations": [{"key": "b"}], "restartPolicy": "Never"}
+    label = POD | {"command": ["a", 1], "env": {"A": 1}, "tolerations": [{"key": "a"}]}
+    spec = manifests.pod(provider(tmp_path, label | {"pod-spec": overlay}).spec("x"))["spec"]
+    (container,) = spec["containers"]
+    assert (container["image"], container["command"]) == ("a", ["b"])
+    assert [each["name"] for each in container["env"]] == ["A", "NODEYARD_NODE", "B"]
+    assert container["env"][0]["value"] == "2"
+    assert spec["tolerations"] == [{"key": "a"}, {"key": "b"}]
+
+
+@pytest.mark.parametrize("shell", [["sh"], ["bash", "--posix"]])
+@pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
+def test_other_images_shells_keep_a_command_and_its_input_whole(shell, locale):
+    raw = bytes(range(1, 256)) + b"\n'\n$(a)\\\n\xe2"
+    text = os.fsdecode(raw)
+    wanted = Command(argv=("sh", "-c", 'printf %s "$1$V"; cat', "sh", text), env={"V": text})
+    done = subprocess.run(
+        [*shell, "-c", command.WRAPPER],
+        input=command.first_line(wanted) + raw,
+        env=os.environ | {"LC_ALL": locale},
+        capture_output=True,
+        check=True,
+    )
+    assert done.stdout.partition(b"\n")[2] == raw * 3
+
+
+def test_a_variables_name_stays_text():
+    with pytest.raises(Rejected, match="cannot be the name of a variable"):
+        command.first_line(Command(argv=("true",), env={"a;b": ""}))
