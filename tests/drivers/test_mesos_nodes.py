@@ -222,6 +222,13 @@ def test_an_unreachable_task_is_unknown_and_is_not_replaced(mesos, reach_mesos):
     assert provider.instance(instance.id) == instance
 
 
+def test_a_task_that_was_reported_lost_and_still_runs_has_not_failed(mesos, reach_mesos):
+    provider = reach_mesos()
+    instance = provider.started()
+    mesos.marathon.apps[instance.id].failed = replace(task_of(mesos, instance), state="TASK_LOST")
+    assert provider.instance(instance.id) == instance
+
+
 def test_the_first_task_counts_if_somebody_scales_the_app_up(mesos, reach_mesos):
     def with_a_second(request, serve):
         response = serve()
@@ -341,6 +348,14 @@ def test_what_mesos_does_not_count_hides_no_foreign_use(mesos, reach_mesos):
     reach_mesos(label={"cores": 65}).launch()
     assert {each.state for each in provider.listing().ours} == {State.UNKNOWN, State.STARTING}
     assert provider.quota().foreign["cores"] == 2
+
+
+def test_a_task_that_ends_after_the_listing_leaves_no_negative_use(mesos, reach_mesos):
+    mesos.cluster.launch("theirs", "nodeyard", {"cpus": 0.1})
+    provider = reach_mesos()
+    instance, listing = provider.started(), provider.listing()
+    mesos.cluster.end(task_of(mesos, instance), "TASK_FINISHED")
+    assert provider.backend.quota.snapshot(listing).foreign == {"cores": 0}
 
 
 def test_without_masters_there_is_no_quota(mesos, reach_mesos):

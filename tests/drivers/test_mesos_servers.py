@@ -140,6 +140,16 @@ def test_a_failure_before_the_post_leaves_no_doubt(mesos, reach_mesos):
     assert mesos.requests("POST") == []
 
 
+def test_a_server_that_fails_before_it_is_sent_the_post_leaves_no_doubt(mesos, reach_mesos):
+    first, second = mesos.marathons
+    provider = reach_mesos()
+    provider.listing()
+    first.meddle = lambda request, serve: first.down() or serve()
+    second.meddle = always(None)
+    assert isinstance(failure_of(provider.launch), Refusal)
+    assert [str(each) for each in second.requests] == ["GET /v2/info"]
+
+
 def test_the_cause_is_kept_when_time_runs_out(mesos, reach_mesos):
     mesos.marathons[0].meddle = lambda request, serve: mesos.cluster.clock.advance(60)
     message = str(failure_of(reach_mesos().listing))
