@@ -82,6 +82,7 @@ class Channel:
                 proxy=transport.proxy,
                 compression=None,
                 open_timeout=timeout,
+                close_timeout=1,
                 # Pings keep a load balancer from hanging up. Answers may wait behind a slow reader.
                 ping_timeout=None,
                 **tls,
@@ -113,5 +114,4 @@ class Channel:
 
     async def _hang_up(self) -> None:
         if self._socket:
-            self._socket.transport.abort()
-            await self._socket.wait_closed()
+            await self._socket.close()

@@ -1,40 +1,19 @@
-"""A command in a pod. Kubernetes offers it no environment and no signals, so a shell helps."""
+"""A command that runs in a pod."""
 
 import json
-import os
-import shlex
+import secrets
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from signal import Signals
 
-from nodeyard.sdk import Command, Context, DriverError, Process, Rejected, Stream
+from nodeyard.sdk import Command, Context, DriverError, Process, Stream
+from nodeyard_kubernetes import wrapper
 from nodeyard_kubernetes.api import Api
 from nodeyard_kubernetes.channel import CLOSE, STATUS, STDERR, STDIN, STDOUT, Channel
 
-# The command comes as the first line of the input. As arguments it would be part of the URL,
-# which proxies limit and the audit log keeps.
-WRAPPER = """NODEYARD_NL='
-'
-IFS= read -r NODEYARD_LINE || exit 125
-echo $$
-eval "$NODEYARD_LINE"
-"""
-# Most runtimes make each command the leader of a process group.
-_KILL = 'kill -"$1" -"$2" 2>/dev/null || kill -"$1" "$2"'
-
 _CHUNK = 32768
 _SIGNAL_SECONDS = 10.0
-
-
-def first_line(command: Command) -> bytes:
-    for name in command.env:
-        if not (name.isascii() and name.isidentifier()):
-            raise Rejected(f"in a pod, {name!r} cannot be the name of a variable")
-    exports = "".join(f"export {name}={shlex.quote(text)}; " for name, text in command.env.items())
-    # Every line break is inside single quotes.
-    line = f"{exports}exec {shlex.join(command.argv)}".replace("\n", "'\"$NODEYARD_NL\"'")
-    return os.fsencode(line) + b"\n"
 
 
 class PodProcess(Process):
@@ -43,12 +22,14 @@ class PodProcess(Process):
         self._api = api
         self._context = context
         self._pod = pod
-        self._status: bytes | None = None
+        self._status: int | None = None
         self._early: list[tuple[Stream, bytes]] = []
         self._input_open = True
         self._killed = False
-        line = first_line(command)
-        self._channel = self._open(["sh", "-c", WRAPPER])
+        token = secrets.token_hex(12)
+        self._outputs = {stream: wrapper.Output(token) for stream in Stream}
+        line = wrapper.first_line(command)
+        self._channel = self._open(wrapper.argv(token))
         try:
             with self._in_time(self._channel):
                 self.write(line)
@@ -58,7 +39,9 @@ class PodProcess(Process):
             raise
 
     def write(self, data: bytes) -> None:
-        for start in range(0, len(data) if self._input_open else 0, _CHUNK):
+        for start in range(0, len(data), _CHUNK):
+            if not self._input_open or self._status is not None:
+                return
             self._channel.send(STDIN, data[start : start + _CHUNK])
 
     def close_input(self) -> None:
@@ -75,7 +58,7 @@ class PodProcess(Process):
 
     def wait(self) -> int:
         if self._status is not None:
-            return exit_status(self._status)
+            return self._status
         if self._killed:
             return 128 + Signals.SIGKILL
         raise DriverError("the connection to the pod was cut off before the command ended")
@@ -84,11 +67,10 @@ class PodProcess(Process):
         if self._status is not None or self._killed:
             return
         self._killed = signal is Signals.SIGKILL
-        argv = ["sh", "-c", _KILL, "sh", signal.name.removeprefix("SIG"), str(self._pid)]
         try:
             with (
                 self._context.deadline(_SIGNAL_SECONDS),
-                closing(self._open(argv)) as channel,
+                closing(self._open(wrapper.kill(signal, self._pid))) as channel,
                 self._in_time(channel),
             ):
                 while (message := channel.receive()) and message[0] != STATUS:
@@ -117,11 +99,18 @@ class PodProcess(Process):
 
     def _chunks(self) -> Iterator[tuple[Stream, bytes]]:
         while self._status is None and (message := self._channel.receive()):
-            stream, data = message
-            if stream == STATUS:
-                self._status = data
-            elif stream in (STDOUT, STDERR):
-                yield Stream(stream), data
+            number, data = message
+            if number == STATUS:  # the shell itself has died
+                self._status = _exit_status(data)
+                for stream, output in self._outputs.items():
+                    if output.held:
+                        yield stream, output.held
+            elif number in (STDOUT, STDERR):
+                own = self._outputs[Stream(number)].feed(data)
+                statuses = {each.status for each in self._outputs.values()}
+                self._status = None if None in statuses else statuses.pop()
+                if own:
+                    yield Stream(number), own
 
     def _read_pid(self) -> int:
         heard = dict.fromkeys(Stream, b"")
@@ -135,13 +124,13 @@ class PodProcess(Process):
                 if pid.isdigit() and int(pid) > 1:
                     return int(pid)
                 break
-        self._context.remaining()
-        status = self.wait() if self._status is not None else "none"
+        self._context.remaining()  # raises if that is why it ended
         said = b"".join(heard.values()).decode(errors="replace").strip()[-500:]
-        raise DriverError(f"the pod's `sh` did not start the command (status {status}): {said}")
+        cause = said or f"exit status {self.wait()}"
+        raise DriverError(f"the pod's `sh` did not start the command: {cause}")
 
 
-def exit_status(content: bytes) -> int:
+def _exit_status(content: bytes) -> int:
     """Read the `Status` that ends a session. One without an exit code is a failure to run."""
     status = json.loads(content)
     if status.get("status") == "Success":

@@ -65,13 +65,13 @@ class KubernetesLauncher(NodeLauncher):
 
     def _namespaces(self) -> list[Instance]:
         """Look even if no label makes them, since one may have left the config before its nodes."""
+        if "namespace" in self.driver.kinds:
+            return self.driver.namespaces.instances()
         if not self._may_list_namespaces:
             return []
         try:
-            return self.driver.namespaces.instances()
+            return self.driver.namespaces.instances(self.context.provider)
         except Forbidden:
-            if "namespace" in self.driver.kinds:
-                raise
             self._may_list_namespaces = False
             return []
 

@@ -184,7 +184,8 @@ def _parse(path: Path) -> _Kubeconfig:
         data: object = next(filter(None, documents), {})
     except (YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
-        place = f"on line {mark.line + 1}" if mark else "in UTF-8"
+        cure = "look for a tab, an open quote or a repeated key"
+        place = f"on line {mark.line + 1}; {cure}" if mark else "in UTF-8"
         raise Rejected(f"{path} is not valid YAML {place}") from None
     try:
         return _Kubeconfig.model_validate(data, context=path.absolute().parent)

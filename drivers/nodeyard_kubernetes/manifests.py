@@ -85,6 +85,7 @@ def furnishings(spec: LaunchSpec) -> list[tuple[str, Json]]:
     no_critical = {"hard": {"pods": "0"}, "scopeSelector": {"matchExpressions": [scope]}}
     objects: list[tuple[str, str, Json]] = [
         ("serviceaccounts", HOLDER, {}),
+        ("serviceaccounts", "default", {}),  # a pod needs it, and the cluster makes it only later
         ("rolebindings", HOLDER, binding),
         ("limitranges", BOUNDS, {"spec": {"limits": [{"type": "Container"} | defaults]}}),
         ("resourcequotas", f"{BOUNDS}-priority", {"spec": no_critical}),

@@ -23,12 +23,12 @@ NAMESPACE = "kubernetes-namespace"
 """The type of a namespace's connection."""
 
 _PATH = "/api/v1/namespaces"
-_SELECTOR = "nodeyard-installation"
+_PROVIDER_TAG = "nodeyard-provider"
 _SHORTEST_TOKEN_SECONDS = 600  # the server refuses less
 
 
 class Namespaces:
-    """The tags are on the Namespace object, which no right within a namespace of `edit` reaches."""
+    """Only the tags on the Namespace object count, and the role `edit` cannot change those."""
 
     def __init__(self, api: Api) -> None:
         self._api = api
@@ -36,8 +36,10 @@ class Namespaces:
     def create(self, spec: LaunchSpec) -> Instance:
         return _instance(self._api.create(_PATH, manifests.namespace(spec)))
 
-    def instances(self) -> list[Instance]:
-        return self._api.items(_PATH, _instance, labelSelector=_SELECTOR)
+    def instances(self, provider: str | None = None) -> list[Instance]:
+        """List those that any Nodeyard has made, or has made through a provider of this name."""
+        selector = f"{_PROVIDER_TAG}={provider}" if provider else _PROVIDER_TAG
+        return self._api.items(_PATH, _instance, labelSelector=selector)
 
     def furnish(self, spec: LaunchSpec) -> bool:
         """Make what is missing. True once the quotas bite, which is when they have a status."""

@@ -1,6 +1,5 @@
 """The namespace's ResourceQuotas, as the provider's quota."""
 
-import secrets
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -41,8 +40,7 @@ class KubernetesQuota(QuotaSupport):
         """A dry run tells what admission adds to a pod, such as a LimitRange's defaults."""
         if options.kind == "namespace":
             return options.requests()
-        name = f"nodeyard-dry-run-{secrets.token_hex(8)}"
-        spec = LaunchSpec(name=name, tags={}, label=label, options=options)
+        spec = LaunchSpec(name="nodeyard-dry-run", tags={}, label=label, options=options)
         if admitted := self.driver.pods.rehearse(spec):
             self._admitted[label] = admitted
         footprint = self._admitted.get(label) or Footprint.of(manifests.pod(spec))

@@ -8,7 +8,7 @@ import pytest
 
 from nodeyard.config.errors import ConfigError
 from nodeyard.sdk import Command, Rejected
-from nodeyard_kubernetes import command, manifests
+from nodeyard_kubernetes import manifests, wrapper
 from tests.lab.kubernetes.provider import Provider
 from tests.support.installing import call
 from tests.support.processes import ROOT
@@ -107,17 +107,27 @@ def test_an_overlay_adds_to_named_lists_and_replaces_plain_ones(tmp_path):
 def test_other_images_shells_keep_a_command_and_its_input_whole(shell, locale):
     raw = bytes(range(1, 256)) + b"\n'\n$(a)\\\n\xe2"
     text = os.fsdecode(raw)
-    wanted = Command(argv=("sh", "-c", 'printf %s "$1$V"; cat', "sh", text), env={"V": text})
+    script = 'printf %s "$1$V"; cat; exit 3'
+    wanted = Command(argv=("sh", "-c", script, "sh", text), env={"V": text})
     done = subprocess.run(
-        [*shell, "-c", command.WRAPPER],
-        input=command.first_line(wanted) + raw,
+        [*shell, *wrapper.argv("token")[1:]],
+        input=wrapper.first_line(wanted) + raw,
         env=os.environ | {"LC_ALL": locale},
         capture_output=True,
-        check=True,
+        check=False,
     )
-    assert done.stdout.partition(b"\n")[2] == raw * 3
+    assert done.stdout.partition(b"\n")[2] == raw * 3 + b"\x01token003"
+    assert (done.returncode, done.stderr) == (3, b"\x01token003")
+
+
+def test_the_end_mark_is_found_wherever_a_stream_is_cut():
+    whole = b"a\x01tob\x01\x01token137from a child"
+    for cut in range(len(whole)):
+        output = wrapper.Output("token")
+        kept = output.feed(whole[:cut]) + output.feed(whole[cut:])
+        assert (kept, output.status) == (b"a\x01tob\x01", 137)
 
 
 def test_a_variables_name_stays_text():
     with pytest.raises(Rejected, match="cannot be the name of a variable"):
-        command.first_line(Command(argv=("true",), env={"a;b": ""}))
+        wrapper.first_line(Command(argv=("true",), env={"a;b": ""}))

@@ -176,7 +176,11 @@ def test_a_namespace_is_not_ready_until_its_quotas_bite(server):
     new, counted = {"metadata": {"name": "nodeyard"}}, {"status": {"hard": {"pods": "1"}}}
     server.answers = [page(), refusal(409, "AlreadyExists", "it was made before a crash")]
     assert not provider.launcher.finish(spec, made)
-    assert server.requests[-1].body["metadata"] == {"name": "nodeyard", "labels": spec.tags}
+    sent = [
+        (each.path.split("/")[-1], each.body["metadata"]["name"]) for each in server.requests[1:]
+    ]
+    assert ("serviceaccounts", "default") in sent
+    assert sent[-1] == ("resourcequotas", "nodeyard")
 
     server.answers, server.requests = [page(new), page(new | counted)], []
     assert not provider.launcher.finish(spec, made)
