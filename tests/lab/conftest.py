@@ -1,10 +1,12 @@
 import shutil
 import sys
+from contextlib import closing
 
 import pytest
 
 from tests.support.installing import call
 from tests.support.labs import Lab
+from tests.support.openstack import Project
 from tests.support.processes import ROOT
 
 
@@ -41,5 +43,27 @@ def kubernetes_lab():
 @pytest.fixture(scope="session")
 def openstack_lab():
     # Short pages, so that a handful of servers is enough to test paging.
-    with Lab("openstack", LAB_WITH="cinder", LAB_PAGE_SIZE="20").running() as lab:
+    with Lab("openstack", LAB_WITH="cinder", LAB_PAGE_SIZE="4").running() as lab:
         yield lab
+
+
+@pytest.fixture(scope="session")
+def openstack_projects(openstack_lab):
+    with closing(Project(openstack_lab, "lab")) as member:
+        member.clear()
+        with closing(Project(openstack_lab, "lab-admin")) as admin:
+            yield member, admin
+
+
+@pytest.fixture
+def project(openstack_projects):
+    """The OpenStack project that the driver works in. Each test finds it empty."""
+    member, admin = openstack_projects
+    with admin.undoing, member.undoing:
+        yield member
+        member.clear()
+
+
+@pytest.fixture
+def admin(openstack_projects, project):
+    return openstack_projects[1]

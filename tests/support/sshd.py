@@ -20,7 +20,7 @@ def make_key(path):
 class Sshd:
     """One machine. Its home, its keys and its nodes are all under `directory`."""
 
-    def __init__(self, directory, trusted_key):
+    def __init__(self, directory, trusted_key, addresses=("127.0.0.1",)):
         directory.mkdir()
         self.directory = directory
         self.host_key = make_key(directory / "host_key")
@@ -29,8 +29,9 @@ class Sshd:
         self.nodes = directory / "yard/nodes"
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
+        listening = "\n".join(f"ListenAddress {address}:{self.port}" for address in addresses)
         (directory / "sshd_config").write_text(f"""
-            ListenAddress 127.0.0.1:{self.port}
+            {listening}
             HostKey {directory}/host_key
             AuthorizedKeysFile {self.authorized_keys}
             SetEnv HOME={directory}

@@ -20,7 +20,7 @@ class DriverError(Exception):
 
 
 class Refusal(DriverError):
-    """The provider said no, and nothing was done. Raise one of the subclasses."""
+    """The provider said no or was never reached, and nothing was done. Prefer a subclass."""
 
     kind = "refused"
 

@@ -1,0 +1,1 @@
+"""Servers of an OpenStack project, as nodes."""

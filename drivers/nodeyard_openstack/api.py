@@ -1,0 +1,101 @@
+"""Calls and whole listings, on a session that is opened at first use."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeAlias
+from urllib.parse import parse_qsl, urlsplit
+
+from nodeyard.sdk import AuthFailed, Context, DriverError, NotFound, Rejected
+from nodeyard_openstack.options import OpenStackOptions
+
+if TYPE_CHECKING:
+    from nodeyard_openstack.session import Session
+
+NOVA, NEUTRON, GLANCE, CINDER = "Nova", "Neutron", "Glance", "Cinder"
+
+Record: TypeAlias = dict[str, Any]
+
+_LISTING_TRIES = 4
+
+
+class Api:
+    def __init__(self, options: OpenStackOptions, context: Context) -> None:
+        self._options = options
+        self._context = context
+        self._session: Session | None = None
+        self._lock = threading.Lock()
+
+    def project(self) -> str:
+        with self._opened() as session:
+            return session.project()
+
+    def call(
+        self,
+        service: str,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: Mapping[str, str] | None = None,
+        version: str | None = None,
+    ) -> Any:
+        with self._opened() as session:
+            return session.request(service, method, path, query or {}, body, version)
+
+    def listing(self, service: str, path: str, key: str, **query: str) -> list[Record]:
+        """Return every page, or raise. A cloud may ignore a filter, so check what comes back."""
+        for _ in range(_LISTING_TRIES):
+            if (found := self._pages(service, path, key, query)) is not None:
+                return found
+        raise DriverError(f"the {key} kept changing while {service} was listing them")
+
+    def close(self) -> None:
+        with self._lock:
+            session, self._session = self._session, None
+        if session:
+            session.close()
+
+    def _pages(
+        self, service: str, path: str, key: str, query: dict[str, str]
+    ) -> list[Record] | None:
+        """Return None if the item that a page was to start from has gone meanwhile."""
+        found: list[Record] = []
+        place: dict[str, str] = {}
+        while True:
+            try:
+                page = self.call(service, "GET", path, query=query | place)
+            except (NotFound, Rejected):
+                if place:
+                    return None
+                raise
+            if not isinstance(page, dict) or not isinstance(page.get(key), list):
+                raise DriverError(f"{service} answered with something that is no list of {key}")
+            found += page[key]
+            if (following := _next_place(page, key)) is None:
+                return found
+            if not following or following == place:
+                raise DriverError(f"{service} does not say where its next page of {key} starts")
+            place = following
+
+    @contextmanager
+    def _opened(self) -> Iterator["Session"]:
+        with self._lock:
+            if self._session is None:
+                from nodeyard_openstack.session import Session  # openstacksdk is slow to import
+
+                self._session = Session(self._options, self._context)
+            session = self._session
+        try:
+            yield session
+        except AuthFailed:
+            self.close()  # so that a mended clouds.yaml is read
+            raise
+
+
+def _next_place(page: Record, kind: str) -> dict[str, str] | None:
+    """Take only the marker from a link: behind a proxy, it names a host that we cannot reach."""
+    links = (link["href"] for link in page.get(f"{kind}_links", ()) if link["rel"] == "next")
+    if not (link := page.get("next") or next(links, None)):
+        return None
+    return {key: value for key, value in parse_qsl(urlsplit(link).query) if key == "marker"}

@@ -1,0 +1,69 @@
+"""Reading clouds.yaml, through openstacksdk."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import yaml
+from openstack.config import loader
+from openstack.config.cloud_region import CloudRegion
+
+from nodeyard.sdk import Rejected
+from nodeyard_openstack.options import OpenStackOptions
+
+_FILE_BYTES = 1 << 20
+_SECRET_KEY = re.compile("password|secret|passcode|token$")
+
+
+def read_region(options: OpenStackOptions, conceal: Callable[[str], None]) -> CloudRegion:
+    if path := options.clouds_file:
+        if not path.exists():
+            raise Rejected(f"the clouds-file {path} does not exist")
+        clouds, secure = _first([path]), _first([path.with_name("secure.yaml")])
+    else:
+        clouds = _first([os.environ.get("OS_CLIENT_CONFIG_FILE"), *loader.CONFIG_FILES])
+        secure = _first([os.environ.get("OS_CLIENT_SECURE_FILE"), *loader.SECURE_FILES])
+    source = clouds[0] if clouds else "the environment, since there is no clouds.yaml"
+    try:
+        config = loader.OpenStackConfig(
+            config_files=clouds, secure_files=secure, load_envvars=not path, app_name="nodeyard"
+        )
+        for cloud in config.cloud_config["clouds"].values():
+            _conceal_secrets(cloud, conceal)
+        # As the SDK's default, "" stands for the cloud's first region.
+        return config.get_one(options.cloud, region_name=options.region or "")
+    except Exception as error:  # the SDK checks little, so a misshapen file can raise anything
+        raise Rejected(f"cannot use the cloud {options.cloud} from {source}: {error}") from None
+
+
+def _first(candidates: Iterable[str | Path | None]) -> list[str]:
+    """Return the file that counts, if any, once it is known to be readable.
+
+    The SDK would pass over a faulty file to the next, and log an error that can quote a password.
+    """
+    path = next((Path(each) for each in candidates if each and os.path.exists(each)), None)
+    if path is None:
+        return []
+    try:
+        with path.open() as file:
+            text = file.read(_FILE_BYTES + 1)
+        if len(text) > _FILE_BYTES:
+            raise Rejected(f"{path} is past the limit of 1 MiB")
+        yaml.safe_load(text)
+    except OSError as error:
+        raise Rejected(f"cannot read {path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else "?"
+        raise Rejected(f"{path} is not valid YAML at line {line}; quote any password") from None
+    except (ValueError, yaml.YAMLError):
+        raise Rejected(f"{path} is not valid text; save it as UTF-8") from None
+    return [str(path)]
+
+
+def _conceal_secrets(section: object, conceal: Callable[[str], None]) -> None:
+    for key, value in section.items() if isinstance(section, dict) else ():
+        if _SECRET_KEY.search(str(key)) and isinstance(value, str | int):
+            conceal(str(value))
+        elif key == "auth":
+            _conceal_secrets(value, conceal)

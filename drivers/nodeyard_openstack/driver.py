@@ -1,0 +1,185 @@
+"""Nodes as Nova servers."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from nodeyard.sdk import (
+    SSH,
+    Cache,
+    Context,
+    Driver,
+    DriverError,
+    Instance,
+    LaunchSpec,
+    NodeDeleter,
+    NodeLauncher,
+    NotFound,
+    Owner,
+    RateLimited,
+    Rejected,
+    Resource,
+)
+from nodeyard_openstack import servers
+from nodeyard_openstack.api import CINDER, NOVA, Api
+from nodeyard_openstack.catalog import Catalog, Plan
+from nodeyard_openstack.faults import Faults
+from nodeyard_openstack.options import OpenStackLabel, OpenStackOptions
+from nodeyard_openstack.quota import OpenStackQuota
+from nodeyard_openstack.resources import Addresses, Kind, Ports, Volumes
+
+_CONSOLE_LINES = 2_000
+_ZONES_SECONDS = 60.0
+_UNUSED_KIND_SECONDS = 600.0
+_UNUSED_KIND_PATIENCE = 10.0
+
+
+class OpenStackLauncher(NodeLauncher):
+    driver: "OpenStackDriver"
+
+    def __init__(self, driver: "OpenStackDriver") -> None:
+        super().__init__(driver)
+        self._faults = Faults(driver.api, self.context)
+        clock, spawn = self.context.clock, self.context.spawn
+        self._zones = Cache(self._read_zones, max_age=_ZONES_SECONDS, clock=clock, spawn=spawn)
+
+    def zones(self) -> Sequence[str]:
+        configured = self.driver.options.availability_zones
+        return self._zones.get() if configured is None else configured
+
+    def prepare(self, spec: LaunchSpec) -> bool:
+        driver = self.driver
+        with self._planned(spec) as plan:
+            if spec.options.boot_volume:
+                # Cinder's zones need not be Nova's. Where they are, some clouds attach within one.
+                shared = spec.zone and spec.zone in driver.catalog.zones(CINDER)
+                if not driver.volumes.make(spec, plan.image, spec.zone if shared else None):
+                    return False
+            if plan.networks:
+                driver.ports.make(spec, plan.networks, plan.security_groups)
+        return True
+
+    def launch(self, spec: LaunchSpec) -> str:
+        driver = self.driver
+        with self._planned(spec) as plan:
+            ports = driver.ports.of(spec) if plan.networks else []
+            volume = driver.volumes.of(spec) if spec.options.boot_volume else None
+            if spec.options.boot_volume and not volume:
+                raise Rejected("the boot volume that was made for it has gone")
+            body = servers.request(spec, plan, ports, volume["id"] if volume else None)
+            return str(driver.api.call(NOVA, "POST", "/servers", body)["server"]["id"])
+
+    def finish(self, spec: LaunchSpec, instance: Instance) -> bool:
+        link, driver = instance.connection, self.driver
+        if link is None:
+            return True
+        if not spec.options.floating_ip or servers.FLOATING in link.details:
+            return bool(link.address)
+        if not driver.addresses.exists(spec):
+            with self._planned(spec) as plan:
+                ports = driver.ports.of(spec) if plan.networks else driver.ports.on(instance.id)
+                if ports and plan.floating_network:
+                    driver.addresses.make(spec, plan.floating_network, ports[0])
+        return False  # until a listing shows the address, which holders are to be given
+
+    def list_instances(self) -> Iterable[Instance]:
+        found = self.driver.api.listing(NOVA, "/servers/detail", "servers")
+        self._faults.fill_in(found)
+        return [
+            servers.instance(each, prefer_ipv6=self.driver.options.prefer_ipv6) for each in found
+        ]
+
+    def ssh(self, instance: Instance) -> SSH:
+        connection = super().ssh(instance).connection
+        return SSH(connection, identity_file=self.driver.options.identity_file)
+
+    def console(self, instance: Instance) -> str:
+        body = {"os-getConsoleOutput": {"length": _CONSOLE_LINES}}
+        reply = self.driver.api.call(NOVA, "POST", f"/servers/{instance.id}/action", body)
+        return str(reply["output"] or "")
+
+    def _read_zones(self) -> list[str]:
+        with self.driver.call():
+            return self.driver.catalog.zones(NOVA)
+
+    @contextmanager
+    def _planned(self, spec: LaunchSpec) -> Iterator[Plan]:
+        plan = self.driver.catalog.plan(spec.options)
+        try:
+            yield plan
+        except (NotFound, Rejected):
+            self.driver.catalog.forget()  # an image may have been replaced under its name
+            raise
+
+
+class OpenStackDeleter(NodeDeleter):
+    driver: "OpenStackDriver"
+    resource_order = (Addresses.name, Ports.name, Volumes.name)
+
+    def __init__(self, driver: "OpenStackDriver") -> None:
+        super().__init__(driver)
+        self._next_look: dict[str, float] = {}
+
+    def delete(self, instance: Instance) -> None:
+        self.driver.api.call(NOVA, "DELETE", f"/servers/{instance.id}")
+
+    def list_resources(self) -> Iterable[Resource]:
+        for kind in self.driver.kinds:
+            yield from _marked(kind) if self.driver.uses(kind) else self._left_over(kind)
+
+    def delete_resource(self, resource: Resource) -> None:
+        (kind,) = (kind for kind in self.driver.kinds if kind.name == resource.kind)
+        kind.delete(resource.id)
+
+    def _left_over(self, kind: Kind) -> list[Resource]:
+        """Look now and then for what an earlier config made. The cloud may forbid the kind."""
+        now, found = self.context.clock.monotonic(), []
+        if now < self._next_look.get(kind.name, -math.inf):
+            return []
+        try:
+            with self.context.deadline(min(_UNUSED_KIND_PATIENCE, self.context.remaining() / 4)):
+                found = _marked(kind)
+        except RateLimited:
+            raise
+        except (DriverError, TimeoutError) as error:
+            self.context.log.debug("no look for a leftover %s: %s", kind.name, error)
+        if not found:
+            self._next_look[kind.name] = now + _UNUSED_KIND_SECONDS
+        return found
+
+
+def _marked(kind: Kind) -> list[Resource]:
+    return [resource for resource in kind.all() if Owner.of(resource.tags)]
+
+
+class OpenStackDriver(Driver):
+    """Servers in an OpenStack project."""
+
+    api_version = 1
+    provider_options = OpenStackOptions
+    label_options = OpenStackLabel
+    launcher = OpenStackLauncher
+    deleter = OpenStackDeleter
+    quota = OpenStackQuota
+
+    options: OpenStackOptions
+
+    def __init__(
+        self, options: OpenStackOptions, labels: Mapping[str, OpenStackLabel], context: Context
+    ) -> None:
+        super().__init__(options, labels, context)
+        self.listing_lag = options.listing_lag
+        self.api = Api(options, context)
+        self.catalog = Catalog(self.api, context.clock)
+        self.ports, self.addresses = Ports(self.api), Addresses(self.api)
+        self.volumes = Volumes(self.api)
+        self.kinds: tuple[Kind, ...] = (self.ports, self.addresses, self.volumes)
+
+    def location(self) -> str:
+        return "/".join(filter(None, (self.options.cloud, self.options.region)))
+
+    def uses(self, kind: Kind) -> bool:
+        return any(map(kind.cost, self.labels.values()))
+
+    def close(self) -> None:
+        self.api.close()

@@ -1,0 +1,71 @@
+"""Reading OpenStack's refusals and faults as typed errors.
+
+A status says little: Nova uses 403 for quota and for policy, Neutron 409 and Cinder 413.
+"""
+
+import re
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from nodeyard.sdk import (
+    AuthFailed,
+    DriverError,
+    NoCapacity,
+    NotFound,
+    QuotaExceeded,
+    RateLimited,
+    Rejected,
+)
+
+_QUOTA = re.compile(
+    "Quota exceeded|Maximum number of ports exceeded|ExceedsAvailableQuota"
+    "|VolumeLimitExceeded|is over a limit"
+)
+_NO_ROOM = re.compile(
+    "No valid host|availability zone is not available|No more IP addresses"
+    "|No fixed IP addresses available|Unable to find any IP address|No valid backend"
+)
+_REFUSALS = (400, 403, 405, 406, 409, 413, 415, 422)
+
+
+def from_fault(message: str) -> DriverError:
+    """Type the fault of a server that was accepted and then failed."""
+    return _lack_of_room(message) or DriverError(message)
+
+
+def from_reply(service: str, status: int, body: Any, retry_after: float | None) -> DriverError:
+    """Type an HTTP error. `body` is its JSON, or None."""
+    message = f"{service} answered {status}: {_message(body) or 'it gave no cause'}"
+    if status in _REFUSALS and (error := _lack_of_room(message)):
+        return error
+    if status == 429 or (status == 413 and retry_after):
+        return RateLimited(message, retry_after=retry_after)
+    if status == 401:
+        return AuthFailed(message)
+    if status == 404:
+        return NotFound(message)
+    return Rejected(message) if status in _REFUSALS else DriverError(message)
+
+
+def seconds_to_wait(retry_after: str | None, now: float) -> float | None:
+    """Read a Retry-After header, which has seconds or a date."""
+    if retry_after and retry_after.strip().isdecimal():
+        return float(retry_after)
+    try:
+        return parsedate_to_datetime(retry_after or "").timestamp() - now
+    except ValueError:
+        return None
+
+
+def _lack_of_room(message: str) -> DriverError | None:
+    if _QUOTA.search(message):
+        return QuotaExceeded(message)
+    return NoCapacity(message) if _NO_ROOM.search(message) else None
+
+
+def _message(body: Any) -> str | None:
+    """Each service wraps it under a key of its own, or none."""
+    if not isinstance(body, dict):
+        return None
+    parts = (part for part in (body, *body.values()) if isinstance(part, dict))
+    return next((str(part["message"]) for part in parts if part.get("message")), None)

@@ -1,0 +1,216 @@
+"""The side resources: ports, floating IPs and boot volumes.
+
+We make each ourselves, with its mark in the creating call. What Nova makes has no mark, so if Nova
+failed to remove it, nobody could prove whose it is.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import ClassVar
+
+from nodeyard.sdk import Amounts, DriverError, LaunchSpec, NotFound, Owner, Rejected, Resource
+from nodeyard_openstack.api import CINDER, NEUTRON, NOVA, Api, Record
+from nodeyard_openstack.catalog import GIB
+from nodeyard_openstack.options import OpenStackLabel
+
+_MARK = "nodeyard"
+_ATTACHMENTS_VERSION = "3.27"
+
+
+class Kind(ABC):
+    name: ClassVar[str]
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    @staticmethod
+    @abstractmethod
+    def cost(label: OpenStackLabel) -> Amounts:
+        """Return what a node of the label takes: nothing, if it has none of this kind."""
+
+    @abstractmethod
+    def limits(self) -> Amounts: ...
+
+    @abstractmethod
+    def all(self) -> list[Resource]:
+        """Return the project's, marked or not."""
+
+    @abstractmethod
+    def delete(self, resource_id: str) -> None: ...
+
+
+class _InNeutron(Kind):
+    """Neutron takes no tags in the creating call, so the mark is the description."""
+
+    singular: ClassVar[str]
+    resource: ClassVar[str]
+
+    def limits(self) -> Amounts:
+        quota = self._api.call(NEUTRON, "GET", f"/quotas/{self._api.project()}")["quota"]
+        return {self.resource: max(quota.get(self.singular, -1), -1)}
+
+    def all(self) -> list[Resource]:
+        return [
+            Resource(
+                kind=self.name,
+                id=record["id"],
+                tags=_tags_in(record.get("description") or ""),
+                cost={self.resource: 1},
+            )
+            for record in self._listing(project_id=self._api.project())
+        ]
+
+    def delete(self, resource_id: str) -> None:
+        self._api.call(NEUTRON, "DELETE", f"/{self.singular}s/{resource_id}")
+
+    def _listing(self, **query: str) -> list[Record]:
+        found = self._api.listing(NEUTRON, f"/{self.singular}s", f"{self.singular}s", **query)
+        return [each for each in found if all(each.get(key) == query[key] for key in query)]
+
+    def _made_for(self, spec: LaunchSpec) -> list[Record]:
+        return self._listing(description=_mark(spec.tags))
+
+    def _create(self, spec: LaunchSpec, fields: Record) -> None:
+        body = {self.singular: fields | {"description": _mark(spec.tags)}}
+        self._api.call(NEUTRON, "POST", f"/{self.singular}s", body)
+
+
+class Ports(_InNeutron):
+    name, singular, resource = "port", "port", "ports"
+
+    @staticmethod
+    def cost(label: OpenStackLabel) -> Amounts:
+        return {"ports": len(label.networks)} if label.networks else {}
+
+    def make(self, spec: LaunchSpec, networks: list[str], security_groups: list[str]) -> None:
+        made = {port["name"] for port in self._made_for(spec)}
+        groups = {"security_groups": security_groups} if security_groups else {}
+        for number, network in enumerate(networks):
+            if (name := f"{spec.name}-{number}") not in made:
+                self._create(spec, {"name": name, "network_id": network, **groups})
+
+    def of(self, spec: LaunchSpec) -> list[str]:
+        """Return the ids, in the order of the label's networks."""
+        made = {port["name"]: port["id"] for port in self._made_for(spec)}
+        try:
+            return [made[f"{spec.name}-{number}"] for number in range(len(spec.options.networks))]
+        except KeyError as error:
+            raise Rejected(f"the port {error} that was made for it has gone") from None
+
+    def on(self, server_id: str) -> list[str]:
+        return [port["id"] for port in self._listing(device_id=server_id)]
+
+
+class Addresses(_InNeutron):
+    name, singular, resource = "address", "floatingip", "addresses"
+
+    @staticmethod
+    def cost(label: OpenStackLabel) -> Amounts:
+        return {"addresses": 1} if label.floating_ip else {}
+
+    def exists(self, spec: LaunchSpec) -> bool:
+        return bool(self._made_for(spec))
+
+    def make(self, spec: LaunchSpec, network: str, port: str) -> None:
+        """Allocate a new one. A loose address in the project is somebody's."""
+        self._create(spec, {"floating_network_id": network, "port_id": port})
+
+
+class Volumes(Kind):
+    name = "volume"
+
+    @staticmethod
+    def cost(label: OpenStackLabel) -> Amounts:
+        return {"volumes": 1, "storage": _gibibytes(label) * GIB} if label.boot_volume else {}
+
+    def limits(self) -> Amounts:
+        quota = self._api.call(CINDER, "GET", "/limits")["limits"]["absolute"]
+        return {
+            "volumes": max(quota["maxTotalVolumes"], -1),
+            "storage": max(quota["maxTotalVolumeGigabytes"] * GIB, -1),
+        }
+
+    def all(self) -> list[Resource]:
+        return [
+            Resource(
+                kind=self.name,
+                id=volume["id"],
+                tags=volume.get("metadata") or {},
+                cost={"volumes": 1, "storage": volume["size"] * GIB},
+            )
+            for volume in self._api.listing(CINDER, "/volumes/detail", "volumes")
+        ]
+
+    def of(self, spec: LaunchSpec) -> Record | None:
+        found = self._api.listing(CINDER, "/volumes/detail", "volumes", name=spec.name)
+        owner = Owner.of(spec.tags)
+        return next((each for each in found if Owner.of(each.get("metadata") or {}) == owner), None)
+
+    def make(self, spec: LaunchSpec, image: str, zone: str | None) -> bool:
+        """Return True once the volume can be booted from."""
+        if volume := self.of(spec):
+            if volume["status"].startswith("error"):
+                raise DriverError(f"Cinder could not make the boot volume {volume['id']}")
+            return volume["status"] not in ("creating", "downloading")
+        fields = {
+            "name": spec.name,
+            "size": _gibibytes(spec.options),
+            "imageRef": image,
+            "metadata": dict(spec.tags),
+            "volume_type": spec.options.volume_type,
+            "availability_zone": zone,
+        }
+        self._api.call(CINDER, "POST", "/volumes", {"volume": fields})
+        return False
+
+    def delete(self, resource_id: str) -> None:
+        try:
+            self._api.call(CINDER, "DELETE", f"/volumes/{resource_id}")
+        except Rejected:
+            volume = self._api.call(CINDER, "GET", f"/volumes/{resource_id}")["volume"]
+            if volume["status"] in ("creating", "downloading", "deleting"):
+                return
+            if not self._detach_from_the_gone(resource_id):
+                raise
+            self._api.call(CINDER, "DELETE", f"/volumes/{resource_id}")
+
+    def _detach_from_the_gone(self, volume_id: str) -> bool:
+        """Remove what Nova can leave of a server that was deleted in mid-build."""
+        query, freed = {"volume_id": volume_id}, False
+        found = self._api.call(
+            CINDER, "GET", "/attachments", query=query, version=_ATTACHMENTS_VERSION
+        )
+        for attachment in found["attachments"]:
+            if attachment["volume_id"] == volume_id and self._is_gone(attachment["instance"]):
+                with suppress(NotFound):
+                    path = f"/attachments/{attachment['id']}"
+                    self._api.call(CINDER, "DELETE", path, version=_ATTACHMENTS_VERSION)
+                freed = True
+        return freed
+
+    def _is_gone(self, server_id: str | None) -> bool:
+        try:
+            if server_id:
+                self._api.call(NOVA, "GET", f"/servers/{server_id}")
+        except NotFound:
+            return True
+        return False
+
+
+def _gibibytes(label: OpenStackLabel) -> int:
+    return math.ceil((label.boot_volume or 0) / GIB)
+
+
+def _mark(tags: Mapping[str, str]) -> str:
+    owner = Owner.of(tags)
+    assert owner
+    return ":".join((_MARK, owner.installation, owner.provider, owner.node))
+
+
+def _tags_in(description: str) -> dict[str, str]:
+    match description.split(":"):
+        case [mark, installation, provider, node] if mark == _MARK:
+            return Owner(installation=installation, provider=provider, node=node).tags()
+    return {}

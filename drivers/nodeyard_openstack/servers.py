@@ -1,0 +1,102 @@
+"""Nova's servers: the request that makes one, and what a listing says of it."""
+
+import base64
+import ipaddress
+from collections.abc import Sequence
+
+from nodeyard.sdk import Amounts, Connection, DriverError, Instance, LaunchSpec, State
+from nodeyard_openstack import errors
+from nodeyard_openstack.api import Record
+from nodeyard_openstack.catalog import MIB, Plan
+from nodeyard_openstack.options import OWN_PREFIX, OpenStackLabel
+
+FLOATING = "floating_ip"
+
+# On the server itself, since its label may change or go while it is leased.
+_SSH_PORT, _SSH_USER = f"{OWN_PREFIX}ssh-port", f"{OWN_PREFIX}ssh-user"
+# All other statuses pass, such as a holder's reboot or an operator's migration.
+_HALTED = ("SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED", "SHELVED_OFFLOADED")
+
+
+def request(spec: LaunchSpec, plan: Plan, ports: Sequence[str], volume: str | None) -> Record:
+    label: OpenStackLabel = spec.options
+    login = {_SSH_PORT: str(label.ssh_port)} | ({_SSH_USER: label.user} if label.user else {})
+    server: Record = {
+        "name": spec.name,
+        "flavorRef": plan.flavor["id"],
+        "metadata": {**label.metadata, **(login if label.networks != [] else {}), **spec.tags},
+        "networks": [{"port": port} for port in ports] or "none",
+        "availability_zone": spec.zone,
+        "key_name": label.key_pair,
+        # False would not overrule a cloud that always gives one.
+        "config_drive": label.config_drive or None,
+    }
+    if label.networks is None:
+        server["networks"] = "auto"
+        server["security_groups"] = [{"name": group} for group in plan.security_groups] or None
+    if label.user_data:
+        server["user_data"] = base64.b64encode(label.user_data.get_secret_value().encode()).decode()
+    if volume:
+        disk = {"uuid": volume, "source_type": "volume", "destination_type": "volume"}
+        server["block_device_mapping_v2"] = [
+            {**disk, "boot_index": 0, "delete_on_termination": True}
+        ]
+    else:
+        server["imageRef"] = plan.image
+    return {"server": {key: value for key, value in server.items() if value is not None}}
+
+
+def flavor_cost(flavor: Record) -> Amounts:
+    return {"cores": flavor.get("vcpus", 0), "memory": flavor.get("ram", 0) * MIB}
+
+
+def instance(server: Record, *, prefer_ipv6: bool) -> Instance:
+    if "metadata" not in server:
+        # Without its tags, a server of ours would be taken for gone.
+        raise DriverError(f"a cell of the cloud is down, and hides server {server['id']}")
+    state, error = _condition(server)
+    return Instance(
+        id=server["id"],
+        tags=server["metadata"],
+        state=state,
+        error=error,
+        connection=_connection(server, prefer_ipv6),
+        host=server.get("OS-EXT-SRV-ATTR:host") or server.get("hostId") or None,
+        cost=flavor_cost(server.get("flavor") or {}),
+    )
+
+
+def _condition(server: Record) -> tuple[State, DriverError | None]:
+    status = server["status"]
+    if server.get("OS-EXT-STS:task_state") in ("deleting", "soft-deleting") or "DELETED" in status:
+        return State.DELETING, None
+    if status == "BUILD":
+        return State.STARTING, None
+    if status == "ERROR":
+        message = (server.get("fault") or {}).get("message") or "Nova gives no cause"
+        return State.FAILED, errors.from_fault(message.strip())
+    if status in _HALTED:
+        return State.FAILED, DriverError(f"the server is {status}")
+    return State.UNKNOWN if status == "UNKNOWN" else State.RUNNING, None
+
+
+def _connection(server: Record, prefer_ipv6: bool) -> Connection | None:
+    port = server["metadata"].get(_SSH_PORT, "")
+    if not port.isdecimal():
+        return None
+    found: dict[str, str] = {}
+    for addresses in (server.get("addresses") or {}).values():
+        for address in addresses:
+            if not ipaddress.ip_address(address["addr"]).is_link_local:
+                floating = address.get("OS-EXT-IPS:type") == "floating"
+                found.setdefault(
+                    FLOATING if floating else f"ipv{address['version']}", address["addr"]
+                )
+    order = ("ipv6", FLOATING, "ipv4") if prefer_ipv6 else (FLOATING, "ipv4", "ipv6")
+    return Connection(
+        type="ssh",
+        address=next((found[kind] for kind in order if kind in found), None),
+        port=int(port),
+        user=server["metadata"].get(_SSH_USER),
+        details=found,
+    )

@@ -1,0 +1,134 @@
+"""A login to a cloud. openstacksdk finds the services and keeps the token fresh.
+
+Requests go out raw: the SDK's own methods drop filters, hide faults and add calls for each server.
+"""
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import requests
+from keystoneauth1 import exceptions as keystone
+from keystoneauth1.session import TCPKeepAliveAdapter
+from openstack import exceptions as sdk
+from openstack.connection import Connection
+from openstack.proxy import Proxy
+
+from nodeyard.sdk import Context, DriverError, Unsupported
+from nodeyard_openstack import clouds, errors
+from nodeyard_openstack.options import OpenStackOptions
+
+_PROXIES = {"Nova": "compute", "Neutron": "network", "Glance": "image", "Cinder": "block_storage"}
+# From 2.47 a server names its flavor's size. From 2.69 a cell that is down shows in listings.
+_OLDEST_NOVA, _NEWEST_NOVA = (2, 47), (2, 69)
+_CONNECTIONS = 32
+
+
+class _Paced(TCPKeepAliveAdapter):
+    """Below the SDK, so that logins and discovery keep the rate limit and the deadline too."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(pool_maxsize=_CONNECTIONS)
+        self._context = context
+
+    def send(self, request: requests.PreparedRequest, *args: Any, **how: Any) -> requests.Response:
+        self._context.throttle()
+        how["timeout"] = self._context.remaining()
+        return super().send(request, *args, **how)
+
+
+class Session:
+    def __init__(self, options: OpenStackOptions, context: Context) -> None:
+        region = clouds.read_region(options, context.conceal)
+        self._context = context
+        self._keystone = region.get_session()
+        for scheme in ("http://", "https://"):
+            self._keystone.session.mount(scheme, _Paced(context))
+        self._connection = Connection(config=region)
+        self._services: dict[str, tuple[Proxy, str | None]] = {}
+        self._finding = {service: threading.Lock() for service in _PROXIES}
+
+    def project(self) -> str:
+        with self._typed("Keystone"):
+            return str(self._keystone.get_project_id())
+
+    def request(
+        self,
+        service: str,
+        method: str,
+        path: str,
+        query: Mapping[str, str],
+        body: object,
+        version: str | None,
+    ) -> Any:
+        """Send one request, and return the reply's JSON, or None if it has none."""
+        with self._typed("Keystone"):
+            self._keystone.get_token()
+        with self._typed(service):
+            proxy, usual_version = self._service(service)
+            # clouds.yaml can ask for retries and a cache: a launch twice, and an old listing.
+            reply = proxy.request(
+                path,
+                method,
+                params=query,
+                json=body,
+                microversion=version or usual_version,
+                connect_retries=0,
+                status_code_retries=0,
+                skip_cache=True,
+                log=False,
+            )
+        if reply.status_code >= 300:
+            raise self._failure(service, reply)
+        return _json(reply)
+
+    def close(self) -> None:
+        self._connection.close()
+        self._keystone.session.close()
+
+    def _service(self, service: str) -> tuple[Proxy, str | None]:
+        if service not in self._services:
+            if not self._finding[service].acquire(timeout=self._context.remaining()):
+                raise TimeoutError(f"{service} was not found in time")
+            try:
+                if service not in self._services:
+                    self._services[service] = self._find(service)
+            finally:
+                self._finding[service].release()
+        return self._services[service]
+
+    def _find(self, service: str) -> tuple[Proxy, str | None]:
+        proxy = getattr(self._connection, _PROXIES[service])
+        if service != "Nova":
+            return proxy, None
+        newest = tuple(proxy.get_endpoint_data().max_microversion or ())
+        if newest < _OLDEST_NOVA:
+            raise Unsupported("Nova does not offer the microversion 2.47")
+        return proxy, ".".join(map(str, min(newest, _NEWEST_NOVA)))
+
+    @contextmanager
+    def _typed(self, service: str) -> Iterator[None]:
+        try:
+            yield
+        except keystone.HttpError as error:
+            if error.response is None:
+                raise DriverError(f"{service} failed: {error}") from None
+            raise self._failure(service, error.response) from None
+        except keystone.ConnectTimeout:
+            raise TimeoutError(f"{service} did not answer in time") from None
+        except (keystone.EndpointNotFound, sdk.ServiceDisabledException) as error:
+            raise Unsupported(f"the cloud has no {service}: {error}") from None
+        except (keystone.ClientException, sdk.SDKException) as error:
+            raise DriverError(f"{service} cannot be reached: {error}") from None
+
+    def _failure(self, service: str, reply: requests.Response) -> DriverError:
+        wait = errors.seconds_to_wait(reply.headers.get("Retry-After"), self._context.clock.time())
+        return errors.from_reply(service, reply.status_code, _json(reply), wait)
+
+
+def _json(reply: requests.Response) -> Any:
+    try:
+        return reply.json()
+    except ValueError:
+        return None

@@ -1,0 +1,316 @@
+"""The OpenStack driver's reading of replies and files. tests/lab has it on a real cloud.
+
+The replies here are stand-ins, for what the lab cannot be made to say.
+"""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from pydantic import ValidationError
+
+from nodeyard.sdk import (
+    Context,
+    DriverError,
+    NoCapacity,
+    Owner,
+    QuotaExceeded,
+    RateLimited,
+    Rejected,
+    State,
+)
+from nodeyard.testing import VirtualClock
+from nodeyard_openstack import clouds, errors, servers
+from nodeyard_openstack.catalog import choose_flavor
+from nodeyard_openstack.driver import OpenStackDriver
+from nodeyard_openstack.options import OpenStackLabel, OpenStackOptions
+from tests.support.processes import ROOT
+
+GIB = 1 << 30
+CLOUDS = """\
+clouds:
+  mine:
+    auth:
+      auth_url: http://127.0.0.1:1/v3
+      username: ci
+      password: {password}
+    regions: [east, west]
+"""
+
+
+def label(**fields):
+    return OpenStackLabel(**{"image": "i", "flavor": "f"} | fields)
+
+
+def server(status="ACTIVE", **fields):
+    return {"id": "s", "status": status, "metadata": {"nodeyard-ssh-port": "22"}} | fields
+
+
+@pytest.fixture
+def driver_on(tmp_path):
+    """Return a driver whose requests go to `answer(service, path, query)`."""
+
+    def make(answer, **fields):
+        context = Context(provider="p", state_dir=tmp_path, clock=VirtualClock())
+        driver = OpenStackDriver(OpenStackOptions(cloud="c"), {"small": label(**fields)}, context)
+        driver.api.project = lambda: "project"
+        driver.api.call = lambda service, method, path, query=None: answer(service, path, query)
+        return driver
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "wait", "kind"),
+    [
+        (
+            403,
+            {"forbidden": {"message": "Project p is over a limit for [cores]"}},
+            None,
+            QuotaExceeded,
+        ),
+        (
+            403,
+            {"forbidden": {"message": "Maximum number of metadata items exceeds 128"}},
+            None,
+            Rejected,
+        ),
+        (413, {"overLimit": {"message": "VolumeSizeExceedsLimit: too large"}}, 0, Rejected),
+        (413, {"overLimit": {"message": "This request was rate-limited."}}, 7, RateLimited),
+        (429, None, None, RateLimited),
+        (
+            400,
+            {"NeutronError": {"message": "Unable to find any IP address on x"}},
+            None,
+            NoCapacity,
+        ),
+        (500, {"computeFault": {"message": "Quota exceeded, perhaps"}}, None, DriverError),
+        (503, None, 5, DriverError),
+        (504, ["odd"], None, DriverError),
+    ],
+)
+def test_a_reply_is_a_refusal_only_if_nothing_can_have_been_done(status, body, wait, kind):
+    assert type(errors.from_reply("Nova", status, body, wait)) is kind
+
+
+@pytest.mark.parametrize(
+    ("header", "seconds"),
+    [("12", 12), ("Thu, 01 Jan 1970 00:02:00 GMT", 20), ("soon", None), (None, None)],
+)
+def test_retry_after_is_seconds_or_a_date(header, seconds):
+    assert errors.seconds_to_wait(header, now=100) == seconds
+
+
+@pytest.mark.parametrize(
+    ("record", "state"),
+    [
+        (server("BUILD"), State.STARTING),
+        (server("HARD_REBOOT"), State.RUNNING),
+        (server("MIGRATING"), State.RUNNING),
+        (server("VERIFY_RESIZE"), State.RUNNING),
+        (server("SHUTOFF"), State.FAILED),
+        (server("UNKNOWN"), State.UNKNOWN),
+        (server("ERROR", **{"OS-EXT-STS:task_state": "deleting"}), State.DELETING),
+        (server("SOFT_DELETED"), State.DELETING),
+    ],
+)
+def test_a_status_that_passes_loses_no_node(record, state):
+    assert servers.instance(record, prefer_ipv6=False).state is state
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"), [({"message": "No valid host was found. "}, NoCapacity), (None, DriverError)]
+)
+def test_a_fault_that_the_listing_lacks_is_asked_for_until_it_is_known(driver_on, fault, kind):
+    ours, asked = Owner(installation="i", provider="p", node="n").tags(), []
+
+    def answer(service, path, query):
+        if path == "/servers/detail":
+            return {"servers": [server("ERROR", metadata=ours), server("ERROR", id="theirs")]}
+        asked.append(path)
+        return {"server": {"fault": fault if len(asked) > 1 else None}}
+
+    driver = driver_on(answer)
+    launcher, seen = driver.launcher(driver), []
+    for _ in range(3):
+        seen.append(launcher.list_instances()[0])
+        driver.context.clock.advance(6)
+    assert [each.state for each in seen] == [State.STARTING, State.FAILED, State.FAILED]
+    assert (type(seen[-1].error), asked) == (kind, ["/servers/s", "/servers/s"])
+
+
+@pytest.mark.parametrize(
+    ("prefer_ipv6", "kinds", "chosen"),
+    [
+        (False, "46f", "f"),
+        (False, "l64", "4"),
+        (False, "6", "6"),
+        (True, "4fl6", "6"),
+        (True, "4l", "4"),
+    ],
+)
+def test_the_address_follows_the_preference(prefer_ipv6, kinds, chosen):
+    addresses = {
+        "4": {"addr": "10.0.0.1", "version": 4},
+        "6": {"addr": "2001:db8::1", "version": 6},
+        "l": {"addr": "fe80::1", "version": 6},
+        "f": {"addr": "192.0.2.1", "version": 4, "OS-EXT-IPS:type": "floating"},
+    }
+    record = server(addresses={"net": [addresses[kind] for kind in kinds]})
+    link = servers.instance(record, prefer_ipv6=prefer_ipv6).connection
+    assert link.address == addresses[chosen]["addr"]
+
+
+@pytest.mark.parametrize(
+    ("page", "cause"),
+    [
+        ({"servers": [{"id": "s", "status": "UNKNOWN"}]}, "a cell of the cloud is down"),
+        (None, "no list of servers"),
+        ({"servers": [], "servers_links": [{"rel": "next", "href": "/?marker=m"}]}, "next page"),
+        ({"servers": [], "servers_links": [{"rel": "next", "href": "/?page=2"}]}, "next page"),
+    ],
+)
+def test_a_listing_that_may_be_partial_fails(driver_on, page, cause):
+    driver = driver_on(lambda *_: page)
+    with pytest.raises(DriverError, match=cause):
+        driver.launcher(driver).list_instances()
+
+
+def test_a_cloud_may_forbid_the_kinds_that_no_label_uses(driver_on):
+    asked = []
+
+    def answer(service, path, query):
+        asked.append(path)
+        if path != "/ports":
+            raise Rejected("disallowed by policy")
+        # The filter is ignored, too.
+        ports = [
+            ("ours", "project", "nodeyard:i:p:n"),
+            ("plain", "project", "nodeyard"),
+            ("far", "x", "nodeyard:i:p:n"),
+        ]
+        return {
+            "ports": [
+                dict(zip(("id", "project_id", "description"), each, strict=True)) for each in ports
+            ]
+        }
+
+    driver = driver_on(answer, networks=["private"])
+    deleter = driver.deleter(driver)
+    assert [each.id for _ in range(2) for each in deleter.list_resources()] == ["ours", "ours"]
+    assert asked == ["/ports", "/floatingips", "/volumes/detail", "/ports"]
+
+    driver = driver_on(answer, networks=["private"], floating_ip=True)
+    with pytest.raises(Rejected):
+        list(driver.deleter(driver).list_resources())
+
+
+@pytest.mark.parametrize(
+    ("fields", "image", "chosen"),
+    [
+        ({"cores": 1}, {}, "small"),
+        ({"cores": 1, "boot_volume": GIB}, {"min_disk": 50}, "diskless"),
+        ({"cores": 1}, {"min_disk": 50}, "roomy"),
+        ({"cores": 1}, {"min_ram": 4096}, "roomy"),
+        ({"memory": 3 * GIB}, {}, "roomy"),
+        ({"cores": 3}, {}, "wide"),
+        ({"flavor": "7"}, {}, "7"),
+        ({"flavor": 2}, {}, "small"),
+    ],
+)
+def test_the_least_flavor_that_suits_the_label_and_the_image(fields, image, chosen):
+    flavors = [
+        {"id": "7", "name": "diskless", "vcpus": 1, "ram": 512, "disk": 0},
+        {"id": "2", "name": "small", "vcpus": 1, "ram": 1024, "disk": 10},
+        {"id": "3", "name": "roomy", "vcpus": 2, "ram": 4096, "disk": 80},
+        {
+            "id": "4",
+            "name": "7",
+            "vcpus": 4,
+            "ram": 1024,
+            "disk": 10,
+            "extra_specs": {"pci_passthrough:alias": "a:1"},
+        },
+        {"id": "5", "name": "wide", "vcpus": 8, "ram": 8192, "disk": 10},
+    ]
+    assert choose_flavor(flavors, label(**{"flavor": None} | fields), image)["name"] == chosen
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"cores": 2}, "either a flavor"),
+        ({"flavor": None}, "either a flavor"),
+        ({"networks": [], "floating_ip": True}, "needs a network"),
+        ({"volume_type": "ssd"}, "needs boot-volume"),
+        ({"metadata": {"Nodeyard-node": "n"}}, "Nodeyard's own"),
+        ({"metadata": {"a/b": "c"}}, "pattern"),
+        ({"user": "-oProxyCommand"}, "pattern"),
+        ({"user_data": "x" * 49_150}, "limit of 49,149 bytes"),
+    ],
+)
+def test_a_label_that_nova_would_refuse_is_refused_first(fields, cause):
+    with pytest.raises(ValidationError, match=cause):
+        label(**fields)
+
+
+def test_user_data_is_never_shown_but_a_change_to_it_is():
+    one, other = (label(user_data=text).model_dump_json() for text in ("secret one", "secret two"))
+    assert one != other
+    assert "secret" not in one
+
+
+def read_region(path, **options):
+    concealed = []
+    given = OpenStackOptions(**{"cloud": "mine", "clouds_file": path} | options)
+    return clouds.read_region(given, concealed.append), concealed
+
+
+@pytest.mark.parametrize(("region", "chosen"), [(None, "east"), ("west", "west")])
+def test_the_region_is_chosen_and_the_passwords_are_concealed(tmp_path, region, chosen):
+    (tmp_path / "clouds.yaml").write_text(
+        CLOUDS.format(password=123456), "utf-8-sig", newline="\r\n"
+    )
+    found, concealed = read_region(tmp_path / "clouds.yaml", region=region)
+    assert (found.get_region_name(), concealed) == (chosen, ["123456"])
+
+    secure = {"clouds": {"mine": {"auth": {"password": "from-secure"}}}}
+    (tmp_path / "secure.yaml").write_text(json.dumps(secure))
+    assert read_region(tmp_path / "clouds.yaml")[1] == ["from-secure"]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "cause"),
+    [
+        (CLOUDS.format(password="*hunter2").encode(), {}, "not valid YAML at line 6"),
+        (CLOUDS.format(password="!hunter2 x").encode(), {}, "not valid YAML at line 6"),
+        (CLOUDS.format(password="hunter2").encode("utf-16"), {}, "save it as UTF-8"),
+        (CLOUDS.format(password="hunter2").encode(), {"region": "north"}, "north is not a valid"),
+        (CLOUDS.format(password="hunter2").encode(), {"cloud": "yours"}, "yours was not found"),
+        (b"- a list", {}, "cannot use the cloud mine"),
+        (b"#" * 2**20 + b"\n", {}, "limit of 1 MiB"),
+        (None, {}, "does not exist"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_faulty_clouds_file_is_named_and_not_quoted(tmp_path, caplog, content, options, cause):
+    if content:
+        (tmp_path / "clouds.yaml").write_bytes(content)
+    with pytest.raises(Rejected, match=cause) as caught:
+        read_region(tmp_path / "clouds.yaml", **options)
+    assert "hunter2" not in str(caught.value) + caplog.text
+
+
+def test_the_library_is_not_imported_before_the_first_call():
+    script = """if True:
+        import sys
+        from pathlib import Path
+        from nodeyard.config.loading import load_config
+        from nodeyard.runtime.assembly import Assembler
+        from nodeyard.sdk import SystemClock
+        Assembler(SystemClock()).assemble(load_config(Path("etc/openstack.yaml")), {})
+        print(sorted({"nodeyard_openstack", "openstack", "keystoneauth1"} & sys.modules.keys()))
+    """
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
+    assert printed == "['nodeyard_openstack']\n"

@@ -1,0 +1,75 @@
+"""The conformance kit, on the real control plane."""
+
+import getpass
+from contextlib import closing
+
+import pytest
+
+from nodeyard.testing import DriverConformance, configs
+from nodeyard.testing.conformance import capabilities
+from nodeyard.testing.conformance.bench import Bench
+from nodeyard.testing.conformance.running import run_case
+from tests.support.openstack import EVERYTHING, Project, provider, quota
+from tests.support.sshd import Sshd, make_key
+
+ADDRESSES = [f"127.30.0.{number}" for number in range(2, 15)]
+PASSED = ("passed", None)
+
+
+def outcome_of(case, section, tmp_path):
+    with Bench(configs.load({"providers": {"p": section}}, tmp_path, {}), "p") as bench:
+        result = run_case(bench, case)
+    return result.outcome, result.detail
+
+
+class TestServers(DriverConformance):
+    """Five servers take two pages. They have no ports, which are slow to make here."""
+
+    instances = 6
+
+    @classmethod
+    def setup_class(cls):
+        """The lab must be up first."""
+
+    @classmethod
+    def teardown_class(cls):
+        pass
+
+    @pytest.fixture(scope="class", autouse=True)
+    @classmethod
+    def _opened_on_the_lab(cls, openstack_lab, openstack_projects):
+        member, admin = openstack_projects
+        cls.config = {"providers": {"p": provider(openstack_lab)}}
+        with quota(admin, member, "compute", instances=5):
+            super().setup_class()
+            yield
+            super().teardown_class()
+
+
+@pytest.fixture(scope="module")
+def with_guests(openstack_lab, tmp_path_factory):
+    """A provider on whose every address an sshd answers, as a stand-in for the guests."""
+    directory = tmp_path_factory.mktemp("guests")
+    sshd = Sshd(directory / "sshd", make_key(directory / "key"), ADDRESSES)
+    with closing(Project(openstack_lab, "lab")) as owner, owner.undoing:
+        owner.undoing.callback(sshd.stop)
+        owner.network("guests", "127.30.0.0/28")
+        label = {"networks": ["guests"], "user": getpass.getuser(), "ssh-port": sshd.port}
+        options = {"identity-file": str(directory / "key")}
+        # The keys go where this sshd looks for them.
+        (sshd.directory / ".ssh").mkdir()
+        (sshd.directory / ".ssh/authorized_keys").symlink_to(sshd.authorized_keys)
+        yield provider(openstack_lab, {"small": label}, options, ready_check="driver")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [capabilities.commands_run, capabilities.commands_take_signals, capabilities.keys_are_granted],
+)
+def test_the_cases_that_need_a_guest(with_guests, case, tmp_path):
+    assert outcome_of(case, with_guests, tmp_path) == PASSED
+
+
+@pytest.mark.parametrize("case", [capabilities.side_resources, capabilities.quota_counts_others])
+def test_the_cases_that_need_side_resources(openstack_lab, project, case, tmp_path):
+    assert outcome_of(case, provider(openstack_lab, {"small": EVERYTHING}), tmp_path) == PASSED

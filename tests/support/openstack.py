@@ -1,0 +1,120 @@
+"""The OpenStack lab as the tests see it: past the driver, with openstacksdk's plain HTTP."""
+
+from contextlib import ExitStack, contextmanager
+
+import openstack
+
+from tests.support.processes import eventually
+
+LABEL = {"flavor": "tiny", "image": "tiny", "networks": []}
+EVERYTHING = {"networks": ["private"], "floating-ip": "public", "boot-volume": "1GiB"}
+
+_KINDS = {
+    "servers": ("compute", "/servers/detail"),
+    "floatingips": ("network", "/floatingips"),
+    "ports": ("network", "/ports"),
+    "volumes": ("block_storage", "/volumes/detail"),
+}
+
+
+def provider(lab, labels=None, options=None, **settings):
+    """Return a provider's section of a config. Each label adds to the cheapest one."""
+    cloud = {"cloud": "lab", "clouds-file": str(lab.directory / "clouds.yaml"), "listing-lag": "2s"}
+    return {
+        "driver": "openstack",
+        "ready-check": "none",
+        "poll-interval": "0.3s",
+        "options": cloud | (options or {}),
+        "labels": {name: LABEL | label for name, label in (labels or {"small": {}}).items()},
+    } | {key.replace("_", "-"): value for key, value in settings.items()}
+
+
+class Project:
+    def __init__(self, lab, cloud):
+        files = [str(lab.directory / "clouds.yaml")]
+        config = openstack.config.OpenStackConfig(config_files=files, load_envvars=False)
+        self._connection = openstack.connection.Connection(config=config.get_one(cloud))
+        self.id = self._connection.current_project_id
+        self.undoing = ExitStack()
+        """What to undo after the test."""
+
+    def close(self):
+        self._connection.close()
+        self._connection.session.session.close()
+
+    def call(self, service, method, path, body=None, *, may_fail=False, **how):
+        proxy = getattr(self._connection, service)
+        version = {"microversion": "2.69"} if service == "compute" else {}
+        reply = proxy.request(path, method, json=body, **version | how)
+        assert reply.ok or may_fail, reply.text
+        return reply.json() if reply.ok and reply.content else None
+
+    def make(self, service, kind, path=None, **fields):
+        """Make something that goes after the test."""
+        path = path or f"/{kind.replace('_', '-')}s"
+        made = self.call(service, "POST", path, {kind: fields})[kind]
+        address = f"{path}/{made.get('id') or made['name']}"
+        self.undoing.callback(self.call, service, "DELETE", address, may_fail=True)
+        return made
+
+    def network(self, name, cidr, **subnet):
+        network = self.make("network", "network", name=name)
+        version = 6 if ":" in cidr else 4
+        fields = {"cidr": cidr, "ip_version": version, "enable_dhcp": False, **subnet}
+        self.call(
+            "network", "POST", "/subnets", {"subnet": {"network_id": network["id"], **fields}}
+        )
+        return network
+
+    def server(self, name, flavor="f-tiny", **fields):
+        (image,) = self.call("image", "GET", "/images?name=tiny")["images"]
+        usual = {"flavorRef": flavor, "imageRef": image["id"], "networks": "none"}
+        return self.make("compute", "server", name=name, **usual | fields)
+
+    def all(self, kind):
+        service, path = _KINDS[kind]
+        found, marker = [], {}
+        while True:
+            page = self.call(service, "GET", path, params=marker, may_fail=bool(marker))
+            if page is None:
+                return self.all(kind)
+            found += page[kind]
+            if not any(link["rel"] == "next" for link in page.get(f"{kind}_links", ())):
+                return found
+            marker = {"marker": found[-1]["id"]}
+
+    def things(self):
+        """Return the ids of all that a node could leave behind."""
+        return {kind: {each["id"] for each in self.all(kind)} for kind in _KINDS}
+
+    def clear(self):
+        """Remove what a failed test has left. The router's ports stay."""
+
+        def is_clear(kind):
+            service, path = _KINDS[kind]
+            left = [
+                each for each in self.all(kind) if "network:" not in each.get("device_owner", "")
+            ]
+            for each in left:
+                address = f"{path.removesuffix('/detail')}/{each['id']}"
+                self.call(service, "DELETE", address, may_fail=True)
+            return not left
+
+        for kind in _KINDS:
+            eventually(lambda kind=kind: is_clear(kind))
+
+
+@contextmanager
+def quota(admin, project, service, **limits):
+    """Set some of the project's quota for a while."""
+    path, key = (
+        (f"/quotas/{project.id}", "quota")
+        if service == "network"
+        else (f"/os-quota-sets/{project.id}", "quota_set")
+    )
+    before = admin.call(service, "GET", path)[key]
+    admin.call(service, "PUT", path, {key: limits})
+    try:
+        yield
+    finally:
+        admin.call(service, "PUT", path, {key: {name: before[name] for name in limits}})
