@@ -1,0 +1,105 @@
+"""The lab's cluster as an administrator sees it, by way of kubectl and not of our driver."""
+
+import json
+import secrets
+import subprocess
+from contextlib import ExitStack
+
+from ruamel.yaml import YAML
+
+from tests.lab.kubernetes.provider import Provider
+from tests.support.processes import PATIENCE, eventually
+
+IMAGE = "localhost/busybox:lab"
+POD = {"image": IMAGE, "image-pull-policy": "Never"}
+SMALL = POD | {"cores": 0.05, "max-cores": 1, "memory": "32MiB"}
+NAMESPACE = {"kind": "namespace", "cores": 1, "memory": "256MiB"}
+
+
+def pod(name, container=None, **spec):
+    main = {"name": "main", "image": IMAGE, "imagePullPolicy": "Never"} | (container or {})
+    spec = {"containers": [main], "terminationGracePeriodSeconds": 1} | spec
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
+
+
+class Kubectl:
+    def __init__(self, lab, kubeconfig=None):
+        self.lab = lab
+        self.kubeconfig = kubeconfig or lab.directory / "kubeconfig"
+
+    def attempt(self, *arguments, manifest=None):
+        program, cache = (
+            self.lab.directory / "tools/bin/kubectl",
+            self.lab.directory / "cluster/cache",
+        )
+        return subprocess.run(
+            [program, "--kubeconfig", self.kubeconfig, "--cache-dir", cache, *arguments],
+            input=manifest if isinstance(manifest, str) else json.dumps(manifest),
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+            check=False,
+        )
+
+    def __call__(self, *arguments, **how):
+        done = self.attempt(*arguments, **how)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def refusal(self, *arguments, **how):
+        done = self.attempt(*arguments, **how)
+        assert done.returncode, f"kubectl {arguments} was allowed"
+        return done.stderr
+
+    def get(self, *arguments):
+        return json.loads(self("get", "-o", "json", *arguments))
+
+    def names(self, *arguments):
+        return [each["metadata"]["name"] for each in self.get(*arguments)["items"]]
+
+    def settings(self):
+        return YAML(typ="safe").load(self.kubeconfig)
+
+    def write_kubeconfig(self, path, user=None, **cluster):
+        """Save the kubeconfig with another user, or other facts about the cluster."""
+        settings = self.settings()
+        settings["clusters"][0]["cluster"] |= cluster
+        settings["users"][0]["user"] = user or settings["users"][0]["user"]
+        path.write_text(json.dumps(settings))
+        return path
+
+
+class Place(ExitStack):
+    """A namespace of a test's own."""
+
+    def __init__(self, kubectl, directory):
+        super().__init__()
+        self.kubectl, self.directory = kubectl, directory
+        self.name = f"test-{secrets.token_hex(4)}"
+        kubectl("create", "namespace", self.name)
+        self.callback(kubectl, "delete", "namespace", "--wait=false", self.name)
+        eventually(lambda: kubectl.names("-n", self.name, "serviceaccounts"))
+
+    def create(self, *manifests):
+        whole = {"apiVersion": "v1", "kind": "List", "items": manifests}
+        self.kubectl("-n", self.name, "create", "-f", "-", manifest=whole)
+
+    def quota(self, name, hard, **spec):
+        """Make a quota, and wait until it bites."""
+        head = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": name}}
+        self.create(head | {"spec": {"hard": hard} | spec})
+        eventually(lambda: self.kubectl.get("-n", self.name, "quota", name)["status"].get("used"))
+
+    def pods(self):
+        return self.kubectl.names("-n", self.name, "pods")
+
+    def section(self, labels, options=None, **settings):
+        """A provider, for a config."""
+        options = {"kubeconfig": str(self.kubectl.kubeconfig), "namespace": self.name} | (
+            options or {}
+        )
+        quick = {"poll-interval": "0.2s", "idle-poll-interval": "1s"}
+        return {"driver": "kubernetes", "options": options, "labels": labels} | quick | settings
+
+    def provider(self, options=None, **labels):
+        return self.enter_context(Provider(self.directory, self.section(labels, options)))

@@ -1,0 +1,33 @@
+import pytest
+
+from tests.lab.kubernetes.cluster import POD, Kubectl, Place
+
+
+@pytest.fixture(scope="session")
+def kubectl(kubernetes_lab):
+    return Kubectl(kubernetes_lab)
+
+
+@pytest.fixture
+def place(kubectl, tmp_path):
+    with Place(kubectl, tmp_path) as own:
+        yield own
+
+
+@pytest.fixture(scope="session", autouse=True)
+def stranded(kubectl, tmp_path_factory):
+    """A provider, and its pod on a host that has died. The cluster takes most of a minute to
+    notice, so the host dies before the first test."""
+    with Place(kubectl, tmp_path_factory.mktemp("stranded")) as place:
+        kubectl.lab.run("start-node", "4")
+        place.callback(kubectl, "delete", "node", "node-4")
+        try:
+            kubectl("cordon", "node-4")
+            never_evicted = {"tolerations": [{"operator": "Exists"}]}
+            provider = place.provider(
+                doomed=POD | never_evicted | {"pod-spec": {"nodeName": "node-4"}}
+            )
+            instance = provider.ready("doomed")
+        finally:
+            kubectl.lab.run("stop-node", "4")
+        yield provider, instance

@@ -1,0 +1,66 @@
+"""The conformance kit, with the least rights that the docs give."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from nodeyard.testing import configs
+from nodeyard.testing.conformance.bench import Bench
+from nodeyard.testing.conformance.running import CASES, run_case
+from tests.lab.kubernetes.cluster import NAMESPACE, SMALL, Place
+from tests.support.processes import ROOT
+
+PAGE = ROOT / "docs/drivers/kubernetes.md"
+NEVER = {"side_resources", "zones_are_heeded", "keys_are_granted"}
+SKIPPED = {
+    "pods": NEVER | {"credential_expires"},
+    "namespaces": NEVER
+    | {"commands_run", "commands_take_signals", "console_is_text"}
+    | {"quota_counts_others", "quota_refusal_is_typed"},
+}
+# A namespace takes five seconds to go, whatever the machine, so the cases run side by side.
+LANES = {"pods": 4, "namespaces": 10}
+
+
+def least_rights(place, kind):
+    """Apply the manifest that the docs link to, and return its account's kubeconfig."""
+    (link,) = re.findall(rf"\]\((\S+/{kind}\.yaml)\)", PAGE.read_text())
+    manifest = (PAGE.parent / link).read_text().replace("namespace: ci", f"namespace: {place.name}")
+    place.kubectl("apply", "-f", "-", manifest=manifest)
+    token = place.kubectl("-n", place.name, "create", "token", "nodeyard").strip()
+    return str(place.kubectl.write_kubeconfig(place.directory / "kubeconfig", {"token": token}))
+
+
+@pytest.mark.parametrize("kind", ["pods", "namespaces"])
+def test_the_driver_conforms(kind, place, tmp_path_factory):
+    def section_for_a_lane():
+        if kind == "namespaces":
+            return shared
+        # The quota cases need a quota to themselves.
+        own = place.enter_context(Place(place.kubectl, tmp_path_factory.mktemp("place")))
+        own.quota("room", {"pods": "3", "requests.cpu": "2"})
+        return own.section({"small": SMALL}, {"kubeconfig": least_rights(own, kind)})
+
+    if kind == "namespaces":
+        options = {"kubeconfig": least_rights(place, kind), "namespace": None}
+        shared = place.section({"sandbox": NAMESPACE}, options, **{"poll-interval": "0.5s"})
+    *cases, nothing_is_left = CASES
+    waiting = iter(cases[::-1])  # the longest come last
+
+    def lane(config):
+        with Bench(config, "k8s", instances=4) as bench:
+            return [run_case(bench, case) for case in waiting] + [run_case(bench, nothing_is_left)]
+
+    lanes = [
+        configs.load(
+            {"providers": {"k8s": section_for_a_lane()}}, tmp_path_factory.mktemp("lane"), {}
+        )
+        for _ in range(LANES[kind])
+    ]
+    with ThreadPoolExecutor(len(lanes)) as pool:
+        results = [result for results in pool.map(lane, lanes) for result in results]
+
+    assert [f"{each.name}: {each.detail}" for each in results if each.outcome == "failed"] == []
+    assert {each.name for each in results if each.outcome == "skipped"} == SKIPPED[kind]
+    assert {each.name for each in results} == {case.__name__ for case in CASES}

@@ -1,0 +1,23 @@
+"""A pod whose host has died."""
+
+from nodeyard.sdk import State
+
+
+def test_it_is_unknown_and_then_deleting_but_never_taken_for_gone(stranded, place, kubectl):
+    provider, instance = stranded
+    unknown = provider.until(instance, lambda found: found.state is not State.RUNNING, 120)
+    words = "host node-4 is not ready: Kubelet stopped posting node status."
+    assert (unknown.state, str(unknown.error)) == (State.UNKNOWN, words)
+    assert list(provider.driver.alarms()) == [words]
+
+    # Without the right to read Nodes, the pod's own conditions tell.
+    namespace = provider.driver.options.namespace
+    account = f"--serviceaccount={namespace}:default"
+    kubectl("-n", namespace, "create", "rolebinding", "view", "--clusterrole=view", account)
+    token = kubectl("-n", namespace, "create", "token", "default").strip()
+    modest = kubectl.write_kubeconfig(place.directory / "modest", {"token": token})
+    (seen,) = place.provider({"kubeconfig": str(modest), "namespace": namespace}).listing().foreign
+    assert seen.state is State.UNKNOWN
+
+    provider.deleter.delete(unknown)
+    assert provider.find(instance).state is State.DELETING
