@@ -13,9 +13,11 @@ run: $(VENV)/.installed
 test: $(VENV)/.dev-installed
 	$(BIN)/pytest -q -rfEs -n 2 --dist loadscope --ignore tests/lab
 
-# Tests that install packages or need other programs.
+# Tests that install packages or need other programs. Each run of pytest stops its own labs.
 test-lab: $(VENV)/.dev-installed
-	$(BIN)/pytest -q tests/lab
+	$(BIN)/pytest -q -n 2 --dist loadfile tests/lab --ignore tests/lab/kubernetes --ignore tests/lab/openstack
+	$(BIN)/pytest -q tests/lab/kubernetes
+	$(BIN)/pytest -q tests/lab/openstack
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .
