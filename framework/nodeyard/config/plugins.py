@@ -150,6 +150,8 @@ def capabilities(driver: type[Driver]) -> list[str]:
             name: overrides(driver.launcher, NodeLauncher, name)
             for name in ("zones", "console", "credential")
         },
+        "clusters": driver.scaler is not None,
+        "images": driver.uploader is not None,
     }
     return [name for name, present in declared.items() if present]
 

@@ -17,6 +17,8 @@ from nodeyard.sdk.errors import (
     Rejected,
     Unsupported,
 )
+from nodeyard.sdk.hosts import Host, Survey, Workload
+from nodeyard.sdk.images import Image, Segment, UploadSpec
 from nodeyard.sdk.launcher import NodeLauncher
 from nodeyard.sdk.options import ConfigPath, Duration, Limits, Options, Rate, Secret, Size
 from nodeyard.sdk.ownership import Owner
@@ -33,7 +35,10 @@ from nodeyard.sdk.records import (
     Resource,
     State,
 )
+from nodeyard.sdk.scaling import ScaleManager
+from nodeyard.sdk.shrinking import Removal
 from nodeyard.sdk.ssh import SSH
+from nodeyard.sdk.uploader import ImageUploader
 
 __all__ = [
     "API_VERSION",
@@ -51,6 +56,9 @@ __all__ = [
     "Driver",
     "DriverError",
     "Duration",
+    "Host",
+    "Image",
+    "ImageUploader",
     "Instance",
     "LaunchSpec",
     "Limits",
@@ -71,13 +79,19 @@ __all__ = [
     "RateLimiter",
     "Refusal",
     "Rejected",
+    "Removal",
     "Resource",
+    "ScaleManager",
     "Secret",
+    "Segment",
     "Size",
     "State",
     "Stream",
+    "Survey",
     "SystemClock",
     "Unsupported",
+    "UploadSpec",
+    "Workload",
     "add",
     "lowest",
     "scale",

@@ -37,6 +37,8 @@ class Context:
         self.log = logging.getLogger(f"nodeyard.provider.{provider}")
         self.limiter = RateLimiter(None, clock=self.clock)
         self.call_timeout = 60.0
+        self.images: frozenset[str] = frozenset()
+        """The names of the images that Nodeyard uploads here. The provider knows none by them."""
 
     def remaining(self) -> float:
         """Return the seconds left for this call. Pass them to all I/O as its time-out.

@@ -10,6 +10,8 @@ from nodeyard.sdk.errors import DriverError, RateLimited, TimedOut
 from nodeyard.sdk.launcher import NodeLauncher
 from nodeyard.sdk.options import Options
 from nodeyard.sdk.quota import QuotaSupport
+from nodeyard.sdk.scaling import ScaleManager
+from nodeyard.sdk.uploader import ImageUploader
 
 API_VERSION = 1
 
@@ -30,6 +32,8 @@ class Driver:
     launcher: ClassVar[type[NodeLauncher]]
     deleter: ClassVar[type[NodeDeleter]]
     quota: ClassVar[type[QuotaSupport] | None] = None
+    scaler: ClassVar[type[ScaleManager] | None] = None
+    uploader: ClassVar[type[ImageUploader] | None] = None
 
     listing_lag: float = 60.0
     """The longest time for which a new instance can be missing from listings, in seconds."""
@@ -74,11 +78,11 @@ class Driver:
 
     @final
     @contextmanager
-    def call(self) -> Iterator[None]:
+    def call(self, seconds: float | None = None) -> Iterator[None]:
         """Surround a call to the provider: set its deadline, type its errors, honour pauses."""
         self.context.limiter.check_pause()
         try:
-            with self.context.deadline(self.context.call_timeout):
+            with self.context.deadline(seconds or self.context.call_timeout):
                 yield
         except Exception as error:
             typed = error if isinstance(error, DriverError) else self.classify(error)

@@ -7,6 +7,8 @@ INSTALLATION_TAG = "nodeyard-installation"
 PROVIDER_TAG = "nodeyard-provider"
 NODE_TAG = "nodeyard-node"
 LABEL_TAG = "nodeyard-label"
+UPLOAD_TAG = "nodeyard-upload"
+IMAGE_TAG = "nodeyard-image"
 
 
 @dataclass(frozen=True, kw_only=True, order=True, slots=True)

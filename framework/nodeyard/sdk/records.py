@@ -17,9 +17,9 @@ from nodeyard.sdk.errors import DriverError
 _CONFIG = ConfigDict(arbitrary_types_allowed=True)
 
 # A length also makes pydantic refuse text that is not valid Unicode, which no store could hold.
-_Id = Annotated[str, Field(min_length=1, max_length=1024)]
-_Text = Annotated[str, Field(max_length=65536)]
-_Cost = Annotated[Amounts, AfterValidator(lambda cost: checked(cost, "a cost"))]
+Id = Annotated[str, Field(min_length=1, max_length=1024)]
+Text = Annotated[str, Field(max_length=65536)]
+Cost = Annotated[Amounts, AfterValidator(lambda cost: checked(cost, "a cost"))]
 
 
 class State(enum.StrEnum):
@@ -37,12 +37,12 @@ class State(enum.StrEnum):
 class Connection:
     """How a holder reaches a node. It is stored and shown, so it holds no secret."""
 
-    type: _Id
-    address: _Text | None = None
+    type: Id
+    address: Text | None = None
     port: int | None = None
-    user: _Text | None = None
-    host_keys: tuple[_Text, ...] = ()
-    details: Mapping[_Text, _Text] = field(default_factory=dict)
+    user: Text | None = None
+    host_keys: tuple[Text, ...] = ()
+    details: Mapping[Text, Text] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -58,21 +58,25 @@ class LaunchSpec:
     """The label's options, as the driver's `label_options` model."""
     zone: str | None = None
     """Where to put it: one of `NodeLauncher.zones`, if there are any."""
+    image_id: str | None = None
+    """The version to boot, if the label's `image` is one that Nodeyard uploads."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True, config=_CONFIG)
 class Instance:
     """An instance as the provider reports it, ours or not."""
 
-    id: _Id
+    id: Id
     """Never reused by the provider."""
-    tags: Mapping[_Text, _Text]
+    tags: Mapping[Text, Text]
     state: State
     connection: Connection | None = None
-    host: _Text | None = None
-    cost: _Cost = field(default_factory=dict)
+    host: Text | None = None
+    addresses: tuple[Text, ...] = ()
+    """Any beside the connection's, by which a cluster may know it."""
+    cost: Cost = field(default_factory=dict)
     """What it takes of the quota. It counts as one of `instances` without being told."""
-    incarnation: _Text | None = None
+    incarnation: Text | None = None
     """Changes when the provider silently replaces the instance; the node is then lost."""
     error: DriverError | None = None
     """Why it failed, or why it is still starting."""
@@ -82,10 +86,10 @@ class Instance:
 class Resource:
     """A side resource: a port, an address, a volume."""
 
-    kind: _Id
-    id: _Id
-    tags: Mapping[_Text, _Text]
-    cost: _Cost = field(default_factory=dict)
+    kind: Id
+    id: Id
+    tags: Mapping[Text, Text]
+    cost: Cost = field(default_factory=dict)
     """What it takes of the quota, so that it is counted if it leaks."""
 
 
@@ -103,7 +107,7 @@ class Listing:
 class Credential:
     """A secret that lets a holder into one node. It is passed on, and never stored."""
 
-    type: _Id
+    type: Id
     """The format of `content`, such as `kubeconfig`."""
     content: Annotated[str, Field(max_length=1 << 20)] = field(repr=False)
     expires_at: Annotated[float, Field(ge=0, le=2**37)]

@@ -1,0 +1,66 @@
+"""A cluster's hosts and their work, as a driver reports them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pydantic.dataclasses import dataclass as checked_dataclass
+
+from nodeyard.sdk.amounts import Amounts
+from nodeyard.sdk.records import Cost, Id, Text
+
+
+@checked_dataclass(frozen=True, kw_only=True, slots=True)
+class Host:
+    id: Id
+    """Never given to another machine."""
+    name: Id
+    """What people call it."""
+    instance_id: Text | None = None
+    """The id of the machine at its own provider, if the cluster knows it."""
+    addresses: tuple[Text, ...] = ()
+    capacity: Cost = field(default_factory=dict)
+    """What it offers to work. Use the names `cores` and `memory`, as labels do."""
+    alive: bool = True
+    """Whether it answers. If not, what runs on it is unknown."""
+    cordoned: bool = False
+
+
+@checked_dataclass(frozen=True, kw_only=True, slots=True)
+class Workload:
+    """A pod or a task that has not finished."""
+
+    id: Id
+    """Also shown to people, such as `namespace/name`."""
+    host: Id | None
+    """Its host's id; or None, if it waits because no host has room."""
+    cost: Cost = field(default_factory=dict)
+    ignorable: bool = False
+    """Whether it belongs to its host and may end with it, as a daemon does."""
+    pinned: Text | None = None
+    """Why it cannot move, if it cannot."""
+    allowed_hosts: frozenset[str] | None = None
+    """The ids of the hosts that it could run on, room and cordons aside. None is all."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Survey:
+    """A cluster at one moment."""
+
+    hosts: Mapping[str, Host]
+    work: Mapping[str, Sequence[Workload]]
+    """By the id of its host. It has no entry for a host whose work is unknown."""
+    waiting: Sequence[Workload] = ()
+    failure: str | None = None
+    """Why no work is known."""
+
+    def jobs_on(self, host_id: str) -> list[Workload] | None:
+        """Return the work that keeps a host busy, or None if that is unknown."""
+        work = self.work.get(host_id)
+        return None if work is None else [each for each in work if not each.ignorable]
+
+    def free(self, host_id: str) -> Amounts:
+        free = dict(self.hosts[host_id].capacity)
+        for workload in self.work.get(host_id, ()):
+            for name in free.keys() & workload.cost.keys():
+                free[name] -= workload.cost[name]
+        return free
