@@ -21,7 +21,7 @@ _DEFAULT_SHARE = 1 / 4
 def pod(spec: LaunchSpec) -> Json:
     label: KubernetesLabel = spec.options
     owner = Owner.of(spec.tags)
-    env = label.env | ({"NODEYARD_NODE": owner.node} if owner else {})
+    env = label.environment | ({"NODEYARD_NODE": owner.node} if owner else {})
     volumes = {f"volume-{number}": path for number, path in enumerate(label.volumes)}
     container = {
         "name": CONTAINER,

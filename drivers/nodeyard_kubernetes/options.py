@@ -24,7 +24,7 @@ _POD_KEYS = {
     "command",
     "image_pull_policy",
     "image_pull_secrets",
-    "env",
+    "environment",
     "node_selector",
     "tolerations",
     "volumes",
@@ -158,7 +158,7 @@ class KubernetesLabel(Options):
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
     image_pull_secrets: list[_Text] = Field(default_factory=list)
     """Names of Secrets in the namespace."""
-    env: dict[str, str] = Field(default_factory=dict)
+    environment: dict[str, str] = Field(default_factory=dict)
     node_selector: dict[str, str] = Field(default_factory=dict)
     tolerations: list[_Manifest] = Field(default_factory=list)
     """As in a pod's spec."""

@@ -93,7 +93,7 @@ def test_the_location_names_all_that_decides_where_the_nodes_are(tmp_path):
 def test_an_overlay_adds_to_named_lists_and_replaces_plain_ones(tmp_path):
     main = {"name": "node", "command": ["b"], "env": [{"name": "A", "value": "2"}, {"name": "B"}]}
     overlay = {"containers": [main], "tolerations": [{"key": "b"}], "restartPolicy": "Never"}
-    label = POD | {"command": ["a", 1], "env": {"A": 1}, "tolerations": [{"key": "a"}]}
+    label = POD | {"command": ["a", 1], "environment": {"A": 1}, "tolerations": [{"key": "a"}]}
     spec = manifests.pod(provider(tmp_path, label | {"pod-spec": overlay}).spec("x"))["spec"]
     (container,) = spec["containers"]
     assert (container["image"], container["command"]) == ("a", ["b"])

@@ -115,6 +115,8 @@ def test_a_pod_has_no_credential(node):
 
 
 def test_an_image_without_a_shell_says_so(place):
-    provider = place.provider(bare=POD | {"command": ["/bin/sleep", "999"], "env": {"PATH": "/no"}})
+    provider = place.provider(
+        bare=POD | {"command": ["/bin/sleep", "999"], "environment": {"PATH": "/no"}}
+    )
     with pytest.raises(DriverError, match='"sh": executable file not found'):
         provider.run(provider.ready("bare"), "true")

@@ -22,7 +22,7 @@ def test_every_option_reaches_the_pod(place, kubectl):
         "memory": "0.1GiB",
         "max-memory": "1.5GiB",
         "resources": {"example.com/gpu": 1, "disk": "1MB"},
-        "env": {"A": text, "B": 1.1},
+        "environment": {"A": text, "B": 1.1},
         "node-selector": {"kubernetes.io/hostname": "node-2"},
         "tolerations": [toleration],
         "image-pull-secrets": ["registry"],
