@@ -18,7 +18,7 @@ providers:
         # ca-file: cluster-ca.pem
       group: /ci                      # the apps are made here
       role: ci                        # Marathon takes the top group's name, or its default role
-      mesos:                          # to read the role's quota; name every master
+      mesos:                          # for the role's quota and for clusters; name every master
         servers:
           - https://master-1.example.com:5050
           - https://master-2.example.com:5050

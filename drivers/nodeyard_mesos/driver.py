@@ -28,6 +28,7 @@ from nodeyard_mesos.errors import Locked
 from nodeyard_mesos.instances import instance_of
 from nodeyard_mesos.options import MesosLabel, MesosOptions
 from nodeyard_mesos.replies import UNREACHABLE, App, RoleQuota
+from nodeyard_mesos.scaler import MesosScaler
 
 if TYPE_CHECKING:
     from nodeyard_mesos.marathon import Marathon
@@ -123,6 +124,7 @@ class MesosDriver(Driver):
     launcher = MesosLauncher
     deleter = MesosDeleter
     quota = MesosQuota
+    scaler = MesosScaler
     # Listings are never behind, but a change can still land after Marathon has answered 503.
     listing_lag = 15.0
 
@@ -133,6 +135,11 @@ class MesosDriver(Driver):
     ) -> None:
         super().__init__(options, labels, context)
         self._role_is_unlisted = False
+
+    @classmethod
+    def check_options(cls, options: MesosOptions, labels: Mapping[str, MesosLabel]) -> None:
+        if labels and options.mesos and not options.role:
+            raise ValueError("with labels, `mesos` needs `role`, whose quota it reads")
 
     @cached_property
     def marathon(self) -> "Marathon":
@@ -145,15 +152,15 @@ class MesosDriver(Driver):
         return Deployments(self.marathon, self.options.deployment_limit)
 
     @cached_property
-    def _masters(self) -> "Masters | None":
+    def masters(self) -> "Masters | None":
         from nodeyard_mesos.masters import Masters
 
         return Masters(self.options.mesos, self.context) if self.options.mesos else None
 
     def role_quota(self) -> RoleQuota:
         quota = None
-        if self._masters and self.options.role:
-            quota = self._masters.quota(self.options.role)
+        if self.masters and self.options.role:
+            quota = self.masters.quotas().get(self.options.role)
             self._role_is_unlisted = quota is None
         return quota or RoleQuota(limit={}, consumed={})
 

@@ -29,7 +29,7 @@ class Locked(Rejected):
 
 
 class Missing(Rejected):
-    """A 404. Unless the request named an app or a deployment, the server's URL is wrong."""
+    """A 404. Unless the request named an app, a deployment or an agent, the URL is wrong."""
 
 
 def error_for(name: str, status: int, headers: Mapping[str, str], text: str) -> Exception:

@@ -12,6 +12,7 @@ from nodeyard_mesos.errors import Missing, Trouble
 from nodeyard_mesos.home import Home
 from nodeyard_mesos.options import MesosOptions
 from nodeyard_mesos.replies import App, Deployment, Info, Queued
+from nodeyard_mesos.schedule import Placed, Schedule, Waiting
 from nodeyard_mesos.servers import Servers
 from nodeyard_mesos.transport import Transport
 
@@ -19,7 +20,9 @@ T = TypeVar("T")
 
 _APPS = TypeAdapter(list[App])
 _DEPLOYMENTS = TypeAdapter(list[Deployment])
+_PLACED = TypeAdapter(list[Placed])
 _QUEUE = TypeAdapter(list[Queued])
+_WAITING = TypeAdapter(list[Waiting])
 
 
 class Marathon:
@@ -62,6 +65,16 @@ class Marathon:
         """Return the apps that wait for a task, by id."""
         queue = self._ask(lambda client, _: _QUEUE.validate_python(client.list_queue()))
         return {each.app.id: each for each in queue if each.app}
+
+    def schedule(self) -> Schedule:
+        """Return what Marathon runs and wants to run, in every group."""
+        return self._ask(
+            lambda client, framework_id: Schedule(
+                framework_id,
+                _PLACED.validate_python(client.list_apps(embed_tasks=True)),
+                _WAITING.validate_python(client.list_queue()),
+            )
+        )
 
     def deployments(self) -> list[Deployment]:
         return self._ask(lambda client, _: _DEPLOYMENTS.validate_python(client.list_deployments()))

@@ -98,19 +98,13 @@ class Service(Options):
 class MesosOptions(Options):
     marathon: Service
     mesos: Service | None = None
-    """The masters, from which the quota of `role` is read."""
+    """The masters, to read the quota of `role` and to manage a cluster."""
     role: _Text | None = None
     """The Mesos role of the apps. Marathon chooses by default."""
     group: Annotated[str, Field(max_length=128), AfterValidator(_group)] = "/nodeyard"
     """The Marathon group that holds the apps."""
     deployment_limit: Annotated[int, Field(ge=10, le=1_000_000)] = 100
     """Marathon's own --max_running_deployments. Launches take at most half."""
-
-    @model_validator(mode="after")
-    def _quota_has_a_role(self) -> Self:
-        if self.mesos and not self.role:
-            raise ValueError("`mesos` needs `role`, whose quota it reads")
-        return self
 
 
 class Port(Options):

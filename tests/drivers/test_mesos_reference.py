@@ -125,6 +125,19 @@ def test_the_example_queue_gives_the_reasons_for_waiting(replay):
     )
 
 
+def test_the_example_apps_and_pod_are_waiting_work(replay):
+    queue = example("queue")
+    for item in queue["queue"]:
+        item["delay"]["overdue"] = True
+    queue["queue"].append({"pod": example("pod"), "count": 1})
+    apps = {"apps": [example("app"), *example("app_list")["apps"]]}
+    driver = replay("/pool", apps=apps, queue=queue).driver
+    survey = driver.scaler(driver).survey()
+    assert survey.failure is None
+    assert [each.cost["cores"] for each in survey.waiting] == [1, 0.5, 0.5, 1.2]
+    assert survey.waiting[-1].cost == {"cores": 1.2, "memory": 192 << 20, "disk": 50 << 20}
+
+
 def test_the_example_deployments_and_info_are_read(replay):
     provider = replay("/pool", deployments=example("deployments"))
     (deployment,) = provider.driver.marathon.deployments()

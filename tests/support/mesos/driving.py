@@ -72,6 +72,41 @@ class Provider:
         return self.backend.quota.snapshot(self.listing())
 
 
+class Manager:
+    """Calls the scaler of a provider that has no labels and no role, as the framework does."""
+
+    def __init__(self, mesos, directory, **options):
+        self.driver = Provider(
+            mesos, directory, options={"role": None, **options}, labels={}
+        ).driver
+        self.scaler = self.driver.scaler(self.driver)
+
+    def survey(self):
+        return self.scaler.survey()
+
+    def host(self, agent):
+        return self.survey().hosts[agent.id]
+
+    def jobs(self, agent):
+        return self.survey().jobs_on(agent.id)
+
+    def call(self, method, *arguments):
+        with self.driver.call():
+            getattr(self.scaler, method)(*arguments)
+
+
+def run_app(mesos, name="web", **fields):
+    """Give Marathon somebody else's app, which goes to the first agent that suits it."""
+    with mesos.now():
+        return mesos.marathon.create({"id": name, "cmd": "serve", **fields})
+
+
+def run_task(mesos, agent, name="job", **resources):
+    """Start a task of another framework."""
+    with mesos.now():
+        return mesos.cluster.launch(name, "batch", resources or {"cpus": 1}, agent)
+
+
 class MesosSimulation(Simulation):
     """The simulation with no fake cloud, and on the stand-in's clock."""
 
@@ -97,3 +132,8 @@ def mesos():
 def reach_mesos(mesos, tmp_path):
     """Make a provider. All that a test makes share one state directory, as across restarts."""
     return lambda to=mesos, **keywords: Provider(to, tmp_path, **keywords)
+
+
+@pytest.fixture
+def mesos_manager(mesos, tmp_path):
+    return Manager(mesos, tmp_path)

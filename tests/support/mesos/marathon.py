@@ -51,6 +51,7 @@ class Marathon:
     def __init__(self, cluster):
         self.cluster = cluster
         self.framework_id = f"{uuid.uuid4()}-0000"
+        cluster.frameworks[self.framework_id] = "marathon"
         self.default_role = "*"
         self.deployment_limit = 100
         self.apps = {}
@@ -151,6 +152,7 @@ class Marathon:
             first, factor = app.definition["backoffSeconds"], app.definition["backoffFactor"]
             delay = first * factor ** (app.launches - 1)
             delay = min(delay, app.definition["maxLaunchDelaySeconds"])
+            delay = 0 if app.task.drained else delay
             app.task, app.not_before = None, self.cluster.clock.monotonic() + delay
 
     def _start(self, app):
@@ -169,4 +171,5 @@ class Marathon:
             name = f"{app.id[1:].replace('/', '_')}.instance-{app.instance}._app.{app.launches}"
             ports, image = len(rules.ports_of(definition)), rules.image_of(definition)
             app.task = self.cluster.launch(name, definition["role"], needs, agent, ports, image)
+            app.task.framework = self.framework_id
             return

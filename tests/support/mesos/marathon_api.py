@@ -123,7 +123,7 @@ def _queued(marathon, app):
     ]
     return {
         "app": app.definition,
-        "count": 1,
+        "count": app.definition["instances"],
         "role": app.definition["role"],
         "since": _VERSION,
         "delay": {"timeLeftSeconds": max(round(wait), 0), "overdue": wait <= 0},

@@ -1,6 +1,7 @@
 """The stand-in as a whole: one model behind several Marathon servers and Mesos masters."""
 
 import base64
+import json
 import threading
 from contextlib import contextmanager
 
@@ -42,7 +43,7 @@ class StandIn:
         }
         for key, value in changes.items():
             options[key] = options[key] | value if isinstance(value, dict) else value
-        return options
+        return {key: value for key, value in options.items() if value is not None}
 
     @contextmanager
     def now(self):
@@ -62,6 +63,11 @@ class StandIn:
         """Return the requests to Marathon that begin so, such as `POST /v2`."""
         made = (request for server in self.marathons for request in server.requests)
         return [request for request in made if str(request).startswith(start)]
+
+    def calls(self, kind):
+        """Return the operator calls of this type that were sent to any master."""
+        bodies = (request.body for server in self.masters for request in server.requests)
+        return [call for call in map(json.loads, filter(None, bodies)) if call["type"] == kind]
 
     def close(self):
         for server in (*self.marathons, *self.masters):

@@ -1,0 +1,121 @@
+"""A Mesos cluster's agents as hosts. Deactivating one is the cordon."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from nodeyard.sdk import (
+    DriverError,
+    Host,
+    NotFound,
+    Refusal,
+    Rejected,
+    ScaleManager,
+    Unsupported,
+    Workload,
+)
+from nodeyard_mesos import resources
+from nodeyard_mesos.state import Agent, AgentInfo, State, total
+from nodeyard_mesos.workloads import Work
+
+if TYPE_CHECKING:
+    from nodeyard_mesos.driver import MesosDriver
+    from nodeyard_mesos.masters import Masters
+
+
+class MesosScaler(ScaleManager):
+    drain_is_final = True
+
+    driver: "MesosDriver"
+
+    def __init__(self, driver: "MesosDriver") -> None:
+        super().__init__(driver)
+        self._last_seen: dict[str, Host] = {}
+
+    def list_hosts(self) -> Iterable[Host]:
+        hosts = self._last_seen = self._hosts(self._masters.state())
+        return hosts.values()
+
+    def list_workloads(self) -> Iterable[Workload]:
+        # Marathon comes last, so that it knows every task of its own that Mesos has listed.
+        state, sums = self._masters.state(), self._masters.sums()
+        schedule = self.driver.marathon.schedule()
+        work = Work(state, sums, schedule)
+        return [*work.placed(), *work.waiting(self._masters.quotas() if schedule.queue else {})]
+
+    def set_cordon(self, host: Host, closed: bool) -> None:
+        if closed:
+            self._masters.deactivate(host.id)
+        elif not self._masters.reactivate(host.id):
+            self._require_listed(host, self._masters.state())
+
+    def drain(self, host: Host, workloads: Sequence[Workload]) -> None:
+        try:
+            is_due = self._check_drain(host, workloads)
+        except Refusal:
+            raise
+        except DriverError as error:
+            raise Refusal(str(error)) from error  # no drain has been asked for
+        if is_due:
+            self._masters.drain(host.id)
+
+    def forget(self, host: Host) -> None:
+        self._masters.mark_gone(host.id)
+
+    @property
+    def _masters(self) -> "Masters":
+        if self.driver.masters is None:
+            provider = self.context.provider
+            raise Unsupported(f"provider {provider} needs the option `mesos` to manage a cluster")
+        return self.driver.masters
+
+    def _hosts(self, state: State) -> dict[str, Host]:
+        # Mesos lists no unreachable agent, and has only its id, in its tasks.
+        last_seen, agents = self._last_seen, state.get_agents
+        unreachable = (each.agent_id for each in state.get_tasks.unreachable_tasks)
+        silent = {key: Host(id=key, name=key) for key in unreachable}
+        silent |= {each.id: _identity(each) for each in agents.recovered_agents}
+        hosts = {
+            key: replace(last_seen.get(key, host), alive=False) for key, host in silent.items()
+        }
+        return hosts | {each.id: _host(each) for each in agents.agents}
+
+    def _require_listed(self, host: Host, state: State) -> None:
+        if host.id not in self._hosts(state):
+            raise NotFound(f"Mesos has no agent {host.id}")
+
+    def _check_drain(self, host: Host, workloads: Sequence[Workload]) -> bool:
+        """Return False if the drain has begun already. Raise if it would kill other work."""
+        state = self._masters.state()
+        self._require_listed(host, state)
+        agent = next((each for each in state.get_agents.agents if each.id == host.id), None)
+        if agent is None:
+            raise Rejected(f"{host.name} does not answer, so its work is unknown")
+        if agent.drain_info is not None:
+            return False
+        if not agent.deactivated:
+            raise Rejected(f"{host.name} has been reactivated, and could take work at any time")
+        agreed = {each.id for each in workloads}
+        for each in Work(state, self._masters.sums(), self.driver.marathon.schedule()).placed():
+            if each.host == host.id and (each.pinned or each.id not in agreed):
+                cause = f"cannot move: {each.pinned}" if each.pinned else "was not asked to leave"
+                raise Rejected(f"draining {host.name} would kill {each.id}, which {cause}")
+        return True
+
+
+def _identity(info: AgentInfo) -> Host:
+    instance_id = info.fields.get("instance_id")
+    return Host(id=info.id, name=info.hostname, instance_id=instance_id, addresses=(info.hostname,))
+
+
+def _host(agent: Agent) -> Host:
+    # A pid reads `slave(1)@10.0.0.1:5051`.
+    address = agent.pid.partition("@")[2].rpartition(":")[0].strip("[]")
+    return replace(
+        _identity(agent.agent_info),
+        addresses=tuple(filter(None, dict.fromkeys((address, agent.agent_info.hostname)))),
+        capacity=resources.in_our_terms(total(agent.total_resources)),
+        # The master keeps a disconnected agent's tasks, so a deactivated one's work is known.
+        alive=agent.active or agent.deactivated,
+        cordoned=agent.deactivated,
+    )

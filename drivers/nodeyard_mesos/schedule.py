@@ -1,0 +1,119 @@
+"""The parts of everybody's apps and pods that say where Marathon can run them."""
+
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from nodeyard.sdk import add
+from nodeyard_mesos.replies import Delay, Offers, Reference, Reply
+
+
+class Needs(Reply):
+    cpus: float = 0
+    mem: float = 0
+    disk: float = 0
+    gpus: float = 0
+
+    @property
+    def needs(self) -> dict[str, float]:
+        return {name: getattr(self, name) for name in Needs.model_fields}
+
+
+class Volume(Reply):
+    persistent: Reply | None = None
+    host_path: str = ""
+    mode: str = "RW"
+
+    @property
+    def is_local(self) -> bool:
+        # A relative path is in the task's sandbox.
+        return self.persistent is not None or (self.host_path[:1] == "/" and self.mode != "RO")
+
+
+class Mapping(Reply):
+    host_port: int | None = None
+
+
+class Container(Reply):
+    volumes: list[Volume] | None = None
+    port_mappings: list[Mapping] | None = None
+
+
+class Placed(Needs):
+    """An app."""
+
+    id: str
+    instances: int
+    role: str = "*"
+    accepted_resource_roles: list[str] | None = None
+    constraints: list[list[str]] = Field(default_factory=list)
+    labels: dict[str, str] = Field(default_factory=dict)
+    container: Container | None = None
+    require_ports: bool = False
+    tasks: list[Reference] = Field(default_factory=list)
+
+    @property
+    def has_local_volume(self) -> bool:
+        return any(each.is_local for each in (self.container or Container()).volumes or ())
+
+    @property
+    def has_fixed_port(self) -> bool:
+        mappings = (self.container or Container()).port_mappings or ()
+        return self.require_ports or any(each.host_port for each in mappings)
+
+
+class PodContainer(Reply):
+    resources: Needs
+
+
+class PodConstraint(Reply):
+    field_name: str
+    operator: str
+    value: str = ""
+
+
+class Placement(Reply):
+    accepted_resource_roles: list[str] | None = None
+    constraints: list[PodConstraint] = Field(default_factory=list)
+
+
+class Scheduling(Reply):
+    placement: Placement = Placement()
+
+
+class Pod(Reply):
+    id: str
+    containers: list[PodContainer]
+    executor_resources: Needs = Needs()
+    scheduling: Scheduling = Scheduling()
+
+    def as_app(self, role: str) -> Placed:
+        parts = (self.executor_resources, *(each.resources for each in self.containers))
+        placement = self.scheduling.placement
+        rules = [[each.field_name, each.operator, each.value] for each in placement.constraints]
+        app = {
+            "id": self.id,
+            "instances": 1,
+            "role": role,
+            "acceptedResourceRoles": placement.accepted_resource_roles,
+            "constraints": rules,
+        }
+        return Placed.model_validate(app | add(*(each.needs for each in parts)))
+
+
+class Waiting(Reply):
+    """An item of the launch queue."""
+
+    app: Placed | None = None
+    pod: Pod | None = None
+    count: int
+    role: str = "*"
+    delay: Delay = Delay()
+    processed_offers_summary: Offers = Offers()
+
+
+@dataclass(frozen=True)
+class Schedule:
+    framework_id: str
+    apps: list[Placed]
+    queue: list[Waiting]

@@ -1,0 +1,145 @@
+"""What keeps each agent busy, whether it can move, and what waits for an agent."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+from nodeyard.sdk import Amounts, Owner, Workload, shortfall, subtract
+from nodeyard_mesos import constraints, resources
+from nodeyard_mesos.replies import RoleQuota
+from nodeyard_mesos.schedule import Placed, Schedule, Waiting
+from nodeyard_mesos.state import Resource, State, Sums, Task, total
+
+MOST_WAITING = 1000
+"""Of one app's tasks. Anybody can ask Marathon for millions."""
+# Mesos keeps three decimals.
+_LEAST = 0.0005
+
+
+class Work:
+    def __init__(self, state: State, sums: Iterable[Sums], schedule: Schedule) -> None:
+        self._state, self._sums, self._schedule = state, sums, schedule
+        self._agents = {each.id: each for each in state.get_agents.agents}
+        self._apps = {task.id: app for app in schedule.apps for task in app.tasks}
+        frameworks = (each.framework_info for each in state.get_frameworks.frameworks)
+        self._names = {each.id: each.name for each in frameworks}
+        self._allowed: dict[tuple[str, str | None], frozenset[str]] = {}
+
+    def placed(self) -> list[Workload]:
+        tasks = map(self._task, self._state.get_tasks.unfinished)
+        return [*tasks, *self._executors(), *self._volumes(), *self._unseen()]
+
+    def waiting(self, quotas: Mapping[str, RoleQuota]) -> Iterator[Workload]:
+        """Yield the queued tasks that another agent could help."""
+        room = {role: subtract(each.limit, each.consumed) for role, each in quotas.items()}
+        for item in filter(_lacks_room, self._schedule.queue):
+            if (app := item.pod.as_app(item.role) if item.pod else item.app) is None:
+                continue
+            allowed = constraints.allowed(app, self._agents.values())
+            for number in range(min(item.count, MOST_WAITING)):
+                if shortfall(app.needs, left := room.get(item.role, {})):
+                    break
+                room[item.role] = subtract(left, app.needs)
+                yield Workload(
+                    id=f"{app.id[:900]} (waiting, {number + 1})",
+                    host=None,
+                    cost=_cost(app.needs),
+                    allowed_hosts=self._unless_all(app, allowed),
+                )
+
+    def _task(self, task: Task) -> Workload:
+        app = self._apps.get(task.task_id)
+        pinned = self._why_pinned(task, app)
+        return Workload(
+            id=self._id(task.framework_id, task.task_id),
+            host=task.agent_id,
+            cost=_cost(total(each for each in task.resources if not each.disk.persistence)),
+            pinned=pinned,
+            allowed_hosts=self._hosts_for(app, task) if app and not pinned else None,
+        )
+
+    def _why_pinned(self, task: Task, app: Placed | None) -> str | None:
+        if task.framework_id != self._schedule.framework_id:
+            return "its framework is not the provider's Marathon, and may not start it again"
+        if app is None or not app.instances:
+            return "Marathon lists no app that would start it again"
+        if Owner.of(app.labels):
+            return "it is a Nodeyard node, which a restart would lose"
+        if app.has_local_volume or any(each.disk.persistence for each in task.resources):
+            return "it has a local volume"
+        if app.has_fixed_port:
+            return "it needs a fixed port, which may be taken on other hosts"
+        if constraint := constraints.unfollowed(app):
+            return f"Nodeyard cannot tell where {':'.join(constraint)[:200]} would let it go"
+        if (agent := self._agents.get(task.agent_id)) is None:
+            return "its agent does not answer"
+        return None if agent.can_drain else "its agent lacks the capability AGENT_DRAINING"
+
+    def _hosts_for(self, app: Placed, task: Task) -> frozenset[str] | None:
+        # Marathon keeps to one region, unless a constraint names others.
+        region = self._agents[task.agent_id].agent_info.fields.get("@region")
+        if (key := (app.id, region)) not in self._allowed:
+            agents = self._agents.values()
+            near = (each for each in agents if each.agent_info.fields.get("@region") == region)
+            self._allowed[key] = constraints.allowed(app, near)
+        return self._unless_all(app, self._allowed[key])
+
+    def _unless_all(self, app: Placed, allowed: frozenset[str]) -> frozenset[str] | None:
+        return allowed if app.constraints or len(allowed) < len(self._agents) else None
+
+    def _executors(self) -> Iterator[Workload]:
+        """Mesos lists only a framework's own executors, which can outlive their tasks."""
+        for executor in self._state.get_executors.executors:
+            info = executor.executor_info
+            yield Workload(
+                id=self._id(info.framework_id, f"executor/{info.executor_id}"),
+                host=executor.agent_id,
+                cost=_cost(total(each for each in info.resources if not each.disk.persistence)),
+                pinned="it is an executor, which may hold work or data of its own",
+            )
+
+    def _volumes(self) -> Iterator[Workload]:
+        for agent in self._agents.values():
+            for each in agent.total_resources:
+                if each.disk.persistence:
+                    yield Workload(
+                        id=f"volume/{each.disk.persistence.id[:900]}",
+                        host=agent.id,
+                        cost=_cost(total([each])),
+                        pinned="it is a persistent volume",
+                    )
+
+    def _unseen(self) -> Iterator[Workload]:
+        """Mesos silently leaves out what our user may not view, but counts it in the sums."""
+        seen: defaultdict[str, list[Resource]] = defaultdict(list)
+        for task in self._state.get_tasks.unfinished:
+            seen[task.agent_id] += task.resources
+        for executor in self._state.get_executors.executors:
+            seen[executor.agent_id] += executor.executor_info.resources
+        for sums in self._sums:
+            agent = self._agents.get(sums.id)
+            if used := _beyond(sums.used_resources, seen[sums.id]):
+                reason = "Mesos does not list it: it has just begun, or our user may not view it"
+                yield Workload(id="unlisted work", host=sums.id, cost=_cost(used), pinned=reason)
+            if agent and "disk" in _beyond(sums.resources, agent.total_resources):
+                reason = "it may hold a volume, and is for a role that our user may not view"
+                yield Workload(id="reserved disk", host=sums.id, pinned=reason)
+
+    def _id(self, framework_id: str, name: str) -> str:
+        return f"{self._names.get(framework_id, framework_id)[:100]}/{name[:900]}"
+
+
+def _lacks_room(item: Waiting) -> bool:
+    """Not so if it is held back after a failure, or waits for the agent that has its volume."""
+    declined = item.processed_offers_summary.reject_summary_last_offers
+    is_tied = any(each.declined for each in declined if "Reservation" in each.reason)
+    return item.delay.overdue and not is_tied
+
+
+def _beyond(sums: Mapping[str, float | str], seen: Iterable[Resource]) -> Amounts:
+    scalars = {name: amount for name, amount in sums.items() if not isinstance(amount, str)}
+    left = subtract(scalars, total(seen))
+    return {name: amount for name, amount in left.items() if amount > _LEAST}
+
+
+def _cost(theirs: Amounts) -> Amounts:
+    return {name: amount for name, amount in resources.in_our_terms(theirs).items() if amount}
