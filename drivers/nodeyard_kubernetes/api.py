@@ -54,6 +54,10 @@ class Api:
         # Otherwise the server drops a mistyped key in silence.
         return self._json("POST", path, manifest, query | {"fieldValidation": "Strict"})
 
+    def patch(self, path: str, operations: list[Json]) -> None:
+        """Apply a JSON Patch, wholly or not at all."""
+        self.request("PATCH", path, operations, {})
+
     def delete(self, path: str, options: Json | None = None) -> None:
         self.request("DELETE", path, options, {})
 
@@ -64,12 +68,13 @@ class Api:
         # The server offers to go on from a later moment, which could miss an object.
         return self._pages(path, convert, query)
 
-    def request(self, method: str, path: str, body: Json | None, query: Json) -> bytes:
+    def request(self, method: str, path: str, body: object, query: Json) -> bytes:
         with self.turn() as session:
             timeout = self._context.remaining()
             # The server then gives up when we do, so nothing is created long afterwards.
             target = f"{path}?{urlencode(query | {'timeout': f'{math.ceil(timeout)}s'})}"
-            headers = {"Content-Type": "application/json", "User-Agent": "nodeyard"}
+            form = "json-patch+json" if method == "PATCH" else "json"
+            headers = {"Content-Type": f"application/{form}", "User-Agent": "nodeyard"}
             return session.transport.send(
                 method, target, headers | session.headers(), body, timeout
             )

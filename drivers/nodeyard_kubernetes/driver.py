@@ -23,6 +23,7 @@ from nodeyard_kubernetes.namespaces import NAMESPACE, Namespaces
 from nodeyard_kubernetes.options import KubernetesLabel, KubernetesOptions
 from nodeyard_kubernetes.pods import POD, Pods
 from nodeyard_kubernetes.quota import KubernetesQuota
+from nodeyard_kubernetes.scaler import KubernetesScaler
 
 
 class KubernetesLauncher(NodeLauncher):
@@ -104,6 +105,7 @@ class KubernetesDriver(Driver):
     launcher = KubernetesLauncher
     deleter = KubernetesDeleter
     quota = KubernetesQuota
+    scaler = KubernetesScaler
     # Listings are consistent. This is for a request that is still on its way when we give up.
     listing_lag = 3.0
     poll_interval = 0.5

@@ -13,6 +13,14 @@ class Forbidden(Rejected):
     """RBAC or an admission rule said no."""
 
 
+class NamespaceEnding(Forbidden):
+    """The namespace is being deleted, with all that is in it."""
+
+
+class OverBudget(Rejected):
+    """A disruption budget allows no eviction just now. It has the code of a rate limit."""
+
+
 class Conflict(Rejected):
     """The object is not the one that was meant, or changed meanwhile."""
 
@@ -28,9 +36,12 @@ class Expired(DriverError):
 def error_for(code: int, body: bytes, retry_after: str | None = None) -> DriverError:
     status = _status(body)
     words = str(status.get("message") or body[:300].decode(errors="replace").strip() or "no cause")
+    causes = [each.get("reason") for each in (status.get("details") or {}).get("causes") or ()]
     match code:
         case 401:
             return AuthFailed(f"the API server does not accept the credentials: {words}")
+        case 403 if "NamespaceTerminating" in causes:
+            return NamespaceEnding(words)
         case 403:
             return (QuotaExceeded if any(mark in words for mark in _QUOTA) else Forbidden)(words)
         case 404 if status:
@@ -39,6 +50,8 @@ def error_for(code: int, body: bytes, retry_after: str | None = None) -> DriverE
             return (Exists if status.get("reason") == "AlreadyExists" else Conflict)(words)
         case 410:
             return Expired(words)
+        case 429 if "DisruptionBudget" in causes:
+            return OverBudget(words)
         case 429:
             seconds = float(retry_after) if retry_after and retry_after.isdecimal() else None
             return RateLimited(words, retry_after=seconds)

@@ -7,6 +7,8 @@ from nodeyard.sdk import Amounts
 
 _THEIRS = {"cores": "cpu", "disk": "ephemeral-storage"}
 _OURS = {theirs: ours for ours, theirs in _THEIRS.items()}
+# The server takes any number, and one absurd pod must not spoil a whole listing.
+_MOST = 2.0**53
 
 
 def our_name(resource: str) -> str:
@@ -32,4 +34,4 @@ def quantity(amount: float) -> str:
 def amount(quantity: str) -> float:
     from kubernetes.utils.quantity import parse_quantity
 
-    return float(parse_quantity(quantity))  # type: ignore[no-untyped-call]
+    return min(float(parse_quantity(quantity)), _MOST)  # type: ignore[no-untyped-call]

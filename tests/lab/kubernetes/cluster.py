@@ -1,6 +1,7 @@
 """The lab's cluster as an administrator sees it, by way of kubectl and not of our driver."""
 
 import json
+import re
 import secrets
 import subprocess
 from contextlib import ExitStack
@@ -8,8 +9,9 @@ from contextlib import ExitStack
 from ruamel.yaml import YAML
 
 from tests.lab.kubernetes.provider import Provider
-from tests.support.processes import PATIENCE, eventually
+from tests.support.processes import PATIENCE, ROOT, eventually
 
+PAGE = ROOT / "docs/drivers/kubernetes.md"
 IMAGE = "localhost/busybox:lab"
 POD = {"image": IMAGE, "image-pull-policy": "Never"}
 SMALL = POD | {"cores": 0.05, "max-cores": 1, "memory": "32MiB"}
@@ -20,6 +22,24 @@ def pod(name, container=None, **spec):
     main = {"name": "main", "image": IMAGE, "imagePullPolicy": "Never"} | (container or {})
     spec = {"containers": [main], "terminationGracePeriodSeconds": 1} | spec
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
+
+
+def thing(version, kind, name, **spec):
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def controller(kind, name, container=None, annotations=None, replicas=1, **spec):
+    """A Deployment or the like, whose pods have the label `app: NAME`."""
+    metadata = {"labels": {"app": name}, "annotations": annotations}
+    template = {"metadata": metadata, "spec": pod(name, container, **spec)["spec"]}
+    count = {} if kind == "DaemonSet" else {"replicas": replicas}
+    selector = {"matchLabels": {"app": name}}
+    return thing("apps/v1", kind, name, selector=selector, template=template, **count)
+
+
+def budget(name, app, **spec):
+    selector = {"selector": {"matchLabels": {"app": app}}}
+    return thing("policy/v1", "PodDisruptionBudget", name, **selector | spec)
 
 
 class Kubectl:
@@ -101,5 +121,18 @@ class Place(ExitStack):
         quick = {"poll-interval": "0.2s", "idle-poll-interval": "1s"}
         return {"driver": "kubernetes", "options": options, "labels": labels} | quick | settings
 
+    def manager(self):
+        """A provider that is only a manager, with only a manager's rights."""
+        return self.section({}, {"kubeconfig": least_rights(self, "manager"), "namespace": None})
+
     def provider(self, options=None, **labels):
         return self.enter_context(Provider(self.directory, self.section(labels, options)))
+
+
+def least_rights(place, kind):
+    """Apply the manifest that the docs link to, and return its account's kubeconfig."""
+    (link,) = re.findall(rf"\]\((\S+/{kind}\.yaml)\)", PAGE.read_text())
+    manifest = (PAGE.parent / link).read_text().replace("namespace: ci", f"namespace: {place.name}")
+    place.kubectl("apply", "-f", "-", manifest=manifest)
+    token = place.kubectl("-n", place.name, "create", "token", "nodeyard").strip()
+    return str(place.kubectl.write_kubeconfig(place.directory / "kubeconfig", {"token": token}))

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.lab.kubernetes.cluster import POD, Kubectl, Place
+from tests.lab.kubernetes.scene import Scene
 
 
 @pytest.fixture(scope="session")
@@ -11,6 +12,12 @@ def kubectl(kubernetes_lab):
 @pytest.fixture
 def place(kubectl, tmp_path):
     with Place(kubectl, tmp_path) as own:
+        yield own
+
+
+@pytest.fixture
+def scene(kubectl, tmp_path):
+    with Scene(kubectl, tmp_path) as own:
         yield own
 
 

@@ -17,7 +17,7 @@ class Provider:
         )
         self.driver = driver = config.driver(config.options, config.labels, self.context)
         self.launcher, self.deleter = driver.launcher(driver), driver.deleter(driver)
-        self.quota = driver.quota(driver)
+        self.quota, self.scaler = driver.quota(driver), driver.scaler(driver)
 
     def __enter__(self):
         return self

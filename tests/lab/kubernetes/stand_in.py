@@ -42,7 +42,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(length) or "null")
         request = Request(self.command, url.path, dict(parse_qsl(url.query)), self.headers, body)
         self.server.requests.append(request)
-        answer = self.server.answers.pop(0) if self.server.answers else page()
+        otherwise = self.server.otherwise.get(url.path, page())
+        answer = self.server.answers.pop(0) if self.server.answers else otherwise
         if callable(answer):
             answer(self)
         elif answer is not HANG_UP:
@@ -55,7 +56,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(content)
 
-    do_GET = do_POST = do_DELETE = handle_any
+    do_GET = do_POST = do_PATCH = do_DELETE = handle_any
     protocol_version = "HTTP/1.1"
 
     def handle(self):
@@ -70,14 +71,14 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class StandIn(ThreadingHTTPServer):
-    """It gives its `answers` in order, and then empty pages."""
+    """It gives its `answers` in order, then what `otherwise` has for a path, or empty pages."""
 
     def __init__(self, directory, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
-        self.answers, self.requests = [], []
+        self.answers, self.otherwise, self.requests = [], {}, []
         self.kubeconfig = directory / "kubeconfig"
         self.closing = threading.Event()
         self._providers = []

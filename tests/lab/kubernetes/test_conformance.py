@@ -1,6 +1,5 @@
 """The conformance kit, with the least rights that the docs give."""
 
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,10 +7,8 @@ import pytest
 from nodeyard.testing import configs
 from nodeyard.testing.conformance.bench import Bench
 from nodeyard.testing.conformance.running import CASES, run_case
-from tests.lab.kubernetes.cluster import NAMESPACE, SMALL, Place
-from tests.support.processes import ROOT
+from tests.lab.kubernetes.cluster import NAMESPACE, SMALL, Place, least_rights
 
-PAGE = ROOT / "docs/drivers/kubernetes.md"
 NEVER = {"side_resources", "zones_are_heeded", "keys_are_granted"}
 SKIPPED = {
     "pods": NEVER | {"credential_expires"},
@@ -21,15 +18,6 @@ SKIPPED = {
 }
 # A namespace takes five seconds to go, whatever the machine, so the cases run side by side.
 LANES = {"pods": 4, "namespaces": 10}
-
-
-def least_rights(place, kind):
-    """Apply the manifest that the docs link to, and return its account's kubeconfig."""
-    (link,) = re.findall(rf"\]\((\S+/{kind}\.yaml)\)", PAGE.read_text())
-    manifest = (PAGE.parent / link).read_text().replace("namespace: ci", f"namespace: {place.name}")
-    place.kubectl("apply", "-f", "-", manifest=manifest)
-    token = place.kubectl("-n", place.name, "create", "token", "nodeyard").strip()
-    return str(place.kubectl.write_kubeconfig(place.directory / "kubeconfig", {"token": token}))
 
 
 @pytest.mark.parametrize("kind", ["pods", "namespaces"])

@@ -1,0 +1,82 @@
+"""Nodes as hosts, and which of them a pod could run on."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from nodeyard.sdk import Host
+from nodeyard_kubernetes.api import Json
+from nodeyard_kubernetes.matching import selects_node, tolerates
+from nodeyard_kubernetes.quantities import as_amounts
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+_CORDON = "node.kubernetes.io/unschedulable"
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    host: Host
+    labels: Mapping[str, str]
+    taints: Sequence[Json]
+    """Those that keep pods off, but for the cordon's."""
+
+    @classmethod
+    def of(cls, node: Json) -> "Node":
+        metadata, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
+        conditions = {each["type"]: each["status"] for each in status.get("conditions", ())}
+        addresses = (
+            each["address"]
+            for each in status.get("addresses", ())
+            if each["type"] in ("InternalIP", "ExternalIP")
+        )
+        host = Host(
+            id=metadata["uid"],
+            name=metadata["name"],
+            instance_id=spec.get("providerID", "").rpartition("/")[2] or None,
+            addresses=tuple(dict.fromkeys(addresses)),
+            capacity=as_amounts(status.get("allocatable")),
+            alive=conditions.get("Ready") == "True",
+            cordoned=spec.get("unschedulable", False),
+        )
+        taints = [
+            each
+            for each in spec.get("taints", ())
+            if each["effect"] != "PreferNoSchedule" and each["key"] != _CORDON
+        ]
+        return cls(host, metadata.get("labels", {}), taints)
+
+
+class Nodes:
+    """The Nodes of one listing."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self.by_name = {node.host.name: node for node in nodes}
+        self._allowed: dict[str, frozenset[str] | None] = {}
+
+    def allowed(self, spec: Json, volumes: Iterable[Json]) -> frozenset[str] | None:
+        """Return the ids of those that suit a pod and its PersistentVolumes. Like pods share it."""
+        affinities = [
+            spec.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED),
+            *(volume.get("nodeAffinity", {}).get("required") for volume in volumes),
+        ]
+        wishes = (
+            spec.get("nodeSelector", {}),
+            list(filter(None, affinities)),
+            spec.get("tolerations", []),
+        )
+        if (key := json.dumps(wishes)) not in self._allowed:
+            self._allowed[key] = self._suiting(*wishes)
+        return self._allowed[key]
+
+    def _suiting(
+        self, labels: Mapping[str, str], affinities: list[Json], tolerations: list[Json]
+    ) -> frozenset[str] | None:
+        ids = frozenset(
+            node.host.id
+            for name, node in self.by_name.items()
+            if labels.items() <= node.labels.items()
+            and all(selects_node(each, name, node.labels) for each in affinities)
+            and all(any(tolerates(each, taint) for each in tolerations) for taint in node.taints)
+        )
+        return ids if labels or affinities or len(ids) < len(self.by_name) else None

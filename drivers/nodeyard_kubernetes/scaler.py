@@ -1,0 +1,109 @@
+"""The cluster's Nodes as hosts: looking at them, cordoning, draining and forgetting."""
+
+import threading
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from nodeyard.sdk import DriverError, Host, NotFound, Rejected, ScaleManager, Workload
+from nodeyard_kubernetes.api import Json
+from nodeyard_kubernetes.errors import Conflict, NamespaceEnding, OverBudget
+from nodeyard_kubernetes.hosts import Node, Nodes
+from nodeyard_kubernetes.workloads import PODS, UNFINISHED, Census, PodWorkload
+
+if TYPE_CHECKING:
+    from nodeyard_kubernetes.driver import KubernetesDriver
+
+_NODES = "/api/v1/nodes"
+# It comes as a bare 500.
+_SEVERAL_BUDGETS = "more than one PodDisruptionBudget"
+
+
+class KubernetesScaler(ScaleManager):
+    driver: "KubernetesDriver"
+
+    def __init__(self, driver: "KubernetesDriver") -> None:
+        super().__init__(driver)
+        self._survey = threading.local()
+
+    def list_hosts(self) -> Iterable[Host]:
+        nodes = self._survey.nodes = self._list_nodes()
+        return [node.host for node in nodes.by_name.values()]
+
+    def list_workloads(self) -> Iterable[Workload]:
+        # A pod has only its Node's name. If that were looked up in a second listing, a Node that
+        # registered anew in between would seem empty under the id that the caller has.
+        nodes = vars(self._survey).pop("nodes", None) or self._list_nodes()
+        return Census(self.driver.api, nodes).take()
+
+    def set_cordon(self, host: Host, closed: bool) -> None:
+        operations: list[Json] = [
+            {"op": "test", "path": "/metadata/uid", "value": host.id},
+            {"op": "add", "path": "/spec/unschedulable", "value": closed},
+        ]
+        try:
+            self.driver.api.patch(f"{_NODES}/{host.name}", operations)
+        except Rejected:
+            self._require(host)  # the answer to a failed test does not say what failed
+            raise
+
+    def drain(self, host: Host, workloads: Sequence[Workload]) -> None:
+        self._require(host)
+        wanted = {each.uid if isinstance(each, PodWorkload) else each.id for each in workloads}
+        # The server checks the UID only after it has charged the budget of whichever pod has the
+        # name, so those that have left are not asked for.
+        present = self.driver.api.items(
+            PODS, _metadata, fieldSelector=f"spec.nodeName={host.name},{UNFINISHED}"
+        )
+        complaints = [
+            self._evict(pod)
+            for pod in present
+            if wanted & {pod["uid"], f"{pod['namespace']}/{pod['name']}"}
+            and "deletionTimestamp" not in pod
+        ]
+        if complaint := next(filter(None, complaints), None):
+            raise Rejected(complaint)
+
+    def forget(self, host: Host) -> None:
+        try:
+            self.driver.api.delete(f"{_NODES}/{host.name}", {"preconditions": {"uid": host.id}})
+        except Conflict:
+            raise _replaced(host) from None
+
+    def _list_nodes(self) -> Nodes:
+        return Nodes(self.driver.api.items(_NODES, Node.of))
+
+    def _require(self, host: Host) -> None:
+        if self.driver.api.get(f"{_NODES}/{host.name}")["metadata"]["uid"] != host.id:
+            raise _replaced(host) from None
+
+    def _evict(self, pod: Json) -> str | None:
+        """Return why it was refused, if waiting will not help."""
+        namespace, name = pod["namespace"], pod["name"]
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": name},
+            "deleteOptions": {"preconditions": {"uid": pod["uid"]}},
+        }
+        try:
+            self.driver.api.create(f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", eviction)
+        except (OverBudget, NotFound, Conflict, NamespaceEnding):
+            return None
+        except Rejected as error:
+            return f"{namespace}/{name} cannot be evicted: {error}"
+        except DriverError as error:
+            if _SEVERAL_BUDGETS not in str(error):
+                raise
+            return (
+                f"{namespace}/{name} has several disruption budgets, and Kubernetes evicts no "
+                "such pod; change their selectors so that only one covers it"
+            )
+        return None
+
+
+def _metadata(pod: Json) -> Json:
+    return dict(pod["metadata"])
+
+
+def _replaced(host: Host) -> NotFound:
+    return NotFound(f"the name {host.name} now belongs to another Node")

@@ -1,0 +1,104 @@
+"""The pods of every namespace, as workloads."""
+
+from collections import defaultdict
+from dataclasses import replace
+from functools import cached_property
+
+from pydantic import SkipValidation
+from pydantic.dataclasses import dataclass
+
+from nodeyard.sdk import Workload
+from nodeyard_kubernetes.api import Api, Json
+from nodeyard_kubernetes.footprint import Footprint
+from nodeyard_kubernetes.hosts import Nodes
+from nodeyard_kubernetes.neighbours import Neighbours, Resident
+from nodeyard_kubernetes.pinning import controller, pins
+
+PODS = "/api/v1/pods"
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+
+_MIRROR = "kubernetes.io/config.mirror"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class PodWorkload(Workload):
+    uid: str
+    """The id is for people, and a StatefulSet gives it to one pod after another."""
+    # Validation would give each pod a copy of the set.
+    allowed_hosts: SkipValidation[frozenset[str] | None] = None
+
+
+class Census:
+    """One look at the cluster's pods."""
+
+    def __init__(self, api: Api, nodes: Nodes) -> None:
+        self._api = api
+        self._nodes = nodes
+        self._budgets: dict[str, list[Json]] = defaultdict(list)
+        self._residents: dict[str, Resident] = {}
+
+    def take(self) -> list[PodWorkload]:
+        for budget in self._api.items("/apis/policy/v1/poddisruptionbudgets", dict):
+            self._budgets[budget["metadata"]["namespace"]].append(budget)
+        pods = list(filter(None, self._api.items(PODS, self._workload, fieldSelector=UNFINISHED)))
+        neighbours = Neighbours(self._nodes, list(self._residents.values()))
+        return [self._narrowed(pod, neighbours) for pod in pods]
+
+    def _narrowed(self, pod: PodWorkload, neighbours: Neighbours) -> PodWorkload:
+        """A pod that waits is left as it is: a new host would have no neighbours."""
+        resident = self._residents.get(pod.uid)
+        if pod.ignorable or not resident or not (resident.ports or resident.shuns):
+            return pod
+        return replace(pod, allowed_hosts=neighbours.narrow(pod.allowed_hosts, resident))
+
+    def _workload(self, pod: Json) -> PodWorkload | None:
+        metadata, spec, status = pod["metadata"], pod["spec"], pod["status"]
+        bound_to, is_leaving = spec.get("nodeName"), "deletionTimestamp" in metadata
+        node = self._nodes.by_name.get(bound_to or status.get("nominatedNodeName", ""))
+        if not node and (bound_to or is_leaving or not _is_unschedulable(status)):
+            return None
+        if node and not is_leaving:
+            self._residents[metadata["uid"]] = Resident.of(pod, node)
+        ignorable = controller(pod) == "DaemonSet" or _MIRROR in metadata.get("annotations", {})
+        volumes, budgets = self._volumes_of(pod), self._budgets[metadata["namespace"]]
+        can_be_pinned = bound_to and not is_leaving and not ignorable
+        requests = Footprint.of(pod).requests
+        return PodWorkload(
+            id=f"{metadata['namespace']}/{metadata['name']}",
+            uid=metadata["uid"],
+            host=node.host.id if node else None,
+            cost={"pods": 1} | {name: amount for name, amount in requests.items() if amount},
+            ignorable=ignorable,
+            pinned=next(pins(pod, volumes, budgets), None) if can_be_pinned else None,
+            allowed_hosts=None if ignorable else self._nodes.allowed(spec, volumes),
+        )
+
+    def _volumes_of(self, pod: Json) -> list[Json]:
+        claims = (
+            (pod["metadata"]["namespace"], volume["persistentVolumeClaim"]["claimName"])
+            for volume in pod["spec"].get("volumes", ())
+            if "persistentVolumeClaim" in volume
+        )
+        return [volume for claim in claims for volume in self._volumes.get(claim, ())]
+
+    @cached_property
+    def _volumes(self) -> dict[tuple[str, str], list[Json]]:
+        """The PersistentVolumes' specs, by claim. They are listed only if some pod has one."""
+        volumes = defaultdict(list)
+        for spec, phase in self._api.items("/api/v1/persistentvolumes", _spec_and_phase):
+            # A released one still names its old claim, whose name may be in use again.
+            if (claim := spec.get("claimRef")) and phase not in ("Released", "Failed"):
+                volumes[claim.get("namespace"), claim.get("name")].append(spec)
+        return volumes
+
+
+def _spec_and_phase(volume: Json) -> tuple[Json, str | None]:
+    return volume["spec"], volume.get("status", {}).get("phase")
+
+
+def _is_unschedulable(status: Json) -> bool:
+    """More hosts would not help a pod that is gated, or that the scheduler has yet to see."""
+    return any(
+        (each["type"], each.get("reason")) == ("PodScheduled", "Unschedulable")
+        for each in status.get("conditions", ())
+    )
