@@ -27,9 +27,9 @@ def _own_surroundings(tmp_path, monkeypatch):
 def simulate(tmp_path):
     """Start a simulation: with one provider, `cloud`, made from the keywords, or with several."""
 
-    def start(providers=None, pools=None, driver=FakeDriver, start=True, **settings):
+    def start(providers=None, pools=None, driver=FakeDriver, start=True, sections=None, **settings):
         providers = providers or {"cloud": provider(**settings)}
-        return Simulation(tmp_path, providers, pools, driver, start)
+        return Simulation(tmp_path, providers, pools, driver, start, **sections or {})
 
     return start
 

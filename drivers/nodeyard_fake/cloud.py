@@ -19,6 +19,7 @@ from nodeyard.sdk import (
     NotFound,
     QuotaExceeded,
     RateLimited,
+    Rejected,
     SystemClock,
     add,
     shortfall,
@@ -147,14 +148,22 @@ class FakeCloud:
     # The API
 
     def limits(self) -> Amounts:
-        with self._call("limits"):
+        with self.call("limits"):
             reported = self.behaviour.reports_quota
             return {name: limit if reported else -1 for name, limit in self.behaviour.quota.items()}
 
     def create(
-        self, kind: str, name: str, tags: Mapping[str, str], cost: Amounts, zone: str | None = None
+        self,
+        kind: str,
+        name: str,
+        tags: Mapping[str, str],
+        cost: Amounts,
+        zone: str | None = None,
+        *,
+        image: str | None = None,
+        joins: bool = False,
     ) -> Thing:
-        with self._call(f"create {kind}"):
+        with self.call(f"create {kind}"):
             behaviour, now, fault = self.behaviour, self.now(), None
             if short := shortfall(cost, subtract(behaviour.quota, self.used())):
                 fault = QUOTA_FAULT + ", ".join(short)
@@ -163,15 +172,19 @@ class FakeCloud:
             if kind != SERVER:
                 self.kinds_created.add(kind)
                 return self._reply(self.plant(kind, tags, name=name, cost=dict(cost)))
-            if self._befalls(behaviour.faults.launch_error):
+            if self.befalls(behaviour.faults.launch_error):
                 raise DriverError("internal server error")
-            if self._befalls(behaviour.faults.no_capacity):
+            if self.befalls(behaviour.faults.no_capacity):
                 raise NoCapacity("no host has room")
             if zone and zone not in behaviour.zones:
                 raise NoCapacity(f"there is no zone {zone}")
             if not fault and zone and shortfall(cost, self._room_in(zone)):
                 fault = f"{HOST_FAULT}{zone}"
-            if not fault and self._befalls(behaviour.faults.boot_failure):
+            if image and not self._shelf.get(image):
+                raise Rejected(f"there is no {image}")
+            fault = fault or (self._find(image).fault if image else None)
+            joins = joins and not self.befalls(behaviour.faults.never_joins)
+            if not fault and self.befalls(behaviour.faults.boot_failure):
                 fault = "the server failed to boot"
             server = self.plant(
                 kind,
@@ -179,18 +192,20 @@ class FakeCloud:
                 name=name,
                 cost=dict(cost),
                 zone=zone,
+                parent=image,
+                joins_at=now + behaviour.boot_time + behaviour.join_time if joins else None,
                 listed_at=now + behaviour.listing_lag,
                 running_at=now + behaviour.boot_time,
                 fault=fault,
-                answers=not self._befalls(behaviour.faults.never_ready),
+                answers=not self.befalls(behaviour.faults.never_ready),
             )
             return self._reply(server)
 
     def list(self, kind: str, tags: Mapping[str, str] | None = None) -> Sequence[Thing]:
         """Return the things of a kind that have these tags, if the cloud heeds filters."""
-        with self._call(f"list {kind}"):
+        with self.call(f"list {kind}"):
             faults, now = self.behaviour.faults, self.now()
-            if self._befalls(faults.failed_listing):
+            if self.befalls(faults.failed_listing):
                 raise DriverError("service unavailable")
             wanted = {} if self.behaviour.ignores_filters else tags or {}
             found = [
@@ -198,14 +213,14 @@ class FakeCloud:
                 for thing in self.things(kind)
                 if thing.listed_at <= now and wanted.items() <= thing.tags.items()
             ]
-            if found and self._befalls(faults.partial_listing):
+            if found and self.befalls(faults.partial_listing):
                 del found[self._random.randrange(len(found)) :]
             return found
 
     def delete(self, kind: str, thing_id: str) -> None:
-        with self._call(f"delete {kind}"):
+        with self.call(f"delete {kind}"):
             thing = self._find(thing_id)
-            if thing.gone_at is None and not self._befalls(self.behaviour.faults.ignored_delete):
+            if thing.gone_at is None and not self.befalls(self.behaviour.faults.ignored_delete):
                 if kind == SERVER and self.behaviour.delete_time:
                     self.change(thing_id, gone_at=self.now() + self.behaviour.delete_time)
                     self._dying[thing_id] = None
@@ -220,13 +235,13 @@ class FakeCloud:
             return bool(server and server.answers and server.reachable)
 
     def add_keys(self, server_id: str, ssh_keys: Sequence[str]) -> None:
-        with self._call("update server"):
+        with self.call("update server"):
             server = self._find(server_id)
             self.change(server_id, ssh_keys=[*dict.fromkeys([*server.ssh_keys, *ssh_keys])])
             self._reply(server)
 
     def console(self, server_id: str) -> str:
-        with self._call("read console"):
+        with self.call("read console"):
             server = self._find(server_id)
             return f"{server.name} is booting\n" + (f"{server.fault}\n" if server.fault else "")
 
@@ -235,12 +250,13 @@ class FakeCloud:
         return subtract(self.behaviour.zones[zone], *(each.cost for each in there))
 
     @contextmanager
-    def _call(self, name: str) -> Iterator[None]:
+    def call(self, name: str) -> Iterator[None]:
+        """Make the block one call of the API: alone, logged, and subject to `fail`."""
         with self._lock:
             call = Call(self.now(), name)
             self.calls.append(call)
             try:
-                if call.time < self._throttled_until or self._befalls(
+                if call.time < self._throttled_until or self.befalls(
                     self.behaviour.faults.rate_limit
                 ):
                     self.throttle()
@@ -259,11 +275,12 @@ class FakeCloud:
                 raise script.error.with_traceback(None)
 
     def _reply(self, thing: Thing) -> Thing:
-        if self._befalls(self.behaviour.faults.lost_reply):
+        if self.befalls(self.behaviour.faults.lost_reply):
             raise ConnectionResetError("the connection was lost before the reply")
         return thing
 
-    def _befalls(self, chance: float) -> bool:
+    def befalls(self, chance: float) -> bool:
+        """Roll the seeded dice."""
         return chance > 0 and self._random.random() < chance
 
     def _find(self, thing_id: str) -> Thing:

@@ -23,6 +23,8 @@ from nodeyard.sdk import (
     add,
 )
 from nodeyard_fake.cloud import HOST_FAULT, QUOTA_FAULT, FakeCloud
+from nodeyard_fake.cluster import FakeScaler
+from nodeyard_fake.images import FakeUploader
 from nodeyard_fake.options import FakeLabel, FakeOptions
 from nodeyard_fake.shelf import SERVER, Thing
 
@@ -69,7 +71,15 @@ class FakeLauncher(NodeLauncher):
 
     def launch(self, spec: LaunchSpec) -> Instance:
         cost = _server_cost(spec.options)
-        server = self.driver.api().create(SERVER, spec.name, spec.tags, cost, spec.zone)
+        server = self.driver.api().create(
+            SERVER,
+            spec.name,
+            spec.tags,
+            cost,
+            spec.zone,
+            image=spec.image_id,
+            joins=spec.options.joins,
+        )
         return self._instance(server)
 
     def list_instances(self) -> Iterable[Instance]:
@@ -110,6 +120,7 @@ class FakeLauncher(NodeLauncher):
             tags=server.tags,
             state=state,
             connection=_NOWHERE,
+            addresses=(server.address,) if server.address else (),
             cost=server.cost,
             incarnation=str(server.restarts),
             error=error,
@@ -161,6 +172,8 @@ class FakeDriver(Driver):
     launcher = FakeLauncher
     deleter = FakeDeleter
     quota = FakeQuota
+    scaler = FakeScaler
+    uploader = FakeUploader
     poll_interval = 0.02
     idle_poll_interval = 5.0
 

@@ -21,6 +21,9 @@ class Faults(Options):
     failed_listing: _Chance = 0
     partial_listing: _Chance = 0
     rate_limit: _Chance = 0
+    never_joins: _Chance = 0
+    segment_error: _Chance = 0
+    corrupt_segment: _Chance = 0
 
 
 class Behaviour(Options):
@@ -28,6 +31,7 @@ class Behaviour(Options):
 
     boot_time: Duration = 0
     delete_time: Duration = 0
+    join_time: Duration = 0
     call_time: Duration = 0
     listing_lag: Duration = 0
     retry_after: Duration = 5
@@ -43,6 +47,7 @@ class Behaviour(Options):
 class FakeOptions(Behaviour):
     directory: ConfigPath | None = None
     seed: int = 0
+    segment_size: Annotated[Size, Field(gt=0)] = 8 << 20
 
 
 class FakeLabel(Options):
@@ -52,3 +57,5 @@ class FakeLabel(Options):
     ports: Annotated[int, Field(ge=0, le=16)] = 0
     volume: Size = 0
     address: bool = False
+    image: str | None = None
+    joins: bool = False

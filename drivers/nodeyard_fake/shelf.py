@@ -8,12 +8,12 @@ from pathlib import Path
 
 from nodeyard.sdk import Amounts, add, scale
 
-SERVER = "server"
+SERVER, IMAGE, HOST, WORKLOAD = "server", "image", "host", "workload"
 
 
 @dataclass(kw_only=True, slots=True)
 class Thing:
-    """A server, port, volume, address or image. Times are on the cloud's clock."""
+    """A server, port, volume, address, image, host or workload. Times are on the cloud's clock."""
 
     id: str
     kind: str
@@ -25,13 +25,25 @@ class Thing:
     running_at: float = 0.0
     gone_at: float | None = None
     fault: str | None = None
-    """Why a server is in error."""
+    """Why a server is in error, or why an image does not boot."""
     answers: bool = True
     """Whether a running server passes the readiness probe."""
     reachable: bool = True
-    """Whether a server's host is up."""
+    """Whether a host, or a server's host, is up."""
     restarts: int = 0
     ssh_keys: list[str] = field(default_factory=list)
+    parent: str | None = None
+    """A server's image, a host's server, or a workload's host."""
+    checksum: str | None = None
+    """An image has one once its upload has ended."""
+    joins_at: float | None = None
+    """When a server will become a host."""
+    address: str | None = None
+    size: dict[str, float] = field(default_factory=dict)
+    """What a host offers, or a workload needs."""
+    cordoned: bool = False
+    ignorable: bool = False
+    pinned: str | None = None
 
 
 class Shelf:

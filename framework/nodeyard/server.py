@@ -20,6 +20,7 @@ from nodeyard.config.settings import split_address
 from nodeyard.engine import leases
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
+from nodeyard.model.records import Stage
 from nodeyard.runtime.assembly import Assembler
 from nodeyard.runtime.coordinator import Coordinator
 from nodeyard.runtime.logs import log, start_logging
@@ -43,8 +44,8 @@ class _HTTPServer(uvicorn.Server):
 class Server:
     """Holds the store and the port from the start, so that it fails before it does anything.
 
-    A `temporary` one lives inside `nodeyard run`: it serves only runs, keeps no warm pools, and
-    listens on any free port.
+    A `temporary` one lives inside `nodeyard run`: it serves only runs, keeps no warm pools,
+    changes no cluster or image, and listens on any free port.
     """
 
     def __init__(
@@ -58,7 +59,7 @@ class Server:
         """With a `log_level`, it takes over the process's logging."""
         self._temporary = temporary
         self._state_dir = state_dir = config.settings.state_dir
-        assembler = Assembler(SystemClock(), warm_pools=not temporary)
+        assembler = Assembler(SystemClock(), lasting=not temporary)
         if log_level is not None:
             start_logging(log_level, assembler.redact)
         with ExitStack() as opened:
@@ -199,6 +200,15 @@ def _is_tidy(state: State) -> bool:
             return any(f"-{state.term.id}-" in node_id for node_id in provider.changing)
         return bool(provider.changing or provider.removals or provider.polling.doubts)
 
+    if state.policy.lasting:
+        stages = (
+            w.record.stage
+            for c in state.clusters.values()
+            if not c.fault
+            for w in c.workers.values()
+        )
+        if Stage.DELETING in stages or any(each.withdrawn for each in state.versions.values()):
+            return False
     return not any(map(is_busy, state.providers.values()))
 
 

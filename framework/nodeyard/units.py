@@ -9,7 +9,7 @@ from nodeyard import limits
 from nodeyard.text import quote
 
 # Resources whose amounts are bytes.
-SIZED_RESOURCES = frozenset({"memory", "disk", "storage"})
+_SIZED = re.compile(r"(.*[./])?(memory|disk|storage|hugepages-.*)")
 
 _NUMBER = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
 _TERM = re.compile(rf"\s*{_NUMBER}\s*([A-Za-z]*)\s*")
@@ -102,10 +102,15 @@ def format_duration(seconds: float) -> str:
     return "".join(parts[:2])
 
 
+def is_sized(resource: str) -> bool:
+    """Say whether a resource is counted in bytes, such as `memory` or `limits.memory`."""
+    return bool(_SIZED.fullmatch(resource))
+
+
 def format_amount(resource: str, amount: float) -> str:
     if math.isinf(amount):
         return "unlimited"
-    return format_size(amount) if resource in SIZED_RESOURCES else f"{amount:.12g}"
+    return format_size(amount) if is_sized(resource) else f"{amount:.12g}"
 
 
 def format_time(timestamp: float) -> str:

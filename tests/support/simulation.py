@@ -65,7 +65,11 @@ PLAIN_DRIVER = driver_with(
 
 
 class Simulation:
-    def __init__(self, directory, providers, labels=None, driver=FakeDriver, start=True):
+    def __init__(
+        self, directory, providers, labels=None, driver=FakeDriver, start=True, **sections
+    ):
+        self.sections = sections
+        """More of the config, such as `clusters`."""
         self.clock = VirtualClock()
         self.store = WatchedStore()
         self.clouds = {}
@@ -142,7 +146,7 @@ class Simulation:
         batch = self.coordinator.run_batch(take_in)
         self.events += batch.events
         for call in batch.calls:
-            self._schedule(self._perform, self.coordinator.backends[call.provider], call)
+            self._schedule(self._perform, self.coordinator.performer(call), call)
         self._check()
         if isinstance(outcome[0], Refused):
             raise outcome[0]
@@ -255,7 +259,10 @@ class Simulation:
 
     def _load(self, providers, labels):
         self._path.write_text(
-            json.dumps({"state-dir": "state", "labels": labels or {}, "providers": providers})
+            json.dumps(
+                {"state-dir": "state", "labels": labels or {}, "providers": providers}
+                | self.sections
+            )
         )
         return load_config(self._path, {}, find_driver=lambda name: self._driver)
 

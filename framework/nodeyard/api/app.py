@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, FastAPI, Response
 from fastapi.openapi.utils import get_openapi
 
 from nodeyard import __version__
-from nodeyard.api import leases, nodes, overview, problems, providers
+from nodeyard.api import clusters, images, leases, nodes, overview, problems, providers
 from nodeyard.api.guard import Guard
 from nodeyard.api.parameters import refuse_unknown_parameters
 from nodeyard.runtime.coordinator import Unavailable
@@ -48,6 +48,8 @@ def create_app(service: Service, token: str, temporary: bool = False) -> FastAPI
         leases.routes(service, temporary),
         nodes.routes(service),
         providers.routes(service),
+        clusters.routes(service),
+        images.routes(service),
         overview.routes(service),
     ]
     for router in routers:

@@ -48,6 +48,7 @@ _Period = Annotated[
 ]
 _Label = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH)]
 _Reason = Annotated[str, Field(min_length=1, max_length=limits.REASON_LENGTH)]
+_Key = Annotated[str, Field(min_length=1, max_length=limits.KEY_LENGTH)]
 _Note = Annotated[str, Field(max_length=limits.METADATA_LENGTH)]
 _SSHKey = Annotated[str, Field(max_length=limits.SSH_KEY_LENGTH), AfterValidator(_public_key)]
 
@@ -114,6 +115,23 @@ class CredentialRequest(_Body):
 class HoldRequest(_Body):
     reason: _Reason
     ttl: _Period = Field("1h", validate_default=True, description="How long the hold lasts.")
+
+
+class ScaleRequest(_Body):
+    size: Annotated[int, Field(ge=0, le=limits.CLUSTER_SIZE), NOT_BOOLEAN]
+    drain: bool = Field(False, description="Whether busy hosts may go, if their work can move.")
+    timeout: _Period = Field("10m", validate_default=True, description="The drain's deadline.")
+    dry_run: bool = False
+
+
+class BuildRequest(_Body):
+    key: _Key | None = Field(None, description="The same key returns the same version.")
+
+
+class AddRequest(BuildRequest):
+    path: str = Field(pattern=r"^/[^\x00]*$", max_length=4096, description="On the server.")
+    size: int | None = Field(None, description="If given, a file of another size is not found.")
+    modified_ns: int | None = Field(None, description="Likewise, for its time of change.")
 
 
 class PauseRequest(_Body):

@@ -29,6 +29,7 @@ STATUSES = {
     "invalid-request": 422,
     "unservable": 422,
     "unsupported": 422,
+    "file-not-found": 422,
     "queue-full": 429,
     "too-many-commands": 429,
     "internal-error": 500,

@@ -21,7 +21,7 @@ from nodeyard.units import format_time
 
 T = TypeVar("T")
 
-_Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
 
 _Amount = Annotated[
     float, PlainSerializer(lambda amount: int(amount) if amount % 1 == 0 else amount, int | float)
@@ -39,7 +39,7 @@ class Page(BaseModel, Generic[T]):
 
 class Hold(BaseModel):
     reason: str
-    expires_at: _Time
+    expires_at: Time
 
 
 class Node(BaseModel):
@@ -50,12 +50,13 @@ class Node(BaseModel):
     reason: str
     lease: str | None
     instance_id: str | None
+    image: str | None = Field(description="The version that it boots, as IMAGE:NUMBER.")
     zone: str | None
     host: str | None
     connection: Connection | None
     cost: dict[str, _Amount]
     hold: Hold | None
-    created_at: _Time
+    created_at: Time
 
     @classmethod
     def of(cls, node: records.Node) -> Self:
@@ -68,6 +69,7 @@ class Node(BaseModel):
             reason=node.reason,
             lease=node.lease,
             instance_id=node.instance_id,
+            image=node.image,
             zone=node.zone,
             host=node.host,
             connection=node.connection,
@@ -87,14 +89,16 @@ class Console(BaseModel):
 class Credential(BaseModel):
     type: str = Field(description="The format of `content`, such as `kubeconfig`.")
     content: str
-    expires_at: _Time
+    expires_at: Time
 
 
 class Lease(BaseModel):
     id: str
     state: LeaseState
     reason: str
-    expires_at: _Time | None = Field(description="An estimate. Null until it is active.")
+    expires_at: Time | None = Field(
+        description="An estimate. Null if it is pending or Nodeyard's own."
+    )
     nodes: list[Node]
     requested: dict[str, int]
     tenant: str
@@ -102,8 +106,8 @@ class Lease(BaseModel):
     ttl_seconds: _Amount
     key: str | None
     metadata: dict[str, str]
-    created_at: _Time
-    ended_at: _Time | None = Field(description="When it let go of its nodes.")
+    created_at: Time
+    ended_at: Time | None = Field(description="When it let go of its nodes.")
 
     @classmethod
     def of(cls, state: State, lease: records.Lease) -> Self:
@@ -197,7 +201,7 @@ class Alarm(BaseModel):
     code: str
     subject: str
     message: str
-    since: _Time
+    since: Time
 
 
 class Status(BaseModel):
@@ -231,7 +235,7 @@ class Status(BaseModel):
 
 class Event(BaseModel):
     id: int
-    time: _Time
+    time: Time
     kind: str
     message: str
     lease: str | None

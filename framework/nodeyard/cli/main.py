@@ -9,7 +9,9 @@ import typer
 
 from nodeyard import __version__
 from nodeyard.cli import (
+    clusters,
     drivers,
+    images,
     leases,
     nodes,
     output,
@@ -34,6 +36,8 @@ for command in (serverless.serve, overview.status, overview.explain, overview.ev
 app.add_typer(leases.app, name="lease")
 app.add_typer(nodes.app, name="node")
 app.add_typer(providers.app, name="provider")
+app.add_typer(clusters.app, name="cluster")
+app.add_typer(images.app, name="image")
 app.add_typer(drivers.app, name="driver")
 app.add_typer(serverless.config_app, name="config")
 

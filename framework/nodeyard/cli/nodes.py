@@ -72,6 +72,7 @@ def show(client: Client, node_id: NodeId, as_json: AsJson = False) -> None:
         ("Provider", node.provider),
         ("Lease", node.lease),
         ("Instance", node.instance_id),
+        ("Image", node.image),
         ("Zone", node.zone),
         ("Host", node.host),
         *reach.items(),

@@ -14,7 +14,7 @@ from nodeyard.text import printable
 from nodeyard.units import format_duration
 
 _COLOURS = {
-    **dict.fromkeys(("active", "ready", "ok"), "green"),
+    **dict.fromkeys(("active", "ready", "ok", "serving"), "green"),
     **dict.fromkeys(("pending", "launching", "starting", "paused", "draining", "held"), "yellow"),
     **dict.fromkeys(
         ("failed", "expired", "failing", "suspended", "unusable", "missing", "rate-limited"), "red"

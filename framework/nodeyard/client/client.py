@@ -12,19 +12,29 @@ from typing import Any, Self, TypeAlias
 
 from nodeyard import statedir
 from nodeyard.client import copying
-from nodeyard.client.errors import BadConfig, LeaseFailed, LeaseLost, NodeyardError, Unreachable
+from nodeyard.client.errors import (
+    APIError,
+    BadConfig,
+    LeaseFailed,
+    LeaseLost,
+    NodeyardError,
+    Unreachable,
+)
 from nodeyard.client.holding import ActiveLease
 from nodeyard.client.process import CommandResult, RemoteProcess
 from nodeyard.client.transport import REPLY_SECONDS, Transport, segment
 from nodeyard.client.types import (
+    Cluster,
     Console,
     Credential,
     Event,
     Explanation,
+    ImageVersion,
     Lease,
     Node,
     Provider,
     Purge,
+    Scaling,
     Status,
     parse,
 )
@@ -36,6 +46,7 @@ Duration: TypeAlias = str | float | timedelta
 _DEFAULT_URL = "http://127.0.0.1:8642"
 # For how long a waiting client rides out a server that is away.
 _WAITING_PATIENCE = 300.0
+_CHUNK_BYTES = 1 << 20
 
 
 class Client:
@@ -271,6 +282,84 @@ class Client:
     def copy_out(self, node_id: str, source: str, target: str | os.PathLike[str] = ".") -> None:
         """Copy a file or a directory from the node, as `cp -r` would."""
         copying.copy_out(partial(self.start, node_id), source, os.fspath(target))
+
+    # Clusters
+
+    def clusters(self) -> Iterator[Cluster]:
+        return map(partial(parse, Cluster), self._items("clusters"))
+
+    def get_cluster(self, name: str, *, wait: float = 0) -> Cluster:
+        """Return a cluster, after waiting up to `wait` seconds for it to stop changing."""
+        query = {"wait": wait or None}
+        return parse(Cluster, self._request("GET", "clusters", name, query=query, slow=wait))
+
+    def scale_cluster(
+        self,
+        name: str,
+        size: int,
+        *,
+        drain: bool = False,
+        timeout: Duration | None = None,
+        dry_run: bool = False,
+    ) -> Scaling:
+        """Set the size, and return the plan without waiting. `timeout` is the drain's deadline."""
+        body = {"size": size, "drain": drain, "timeout": _duration(timeout), "dry_run": dry_run}
+        return parse(Scaling, self._request("POST", "clusters", name, "scale", body=body, slow=120))
+
+    # Images
+
+    def images(
+        self, *, image: str | None = None, states: Iterable[str] = ()
+    ) -> Iterator[ImageVersion]:
+        items = self._items("images", image=image, state=_joined(states))
+        return map(partial(parse, ImageVersion), items)
+
+    def get_image(self, name: str, version: int, *, wait: float = 0) -> ImageVersion:
+        """Return a version, after waiting up to `wait` seconds for it to settle."""
+        steps = ("images", name, "versions", str(version))
+        return parse(
+            ImageVersion, self._request("GET", *steps, query={"wait": wait or None}, slow=wait)
+        )
+
+    def add_image(
+        self,
+        name: str,
+        path: str | os.PathLike[str],
+        *,
+        on_progress: Callable[[int], None] = lambda sent: None,
+    ) -> ImageVersion:
+        """Make a version of a file, and return before it is uploaded to the providers.
+
+        A server that sees the same file reads it in place. To any other it is sent, and
+        `on_progress` is told how many bytes have gone.
+        """
+        status, key, steps = os.stat(path), _key(), ("images", name, "versions")
+
+        def content() -> Iterator[bytes]:
+            with open(path, "rb") as file:
+                while chunk := file.read(_CHUNK_BYTES):
+                    yield chunk
+                    on_progress(file.tell())
+
+        same = {"size": status.st_size, "modified_ns": status.st_mtime_ns}
+        body = {"path": os.path.abspath(path).encode(errors="replace").decode(), "key": key, **same}
+        try:
+            answer = self._request("POST", *steps, body=body)
+        except APIError as error:
+            if error.code != "file-not-found":
+                raise
+            answer = self._request("PUT", *steps, body=content, query={"key": key}, slow=600)
+        return parse(ImageVersion, answer)
+
+    def build_image(self, name: str) -> ImageVersion:
+        """Start the image's build command on the server, without waiting for it."""
+        answer = self._request("POST", "images", name, "build", body={"key": _key()})
+        return parse(ImageVersion, answer)
+
+    def delete_image(self, name: str, version: int, *, force: bool = False) -> ImageVersion:
+        """Roll back from a version. Only `force` deletes the last good one."""
+        steps, query = ("images", name, "versions", str(version)), {"force": force or None}
+        return parse(ImageVersion, self._request("DELETE", *steps, query=query))
 
     # Providers, and the whole
 

@@ -5,7 +5,7 @@ import json
 import time
 import urllib.parse
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import httpx
 
@@ -14,6 +14,9 @@ from nodeyard.text import quote
 
 _CONNECT_SECONDS = 5.0
 REPLY_SECONDS = 30.0
+
+Body: TypeAlias = Mapping[str, Any] | Callable[[], Iterator[bytes]] | None
+"""JSON, or something that yields a file's content for each try."""
 
 
 def segment(text: str) -> str:
@@ -83,7 +86,7 @@ class Transport:
         path: str,
         *,
         query: Mapping[str, Any] | None = None,
-        body: Mapping[str, Any] | None = None,
+        body: Body = None,
         timeout: float = REPLY_SECONDS,
         patience: float | None = None,
     ) -> Any:
@@ -121,16 +124,22 @@ class Transport:
         method: str,
         path: str,
         query: Mapping[str, Any],
-        body: Mapping[str, Any] | None,
+        body: Body,
         timeout: float,
     ) -> Any:
+        content: str | Iterator[bytes] | None = None
+        headers = {}
+        if callable(body):
+            content, headers = body(), {"Content-Type": "application/octet-stream"}
+        elif body is not None:
+            content, headers = json.dumps(_given(body)), {"Content-Type": "application/json"}
         try:
             response = self._http.request(
                 method,
                 url + path,
                 params=_given(query),
-                content=None if body is None else json.dumps(_given(body)),
-                headers=None if body is None else {"Content-Type": "application/json"},
+                content=content,
+                headers=headers,
                 timeout=httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
             )
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:

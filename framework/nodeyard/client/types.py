@@ -63,6 +63,7 @@ class Node(_Answer):
     reason: str
     lease: str | None
     instance_id: str | None
+    image: str | None
     zone: str | None
     host: str | None
     connection: Connection | None
@@ -187,3 +188,65 @@ class Purge(_Answer):
     dry_run: bool
     done: bool
     items: list[Leftover]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Host(_Answer):
+    name: str | None
+    id: str | None
+    instance_id: str | None
+    addresses: list[str]
+    node: str | None
+    lease: str | None
+    state: str
+    workloads: int | None
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cluster(_Answer):
+    name: str
+    manager: str
+    label: str | None
+    min_size: int
+    max_size: int
+    autoscale: bool
+    size: int | None
+    workers: int
+    shortfall: int
+    changing: bool
+    reason: str | None
+    hosts: list[Host]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scaling(_Answer):
+    cluster: str
+    size: int
+    dry_run: bool
+    add: int
+    remove: list[str]
+    shortfall: int
+    hosts: list[Host]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Upload(_Answer):
+    provider: str
+    state: str
+    reason: str
+    current: bool
+    image_id: str | None
+    sent: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageVersion(_Answer):
+    image: str
+    version: int
+    state: str
+    reason: str | None
+    format: str
+    size: int
+    created_at: datetime
+    uploads: list[Upload]

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from nodeyard.config import references
 from nodeyard.config.document import Document, Place
 from nodeyard.config.errors import ConfigError, Problem
 from nodeyard.config.plugins import PluginError, load_driver
@@ -24,6 +25,13 @@ class ProviderConfig:
     options: Options
     labels: dict[str, Options]
     label_limits: dict[str, Amounts]
+    images: frozenset[str] = frozenset()
+    """The names of the images that we upload there."""
+
+    def image_of(self, label: str) -> str | None:
+        """Return the image of ours that the label boots."""
+        image = getattr(self.labels[label], "image", None)
+        return image if isinstance(image, str) and image in self.images else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +63,14 @@ class _Loader:
         providers = {}
         for name, provider in settings.providers.items():
             with self._collecting():
-                providers[name] = self._provider(("providers", name), provider)
+                images = (key for key, image in settings.images.items() if name in image.providers)
+                loaded = self._provider(("providers", name), provider)
+                providers[name] = replace(loaded, images=frozenset(images))
         warnings = self._check_labels(settings)
+        for place, cause in references.faults(
+            settings, {n: p.driver for n, p in providers.items()}
+        ):
+            self._problems.append(document.problem(place, cause))
         if self._problems:
             raise ConfigError(*self._problems)
         return Config(document.path, settings, providers, warnings, self._secrets)

@@ -8,7 +8,16 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from stevedore import NamedExtensionManager
 
-from nodeyard.sdk import API_VERSION, Driver, NodeDeleter, NodeLauncher, Options, QuotaSupport
+from nodeyard.sdk import (
+    API_VERSION,
+    Driver,
+    ImageUploader,
+    NodeDeleter,
+    NodeLauncher,
+    Options,
+    QuotaSupport,
+    ScaleManager,
+)
 from nodeyard.text import listed, quote, suggestion
 
 GROUP = "nodeyard.drivers"
@@ -125,10 +134,12 @@ def _flaw(driver: object, source: str) -> str | None:
         "launcher": NodeLauncher,
         "deleter": NodeDeleter,
         "quota": QuotaSupport,
+        "scaler": ScaleManager,
+        "uploader": ImageUploader,
     }
     for attribute, base in parts.items():
         part = getattr(driver, attribute, None)
-        if part is None and base is QuotaSupport:
+        if part is None and base in (QuotaSupport, ScaleManager, ImageUploader):
             continue
         if not _is_subclass(part, base):
             return f"its `{attribute}` must be a subclass of {base.__name__}"

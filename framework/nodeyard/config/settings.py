@@ -1,9 +1,9 @@
 """The keys of the config file. docs/configuration.md explains each."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from nodeyard import limits
 from nodeyard.sdk import ConfigPath, Duration, Limits, Options, Rate
@@ -37,6 +37,14 @@ def _check_address(address: str) -> str:
     return address
 
 
+def _without_repeats(names: list[str]) -> list[str]:
+    return list(dict.fromkeys(names))
+
+
+_Size = Annotated[int, Field(ge=0, le=limits.CLUSTER_SIZE), NOT_BOOLEAN]
+_Command = Annotated[
+    str, Field(min_length=1, max_length=limits.COMMAND_LENGTH, pattern=r"^[^\x00]*$")
+]
 _Name = Annotated[str, AfterValidator(_check_name)]
 _Period = Annotated[Duration, Field(gt=0)]
 
@@ -91,6 +99,53 @@ class LeaseSettings(Options):
     queue_timeout: _Period = 3600.0
 
 
+class ClusterSettings(Options):
+    manager: str
+    """The provider that knows the cluster's hosts and their work."""
+    label: str | None = None
+    """What workers are made from. Without it, the cluster only gives advice."""
+    min_size: _Size = 0
+    max_size: _Size = limits.CLUSTER_SIZE
+    join_timeout: _Period = 600.0
+    """A node that has not become a host in this time is replaced."""
+    cordon_pause: _Period = 10.0
+    """How long a cordoned host must stay empty before it is deleted."""
+    autoscale: bool = False
+    idle_time: _Period = 600.0
+    """With autoscaling, an empty host goes after this long."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.min_size > self.max_size:
+            raise ValueError("min-size is above max-size")
+        if self.autoscale and not (self.label and "max_size" in self.model_fields_set):
+            raise ValueError("autoscale needs a label and a max-size")
+        return self
+
+
+class ImageSettings(Options):
+    providers: Annotated[list[str], Field(min_length=1), AfterValidator(_without_repeats)]
+    """Where its versions go."""
+    format: Literal["qcow2", "raw", "vmdk", "vhd", "vhdx", "vdi", "iso"] = "qcow2"
+    keep: Annotated[int, Field(ge=1, le=limits.VERSIONS_KEPT), NOT_BOOLEAN] = 2
+    """How many good versions stay on each provider."""
+    upload_timeout: _Period = 7200.0
+    check: _Command | None = None
+    """A shell command that must succeed on a node of each new version."""
+    check_timeout: _Period = 600.0
+    build: _Command | None = None
+    """A shell command that writes a new version to $NODEYARD_OUTPUT."""
+    build_timeout: _Period = 14_400.0
+    rebuild_age: _Period | None = None
+    """A build starts this long after the newest version was begun."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.rebuild_age and not self.build:
+            raise ValueError("rebuild-age needs a build command")
+        return self
+
+
 class Settings(Options):
     state_dir: ConfigPath = Field(default_factory=default_state_dir)
     """Holds the store, the admin token and drivers' files."""
@@ -102,3 +157,5 @@ class Settings(Options):
     labels: dict[_Name, LabelSettings] = Field(default_factory=dict)
     """Warm pools."""
     providers: dict[_Name, ProviderSettings] = Field(default_factory=dict)
+    clusters: dict[_Name, ClusterSettings] = Field(default_factory=dict)
+    images: dict[_Name, ImageSettings] = Field(default_factory=dict)

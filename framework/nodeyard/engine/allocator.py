@@ -114,7 +114,7 @@ def _speak_for_spares(offer: Offer, shape: Shape, wanted: Mapping[str, int]) -> 
     rest, zone = {}, offer.zone_for(shape, Horizon.NOW)
     for label, count in wanted.items():
         if offer.makes(label):
-            spares = min(count, offer.spares(label, zone, Horizon.NOW))
+            spares = min(count, offer.spares_for(shape, label, zone, Horizon.NOW))
             offer.spoken_for[label] += spares
             rest[label] = count - spares
     return offer.need(rest)

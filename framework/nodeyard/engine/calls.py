@@ -4,7 +4,18 @@ import enum
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from nodeyard.sdk import DriverError, Instance, Owner, Quota, RateLimited, Resource
+from nodeyard.model.records import Stage
+from nodeyard.sdk import (
+    DriverError,
+    Host,
+    Instance,
+    Owner,
+    Quota,
+    RateLimited,
+    Resource,
+    Survey,
+    Workload,
+)
 
 
 class Lane(enum.StrEnum):
@@ -14,6 +25,9 @@ class Lane(enum.StrEnum):
     CHECK = "check"
     DELETE = "delete"
     LIST = "list"
+    CLUSTER = "cluster"
+    UPLOAD = "upload"
+    IMAGES = "images"
 
 
 class NotStarted(RateLimited):
@@ -49,6 +63,8 @@ class Call:
     number: int = 0
     started: float = 0.0
     overdue: bool = False
+    seconds: float | None = None
+    """How long it may take, if that is not the provider's `call-timeout`."""
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
@@ -64,6 +80,7 @@ class NodeCall(Call):
     owner: Owner
     label: str
     zone: str | None
+    image_id: str | None
 
 
 class Prepare(NodeCall):
@@ -94,3 +111,93 @@ class Remove(Call):
     remains: Remains
     keep_console: bool = False
     """Whether to save the console log first. The call returns True if there is one now."""
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class Tend(Call):
+    """Act on some of a cluster's hosts, then survey it. Each mapping is by worker."""
+
+    lane = Lane.CLUSTER
+    cluster: str
+    uncordon: dict[str, Host] = field(default_factory=dict)
+    cordon: dict[str, Host] = field(default_factory=dict)
+    drain: dict[str, tuple[Host, list[Workload]]] = field(default_factory=dict)
+    forget: dict[str, Host] = field(default_factory=dict)
+    stages: dict[str, Stage] = field(default_factory=dict)
+    """The stage that each action is for."""
+    first_drains: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Tended:
+    errors: dict[str, DriverError]
+    survey: Survey | DriverError
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ImageFile:
+    """A file in the state directory, as it was when it was checked."""
+
+    folder: str
+    size: int
+    stamp: int
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class SendImage(Call):
+    """It lasts, so its worker and the engine talk through `sent` and `cancelled`."""
+
+    lane = Lane.UPLOAD
+    installation: str
+    upload: str
+    version: str
+    format: str
+    file: ImageFile
+    timeout: float
+    sent: int = 0
+    cancelled: bool = False
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class CheckImage(Call):
+    lane = Lane.UPLOAD
+    upload: str
+    instance: Instance
+    command: str
+    timeout: float
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class TidyImages(Call):
+    lane = Lane.IMAGES
+    installation: str
+    delete: list[str]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Tidied:
+    listed: dict[str, list[str]]
+    """By upload, the ids of the images that have its tags."""
+    error: DriverError | None
+    """Why a delete failed."""
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class LocalCall(Call):
+    """Work on the server's own machine."""
+
+    provider: str = ""
+    folder: str
+
+
+class Discard(LocalCall):
+    pass
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class Build(LocalCall):
+    version: str
+    format: str
+    command: str
+    timeout: float
+    cancelled: bool = False

@@ -1,6 +1,7 @@
 """Putting a config into force, at the start and on a reload."""
 
 from nodeyard.engine import nodes, polling
+from nodeyard.engine.clusters import setup
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.policy import Policy, ProviderPolicy
 from nodeyard.engine.provider import Provider
@@ -13,7 +14,8 @@ from nodeyard.text import plural
 def apply(state: State, policy: Policy) -> None:
     """Make `policy` the config, or refuse it and change nothing."""
     for name, wanted in policy.providers.items():
-        _refuse_a_move(state.providers.get(name), wanted)
+        _refuse_a_move(state, state.providers.get(name), wanted)
+    setup.check(state, policy)
     state.policy = policy
     for name, wanted in policy.providers.items():
         if name not in state.providers:
@@ -30,7 +32,8 @@ def apply(state: State, policy: Policy) -> None:
     for provider in state.providers.values():
         nodes.review_unused(state, provider)
     state.unreviewed.update(dict.fromkeys(state.queue.waiters))
-    state.reallocate = True
+    setup.apply(state, policy)
+    state.reallocate = state.review_images = True
 
 
 def add_provider(state: State, record: ProviderRecord) -> None:
@@ -42,11 +45,25 @@ def _location(policy: ProviderPolicy) -> str:
     return f"{policy.driver} {policy.location}".strip()
 
 
-def _refuse_a_move(provider: Provider | None, wanted: ProviderPolicy) -> None:
-    if provider and provider.nodes and provider.record.location not in ("", _location(wanted)):
+def _belongings(state: State, provider: Provider) -> str | None:
+    """Name what would be lost with the provider."""
+    uploads = sum(each.provider == provider.name for each in state.uploads.values())
+    clusters = (each for each in state.clusters.values() if each.record.manager == provider.name)
+    counts = {
+        "node": len(provider.nodes),
+        "image": uploads,
+        "worker": sum(len(cluster.workers) for cluster in clusters),
+    }
+    return next((plural(count, noun) for noun, count in counts.items() if count), None)
+
+
+def _refuse_a_move(state: State, provider: Provider | None, wanted: ProviderPolicy) -> None:
+    if not provider or provider.record.location in ("", _location(wanted)):
+        return
+    if belongings := _belongings(state, provider):
         raise Refused(
             "provider-moved",
-            f"provider {provider.name} has {plural(len(provider.nodes), 'node')} on "
+            f"provider {provider.name} has {belongings} on "
             f"'{provider.record.location}', which would leak if it became '{_location(wanted)}'; "
             "give the new provider another name",
         )
@@ -70,19 +87,18 @@ def _configure(state: State, provider: Provider, wanted: ProviderPolicy) -> None
 def drop_the_drained(state: State) -> None:
     """Forget each provider that is out of the config and has nothing left."""
     for provider in [each for each in state.providers.values() if not each.in_service]:
-        name = provider.name
+        name, belongings = provider.name, _belongings(state, provider)
         if not provider.configured:
             message = (
-                f"provider {name} is not in the config, but has "
-                f"{plural(len(provider.nodes), 'node')}; put it back so that they can be deleted, "
-                "or forget them"
+                f"provider {name} is not in the config, but has {belongings}; put it back so that "
+                "they can be deleted, or forget them"
             )
             state.journal.alarm(
-                "provider-missing", name, message if provider.nodes else None, provider=name
+                "provider-missing", name, message if belongings else None, provider=name
             )
         leaks = any(not left.stray for left in provider.leftovers.values())
         unlisted = provider.quota_wanted_after is not None and provider.awaited
-        if provider.nodes or leaks or unlisted or provider.removals:
+        if belongings or leaks or unlisted or provider.removals:
             continue
         for call in (call for calls in provider.running.values() for call in calls):
             state.timers.cancel(("call", str(call.number)))

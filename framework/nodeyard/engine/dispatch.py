@@ -1,11 +1,14 @@
 """Starting driver calls within each provider's workers, and routing what they return."""
 
+from itertools import chain
 from typing import Any
 
 from nodeyard.engine import launching, listing, polling, removal
 from nodeyard.engine.calls import (
+    Build,
     Call,
     Check,
+    CheckImage,
     Grant,
     Lane,
     Launch,
@@ -13,7 +16,13 @@ from nodeyard.engine.calls import (
     Observe,
     Prepare,
     Remove,
+    SendImage,
+    Tend,
+    Tended,
+    TidyImages,
 )
+from nodeyard.engine.clusters import tending
+from nodeyard.engine.images import builds, checks, review, tidying, uploads
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
 from nodeyard.sdk import Owner, RateLimited
@@ -40,12 +49,16 @@ def start_calls(state: State, provider: Provider) -> None:
             elif remove := removal.next_call(state, provider, owner):
                 _start(state, remove)
     if provider.quota_wanted_after is None and _has_worker(provider, Lane.LAUNCH):
-        labels = [label for label in provider.launches.labels() if not provider.bar(label)]
+        labels = [
+            label for label in provider.launches.labels() if not provider.bar(label, has_image=True)
+        ]
         while _has_worker(provider, Lane.LAUNCH) and (node_id := provider.launches.first(labels)):
             provider.launches.remove(node := provider.nodes[node_id])
             _start(state, launching.next_call(state, provider, node))
     if observe := polling.next_call(state, provider):
         _start(state, observe)
+    for call in chain(tending.next_calls(state, provider), review.next_calls(state, provider)):
+        _start(state, call)
 
 
 def _has_worker(provider: Provider, lane: Lane) -> bool:
@@ -71,7 +84,7 @@ def track(state: State, call: Call) -> None:
     provider.running[call.lane].add(call)
     if isinstance(call, NodeCall) and (watch := state.watches.get(call.owner.node)):
         watch.call = call
-    left = call.started + provider.policy.call_timeout + SLACK - state.now
+    left = call.started + (call.seconds or provider.policy.call_timeout) + SLACK - state.now
     state.after(left, ("call", str(call.number)), _overdue, call)
 
 
@@ -80,7 +93,9 @@ def _overdue(state: State, call: Call) -> None:
     provider = state.providers[call.provider]
     call.overdue = True
     state.reallocate = True
-    error = TimedOut(f"no answer within {format_duration(provider.policy.call_timeout)}")
+    error = TimedOut(
+        f"no answer within {format_duration(call.seconds or provider.policy.call_timeout)}"
+    )
     if not isinstance(call, Launch):
         _deliver(state, provider, call, error)
     elif node := state.nodes.get(call.owner.node):
@@ -89,15 +104,17 @@ def _overdue(state: State, call: Call) -> None:
 
 def finished(state: State, call: Call, result: Any) -> None:
     """Take in what a call returned, or the DriverError that it raised."""
+    if isinstance(call, Build):
+        builds.built(state, call, result)
     provider = state.providers.get(call.provider)
     if provider is None or call not in provider.running[call.lane]:
         return
     provider.running[call.lane].remove(call)
     state.timers.cancel(("call", str(call.number)))
     state.reallocate |= call.overdue
-    if isinstance(result, RateLimited):
-        polling.go_quiet(state, provider, result)
-    if not (call.overdue and isinstance(call, Remove)):
+    if isinstance(last := result.survey if isinstance(result, Tended) else result, RateLimited):
+        polling.go_quiet(state, provider, last)
+    if not (call.overdue and isinstance(call, Remove | TidyImages)):
         _deliver(state, provider, call, result)
 
 
@@ -106,6 +123,14 @@ def _deliver(state: State, provider: Provider, call: Call, result: Any) -> None:
         listing.finished(state, provider, call, result)
     elif isinstance(call, Remove):
         removal.finished(state, provider, call, result)
+    elif isinstance(call, Tend):
+        tending.finished(state, call, result)
+    elif isinstance(call, SendImage):
+        uploads.sent(state, provider, call, result)
+    elif isinstance(call, CheckImage):
+        checks.checked(state, provider, call, result)
+    elif isinstance(call, TidyImages):
+        tidying.finished(state, provider, call, result)
     elif isinstance(call, NodeCall):
         watch = state.watches.get(call.owner.node)
         if watch is None or watch.call is not call:

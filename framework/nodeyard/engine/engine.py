@@ -1,6 +1,8 @@
 """The steps of a batch: set the time, take in commands and facts, then settle."""
 
 from nodeyard.engine import allocator, configuring, dispatch, leases, restores, withdrawing
+from nodeyard.engine.clusters import setup
+from nodeyard.engine.images import review
 from nodeyard.engine.journal import Batch
 from nodeyard.engine.state import State
 from nodeyard.model.records import LeaseState
@@ -25,6 +27,7 @@ def settle(state: State) -> Batch:
     for action in state.timers.due(state.now):
         action()
     _catch_up(state)
+    setup.drop_the_emptied(state)
     configuring.drop_the_drained(state)
     for provider in state.providers.values():
         dispatch.start_calls(state, provider)
@@ -37,7 +40,10 @@ def _catch_up(state: State) -> None:
         restores.end_of_start(state)
         for provider in state.providers.values():
             withdrawing.withdraw(state, provider)
-        if not (state.unreviewed or state.rejudge or state.reallocate):
+        if state.review_images:
+            state.review_images = False
+            review.review(state)
+        if not (state.unreviewed or state.rejudge or state.reallocate or state.review_images):
             return
         if state.rejudge:
             state.rejudge = False

@@ -114,16 +114,19 @@ def _obstacles(provider: Provider, waiter: Waiter) -> list[str]:
     if shape.same_provider and len(wanted) < len(shape.wanted):
         others = listed(label for label, _ in shape.wanted if label not in wanted)
         return [f"{name} does not make {others}."]
+    if name in shape.given_up and name not in waiter.lease.failures:
+        return []
     if name in shape.given_up:
         return [f"{name} has failed {plural(waiter.lease.failures[name], 'launch attempt')}."]
     if shape.same_provider and not shape.started_on <= {name}:
         return [f"{name} is not where its other nodes are."]
 
-    lines = [f"{name} cannot launch: {bar}." for bar in map(provider.bar, wanted) if bar][:1]
+    bars = (provider.bar(label, has_image=shape.checks_image) for label in wanted)
+    lines = [f"{name} cannot launch: {bar}." for bar in bars if bar][:1]
     if not provider.quota_known:
         return lines or [f"{name} has not reported its quota yet."]
     zone = offer.zone_for(shape, Horizon.NOW)
-    spares = {label: offer.spares(label, zone, Horizon.NOW) for label in wanted}
+    spares = {label: offer.spares_for(shape, label, zone, Horizon.NOW) for label in wanted}
     need = offer.need({label: max(count - spares[label], 0) for label, count in wanted.items()})
     room = offer.room(Horizon.NOW)
     for key in shortfall(need, room):

@@ -19,6 +19,8 @@ class Batch:
     events: list[Event] = field(default_factory=list)
     listed: set[str] = field(default_factory=set)
     """The providers whose listing ended, well or not."""
+    surveyed: set[str] = field(default_factory=set)
+    """The clusters whose survey did."""
 
 
 @dataclass(frozen=True, slots=True)

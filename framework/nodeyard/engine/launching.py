@@ -42,6 +42,7 @@ def next_call(state: State, provider: Provider, node: Node) -> NodeCall:
         "owner": state.owner(node),
         "label": node.label,
         "zone": node.zone,
+        "image_id": upload.image_id if (upload := state.uploads.get(node.upload or "")) else None,
     }
     if node.progress is Progress.CREATED:
         assert watch.instance
@@ -257,7 +258,9 @@ def fail(state: State, node: Node, error: DriverError) -> None:
         state.journal.save(lease)
     if isinstance(error, QuotaExceeded):
         polling.want_quota(state, provider)
-    if not (isinstance(error, NoCapacity) and zones.move_on(state, node)):
+    # A version that does not boot is no reason to hold up the one in service.
+    by_its_image = bool(lease and lease.checks) and not lacked_room
+    if not (by_its_image or (isinstance(error, NoCapacity) and zones.move_on(state, node))):
         back_off(state, node, error)
     nodes.delete(state, node, f"its launch failed: {error}")
 

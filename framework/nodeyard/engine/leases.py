@@ -23,7 +23,13 @@ def deadline(lease: Lease) -> Slot:
 
 
 def create(
-    state: State, tenant: str, request: Request, key: str | None, *, ends_with_server: bool = False
+    state: State,
+    tenant: str,
+    request: Request,
+    key: str | None,
+    *,
+    ends_with_server: bool = False,
+    lasting: bool = False,
 ) -> Lease:
     if key is not None and (earlier := state.keys.get((tenant, key))):
         if earlier.request != request:
@@ -45,6 +51,7 @@ def create(
         queue_timeout=request.queue_timeout or state.policy.queue_timeout,
         created_at=state.journal.wall,
         ends_with_server=ends_with_server,
+        lasting=lasting,
     )
     index(state, lease)
     state.journal.save(lease)
@@ -84,6 +91,9 @@ def release(state: State, lease_id: str) -> Lease:
 
 
 def expire_in(state: State, lease: Lease, seconds: float) -> None:
+    if lease.lasting:
+        state.timers.cancel(deadline(lease))
+        return
     lease.expires_at = state.journal.wall + seconds
     state.journal.save(lease)
     reason = f"it was not renewed within its ttl of {format_duration(lease.ttl)}"
@@ -213,7 +223,7 @@ def _enqueue(state: State, lease: Lease, own: list[Node], missing: Counter[str])
     given_up = state.given_up_by(lease)
     whole = whole_shape(lease.request, given_up)
     if cause := feasibility.why_never(state, whole):
-        if given_up:
+        if given_up and lease.failures:
             attempts = plural(sum(lease.failures.values()), "attempt")
             reason = f"its launches failed after {attempts}, the last on {lease.last_failure}"
         else:
@@ -223,7 +233,8 @@ def _enqueue(state: State, lease: Lease, own: list[Node], missing: Counter[str])
     started_on = frozenset(node.provider for node in own)
     wanted = tuple(sorted(missing.items()))
     zones = tuple(sorted({(node.provider, node.zone) for node in own if node.zone}))
-    state.queue.put(lease, Shape(wanted, whole.same_provider, given_up, started_on, zones))
+    shape = Shape(wanted, whole.same_provider, given_up, started_on, zones, bool(lease.checks))
+    state.queue.put(lease, shape)
     state.reallocate = True
     _set_reason(state, lease, _QUEUED)
 
@@ -239,5 +250,6 @@ def _move(state: State, lease: Lease, target: LeaseState, reason: str) -> None:
     state.lease_counts[target] += 1
     state.queue.shortages.pop(lease.id, None)
     lease.state, lease.reason = target, reason
+    state.review_images |= bool(lease.checks)
     state.journal.save(lease)
     state.journal.note(f"lease.{target}", reason, lease=lease.id)

@@ -8,7 +8,7 @@ from nodeyard.engine.calls import Lane, Remains
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
 from nodeyard.engine.timers import Slot
-from nodeyard.model.records import Keys, Lease, LeaseState, Node, NodeState, Progress
+from nodeyard.model.records import Keys, Lease, LeaseState, Node, NodeState, Progress, UploadState
 from nodeyard.model.transitions import is_legal
 from nodeyard.units import format_duration
 
@@ -60,11 +60,14 @@ def book(
     state: State, provider: Provider, label: str, zone: str | None, lease: Lease | None
 ) -> Node:
     """Make the record of a new node. It counts against the limits from now on."""
+    upload = state.uploads[lease.checks] if lease and lease.checks else provider.upload_for(label)
     node = Node(
         id=state.issue_id("n"),
         label=label,
         provider=provider.name,
         zone=zone,
+        upload=upload.id if upload else None,
+        image=upload.version if upload else None,
         state=NodeState.LAUNCHING,
         reason=f"wanted by lease {lease.id}" if lease else "wanted by the warm pool",
         cost=dict(provider.quota.costs[label]),
@@ -177,7 +180,12 @@ def _is_outdated(state: State, node: Node) -> bool:
     label = provider.policy.labels.get(node.label)
     if provider.zones and node.zone not in provider.zones:
         return True
-    return not provider.in_service or label is None or label.recipe != node.recipe
+    if not provider.in_service or label is None or label.recipe != node.recipe:
+        return True
+    if node.upload is None or ((lease := state.open_lease(node)) and lease.checks):
+        return False
+    upload = state.uploads.get(node.upload)
+    return not (label.image and upload and upload.state is UploadState.READY)
 
 
 def watch_age(state: State, node: Node) -> None:

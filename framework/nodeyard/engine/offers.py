@@ -54,14 +54,16 @@ class Offer:
         wanted = [(label, count) for label, count in shape.wanted if self.makes(label)]
 
         def drawbacks(zone: str) -> tuple[bool, int, float]:
-            lacking = Counter({label: n - self.spares(label, zone, horizon) for label, n in wanted})
+            lacking = Counter(
+                {label: n - self.spares_for(shape, label, zone, horizon) for label, n in wanted}
+            )
             last_full = zones.last_full(self.provider, zone, +lacking)
             # Among full zones it stays with its nodes, or each try would launch them all anew.
             return last_full > -math.inf, (+lacking).total(), last_full
 
         return min(self.provider.zones, key=drawbacks)
 
-    def spares(self, label: str, zone: str | None, horizon: Horizon) -> int:
+    def _spares(self, label: str, zone: str | None, horizon: Horizon) -> int:
         # Further out, spare nodes count as room instead.
         if horizon not in (Horizon.WARM, Horizon.NOW) or not self.provider.quota_known:
             return 0
@@ -74,16 +76,25 @@ class Offer:
             return min(unclaimed, len(spares.within(zone).ready))
         return min(self.unclaimed(label), len(spares.within(zone)))
 
-    def launches(self, label: str, horizon: Horizon) -> bool:
+    def spares_for(self, shape: Shape, label: str, zone: str | None, horizon: Horizon) -> int:
+        return 0 if shape.checks_image else self._spares(label, zone, horizon)
+
+    def launches(self, label: str, horizon: Horizon, has_image: bool = False) -> bool:
         provider = self.provider
+        if not has_image and horizon is not Horizon.EVER and provider.lacks_image(label):
+            return False
         match horizon:
             case Horizon.WARM:
                 return False
             case Horizon.NOW | Horizon.SOON:
                 tried = provider.on_trial(label) and provider.counts[label, NodeState.LAUNCHING]
-                return provider.quota_wanted_after is None and not (tried or provider.bar(label))
+                return provider.quota_wanted_after is None and not (
+                    tried or provider.bar(label, has_image=True)
+                )
             case Horizon.SHORTLY:
-                troubled = provider.on_trial(label) or provider.bar(label, patient=True)
+                troubled = provider.on_trial(label) or provider.bar(
+                    label, patient=True, has_image=True
+                )
                 return provider.quota_known and not troubled
             case Horizon.LATER:
                 return not provider.on_trial(label)
@@ -147,8 +158,8 @@ def fit(group: Sequence[Offer], shape: Shape, horizon: Horizon) -> list[Share] |
         for offer in group:
             if not left or not offer.makes(label):
                 continue
-            spares, launches = min(left, offer.spares(label, chosen[offer], horizon)), 0
-            if spares < left and offer.launches(label, horizon):
+            spares, launches = min(left, offer.spares_for(shape, label, chosen[offer], horizon)), 0
+            if spares < left and offer.launches(label, horizon, shape.checks_image):
                 each = offer.provider.charges(label)
                 launches = how_many(each, rooms[offer], left - spares)
                 rooms[offer] = subtract(rooms[offer], scale(each, launches))

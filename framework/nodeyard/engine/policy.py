@@ -1,6 +1,6 @@
 """What the engine needs to know of the config and the drivers. Times are in seconds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nodeyard.sdk import Amounts
@@ -18,6 +18,8 @@ class ProviderLabel:
 
     recipe: str
     limits: Amounts
+    image: str | None = None
+    """The image of ours that it boots."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -44,6 +46,37 @@ class ProviderPolicy:
     checks: bool = False
     """Whether there is a step or a probe between running and ready."""
     has_resources: bool = False
+    scales: bool = False
+    drain_is_final: bool = False
+    uploads: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ClusterPolicy:
+    """The defaults describe a cluster that has workers in the store but is not in the config."""
+
+    manager: str
+    label: str | None = None
+    min_size: int = 0
+    max_size: int = 0
+    join_timeout: float = 600.0
+    cordon_pause: float = 10.0
+    autoscale: bool = False
+    idle_time: float = 600.0
+    removed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ImagePolicy:
+    providers: Sequence[str]
+    format: str
+    keep: int
+    upload_timeout: float
+    check: str | None
+    check_timeout: float
+    build: str | None
+    build_timeout: float
+    rebuild_age: float | None
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -52,3 +85,7 @@ class Policy:
     providers: Mapping[str, ProviderPolicy]
     ttl: float
     queue_timeout: float
+    clusters: Mapping[str, ClusterPolicy]
+    images: Mapping[str, ImagePolicy]
+    lasting: bool
+    """Whether the server is meant to stay. If not, it changes no cluster and no image."""

@@ -67,12 +67,8 @@ def next_call(state: State, provider: Provider) -> Observe | None:
     running = provider.running[Lane.LIST]
     if len(running) >= provider.width(Lane.LIST) or not all(call.overdue for call in running):
         return None
-    due, slot = _due(provider), ("list", provider.name)
-    if due > state.now:
-        if state.timers.when(slot) != due:
-            state.timers.set(slot, due, lambda: None)  # waking the engine is enough
+    if not state.is_due(("list", provider.name), _due(provider)):
         return None
-    state.timers.cancel(slot)
     return Observe(
         provider=provider.name,
         installation=state.installation,

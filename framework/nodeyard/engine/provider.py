@@ -5,11 +5,12 @@ from collections import Counter, OrderedDict, defaultdict
 from dataclasses import dataclass
 
 from nodeyard.engine.calls import Call, Lane, Remains
+from nodeyard.engine.images.shelf import Shelf
 from nodeyard.engine.launches import Launches
 from nodeyard.engine.ledger import Charges, Ledger, charges
 from nodeyard.engine.policy import ProviderPolicy
 from nodeyard.engine.spares import Spares
-from nodeyard.model.records import Node, NodeState, ProviderRecord
+from nodeyard.model.records import Node, NodeState, ProviderRecord, Upload
 from nodeyard.sdk import DriverError, Owner, Quota
 from nodeyard.sdk.quota import ONE_INSTANCE
 
@@ -107,6 +108,7 @@ class Provider:
         self.leftovers: dict[str, Leftover] = {}
         self.others: dict[Owner, Remains] = {}
         self.removals: dict[Owner, Removal] = {}
+        self.shelf = Shelf()
 
         self.quota = Quota()
         self.quota_known = False
@@ -190,8 +192,20 @@ class Provider:
                 return lane
         return None
 
-    def bar(self, label: str, *, patient: bool = False) -> str | None:
-        """Say why `label` cannot be launched, room aside. `patient` overlooks a passing trouble."""
+    def upload_for(self, label: str) -> Upload | None:
+        """Return what a new node boots, if that is an image of ours."""
+        made = self.policy.labels.get(label)
+        return self.shelf.current.get(made.image) if made and made.image else None
+
+    def lacks_image(self, label: str) -> bool:
+        made = self.policy.labels.get(label)
+        return bool(made and made.image and made.image not in self.shelf.current)
+
+    def bar(self, label: str, *, patient: bool = False, has_image: bool = False) -> str | None:
+        """Say why `label` cannot be launched, room aside.
+
+        `patient` overlooks a passing trouble. `has_image` is for a node whose version is chosen.
+        """
         word, reason = self.condition()
         passing = (
             self.is_open
@@ -203,6 +217,10 @@ class Provider:
             return f"it is {word} ({reason})"
         if cause := self.quota.unpriced.get(label):
             return f"the cost of {label} is unknown ({cause})"
+        if not has_image and self.lacks_image(label):
+            return (
+                f"the image {self.policy.labels[label].image} has no version that serves here yet"
+            )
         backoff = self.backoffs.get(label)
         if backoff and backoff.waiting and (backoff.lasting or not patient):
             return f"launches of {label} are backing off ({backoff.error})"

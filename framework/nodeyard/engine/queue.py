@@ -25,6 +25,8 @@ class Shape:
     """The providers of the nodes that it already has."""
     zones: tuple[tuple[str, str], ...] = ()
     """Their zones, by provider."""
+    checks_image: bool = False
+    """Whether it needs a new node, of a version that serves nobody else yet."""
 
 
 def whole_shape(request: Request, given_up: frozenset[str] = frozenset()) -> Shape:

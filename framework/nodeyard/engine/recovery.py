@@ -6,13 +6,17 @@ from typing import TypeVar
 
 from nodeyard.engine import configuring, dispatch, holds, launching, leases, nodes, restores
 from nodeyard.engine.calls import Call, Launch
+from nodeyard.engine.clusters import setup
 from nodeyard.engine.errors import Refused
+from nodeyard.engine.images import review
 from nodeyard.engine.policy import Policy
 from nodeyard.engine.state import State
 from nodeyard.model.codec import Stored, key_for
 from nodeyard.model.ids import serial_of
 from nodeyard.model.records import (
+    ClusterRecord,
     Event,
+    ImageRecord,
     Installation,
     Lease,
     LeaseState,
@@ -22,6 +26,9 @@ from nodeyard.model.records import (
     ProviderRecord,
     Record,
     Term,
+    Upload,
+    Version,
+    WorkerRecord,
 )
 from nodeyard.text import printable
 
@@ -53,6 +60,8 @@ def recover(
 
     _note_unreadable(state, stored)
     _index(state, stored)
+    setup.recover(state, _all(stored, ClusterRecord), _all(stored, WorkerRecord))
+    review.recover(state, _all(stored, ImageRecord), _all(stored, Version), _all(stored, Upload))
     for call in calls:
         state.last_call = max(state.last_call, call.number)
     for node in state.nodes.values():
@@ -75,6 +84,7 @@ def recover(
         _set_deadline(state, node)
     for lease in state.leases.values():
         _resume_lease(state, lease)
+    review.resume(state)
     return state
 
 

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from nodeyard.engine.calls import NodeCall
+from nodeyard.engine.calls import Build, NodeCall
+from nodeyard.engine.clusters.cluster import Cluster
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.journal import Journal
 from nodeyard.engine.ledger import Account, charges
@@ -19,7 +20,7 @@ from nodeyard.engine.provider import Provider
 from nodeyard.engine.queue import Queue
 from nodeyard.engine.timers import Slot, Timers
 from nodeyard.model.ids import serial_of
-from nodeyard.model.records import Keys, Lease, Node, NodeState, Term
+from nodeyard.model.records import ImageRecord, Keys, Lease, Node, NodeState, Term, Upload, Version
 from nodeyard.sdk import DriverError, Instance, Owner
 from nodeyard.text import quote, suggestion
 
@@ -68,7 +69,16 @@ class State:
         self.leases: dict[str, Lease] = {}
         self.nodes: dict[str, Node] = {}
         self.watches: dict[str, Watch] = {}
+        self.clusters: dict[str, Cluster] = {}
+        self.images: dict[str, ImageRecord] = {}
+        self.versions: dict[str, Version] = {}
+        self.uploads: dict[str, Upload] = {}
         self.unreadable: dict[str, str] = {}
+
+        self.builds: dict[str, Build] = {}
+        """By version."""
+        self.renewals: dict[str, tuple[int, float]] = {}
+        """Each image's newest number, and when that was begun."""
 
         self.members: dict[str, dict[str, Node]] = {}
         """The nodes that name each lease."""
@@ -82,6 +92,7 @@ class State:
         self.starting = False
         """Whether the providers may yet show that the store is behind. See restores.py."""
         self.reallocate = False
+        self.review_images = False
         self.rejudge = False
         """Whether some waiting leases may have become impossible."""
 
@@ -98,6 +109,17 @@ class State:
         """Call `action(self, *args)` later, in place of what `slot` held."""
         self.timers.set(slot, self.now + seconds, partial(action, self, *args))
 
+    def is_due(self, slot: Slot, when: float) -> bool:
+        """Say whether `when` has come. If not, see to it that the engine wakes then."""
+        if when <= self.now:
+            self.timers.cancel(slot)
+        elif self.timers.when(slot) != when:
+            self.timers.set(slot, when, lambda: None)
+        return when <= self.now
+
+    def uploads_of(self, version: Version) -> list[Upload]:
+        return [upload for upload in self.uploads.values() if upload.version == version.id]
+
     def nodes_of(self, lease: Lease) -> list[Node]:
         """Return the lease's nodes, but for those that are being deleted."""
         members = self.members.get(lease.id, {}).values()
@@ -109,8 +131,10 @@ class State:
         return lease if lease and lease.closed_at is None else None
 
     def given_up_by(self, lease: Lease) -> frozenset[str]:
-        """Return the providers on which the lease has used all its attempts."""
-        return frozenset(
+        """Return the providers on which the lease has used all its attempts, or has none."""
+        checked = self.uploads.get(lease.checks or "")
+        elsewhere = (name for name in self.providers if checked and name != checked.provider)
+        return frozenset(elsewhere).union(
             name
             for name, failures in lease.failures.items()
             if name in self.providers and failures > self.providers[name].policy.launch_retries
@@ -139,6 +163,21 @@ class State:
             hint = suggestion(name, self.providers)
             raise Refused("not-found", f"there is no provider {quote(name)}{hint}")
         return self.providers[name]
+
+    def find_cluster(self, name: str) -> Cluster:
+        if name not in self.clusters:
+            hint = suggestion(name, self.clusters)
+            raise Refused("not-found", f"there is no cluster {quote(name)}{hint}")
+        return self.clusters[name]
+
+    def find_version(self, image: str, number: int) -> Version:
+        if (version := self.versions.get(f"{image}:{number}")) is None:
+            raise Refused("not-found", f"the image {quote(image)} has no version {number}")
+        return version
+
+    def save_version(self, version: Version) -> None:
+        self.journal.save(version)
+        self.review_images = True
 
     def save_node(self, node: Node) -> None:
         """Store a new or changed node, and bring the indexes up to date."""

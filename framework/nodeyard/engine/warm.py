@@ -1,5 +1,6 @@
 """Warm pools: the last in line for room, and the first to give it up."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
@@ -8,7 +9,10 @@ from nodeyard.engine.offers import Horizon, Offer, how_many
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.spares import Spares
 from nodeyard.engine.state import State
-from nodeyard.model.records import Node
+from nodeyard.model.records import Node, NodeState
+
+_RENEWAL_STEPS = 10
+_UNUSED = (NodeState.LAUNCHING, NodeState.READY)
 
 
 def least_useful(*pools: Spares) -> Iterator[Node]:
@@ -28,6 +32,8 @@ def balance(state: State, offers: Sequence[Offer]) -> None:
         lacking = pool.min_ready - _count(serving, label)
         if lacking > 0:
             _fill(state, offers, label, lacking)
+        elif pool.min_ready and (stale := _stale(state, serving, label, pool.min_ready)):
+            _renew(state, offers, label, pool.min_ready, stale)
         elif label not in wanted:
             _trim(state, serving, label, -lacking)
         if paused:
@@ -52,6 +58,38 @@ def _fill(state: State, offers: Sequence[Offer], label: str, lacking: int) -> No
             for _ in range(count):
                 nodes.book(state, offer.provider, label, zone, None)
             lacking -= count
+
+
+def _stale(state: State, providers: Sequence[Provider], label: str, size: int) -> list[Node]:
+    """Return the next few warm nodes whose image has a newer version."""
+    found: list[Node] = []
+    for provider in filter(state.is_vetted, providers):
+        ready, used = provider.spares[label].ready, []
+        for node_id in provider.shelf.stale:
+            if len(found) >= math.ceil(size / _RENEWAL_STEPS):
+                break
+            if node_id in ready:
+                found.append(ready[node_id])
+            elif node_id not in provider.nodes or provider.nodes[node_id].state not in _UNUSED:
+                used.append(node_id)
+        for node_id in used:
+            del provider.shelf.stale[node_id]
+    return found
+
+
+def _renew(state: State, offers: Sequence[Offer], label: str, size: int, stale: list[Node]) -> None:
+    """Replace them: the new ones first if there is room, so that the pool does not shrink."""
+    serving = [offer.provider for offer in offers]
+    surplus = sum(len(provider.spares[label].ready) for provider in serving) - size
+    if surplus <= 0 and not any(provider.spares[label].launching for provider in serving):
+        _fill(state, offers, label, len(stale))
+        could_launch = any(
+            each.makes(label) and each.launches(label, Horizon.NOW) for each in offers
+        )
+        if could_launch and _count(serving, label) == size:
+            surplus = 1
+    for node in stale[: max(surplus, 0)]:
+        nodes.delete(state, node, "its image has another version now")
 
 
 def _trim(state: State, providers: Sequence[Provider], label: str, surplus: int) -> None:

@@ -18,15 +18,17 @@ def withdraw(state: State, provider: Provider) -> None:
         return
     if provider.configured and not provider.listed:
         # If the store was restored, what it has queued may have been launched and handed out.
-        for node in _queued(provider, [label for label in labels if provider.bar(label)]):
+        for node in _queued(
+            provider, [label for label in labels if provider.bar(label, has_image=True)]
+        ):
             nodes.park(state, node)
         return
     passing = []
     for label in labels:
-        if bar := provider.bar(label, patient=True):
+        if bar := provider.bar(label, patient=True, has_image=True):
             for node in _queued(provider, [label]):
                 nodes.delete(state, node, f"{provider.name} cannot launch it: {bar}")
-        elif provider.bar(label):
+        elif provider.bar(label, has_image=True):
             passing.append(label)
     _shed_the_excess(state, provider)
     if passing and state.reallocate:

@@ -7,7 +7,20 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from nodeyard.model.ids import serial_of
-from nodeyard.model.records import Event, Installation, Lease, Node, ProviderRecord, Record, Term
+from nodeyard.model.records import (
+    ClusterRecord,
+    Event,
+    ImageRecord,
+    Installation,
+    Lease,
+    Node,
+    ProviderRecord,
+    Record,
+    Term,
+    Upload,
+    Version,
+    WorkerRecord,
+)
 
 _PREFIXES: dict[type, str] = {
     Installation: "installation",
@@ -15,6 +28,11 @@ _PREFIXES: dict[type, str] = {
     ProviderRecord: "providers",
     Lease: "leases",
     Node: "nodes",
+    ClusterRecord: "clusters",
+    WorkerRecord: "workers",
+    ImageRecord: "images",
+    Version: "versions",
+    Upload: "uploads",
     Event: "events",
 }
 _ADAPTERS: dict[str, TypeAdapter[Any]] = {
@@ -65,6 +83,6 @@ def _decode_one(key: str, value: str) -> Record:
     record: Record = adapter.validate_json(value)
     if key_of(record) != key:
         raise ValueError("its id does not match its key")
-    if isinstance(record, Node | Lease):
+    if isinstance(record, Node | Lease | WorkerRecord):
         serial_of(record.id)
     return record

@@ -1,11 +1,11 @@
-"""Ids of nodes and leases: a kind, the term that issued the id, and a serial."""
+"""Ids of nodes, leases and uploads: a kind, the term that issued the id, and a serial."""
 
 import re
 from collections.abc import Mapping
 
 from nodeyard.model.records import Term
 
-_NODE_ID = re.compile(r"n-([a-z0-9]+)-([1-9][0-9]{0,17})")
+_ID = re.compile(r"([a-z])-([a-z0-9]+)-([1-9][0-9]{0,17})")
 
 
 def serial_of(identifier: str) -> int:
@@ -13,9 +13,9 @@ def serial_of(identifier: str) -> int:
     return int(identifier.rpartition("-")[2])
 
 
-def was_issued(node_id: str, terms: Mapping[str, Term]) -> bool:
-    """Say whether this store issued `node_id`, which may be any text from a provider."""
-    match = _NODE_ID.fullmatch(node_id)
-    if not match or not (term := terms.get(match[1])):
+def was_issued(identifier: str, terms: Mapping[str, Term], kind: str = "n") -> bool:
+    """Say whether this store issued `identifier`, which may be any text from a provider."""
+    match = _ID.fullmatch(identifier)
+    if not match or match[1] != kind or not (term := terms.get(match[2])):
         return False
-    return term.first <= int(match[2]) <= term.last
+    return term.first <= int(match[3]) <= term.last

@@ -65,6 +65,10 @@ class Node:
     attempt: int = 0
     """How many failed nodes it stands in for, one after another."""
     keys: Keys = Keys.NONE
+    upload: str | None = None
+    """The upload that it boots, if its image is one of ours."""
+    image: str | None = None
+    """That upload's version, to show."""
     instance_id: str | None = None
     incarnation: str | None = None
     zone: str | None = None
@@ -110,6 +114,10 @@ class Lease:
     """Nodes that vanished. Should one come back, it is not swept while the lease is open."""
     ends_with_server: bool = False
     """Its holder is the process that hosts the engine, so it cannot outlive that process."""
+    lasting: bool = False
+    """Its holder is a cluster or an image, so it does not expire."""
+    checks: str | None = None
+    """The upload that its node is to prove."""
 
 
 @dataclass(kw_only=True, slots=True)
@@ -123,6 +131,107 @@ class ProviderRecord:
     known_strays: list[str] = field(default_factory=list)
     """Node ids that an operator has seen, and that suspend the provider no more."""
     purging: list[Owner] = field(default_factory=list)
+
+
+@dataclass(kw_only=True, slots=True)
+class Deadline:
+    duration: float
+    expires_at: float
+
+
+@dataclass(kw_only=True, slots=True)
+class ClusterRecord:
+    id: str
+    manager: str
+    size: int = 0
+    ordered: bool = False
+    """Whether an operator's order is under way, which autoscaling waits for."""
+    drain: Deadline | None = None
+    """Until when busy hosts may be drained."""
+    strangers: list[str] | None = None
+    """The live hosts that were there before the workers that are joining now."""
+
+
+class Stage(enum.StrEnum):
+    """How far a worker's removal has got. Each value is stored before the call that it needs."""
+
+    SERVING = "serving"
+    CORDONING = "cordoning"
+    DRAINING = "draining"
+    UNCORDONING = "uncordoning"
+    DELETING = "deleting"
+
+
+@dataclass(kw_only=True, slots=True)
+class WorkerRecord:
+    id: str
+    """That of its lease."""
+    cluster: str
+    stage: Stage = Stage.SERVING
+    reason: str = ""
+    node: str | None = None
+    host: str | None = None
+    host_name: str | None = None
+    joined: bool = False
+    drain: bool = False
+    """Whether it was chosen with work on it."""
+    was_cordoned: bool = False
+    """Whether the cordon is somebody else's, and so stays."""
+
+
+@dataclass(kw_only=True, slots=True)
+class ImageRecord:
+    id: str
+    last_number: int = 0
+    renewed_at: float = 0.0
+    """When its newest version was begun."""
+
+
+@dataclass(kw_only=True, slots=True)
+class Version:
+    id: str
+    """`IMAGE:NUMBER`."""
+    image: str
+    number: int
+    serial: int
+    """Its place among the versions of all images."""
+    format: str
+    created_at: float
+    key: str | None = None
+    building: bool = False
+    build_failure: str | None = None
+    folder: str | None = None
+    """Where its file is, under the state directory's `images`, until it has been sent."""
+    size: int = 0
+    stamp: int = 0
+    """The file's time of change, in nanoseconds."""
+    pending: list[str] = field(default_factory=list)
+    """The providers on which it has neither failed nor come into service."""
+    tries: dict[str, int] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    withdrawn: bool = False
+
+
+class UploadState(enum.StrEnum):
+    SENDING = "uploading"
+    CHECKING = "checking"
+    READY = "ready"
+    DELETING = "deleting"
+
+
+@dataclass(kw_only=True, slots=True)
+class Upload:
+    """One try at putting a version on a provider. It is stored before the first call."""
+
+    id: str
+    version: str
+    image: str
+    provider: str
+    state: UploadState = UploadState.SENDING
+    reason: str = "it is being sent"
+    image_id: str | None = None
+    lease: str | None = None
+    """The lease of the node that checks it."""
 
 
 @dataclass(kw_only=True, slots=True)
@@ -152,4 +261,16 @@ class Event:
     details: dict[str, str | float] = field(default_factory=dict)
 
 
-Record = Node | Lease | ProviderRecord | Term | Installation | Event
+Record = (
+    Node
+    | Lease
+    | ProviderRecord
+    | ClusterRecord
+    | WorkerRecord
+    | ImageRecord
+    | Version
+    | Upload
+    | Term
+    | Installation
+    | Event
+)

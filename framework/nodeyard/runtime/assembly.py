@@ -7,9 +7,8 @@ from pathlib import Path
 
 from nodeyard.config.errors import ConfigError, Problem
 from nodeyard.config.loading import Config
-from nodeyard.engine.policy import Policy, ProviderPolicy, WarmPool
+from nodeyard.engine.policy import ClusterPolicy, ImagePolicy, Policy, ProviderPolicy, WarmPool
 from nodeyard.runtime.backend import Backend
-from nodeyard.runtime.consoles import Consoles
 from nodeyard.runtime.redaction import Redactor
 from nodeyard.runtime.workers import within
 from nodeyard.sdk import Clock, Context
@@ -26,13 +25,11 @@ class Setup:
 
 
 class Assembler:
-    def __init__(
-        self, clock: Clock, *, warm_pools: bool = True, spawn: Spawn = spawn_thread
-    ) -> None:
+    def __init__(self, clock: Clock, *, lasting: bool = True, spawn: Spawn = spawn_thread) -> None:
         self.clock = clock
         self.spawn = spawn
         self.redact = Redactor()
-        self._warm_pools = warm_pools
+        self._lasting = lasting
         self._contexts: dict[tuple[str, Path], Context] = {}
 
     def assemble(self, config: Config, present: Mapping[str, Backend]) -> Setup:
@@ -51,21 +48,31 @@ class Assembler:
                 cause = self.redact(f"{driver} cannot be set up: {type(error).__name__}: {error}")
                 raise ConfigError(Problem(config.path, None, cause)) from None
         pools = {label: WarmPool() for policy in providers.values() for label in policy.labels}
-        if self._warm_pools:
+        if self._lasting:
             for label, pool in config.settings.labels.items():
                 pools[label] = WarmPool(min_ready=pool.min_ready, max_ready_age=pool.max_ready_age)
         leases = config.settings.leases
         policy = Policy(
-            pools=pools, providers=providers, ttl=leases.ttl, queue_timeout=leases.queue_timeout
+            pools=pools,
+            providers=providers,
+            ttl=leases.ttl,
+            queue_timeout=leases.queue_timeout,
+            clusters={
+                name: ClusterPolicy(**dict(each)) for name, each in config.settings.clusters.items()
+            },
+            images={
+                name: ImagePolicy(**dict(each)) for name, each in config.settings.images.items()
+            },
+            lasting=self._lasting,
         )
         return Setup(config, backends, policy)
 
     def _backend(
         self, config: Config, name: str, backend: Backend | None
     ) -> tuple[Backend, ProviderPolicy]:
-        provider, consoles = config.providers[name], Consoles(config.settings.state_dir)
+        provider, state_dir = config.providers[name], config.settings.state_dir
         if not (backend and backend.serves(provider)):
-            backend = Backend(provider, self._context(config, name), consoles, self.redact)
+            backend = Backend(provider, self._context(config, name), state_dir, self.redact)
         return backend, backend.policy(provider)
 
     def _context(self, config: Config, name: str) -> Context:

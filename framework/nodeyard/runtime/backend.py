@@ -6,6 +6,7 @@ import itertools
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from nodeyard import limits
@@ -14,6 +15,7 @@ from nodeyard.config.plugins import overrides
 from nodeyard.engine.calls import (
     Call,
     Check,
+    CheckImage,
     Grant,
     Launch,
     NodeCall,
@@ -23,9 +25,15 @@ from nodeyard.engine.calls import (
     Prepare,
     Remains,
     Remove,
+    SendImage,
+    Tend,
+    TidyImages,
 )
 from nodeyard.engine.policy import ProviderLabel, ProviderPolicy
+from nodeyard.runtime import clustercalls, imagecalls
 from nodeyard.runtime.consoles import Consoles
+from nodeyard.runtime.imagefiles import ImageFiles
+from nodeyard.runtime.presenting import Presenter
 from nodeyard.sdk import (
     Command,
     Context,
@@ -49,7 +57,7 @@ from nodeyard.sdk import (
 from nodeyard.sdk.capability import checked_listing
 from nodeyard.sdk.ownership import LABEL_TAG
 from nodeyard.sdk.quota import ONE_INSTANCE
-from nodeyard.text import printable, quote, shorten
+from nodeyard.text import quote
 
 _MOST_ALARMS = 20
 _CONSOLE_SECONDS = 15.0
@@ -62,7 +70,7 @@ class Backend:
         self,
         config: ProviderConfig,
         context: Context,
-        consoles: Consoles,
+        state_dir: Path,
         redact: Callable[[str], str],
     ) -> None:
         self.config = config
@@ -71,8 +79,10 @@ class Backend:
         self.launcher = self.driver.launcher(self.driver)
         self.deleter = self.driver.deleter(self.driver)
         self.quota = self.driver.quota(self.driver) if self.driver.quota else None
-        self._consoles = consoles
-        self._redact = redact
+        self.scaler = self.driver.scaler(self.driver) if self.driver.scaler else None
+        self.uploader = self.driver.uploader(self.driver) if self.driver.uploader else None
+        self._consoles, self._files = Consoles(state_dir), ImageFiles(state_dir)
+        self._present = Presenter(redact)
         self._revision = next(_revisions)
 
     def serves(self, config: ProviderConfig) -> bool:
@@ -92,12 +102,16 @@ class Backend:
         poll_interval = settings.poll_interval or quick
         return ProviderPolicy(
             driver=settings.driver,
-            location=self._clean(driver.location()),
+            location=self._present.text(driver.location()),
             revision=self._revision,
             priority=settings.priority,
             limits=settings.limits,
             labels={
-                name: ProviderLabel(recipe=_digest(options), limits=config.label_limits[name])
+                name: ProviderLabel(
+                    recipe=_digest(options),
+                    limits=config.label_limits[name],
+                    image=config.image_of(name),
+                )
                 for name, options in config.labels.items()
             },
             workers=settings.workers,
@@ -112,12 +126,16 @@ class Backend:
             checks=settings.ready_check != "none"
             or overrides(driver.launcher, NodeLauncher, "finish"),
             has_resources=overrides(driver.deleter, NodeDeleter, "list_resources"),
+            scales=self.scaler is not None,
+            drain_is_final=bool(self.scaler and self.scaler.drain_is_final),
+            uploads=self.uploader is not None,
         )
 
     def put_in_force(self, config: ProviderConfig) -> None:
         self.config = config
         self.context.limiter.rate = config.settings.rate
         self.context.call_timeout = config.settings.call_timeout
+        self.context.images = config.images
 
     def perform(self, call: Call) -> Any:
         """Make the call, blocking. Return its result, or the DriverError that it ended in."""
@@ -126,12 +144,12 @@ class Backend:
         except RateLimited as pause:
             return NotStarted(str(pause), retry_after=pause.retry_after)
         try:
-            with self.driver.call():
+            with self.driver.call(call.seconds):
                 return self._perform(call)
         except DriverError as error:
-            return self._presentable(error)
+            return self._present.error(error)
         except (Exception, SystemExit) as error:  # from the driver's own `classify`, say
-            return self._presentable(DriverError(f"{type(error).__name__}: {error}"))
+            return self._present.error(DriverError(f"{type(error).__name__}: {error}"))
 
     def execute(self, instance: Instance, command: Command) -> Process:
         with self._for_a_holder():
@@ -156,7 +174,11 @@ class Backend:
             text = self.launcher.console(instance)
             if not isinstance(text, str):
                 raise TypeError(f"console must return text, not a {type(text).__name__}")
-            return self._redact(text).encode(errors="replace").decode()[-limits.CONSOLE_LENGTH :]
+            return (
+                self._present.redact(text)
+                .encode(errors="replace")
+                .decode()[-limits.CONSOLE_LENGTH :]
+            )
 
     def credential(self, instance: Instance, lifetime: float) -> Credential:
         with self._for_a_holder():
@@ -173,7 +195,7 @@ class Backend:
                 yield
         except Exception as error:
             typed = error if isinstance(error, DriverError) else self.driver.classify(error)
-            raise self._presentable(typed) from None
+            raise self._present.error(typed) from None
 
     def _perform(self, call: Call) -> Any:
         match call:
@@ -193,6 +215,14 @@ class Backend:
                 return bool(finished and (not probing or self.launcher.probe(call.instance)))
             case Grant():
                 self.launcher.grant(call.instance, call.ssh_keys)
+            case Tend() if self.scaler:
+                return clustercalls.tend(self.scaler, call, self._present)
+            case SendImage() if self.uploader:
+                return imagecalls.send(self.uploader, self._files, call)
+            case TidyImages() if self.uploader:
+                return imagecalls.tidy(self.uploader, call, self._present)
+            case CheckImage():
+                return imagecalls.check(self.launcher, call, self._present)
         return None
 
     def _keep_console(self, call: Remove) -> bool:
@@ -221,6 +251,7 @@ class Backend:
             label=call.label,
             options=self.config.labels[call.label],
             zone=call.zone,
+            image_id=call.image_id,
         )
 
     def _launch(self, call: Launch) -> str | Instance:
@@ -241,14 +272,14 @@ class Backend:
             if remains := _remains_for(seen, call, instance):
                 remains.instances.append(self._cleaned(instance))
         alarms = itertools.islice(self.driver.alarms(), _MOST_ALARMS)
-        seen.alarms = tuple(self._clean(str(alarm)) for alarm in alarms)
+        seen.alarms = tuple(self._present.text(str(alarm)) for alarm in alarms)
         seen.zones = self.zones()
         if call.with_resources:
             try:
                 with self.driver.call():
                     resources = list(checked_listing(self.deleter.list_resources(), Resource))
             except DriverError as error:
-                seen.resources_error = self._presentable(error)
+                seen.resources_error = self._present.error(error)
                 return seen
             seen.has_resources = True
             for resource in resources:
@@ -264,28 +295,15 @@ class Backend:
         try:
             quota = self.quota.snapshot(listing)
         except DriverError as error:
-            return self._presentable(error)
-        unpriced = {label: self._clean(cause) for label, cause in quota.unpriced.items()}
-        stale = quota.stale and self._clean(quota.stale)
+            return self._present.error(error)
+        unpriced = {label: self._present.text(cause) for label, cause in quota.unpriced.items()}
+        stale = quota.stale and self._present.text(quota.stale)
         return dataclasses.replace(quota, unpriced=unpriced, stale=stale)
 
     def _cleaned(self, instance: Instance) -> Instance:
         if instance.error is None:
             return instance
-        return dataclasses.replace(instance, error=self._presentable(instance.error))
-
-    def _presentable(self, error: DriverError) -> DriverError:
-        """Return the error as one of the SDK's own types, fit to be stored and shown."""
-        kind = next(
-            each for each in type(error).__mro__ if each.__module__ == DriverError.__module__
-        )
-        if isinstance(error, RateLimited):
-            return RateLimited(self._clean(str(error)), retry_after=error.retry_after)
-        plain: DriverError = kind(self._clean(str(error)))
-        return plain
-
-    def _clean(self, text: str) -> str:
-        return shorten(printable(" ".join(self._redact(text).split())), limits.REASON_LENGTH)
+        return dataclasses.replace(instance, error=self._present.error(instance.error))
 
 
 def _remains_for(seen: Observation, call: Observe, thing: Instance | Resource) -> Remains | None:

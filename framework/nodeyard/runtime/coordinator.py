@@ -12,7 +12,7 @@ from collections.abc import Callable
 from nodeyard.config.errors import ConfigError, Problem
 from nodeyard.config.loading import Config
 from nodeyard.engine import configuring, dispatch, engine, recovery
-from nodeyard.engine.calls import Call, Launch
+from nodeyard.engine.calls import Call, Launch, LocalCall, SendImage
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.journal import Batch
 from nodeyard.engine.policy import ProviderPolicy
@@ -20,6 +20,8 @@ from nodeyard.engine.state import State
 from nodeyard.model import codec
 from nodeyard.runtime.assembly import Assembler, Setup
 from nodeyard.runtime.backend import Backend
+from nodeyard.runtime.building import Builder
+from nodeyard.runtime.imagefiles import ImageFiles
 from nodeyard.store.base import Store, StoreError
 
 log = logging.getLogger("nodeyard")
@@ -51,6 +53,11 @@ class Coordinator:
         self._policies: dict[str, ProviderPolicy] = {}
         self._launches: dict[Call, None] = {}
 
+        self.image_files = ImageFiles(config.settings.state_dir)
+        self._builder = Builder(
+            self.image_files, config.path.absolute().parent, self.clock, assembler.redact
+        )
+
         self._put_in_force(assembler.assemble(config, {}))
         try:
             self.recover()
@@ -58,6 +65,10 @@ class Coordinator:
             if refusal.code == "damaged-store":
                 raise StoreError(str(refusal)) from None
             raise ConfigError(Problem(config.path, None, str(refusal))) from None
+        self.image_files.discard_all_but({each.folder for each in self.state.versions.values()})
+
+    def performer(self, call: Call) -> Backend | Builder:
+        return self._builder if isinstance(call, LocalCall) else self.backends[call.provider]
 
     @property
     def available(self) -> bool:
@@ -103,6 +114,7 @@ class Coordinator:
                 )
         except BaseException:
             self._state = None
+            _call_off_long_work(state)
             raise
         self._launches.update({call: None for call in batch.calls if isinstance(call, Launch)})
         for name in [name for name in self.backends if name not in state.providers]:
@@ -124,6 +136,8 @@ class Coordinator:
         self._put_in_force(setup)
 
     def close(self) -> None:
+        if self._state:
+            _call_off_long_work(self._state)
         for backend in self.backends.values():
             self._close(backend)
 
@@ -144,3 +158,13 @@ class Coordinator:
                 log.warning("closing provider %s failed: %s", backend.context.provider, error)
 
         self.assembler.spawn(close)
+
+
+def _call_off_long_work(state: State) -> None:
+    """Stop builds and uploads whose results nobody will take in."""
+    for build in state.builds.values():
+        build.cancelled = True
+    for provider in state.providers.values():
+        for call in provider.shelf.calls.values():
+            if isinstance(call, SendImage):
+                call.cancelled = True

@@ -39,6 +39,10 @@ def listing_of(provider: str) -> str:
     return f"listings/{provider}"
 
 
+def survey_of(cluster: str) -> str:
+    return f"surveys/{cluster}"
+
+
 class Service:
     """Every method is for the loop's own thread.
 
@@ -223,9 +227,9 @@ class Service:
 
     def _act_on(self, batch: Batch) -> None:
         for call in batch.calls:
-            backend = self.coordinator.backends[call.provider]
+            perform = self.coordinator.performer(call).perform
             try:
-                self._workers.start(partial(self._perform, backend, call))
+                self._workers.start(partial(self._perform, perform, call))
             except RuntimeError as error:  # the system has no thread to spare
                 self._results.append((call, NotStarted(str(error), retry_after=1)))
                 self._request_batch()
@@ -233,11 +237,12 @@ class Service:
             log_event(event)
             self.metrics.record(event)
         if self._waiters:
-            for topic in (*batch.changes, *map(listing_of, batch.listed), ANY_CHANGE):
+            looks = (*map(listing_of, batch.listed), *map(survey_of, batch.surveyed))
+            for topic in (*batch.changes, *looks, ANY_CHANGE):
                 self._wake(topic)
 
-    def _perform(self, backend: Backend, call: Call) -> None:
-        self._results.append((call, backend.perform(call)))
+    def _perform(self, perform: Callable[[Call], object], call: Call) -> None:
+        self._results.append((call, perform(call)))
         self._from_thread(self._request_batch)
 
     def _wake_at(self, when: float) -> None:

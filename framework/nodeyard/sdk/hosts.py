@@ -48,15 +48,16 @@ class Survey:
 
     hosts: Mapping[str, Host]
     work: Mapping[str, Sequence[Workload]]
-    """By the id of its host. It has no entry for a host whose work is unknown."""
+    """By the id of its host. It is empty after a `failure`."""
     waiting: Sequence[Workload] = ()
     failure: str | None = None
     """Why no work is known."""
 
     def jobs_on(self, host_id: str) -> list[Workload] | None:
         """Return the work that keeps a host busy, or None if that is unknown."""
-        work = self.work.get(host_id)
-        return None if work is None else [each for each in work if not each.ignorable]
+        if host_id not in self.work or not self.hosts[host_id].alive:
+            return None
+        return [each for each in self.work[host_id] if not each.ignorable]
 
     def free(self, host_id: str) -> Amounts:
         free = dict(self.hosts[host_id].capacity)

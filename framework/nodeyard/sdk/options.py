@@ -106,7 +106,7 @@ def _parse_limit(resource: str, value: object, info: ValidationInfo) -> float:
         return math.inf
     if isinstance(value, int | float) and not _from_config(info):
         return value
-    if resource in units.SIZED_RESOURCES:
+    if units.is_sized(resource):
         return units.parse_size(text)
     if resource == "instances" and not text.isdecimal():
         raise ValueError(f"{quote(value)} is not a count; write a number from 0 up, or 'unlimited'")

@@ -57,7 +57,7 @@ class ScaleManager(Capability, ABC):
             raise
         except DriverError as error:
             return Survey(hosts=hosts, work={}, failure=str(error))
-        work: dict[str, list[Workload]] = {key: [] for key, host in hosts.items() if host.alive}
+        work: dict[str, list[Workload]] = {key: [] for key in hosts}
         for workload in workloads:
             if workload.host in work:
                 work[workload.host].append(workload)

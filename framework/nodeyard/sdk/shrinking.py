@@ -67,7 +67,7 @@ class _Room:
         self._free = {
             key: survey.free(key)
             for key, host in survey.hosts.items()
-            if key in survey.work and not host.cordoned and key not in leaving
+            if key in survey.work and host.alive and not host.cordoned and key not in leaving
         }
         self._arrivals: dict[str, list[Workload]] = {}
 

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, BinaryIO, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from nodeyard.sdk.errors import DriverError, NotFound, RateLimited, Rejected, TimedOut
 from nodeyard.sdk.images import Image, Segment, UploadSpec
@@ -212,5 +212,5 @@ class Transfer:
         message = f"the upload did not end within {format_duration(self._timeout)}"
         return TimedOut(f"{message}: {cause}" if cause else message)
 
-    def _new_digest(self) -> "hashlib._Hash":
+    def _new_digest(self) -> Any:
         return hashlib.new(self._uploader.checksum_algorithm or "sha256", usedforsecurity=False)

@@ -4,11 +4,14 @@ import secrets
 import shutil
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Self
 
 from nodeyard import server
 from nodeyard.client import Client
 from nodeyard.engine import leases, operators
+from nodeyard.engine.clusters import setup, workers
+from nodeyard.engine.images import versions
 from nodeyard.engine.state import State
 from nodeyard.sdk import Driver
 from nodeyard.testing import configs
@@ -73,7 +76,7 @@ class Server:
         return self._server.service.coordinator.backends[provider].driver
 
     def close(self) -> None:
-        """Delete every node, and stop. Raises RuntimeError if any outlasts `delete-timeout`."""
+        """Delete every node and image, and stop. Raises RuntimeError if a node does not go."""
         if self._closed:
             return
         self._closed = True
@@ -92,6 +95,14 @@ class Server:
 def _wind_up(state: State) -> None:
     for name in state.providers:
         operators.pause(state, name, "the test is over")
+    state.policy = replace(state.policy, images={})
+    for version in list(state.versions.values()):
+        versions.withdraw(state, version.image, version.number, force=True)
+    for cluster in state.clusters.values():
+        setup.wind_down(state, cluster)
+        for worker in cluster.workers.values():
+            workers.follow_lease(state, cluster, worker)
+            workers.delete(state, cluster, worker, "the test is over")
     for lease_id in list(state.leases):
         leases.release(state, lease_id)
     for node_id in list(state.nodes):

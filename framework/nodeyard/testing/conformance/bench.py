@@ -68,9 +68,10 @@ class Bench:
         self.installation = f"check{random_nonce()}"
         self.clock = clock or SystemClock()
         self.settings = config.providers[provider].settings
-        self.assembler = Assembler(self.clock, warm_pools=False)
+        self.assembler = Assembler(self.clock, lasting=False)
         self._directory = configs.temporary_directory()
-        only = replace(config, providers={provider: config.providers[provider]})
+        settings = config.settings.model_copy(update={"clusters": {}, "images": {}})
+        only = replace(config, settings=settings, providers={provider: config.providers[provider]})
         self.config = configs.isolated(only, self._directory)
         self._most = instances
         self._serials = itertools.count(1)
@@ -376,6 +377,8 @@ def _chosen_label(config: Config, provider: str, label: str | None) -> str:
         cause = f"provider {provider} has no label to launch"
     elif label is not None and label not in labels:
         cause = f"provider {provider} has no label {quote(label)}{suggestion(label, labels)}"
+    elif image := config.providers[provider].image_of(label or next(iter(labels))):
+        cause = f"only a server knows which version of {image} to boot; name another label"
     else:
         return label or next(iter(labels))
     raise ConfigError(Problem(config.path, None, cause))

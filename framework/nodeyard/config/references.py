@@ -1,0 +1,34 @@
+"""Checking the providers and labels that clusters and images name."""
+
+from collections.abc import Iterator, Mapping
+
+from nodeyard.config.document import Place
+from nodeyard.config.settings import Settings
+from nodeyard.sdk import Driver
+from nodeyard.text import quote, suggestion
+
+
+def faults(settings: Settings, drivers: Mapping[str, type[Driver]]) -> Iterator[tuple[Place, str]]:
+    """`drivers` is by provider, and lacks those that have faults of their own."""
+
+    def lack(name: str, part: str, job: str) -> str | None:
+        if name not in settings.providers:
+            return f"there is no provider {quote(name)}{suggestion(name, settings.providers)}"
+        if name in drivers and getattr(drivers[name], part) is None:
+            return f"the driver {settings.providers[name].driver} of provider {name} cannot {job}"
+        return None
+
+    made = {label for provider in settings.providers.values() for label in provider.labels}
+    for name, cluster in settings.clusters.items():
+        if cause := lack(cluster.manager, "scaler", "manage a cluster"):
+            yield ("clusters", name, "manager"), cause
+        if (label := cluster.label) is not None and label not in made:
+            cause = f"no provider makes the label {quote(label)}{suggestion(label, made)}"
+            yield ("clusters", name, "label"), cause
+        elif label in settings.labels and settings.labels[label].min_ready:
+            cause = f"warm nodes would join cluster {name}, and be deleted with work on them"
+            yield ("labels", label, "min-ready"), f"{cause}; raise its min-size instead"
+    for name, image in settings.images.items():
+        for provider in image.providers:
+            if cause := lack(provider, "uploader", "upload images"):
+                yield ("images", name, "providers"), cause

@@ -1,0 +1,75 @@
+"""Choosing a cluster's size from the work that waits and the hosts that idle."""
+
+import math
+
+from nodeyard.engine.clusters import sizing
+from nodeyard.engine.clusters.cluster import Cluster, Worker
+from nodeyard.engine.state import State
+from nodeyard.sdk import Amounts, Survey, Workload, subtract
+from nodeyard.sdk.shrinking import fits, largest_first
+from nodeyard.text import plural
+
+# For this long, a scheduler may not have noticed a new host.
+_NEW_SECONDS = 60.0
+
+
+def choose_size(state: State, cluster: Cluster, survey: Survey) -> None:
+    if survey.failure:
+        return
+    counted = [worker for worker in cluster.workers.values() if worker.counts]
+    hosts = {each.record.host: each for each in counted if each.record.host and not each.doubt}
+    hosts = {key: each for key, each in hosts.items() if survey.jobs_on(key) is not None}
+    waiting, room = _would_run(state, cluster, survey, hosts)
+    if waiting:
+        coming = [room for worker in counted if worker.is_joining]
+        coming += [
+            survey.free(key)
+            for key, each in hosts.items()
+            if state.now < each.joined_at + _NEW_SECONDS or survey.jobs_on(key) == []
+        ]
+        size = len(counted) + _more_needed(waiting, coming, room, cluster.policy.max_size)
+        reason = f"{plural(len(waiting), 'workload')} waiting"
+    else:
+        idle = (sizing.has_idled(state, cluster, w) or sizing.is_unsent(state, w) for w in counted)
+        size, reason = len(counted) - sum(idle), "it follows its work"
+    policy = cluster.policy
+    sizing.resize(state, cluster, min(max(size, policy.min_size), policy.max_size), reason)
+
+
+def _would_run(
+    state: State, cluster: Cluster, survey: Survey, hosts: dict[str, Worker]
+) -> tuple[list[Workload], Amounts]:
+    """Return the waiting work that a new worker could take, and the room on one."""
+    if hosts:
+        newest = next(reversed(hosts))
+        daemons = (each.cost for each in survey.work[newest] if each.ignorable)
+        cluster.worker_room = subtract(survey.hosts[newest].capacity, *daemons)
+        # Remembered, or an empty cluster would try a worker for them again and again.
+        cluster.misfits = {
+            each.id
+            for each in survey.waiting
+            if each.allowed_hosts is not None and each.allowed_hosts.isdisjoint(hosts)
+        }
+    room = cluster.worker_room or _guess_room(state, cluster, survey)
+    allowed = (each for each in survey.waiting if each.id not in cluster.misfits)
+    return [each for each in allowed if fits(each, room)], room
+
+
+def _guess_room(state: State, cluster: Cluster, survey: Survey) -> Amounts:
+    """Go by the label's cost. Of anything else it may have enough, until a worker shows."""
+    label = cluster.policy.label or ""
+    costs = (provider.quota.costs.get(label) for provider in state.providers.values())
+    cost = next(filter(None, costs), {})
+    return {name: cost.get(name, math.inf) for each in survey.waiting for name in each.cost}
+
+
+def _more_needed(waiting: list[Workload], coming: list[Amounts], room: Amounts, most: int) -> int:
+    bins, added = list(coming), 0
+    for workload in largest_first(waiting):
+        place = next((index for index, free in enumerate(bins) if fits(workload, free)), None)
+        if place is not None:
+            bins[place] = subtract(bins[place], workload.cost)
+        elif added < most:
+            bins.append(subtract(room, workload.cost))
+            added += 1
+    return added
