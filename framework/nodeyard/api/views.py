@@ -242,7 +242,7 @@ class Event(BaseModel):
     node: str | None
     provider: str | None
     label: str | None
-    details: dict[str, str | float]
+    details: dict[str, str | int | float]
 
     @classmethod
     def of(cls, event: records.Event) -> Self:

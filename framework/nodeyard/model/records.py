@@ -258,7 +258,7 @@ class Event:
     node: str | None = None
     provider: str | None = None
     label: str | None = None
-    details: dict[str, str | float] = field(default_factory=dict)
+    details: dict[str, str | int | float] = field(default_factory=dict)
 
 
 Record = (
