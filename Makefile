@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGING := setup.cfg setup.py $(wildcard drivers/*/__init__.py)
 
-.PHONY: run test test-lab lint format
+.PHONY: run test test-lab bench lint format
 
 # Lease a node on this machine, run a command on it, and release it.
 run: $(VENV)/.installed
@@ -18,6 +18,9 @@ test-lab: $(VENV)/.dev-installed
 	$(BIN)/pytest -q -n 2 --dist loadfile tests/lab --ignore tests/lab/kubernetes --ignore tests/lab/openstack
 	$(BIN)/pytest -q tests/lab/kubernetes
 	$(BIN)/pytest -q tests/lab/openstack
+
+bench: $(VENV)/.dev-installed
+	$(BIN)/python -m benchmarks.image_upload
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .

@@ -30,6 +30,10 @@ class Api:
         with self._opened() as session:
             return session.project()
 
+    def region(self) -> str:
+        with self._opened() as session:
+            return session.region
+
     def call(
         self,
         service: str,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from nodeyard.sdk import Clock, NotFound, Rejected
+from nodeyard.sdk import Context, NotFound, Rejected
 from nodeyard_openstack.api import GLANCE, NEUTRON, NOVA, Api, Record
 from nodeyard_openstack.options import OpenStackLabel
 
@@ -24,7 +24,7 @@ class Plan:
     """A label, with ids in place of names."""
 
     flavor: Record
-    image: str
+    image: str | None
     networks: list[str]
     security_groups: list[str]
     floating_network: str | None
@@ -33,14 +33,16 @@ class Plan:
 class Catalog:
     """Answers are kept for a moment, so that a burst of launches asks once."""
 
-    def __init__(self, api: Api, clock: Clock) -> None:
+    def __init__(self, api: Api, context: Context) -> None:
         self._api = api
-        self._clock = clock
+        self._context = context
         self._answers: dict[tuple[str, ...], tuple[float, Any]] = {}
 
-    def plan(self, label: OpenStackLabel) -> Plan:
+    def plan(self, label: OpenStackLabel, image_id: str | None = None) -> Plan:
         """Raises Rejected if the label names something that the cloud lacks."""
-        image = self._image(label.image)
+        image = (
+            {"id": image_id} if label.image in self._context.images else self._image(label.image)
+        )
         flavors = self._listing(NOVA, "/flavors/detail", "flavors")
         return Plan(
             flavor=choose_flavor(flavors, label, image),
@@ -66,7 +68,19 @@ class Catalog:
         self._answers.clear()
 
     def _image(self, name: str) -> Record:
-        found = self._named(GLANCE, "/images", "images", name)
+        def by_id() -> list[Record]:
+            """A listing leaves out hidden and community images."""
+            try:
+                return [self._api.call(GLANCE, "GET", f"/images/{name}")]
+            except NotFound:
+                return []
+
+        if _UUID.fullmatch(name):
+            found = self._kept((GLANCE, name), by_id)
+        else:
+            # Glance takes what is before a colon for an operator.
+            exact = f"eq:{name}" if ":" in name else name
+            found = _called(self._listing(GLANCE, "/images", "images", name=exact), name)
         active = [image for image in found if image["status"] == "active"]
         if found and not active:
             raise Rejected(f"the image {name!r} is {found[0]['status']}, and not active")
@@ -79,7 +93,9 @@ class Catalog:
 
     def _in_neutron(self, kind: str, name: str, **query: str) -> str:
         path, key = f"/{kind.replace(' ', '-')}s", f"{kind.replace(' ', '_')}s"
-        return str(_only(self._named(NEUTRON, path, key, name, **query), kind, name)["id"])
+        query["id" if _UUID.fullmatch(name) else "name"] = name
+        found = _called(self._listing(NEUTRON, path, key, **query), name)
+        return str(_only(found, kind, name)["id"])
 
     def _floating_network(self, name: str | bool) -> str | None:
         if name is False:
@@ -92,19 +108,13 @@ class Catalog:
             raise Rejected(f"there are {len(external)} external networks; name one as floating-ip")
         return str(external[0]["id"])
 
-    def _named(self, service: str, path: str, key: str, name: str, **query: str) -> list[Record]:
-        query["id" if _UUID.fullmatch(name) else "name"] = name
-        if service == GLANCE and "id" in query:
-            query["visibility"] = "all"  # community images are left out otherwise
-        return _called(self._listing(service, path, key, **query), name)
-
     def _listing(self, service: str, path: str, key: str, **query: str) -> list[Record]:
         ask = partial(self._api.listing, service, path, key, **query)
         return self._kept((service, path, str(query)), ask)
 
     def _kept(self, question: tuple[str, ...], ask: Callable[[], list[Record]]) -> list[Record]:
         asked, answer = self._answers.get(question, (-math.inf, []))
-        if (now := self._clock.monotonic()) > asked + _KEPT_SECONDS:
+        if (now := self._context.clock.monotonic()) > asked + _KEPT_SECONDS:
             answer = ask()
             self._answers[question] = (now, answer)
         return list(answer)

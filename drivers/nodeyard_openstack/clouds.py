@@ -18,12 +18,10 @@ _SECRET_KEY = re.compile("password|secret|passcode|token$")
 
 def read_region(options: OpenStackOptions, conceal: Callable[[str], None]) -> CloudRegion:
     if path := options.clouds_file:
-        if not path.exists():
-            raise Rejected(f"the clouds-file {path} does not exist")
-        clouds, secure = _first([path]), _first([path.with_name("secure.yaml")])
+        clouds, secure = _first(path, []), _first(None, [path.with_name("secure.yaml")])
     else:
-        clouds = _first([os.environ.get("OS_CLIENT_CONFIG_FILE"), *loader.CONFIG_FILES])
-        secure = _first([os.environ.get("OS_CLIENT_SECURE_FILE"), *loader.SECURE_FILES])
+        clouds = _first(os.environ.get("OS_CLIENT_CONFIG_FILE"), loader.CONFIG_FILES)
+        secure = _first(os.environ.get("OS_CLIENT_SECURE_FILE"), loader.SECURE_FILES)
     source = clouds[0] if clouds else "the environment, since there is no clouds.yaml"
     try:
         config = loader.OpenStackConfig(
@@ -37,12 +35,12 @@ def read_region(options: OpenStackOptions, conceal: Callable[[str], None]) -> Cl
         raise Rejected(f"cannot use the cloud {options.cloud} from {source}: {error}") from None
 
 
-def _first(candidates: Iterable[str | Path | None]) -> list[str]:
+def _first(named: str | Path | None, usual: Iterable[str | Path]) -> list[str]:
     """Return the file that counts, if any, once it is known to be readable.
 
-    The SDK would pass over a faulty file to the next, and log an error that can quote a password.
+    The SDK would pass over a missing or faulty file, and log an error that can quote a password.
     """
-    path = next((Path(each) for each in candidates if each and os.path.exists(each)), None)
+    path = Path(named) if named else next((Path(p) for p in usual if os.path.exists(p)), None)
     if path is None:
         return []
     try:

@@ -24,6 +24,7 @@ from nodeyard_openstack import servers
 from nodeyard_openstack.api import CINDER, NOVA, Api
 from nodeyard_openstack.catalog import Catalog, Plan
 from nodeyard_openstack.faults import Faults
+from nodeyard_openstack.images import OpenStackUploader
 from nodeyard_openstack.options import OpenStackLabel, OpenStackOptions
 from nodeyard_openstack.quota import OpenStackQuota
 from nodeyard_openstack.resources import Addresses, Kind, Ports, Volumes
@@ -44,7 +45,7 @@ class OpenStackLauncher(NodeLauncher):
         self._zones = Cache(self._read_zones, max_age=_ZONES_SECONDS, clock=clock, spawn=spawn)
 
     def zones(self) -> Sequence[str]:
-        configured = self.driver.options.availability_zones
+        configured = self.driver.options.zones
         return self._zones.get() if configured is None else configured
 
     def prepare(self, spec: LaunchSpec) -> bool:
@@ -104,7 +105,7 @@ class OpenStackLauncher(NodeLauncher):
 
     @contextmanager
     def _planned(self, spec: LaunchSpec) -> Iterator[Plan]:
-        plan = self.driver.catalog.plan(spec.options)
+        plan = self.driver.catalog.plan(spec.options, spec.image_id)
         try:
             yield plan
         except (NotFound, Rejected):
@@ -161,6 +162,7 @@ class OpenStackDriver(Driver):
     launcher = OpenStackLauncher
     deleter = OpenStackDeleter
     quota = OpenStackQuota
+    uploader = OpenStackUploader
 
     options: OpenStackOptions
 
@@ -170,13 +172,16 @@ class OpenStackDriver(Driver):
         super().__init__(options, labels, context)
         self.listing_lag = options.listing_lag
         self.api = Api(options, context)
-        self.catalog = Catalog(self.api, context.clock)
+        self.catalog = Catalog(self.api, context)
         self.ports, self.addresses = Ports(self.api), Addresses(self.api)
         self.volumes = Volumes(self.api)
         self.kinds: tuple[Kind, ...] = (self.ports, self.addresses, self.volumes)
 
     def location(self) -> str:
         return "/".join(filter(None, (self.options.cloud, self.options.region)))
+
+    def identity(self) -> str:
+        return f"project {self.api.project()} {self.api.region()}".strip()
 
     def uses(self, kind: Kind) -> bool:
         return any(map(kind.cost, self.labels.values()))

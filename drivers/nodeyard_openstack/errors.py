@@ -24,6 +24,7 @@ _QUOTA = re.compile(
 _NO_ROOM = re.compile(
     "No valid host|availability zone is not available|No more IP addresses"
     "|No fixed IP addresses available|Unable to find any IP address|No valid backend"
+    "|Exhausted all hosts available"
 )
 _REFUSALS = (400, 403, 405, 406, 409, 413, 415, 422)
 

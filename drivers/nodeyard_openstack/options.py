@@ -55,13 +55,17 @@ class OpenStackOptions(Options):
     region: _Name | None = None
     clouds_file: ConfigPath | None = None
     """The clouds.yaml to read. By default it is found as other OpenStack tools find it."""
-    availability_zones: Annotated[list[_Zone], Field(max_length=100)] | None = None
-    """Best first. By default all that are available; with [], Nova chooses for each server."""
+    zones: Annotated[list[_Zone], Field(max_length=100)] | None = None
+    """Availability zones, best first. By default all; with [], Nova chooses for each server."""
     identity_file: ConfigPath | None = None
     """The private key of the labels' key pair, for running commands."""
     prefer_ipv6: bool = False
     listing_lag: Duration = 15.0
     """How long a new server can be missing from listings."""
+    image_import: bool = False
+    """Upload images through Glance's import workflow."""
+    image_checksum: Literal["sha512", "sha256", "md5", "none"] = "sha512"
+    """Which of Glance's digests to compare."""
 
 
 class OpenStackLabel(Options):

@@ -3,7 +3,16 @@
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from nodeyard.sdk import Amounts, Listing, NotFound, Owner, QuotaSupport, Rejected, Resource, add
+from nodeyard.sdk import (
+    Amounts,
+    DriverError,
+    Listing,
+    Owner,
+    QuotaSupport,
+    RateLimited,
+    Resource,
+    add,
+)
 from nodeyard_openstack.api import NOVA
 from nodeyard_openstack.catalog import MIB
 from nodeyard_openstack.options import OpenStackLabel
@@ -16,8 +25,11 @@ if TYPE_CHECKING:
 
 class OpenStackQuota(QuotaSupport):
     driver: "OpenStackDriver"
-    _resources: Collection[Resource] = ()
-    """The project's side resources. They are read with the limits, and not in each round."""
+
+    def __init__(self, driver: "OpenStackDriver") -> None:
+        super().__init__(driver)
+        self._sides: dict[str, tuple[Amounts, list[Resource]]] = {}
+        """Each kind's limits and the project's things. They are not read in every round."""
 
     def limits(self) -> Amounts:
         # Nova's own figures for floating IPs are always -1 and 0.
@@ -27,14 +39,17 @@ class OpenStackQuota(QuotaSupport):
             "cores": max(nova["maxTotalCores"], -1),
             "memory": max(nova["maxTotalRAMSize"] * MIB, -1),
         }
-        resources: list[Resource] = []
         for kind in filter(self.driver.uses, self.driver.kinds):
             try:
-                limits |= kind.limits()
-            except (NotFound, Rejected):
-                continue  # the cloud keeps this quota to itself, so only refusals tell of it
-            resources += kind.all()
-        self._resources = resources
+                with self.context.deadline(self.context.remaining() / 3):
+                    self._sides = self._sides | {kind.name: (kind.limits(), kind.all())}
+            except RateLimited:
+                raise
+            except (DriverError, TimeoutError) as error:
+                # Labels that have no use for the kind must go on. For the rest, refusals tell.
+                self.context.log.debug("the quota for a %s cannot be read: %s", kind.name, error)
+        for side, _ in self._sides.values():
+            limits |= side
         return limits
 
     def cost(self, label: str, options: OpenStackLabel) -> Amounts:
@@ -47,7 +62,8 @@ class OpenStackQuota(QuotaSupport):
             owner, us = Owner.of(resource.tags), (listing.installation, self.context.provider)
             return owner is not None and (owner.installation, owner.provider) == us
 
-        others = (resource.cost for resource in self._resources if not is_ours(resource))
+        found = (resource for _, resources in self._sides.values() for resource in resources)
+        others = (resource.cost for resource in found if not is_ours(resource))
         return add(super().foreign_usage(listing), *others)
 
     @classmethod

@@ -115,7 +115,10 @@ class Addresses(_InNeutron):
 
     def make(self, spec: LaunchSpec, network: str, port: str) -> None:
         """Allocate a new one. A loose address in the project is somebody's."""
-        self._create(spec, {"floating_network_id": network, "port_id": port})
+        try:
+            self._create(spec, {"floating_network_id": network, "port_id": port})
+        except NotFound as error:  # also Neutron's answer when no router joins the networks
+            raise Rejected(str(error)) from None
 
 
 class Volumes(Kind):
@@ -137,7 +140,7 @@ class Volumes(Kind):
             Resource(
                 kind=self.name,
                 id=volume["id"],
-                tags=volume.get("metadata") or {},
+                tags=_own_metadata(volume),
                 cost={"volumes": 1, "storage": volume["size"] * GIB},
             )
             for volume in self._api.listing(CINDER, "/volumes/detail", "volumes")
@@ -146,9 +149,9 @@ class Volumes(Kind):
     def of(self, spec: LaunchSpec) -> Record | None:
         found = self._api.listing(CINDER, "/volumes/detail", "volumes", name=spec.name)
         owner = Owner.of(spec.tags)
-        return next((each for each in found if Owner.of(each.get("metadata") or {}) == owner), None)
+        return next((each for each in found if Owner.of(_own_metadata(each)) == owner), None)
 
-    def make(self, spec: LaunchSpec, image: str, zone: str | None) -> bool:
+    def make(self, spec: LaunchSpec, image: str | None, zone: str | None) -> bool:
         """Return True once the volume can be booted from."""
         if volume := self.of(spec):
             if volume["status"].startswith("error"):
@@ -197,6 +200,12 @@ class Volumes(Kind):
         except NotFound:
             return True
         return False
+
+
+def _own_metadata(volume: Record) -> dict[str, str]:
+    """A volume that somebody restored from a backup of ours has a copy of our tags."""
+    metadata = volume.get("metadata") or {}
+    return {} if "src_backup_id" in metadata else metadata
 
 
 def _gibibytes(label: OpenStackLabel) -> int:

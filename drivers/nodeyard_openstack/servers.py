@@ -55,6 +55,7 @@ def instance(server: Record, *, prefer_ipv6: bool) -> Instance:
         # Without its tags, a server of ours would be taken for gone.
         raise DriverError(f"a cell of the cloud is down, and hides server {server['id']}")
     state, error = _condition(server)
+    networks = (server.get("addresses") or {}).values()
     return Instance(
         id=server["id"],
         tags=server["metadata"],
@@ -62,6 +63,7 @@ def instance(server: Record, *, prefer_ipv6: bool) -> Instance:
         error=error,
         connection=_connection(server, prefer_ipv6),
         host=server.get("OS-EXT-SRV-ATTR:host") or server.get("hostId") or None,
+        addresses=tuple(address["addr"] for addresses in networks for address in addresses),
         cost=flavor_cost(server.get("flavor") or {}),
     )
 

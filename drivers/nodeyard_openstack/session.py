@@ -41,6 +41,7 @@ class _Paced(TCPKeepAliveAdapter):
 class Session:
     def __init__(self, options: OpenStackOptions, context: Context) -> None:
         region = clouds.read_region(options, context.conceal)
+        self.region = region.get_region_name() or ""
         self._context = context
         self._keystone = region.get_session()
         for scheme in ("http://", "https://"):
@@ -62,22 +63,25 @@ class Session:
         body: object,
         version: str | None,
     ) -> Any:
-        """Send one request, and return the reply's JSON, or None if it has none."""
+        """Send one request, with JSON or a stream. Return the reply's JSON, if it has any."""
         with self._typed("Keystone"):
             self._keystone.get_token()
         with self._typed(service):
             proxy, usual_version = self._service(service)
+            content: dict[str, Any] = {"json": body}
+            if not isinstance(body, dict | None):
+                content = {"data": body, "headers": {"Content-Type": "application/octet-stream"}}
             # clouds.yaml can ask for retries and a cache: a launch twice, and an old listing.
             reply = proxy.request(
                 path,
                 method,
                 params=query,
-                json=body,
                 microversion=version or usual_version,
                 connect_retries=0,
                 status_code_retries=0,
                 skip_cache=True,
                 log=False,
+                **content,
             )
         if reply.status_code >= 300:
             raise self._failure(service, reply)
@@ -102,7 +106,13 @@ class Session:
         proxy = getattr(self._connection, _PROXIES[service])
         if service != "Nova":
             return proxy, None
-        newest = tuple(proxy.get_endpoint_data().max_microversion or ())
+        endpoint = proxy.get_endpoint_data()
+        if not (newest := tuple(endpoint.max_microversion or ())):
+            # Discovery swallows its errors, and a plain request shows the cause.
+            reply = self._keystone.get(endpoint.url, raise_exc=False, log=False)
+            if reply.status_code >= 400:
+                raise self._failure(service, reply)
+            raise DriverError(f"Nova at {endpoint.url} does not name its microversions")
         if newest < _OLDEST_NOVA:
             raise Unsupported("Nova does not offer the microversion 2.47")
         return proxy, ".".join(map(str, min(newest, _NEWEST_NOVA)))

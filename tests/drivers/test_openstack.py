@@ -206,6 +206,16 @@ def test_a_cloud_may_forbid_the_kinds_that_no_label_uses(driver_on):
         list(driver.deleter(driver).list_resources())
 
 
+def test_a_volume_restored_from_a_backup_of_ours_is_not_ours(driver_on):
+    tags = Owner(installation="i", provider="p", node="n").tags()
+    volumes = [
+        {"id": "ours", "size": 1, "metadata": tags},
+        {"id": "restored", "size": 1, "metadata": tags | {"src_backup_id": "b"}},
+    ]
+    driver = driver_on(lambda *_: {"volumes": volumes}, boot_volume=GIB)
+    assert [each.id for each in driver.deleter(driver).list_resources()] == ["ours"]
+
+
 @pytest.mark.parametrize(
     ("fields", "image", "chosen"),
     [
@@ -290,7 +300,7 @@ def test_the_region_is_chosen_and_the_passwords_are_concealed(tmp_path, region, 
         (CLOUDS.format(password="hunter2").encode(), {"cloud": "yours"}, "yours was not found"),
         (b"- a list", {}, "cannot use the cloud mine"),
         (b"#" * 2**20 + b"\n", {}, "limit of 1 MiB"),
-        (None, {}, "does not exist"),
+        (None, {}, "No such file"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -9,7 +9,8 @@ import pytest
 from nodeyard.engine import holds, operators
 from nodeyard.engine.calls import Tend
 from nodeyard.engine.errors import Refused
-from nodeyard.sdk import DriverError, RateLimited, Rejected
+from nodeyard.sdk import DriverError, RateLimited, Rejected, Workload
+from nodeyard_fake import FakeDriver
 from tests.support.clusters import LABELS, Cluster
 from tests.support.simulation import Crash, driver_with, provider
 
@@ -215,7 +216,7 @@ def draining(simulate, driver=None):
     """Return a cluster that has been told to drain a host, and the work on that host."""
     cluster = Cluster(simulate, driver) if driver else Cluster(simulate)
     stays, goes = cluster.scale(2)
-    cluster.run(stays, 2)
+    cluster.run(stays, 2, pinned="it is bare")
     work = cluster.run(goes)
     cluster.order(1, drain_for=300)
     return cluster, work
@@ -226,6 +227,30 @@ def test_a_drain_is_planned_again_after_the_cordon(simulate):
     cluster.cloud.change(work.id, pinned="its budget allows none")
     cluster.settle()
     assert (cluster.sim.calls("drain"), cluster.cordoned(), cluster.state.shortfall) == ([], [], 1)
+
+
+@pytest.mark.parametrize("shows", [True, False])
+def test_the_room_for_work_that_is_on_its_way_is_not_given_away_again(simulate, shows):
+    def drain(self, host, workloads):
+        for work in workloads:
+            self.driver.cloud.vanish(work.id)
+
+    def list_workloads(self):
+        on_its_way = len(self.driver.cloud.things("workload")) == 2 and shows
+        waiting = [Workload(id="next", host=None, cost={"cores": 3})] * on_its_way
+        return [*FakeDriver.scaler.list_workloads(self), *waiting]
+
+    driver = driver_with("scaler", drain=drain, list_workloads=list_workloads)
+    cluster = Cluster(simulate, driver)
+    stays, *others = cluster.scale(3)
+    cluster.run(stays, 1, pinned="it is bare")
+    for host in others:
+        cluster.run(host, 3)
+    assert cluster.order(1, drain_for=600).shortfall == 1
+    cluster.sim.until(lambda: cluster.sim.calls("delete server"))
+    if not shows:
+        cluster.run(stays, 3)
+    assert (len(cluster.settle()), len(cluster.sim.calls("cordon"))) == (2, 1)
 
 
 @pytest.mark.parametrize("restarts", [False, True])
@@ -242,12 +267,17 @@ def test_a_drain_that_misses_its_deadline_is_undone(simulate, restarts):
 
 def test_a_drain_that_cannot_be_undone_is_seen_through(simulate):
     cluster, work = draining(simulate, driver_with("scaler", FINAL_DRAINS, drain=lambda *_: None))
-    cluster.sim.run(400)
-    assert "cannot be undone" in cluster.sim.alarms()["cluster"]
+    cluster.cloud.fail("uncordon", Rejected("it is draining"), times=math.inf)
+    cluster.sim.until(lambda: "cannot be undone" in cluster.sim.alarms().get("cluster", ""))
     assert cluster.order(2).add == 1
     cluster.cloud.vanish(work.id)
     assert work.parent not in [host.id for host in cluster.settle()]
-    assert cluster.sim.calls("uncordon") == []
+
+
+def test_a_final_drain_that_never_began_leaves_no_cordon(simulate):
+    cluster, _ = draining(simulate, FINAL_DRAINS)
+    cluster.cloud.fail("drain", DriverError("503"), times=math.inf)
+    assert (len(cluster.settle()), cluster.cordoned()) == (2, [])
 
 
 def test_a_final_drain_that_is_refused_at_once_is_undone(simulate):
@@ -358,7 +388,7 @@ def test_no_work_is_killed_whatever_happens_and_all_settles(simulate, seed):
     faults = {"never-joins": 0.2, "boot-failure": 0.1, "lost-reply": 0.1, "failed-listing": 0.05}
     cluster = Cluster(
         simulate,
-        rng.choice([FINAL_DRAINS, FINAL_DRAINS.__base__]),
+        rng.choice([FINAL_DRAINS, FakeDriver]),
         {"seed": seed, "faults": faults},
         join_timeout="1m",
         autoscale=rng.random() < 0.3,

@@ -5,6 +5,7 @@ from nodeyard.engine import operators
 from nodeyard.engine.calls import Launch
 from nodeyard.engine.errors import Refused
 from nodeyard.store.base import StoreError
+from nodeyard_fake import FakeDriver
 from tests.support.simulation import provider
 
 
@@ -144,3 +145,18 @@ def test_a_draining_provider_goes_on_draining_after_a_commit_fails(simulate):
     sim.release(lease)
     sim.run(30)
     assert sim.servers("old") == []
+
+
+def test_credentials_that_lead_to_another_account_lose_no_node(simulate):
+    account = ["first"]
+    sim = simulate(driver=type("Moving", (FakeDriver,), {"identity": lambda self: account[0]}))
+    lease, listing = sim.active(ttl=86_400), sim.cloud.list
+    account[0], sim.cloud.list = "second", lambda *_: []
+    sim.restart()
+    sim.run(600)
+    assert sim.state_of(lease) == "active"
+    assert "now leads to 'second', but has 1 node on 'first'" in sim.alarms()["provider-failing"]
+
+    sim.cloud.list = listing  # the same place under another name
+    sim.run(120)
+    assert sim.alarms() == {}

@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.support.simulation import provider
+from nodeyard.sdk import Rejected
+from nodeyard_fake import FakeDriver
+from tests.support.simulation import driver_with, provider
 
 
 def zoned(**room):
@@ -99,3 +101,13 @@ def test_only_unused_nodes_leave_a_zone_that_is_withdrawn(simulate):
     sim.cloud.behave(zones={"b": {}})
     sim.run(60)
     assert (zones_of(sim, lease), [node.zone for node in sim.nodes("ready")]) == ("a", ["b"])
+
+
+def test_a_zone_where_launches_keep_failing_is_passed_over_too(simulate):
+    def launch(self, spec):
+        if spec.zone == "a":
+            raise Rejected("its storage is broken")
+        return FakeDriver.launcher.launch(self, spec)
+
+    sim = simulate(options=zoned(a=9, b=9), driver=driver_with("launcher", launch=launch))
+    assert zones_of(sim, sim.active()) == "b"

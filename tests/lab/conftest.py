@@ -43,7 +43,7 @@ def kubernetes_lab():
 @pytest.fixture(scope="session")
 def openstack_lab():
     # Short pages, so that a handful of servers is enough to test paging.
-    with Lab("openstack", LAB_WITH="cinder", LAB_PAGE_SIZE="4").running() as lab:
+    with Lab("openstack", LAB_WITH="cinder swift", LAB_PAGE_SIZE="4").running() as lab:
         yield lab
 
 

@@ -42,10 +42,12 @@ class Project:
         self._connection.close()
         self._connection.session.session.close()
 
+    def service(self, name):
+        return getattr(self._connection, name)
+
     def call(self, service, method, path, body=None, *, may_fail=False, **how):
-        proxy = getattr(self._connection, service)
         version = {"microversion": "2.69"} if service == "compute" else {}
-        reply = proxy.request(path, method, json=body, **version | how)
+        reply = self.service(service).request(path, method, json=body, **version | how)
         assert reply.ok or may_fail, reply.text
         return reply.json() if reply.ok and reply.content else None
 

@@ -3,11 +3,11 @@
 import dataclasses
 import socket
 
-from nodeyard.sdk import Credential, DriverError, NotFound, Owner, QuotaExceeded, Rejected
+from nodeyard.sdk import Credential, DriverError, NotFound, Owner, QuotaExceeded, Rejected, Workload
 from nodeyard_fake import FakeDriver
 from tests.support.simulation import driver_with
 
-Launcher, Deleter = FakeDriver.launcher, FakeDriver.deleter
+Launcher, Deleter, Uploader = FakeDriver.launcher, FakeDriver.deleter, FakeDriver.uploader
 
 
 def launching(change):
@@ -210,6 +210,34 @@ BROKEN = {
         ),
         "credential_expires",
         "pass `lifetime`",
+    ),
+    "names a workload's host by its name": (
+        driver_with("scaler", list_workloads=lambda self: [Workload(id="job", host="theirs")]),
+        "cluster_is_surveyed",
+        "give the host's `id`",
+    ),
+    "cannot forget a host twice": (
+        driver_with("scaler", forget=lambda self, host: {}[host.id]),
+        "unknown_host_is_harmless",
+        "raise NotFound",
+    ),
+    "hides unfinished uploads": (
+        driver_with(
+            "uploader",
+            list_images=lambda self: [each for each in Uploader.list_images(self) if each.usable],
+        ),
+        "unfinished_upload_is_found",
+        "list unfinished uploads too",
+    ),
+    "ignores a segment's offset": (
+        driver_with(
+            "uploader",
+            send=lambda self, key, part: Uploader.send(
+                self, key, dataclasses.replace(part, offset=0)
+            ),
+        ),
+        "image_is_uploaded",
+        "the checksum is wrong",
     ),
     "makes a port each time": (
         driver_with("launcher", prepare=_prepare_every_time),

@@ -23,6 +23,7 @@ SLOW_CLOUD = provider(
         "delete_time": "20s",
         "listing_lag": "15s",
         "quota": {"cores": 5},
+        "segment_size": "1KiB",
         "zones": {"a": {}, "b": {}},
     },
 )
@@ -56,11 +57,13 @@ def check(bench):
     cloud = bench.driver.cloud
     rival = {"nodeyard-installation": "real", "nodeyard-provider": "p", "nodeyard-node": "n-a-1"}
     strangers = [cloud.plant("server", cost={"cores": 1}), cloud.plant("port", rival)]
+    strangers.append(host := cloud.plant("host", name="theirs"))
+    strangers.append(cloud.plant("workload", parent=host.id))
     with bench:
         results = {result.name: result for result in run_all(bench)}
     bench.clock.advance(60)  # for deletes that the driver's listings could not show through
-    assert cloud.things()[:2] == strangers
-    return results, cloud.things()[2:]
+    assert cloud.things()[:4] == strangers
+    return results, cloud.things()[4:]
 
 
 def flickering(self):
@@ -160,7 +163,7 @@ def test_the_command_prints_a_checklist_and_leaves_a_running_servers_nodes_alone
     assert lines[-3:] == [
         "ok    Nothing that these cases made is left at the provider.",
         "",
-        "22 passed, 0 failed, 8 skipped",
+        "25 passed, 0 failed, 9 skipped",
     ]
     assert (yard.instances(), client.get_lease(lease.id).state, client.status().alarms) == (
         before,

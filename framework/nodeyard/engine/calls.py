@@ -54,6 +54,7 @@ class Observation:
     resources_error: DriverError | None = None
     alarms: tuple[str, ...] = ()
     zones: tuple[str, ...] = ()
+    identity: str = ""
 
 
 @dataclass(eq=False, kw_only=True, slots=True)

@@ -1,6 +1,7 @@
 """Putting a config into force, at the start and on a reload."""
 
 from nodeyard.engine import nodes, polling
+from nodeyard.engine.calls import Observation
 from nodeyard.engine.clusters import setup
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.policy import Policy, ProviderPolicy
@@ -67,6 +68,22 @@ def _refuse_a_move(state: State, provider: Provider | None, wanted: ProviderPoli
             f"'{provider.record.location}', which would leak if it became '{_location(wanted)}'; "
             "give the new provider another name",
         )
+
+
+def take_identity(state: State, provider: Provider, seen: Observation) -> str | None:
+    """Note what the provider turns out to be; or say why its listing is of somewhere else."""
+    record = provider.record
+    if seen.identity == record.identity:
+        return None
+    belongings = _belongings(state, provider)
+    if record.identity and belongings and seen.ours.keys().isdisjoint(provider.nodes):
+        return (
+            f"it now leads to '{seen.identity}', but has {belongings} on '{record.identity}'; "
+            "point it back there, and give the new place a provider of its own"
+        )
+    record.identity = seen.identity
+    state.journal.save(record)
+    return None
 
 
 def _configure(state: State, provider: Provider, wanted: ProviderPolicy) -> None:

@@ -262,6 +262,8 @@ def fail(state: State, node: Node, error: DriverError) -> None:
     by_its_image = bool(lease and lease.checks) and not lacked_room
     if not (by_its_image or (isinstance(error, NoCapacity) and zones.move_on(state, node))):
         back_off(state, node, error)
+        if not lacked_room and provider.on_trial(node.label):
+            zones.pass_over(state, node)  # the fault may be the zone's
     nodes.delete(state, node, f"its launch failed: {error}")
 
 

@@ -1,6 +1,6 @@
 """Comparing a provider's listing with the nodes that we have there."""
 
-from nodeyard.engine import launching, leases, nodes, polling, removal, sweep, zones
+from nodeyard.engine import configuring, launching, leases, nodes, polling, removal, sweep, zones
 from nodeyard.engine.calls import Launch, Observation, Observe, Prepare, Remains
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State, Watch
@@ -32,6 +32,9 @@ def finished(
     state.journal.batch.listed.add(provider.name)
     if isinstance(result, DriverError):
         _failed(state, provider, "listing its instances", result)
+        return
+    if move := configuring.take_identity(state, provider, result):
+        _failed(state, provider, "listing its instances", DriverError(move))
         return
     first = not provider.listed
     poll.started, poll.took, poll.doubts = call.started, state.now - call.started, False

@@ -27,14 +27,22 @@ def to_launch_in(provider: Provider, label: str) -> str | None:
     return min(provider.zones, key=lambda zone: last_full(provider, zone, [label]), default=None)
 
 
+def pass_over(state: State, node: Node) -> None:
+    """Let the node's label try other zones first, for a while."""
+    if node.zone:
+        provider, key = state.providers[node.provider], (node.label, node.zone)
+        provider.full[key] = state.now
+        state.after(
+            _FULL_SECONDS, ("full", "/".join((provider.name, *key))), _reopen, provider, key
+        )
+
+
 def move_on(state: State, node: Node) -> bool:
     """Note that the node found no host. If another zone is worth a try, send its lease there."""
     provider, lease = state.providers[node.provider], state.open_lease(node)
     if node.zone is None:
         return False
-    key = (node.label, node.zone)
-    provider.full[key] = state.now
-    state.after(_FULL_SECONDS, ("full", "/".join((provider.name, *key))), _reopen, provider, key)
+    pass_over(state, node)
     labels = lease.request.nodes if lease else [node.label]
     if all(last_full(provider, zone, labels) > -math.inf for zone in provider.zones):
         return False

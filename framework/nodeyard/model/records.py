@@ -126,6 +126,7 @@ class ProviderRecord:
 
     id: str
     location: str = ""
+    identity: str = ""
     paused: str | None = None
     suspended: str | None = None
     known_strays: list[str] = field(default_factory=list)

@@ -273,7 +273,7 @@ class Backend:
                 remains.instances.append(self._cleaned(instance))
         alarms = itertools.islice(self.driver.alarms(), _MOST_ALARMS)
         seen.alarms = tuple(self._present.text(str(alarm)) for alarm in alarms)
-        seen.zones = self.zones()
+        seen.zones, seen.identity = self.zones(), self._present.text(self.driver.identity())
         if call.with_resources:
             try:
                 with self.driver.call():

@@ -61,6 +61,14 @@ class Driver:
         """
         return ""
 
+    def identity(self) -> str:
+        """Say, having connected, which account or cluster this is. Called with each listing.
+
+        It guards what `location` cannot see, such as a changed file of credentials. If it changes
+        while there are nodes, and none of them is listed, the listing counts as failed.
+        """
+        return ""
+
     def alarms(self) -> Iterable[str]:
         """Say what an operator should mend, such as a dead machine. Called after each listing."""
         return ()

@@ -21,7 +21,7 @@ class ScaleManager(Capability, ABC):
     """
 
     drain_is_final: ClassVar[bool] = False
-    """Whether a host cannot be uncordoned once `drain` has been called."""
+    """Whether a drain, once begun, runs to its end. Uncordoning is `Rejected` meanwhile."""
 
     @abstractmethod
     def list_hosts(self) -> Iterable[Host]:

@@ -70,25 +70,34 @@ class _Room:
             if key in survey.work and host.alive and not host.cordoned and key not in leaving
         }
         self._arrivals: dict[str, list[Workload]] = {}
+        # Work that an earlier drain has put out may still be on its way to this room.
+        for job in largest_first(survey.waiting):
+            if target := _place(job, self._free):
+                self._arrivals.setdefault(target, []).append(job)
 
     def rehouse(self, host_id: str) -> str | None:
         """Move all of a host's work; or move none, and say why."""
         jobs = [*(self._survey.jobs_on(host_id) or ()), *self._arrivals.get(host_id, ())]
-        if pinned := next((each for each in jobs if each.pinned), None):
+        if pinned := next((each for each in jobs if each.pinned and each.host), None):
             return f"{pinned.id} cannot move: {pinned.pinned}"
         free = {key: amounts for key, amounts in self._free.items() if key != host_id}
         moves = []
         for job in largest_first(jobs):
-            allowed = job.allowed_hosts
-            hosts = (key for key in free if allowed is None or key in allowed)
-            if (target := next((key for key in hosts if fits(job, free[key])), None)) is None:
+            if (target := _place(job, free)) is None:
                 return f"{job.id} fits on no other host"
-            free[target] = subtract(free[target], job.cost)
             moves.append((target, job))
         self._free = free
         for target, job in moves:
             self._arrivals.setdefault(target, []).append(job)
         return None
+
+
+def _place(job: Workload, free: dict[str, Amounts]) -> str | None:
+    """Take the job's room on the first host that has it, and return that host's id."""
+    hosts = (key for key in free if job.allowed_hosts is None or key in job.allowed_hosts)
+    if target := next((key for key in hosts if fits(job, free[key])), None):
+        free[target] = subtract(free[target], job.cost)
+    return target
 
 
 def _load(survey: Survey, host_id: str) -> tuple[float, int]:

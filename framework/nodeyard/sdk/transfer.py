@@ -55,6 +55,8 @@ class Transfer:
             try:
                 send = self._send_segments if uploader.segment_size else self._send_stream
                 send(file, upload_id)
+                if self._failure:
+                    raise self._failure
                 image_id = self._repeated(partial(uploader.finish, upload_id, self._receipts))
                 undo = partial(uploader.delete_image, image_id)
                 self._verify(self._await_usable(image_id))
@@ -121,8 +123,6 @@ class Transfer:
             sender.join(max(self._deadline - self._clock.monotonic(), 0) + 1)
             if sender.is_alive():
                 self._failure = self._failure or self._overdue()
-        if self._failure:
-            raise self._failure
 
     def _send(self, upload_id: str, segment: Segment) -> str | None:
         seconds = self._context.call_timeout + segment.size / _SLOWEST_BYTES_A_SECOND

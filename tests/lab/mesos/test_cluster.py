@@ -8,6 +8,7 @@ import pytest
 from nodeyard.testing import Server
 from tests.support.mesos import StandIn
 from tests.support.mesos.driving import run_app, run_task, section
+from tests.support.mesos.server import Response
 from tests.support.mesos.workers import Workers
 from tests.support.processes import PATIENCE, eventually
 
@@ -127,3 +128,34 @@ def test_a_server_killed_in_mid_drain_resumes(mesos, workers, providers, yard):
     assert (app.task.agent, mesos.cluster.gone) == (staying, {leaving.id})
     assert (workers.running(), workers.casualties) == ({staying.hostname}, [])
     assert len(mesos.calls("DRAIN_AGENT")) == 1
+
+
+def test_room_is_kept_for_a_drained_task_that_has_yet_to_restart(
+    mesos, workers, client, monkeypatch
+):
+    *_, staying = grow(client, workers, 3)
+    apps = [run_app(mesos, name, cpus=2.5) for name in "ab"]
+    run_task(mesos, staying)
+    with monkeypatch.context() as slow:
+        slow.setattr(mesos.cluster, "offers", lambda role: [])
+        assert client.scale_cluster("ci", 1, drain=True).shortfall == 1
+        assert settled(client).workers == 2
+    with mesos.now():
+        assert all(app.task for app in apps)
+
+
+def test_a_drain_that_never_began_leaves_no_cordon(mesos, workers, client):
+    leaving, staying = grow(client, workers, 2)
+    run_app(mesos)
+    run_task(mesos, staying)
+
+    def lose_the_leader(request, serve):
+        if b"DRAIN_AGENT" not in request.body:
+            return serve()
+        run_task(mesos, leaving, "late")
+        return Response(503, "No leader elected")
+
+    mesos.masters[0].meddle = lose_the_leader
+    client.scale_cluster("ci", 1, drain=True, timeout=1)
+    eventually(lambda: mesos.calls("DRAIN_AGENT"))
+    eventually(lambda: leaving.active)

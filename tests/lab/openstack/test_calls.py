@@ -25,6 +25,7 @@ from tests.support.openstack import provider, quota
 from tests.support.processes import eventually
 
 GIB = 1 << 30
+NOVA_PORT, CINDER_PORT = 15004, 15006
 
 
 @pytest.fixture
@@ -72,7 +73,7 @@ def test_a_server_gets_all_that_its_label_asks_for(bench_for, project, admin):
         "metadata": {"team": "a/b", "floor": 3},
         "user": "ubuntu",
     }
-    bench = bench_for(label, {"availability-zones": ["az2"], "prefer-ipv6": True})
+    bench = bench_for(label, {"zones": ["az2"], "prefer-ipv6": True})
     instance = bench.ready()
 
     server = admin.call("compute", "GET", f"/servers/{instance.id}")["server"]
@@ -125,7 +126,7 @@ def test_a_name_that_the_cloud_lacks_is_named(bench_for, label, cause):
 
 def test_an_image_must_be_active_and_have_its_name_to_itself(bench_for, project):
     def image(*, active):
-        fields = {"name": "twin", "disk_format": "raw", "container_format": "bare"}
+        fields = {"name": "twin:1,a", "disk_format": "raw", "container_format": "bare"}
         path = f"/images/{project.call('image', 'POST', '/images', fields)['id']}"
         project.undoing.callback(project.call, "image", "DELETE", path)
         if active:
@@ -139,12 +140,15 @@ def test_an_image_must_be_active_and_have_its_name_to_itself(bench_for, project)
 
     image(active=False)
     with pytest.raises(Rejected, match="is queued, and not active"):
-        chosen("twin")
+        chosen("twin:1,a")
     first = image(active=True)
-    assert chosen("twin") == first
+    assert chosen("twin:1,a") == first
     image(active=True)
-    with pytest.raises(Rejected, match=f"more than one image is called 'twin'.*{first}"):
-        chosen("twin")
+    with pytest.raises(Rejected, match=f"more than one image is called 'twin:1,a'.*{first}"):
+        chosen("twin:1,a")
+    hide = [{"op": "replace", "path": "/os_hidden", "value": True}]
+    patch = {"Content-Type": "application/openstack-images-v2.1-json-patch"}
+    project.call("image", "PATCH", f"/images/{first}", hide, headers=patch)
     assert chosen(first) == first
 
 
@@ -200,7 +204,7 @@ def test_no_host_no_zone_and_no_address_are_no_capacity(bench_for, project):
     error = failure_of(bench, bench.launch(bench.spec()))
     assert (type(error), str(error)) == (NoCapacity, "No valid host was found.")
 
-    bench = bench_for(options={"availability-zones": ["az9"]})
+    bench = bench_for(options={"zones": ["az9"]})
     with pytest.raises(NoCapacity, match="zone is not available"):
         bench.launch(bench.spec())
 
@@ -368,3 +372,26 @@ def test_a_round_is_one_listing_of_servers_however_many_there_are(bench_for, wir
     del bench.clock.monotonic
     # The lab's pages hold four.
     assert rounds == [(1, [listing]), (3, [listing]), (6, [listing, listing])]
+
+
+def test_a_floating_ip_that_no_router_can_carry_fails_the_launch(bench_for, project):
+    project.network("island", "127.31.0.0/24")
+    bench = bench_for({"networks": ["island"], "floating-ip": "public"})
+    with pytest.raises(Rejected, match="is not reachable from subnet"):
+        bench.ready()
+
+
+def test_a_service_that_is_down_is_named_and_stops_only_what_needs_it(bench_for, wire):
+    def refuse(port):
+        def before(request):
+            if f":{port}/" in f"{request.url}/":
+                raise requests.ConnectionError("connection refused")
+
+        wire.before = before
+
+    bench = bench_for({"boot-volume": "1GiB"})
+    refuse(NOVA_PORT)
+    with pytest.raises(DriverError, match=r"Nova cannot be reached.*connection refused"):
+        bench.listing()
+    refuse(CINDER_PORT)
+    assert bench.free_quota()[0].keys() == {"instances", "cores", "memory"}

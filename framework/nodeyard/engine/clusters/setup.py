@@ -30,7 +30,7 @@ def recover(
         lease = state.leases.get(each.id)
         state.clusters[each.cluster].workers[each.id] = Worker(
             each,
-            drained=each.stage is Stage.DRAINING,
+            drained=each.drain and each.stage in (Stage.DRAINING, Stage.UNCORDONING),
             lost=bool(lease and lease.state is LeaseState.FAILED),
         )
 

@@ -10,6 +10,8 @@ from nodeyard.model.records import Deadline, LeaseState, NodeState, Progress, St
 from nodeyard.sdk import ScaleManager, Survey
 from nodeyard.text import plural
 
+_MOVING = (Stage.DRAINING, Stage.DELETING)
+
 
 @dataclass(slots=True)
 class Plan:
@@ -114,7 +116,9 @@ def plan(state: State, cluster: Cluster, size: int, *, drain: bool, ordered: boo
     hosts = [each.record.host or "" for each in sound]
     joining = sum(each.is_joining for each in counted) - len(result.cancel)
     chosen = ScaleManager.removal_candidates(survey, hosts, surplus)
-    if drain and chosen.shortfall > joining:
+    # Work that is being put out may show nowhere for a moment, so its room would seem free.
+    in_flight = any(w.record.drain and w.record.stage in _MOVING for w in cluster.workers.values())
+    if drain and chosen.shortfall > joining and (ordered or not in_flight):
         chosen = ScaleManager.removal_candidates(
             survey, hosts, surplus - joining, drain=True, leaving=result.remove
         )

@@ -6,7 +6,7 @@ from nodeyard.engine.clusters.cluster import LEAVING, Cluster, Worker
 from nodeyard.engine.state import State
 from nodeyard.engine.timers import backoff
 from nodeyard.model.records import LeaseState, NodeState, Request, Stage, WorkerRecord
-from nodeyard.sdk import DriverError, NotFound, RateLimited, Refusal, ScaleManager, Survey
+from nodeyard.sdk import DriverError, NotFound, RateLimited, Refusal, Rejected, ScaleManager, Survey
 from nodeyard.text import listed
 from nodeyard.units import format_duration
 
@@ -89,13 +89,21 @@ def acted(
         worker.drained = False
     if worker.record.stage is not stage or isinstance(error, RateLimited):
         return
-    if error and not isinstance(error, NotFound):
+    if (
+        stage is Stage.UNCORDONING
+        and isinstance(error, Rejected)
+        and not can_stay(state, cluster, worker)
+    ):
+        worker.record.stage, worker.record.reason = Stage.DRAINING, f"it cannot stay: {error}"
+        state.journal.save(worker.record)
+    elif error and not isinstance(error, NotFound):
         cluster.troubles.append(f"{stage} {worker.record.host_name} failed: {error}")
         if stage is Stage.CORDONING or (stage is Stage.DRAINING and not worker.drained):
             keep(state, cluster, worker, f"{stage} it failed: {error}")
     elif worker.record.id in call.cordon:
         worker.cordoned_at = state.now
     elif stage is Stage.UNCORDONING:
+        worker.drained = False
         _move(state, cluster, worker, Stage.SERVING, "uncordoned", "it takes work again")
     elif stage is Stage.DELETING:
         drop(state, cluster, worker)
@@ -169,7 +177,8 @@ def _look_again(
         worker.empty_looks += 1
         if paused and worker.empty_looks >= 2:
             delete(state, cluster, worker, "it is cordoned, and has stayed empty")
-    if obstacle and can_stay(state, cluster, worker):
+    # A final drain may never have begun, and only the manager knows.
+    if obstacle and (can_stay(state, cluster, worker) or state.now >= worker.rest_until):
         keep(state, cluster, worker, obstacle)
     elif obstacle:
         cluster.troubles.append(f"the drain of {record.host_name} cannot be undone, and {obstacle}")

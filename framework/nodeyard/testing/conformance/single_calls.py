@@ -124,7 +124,7 @@ def delete_twice(bench: Bench) -> None:
 def delete_unknown(bench: Bench) -> None:
     """Deleting an instance that never existed is fine, and harms no other."""
     bystander = bench.started()
-    unknown = replace(bystander, id=_unknown_id_like(bystander.id), tags=bench.spec().tags)
+    unknown = replace(bystander, id=unknown_id_like(bystander.id), tags=bench.spec().tags)
     _require_harmless(bench, unknown, "deleting an unknown instance")
     require(
         not bench.missing([bystander.id]),
@@ -216,12 +216,12 @@ def deadlines_are_kept(bench: Bench) -> None:
             bench.call(what, work, _SHORT_DEADLINE)
 
 
-def _unknown_id_like(known: str) -> str:
+def unknown_id_like(known: str) -> str:
     """Return an id that the provider could have issued, with too many random digits to exist."""
     if sum(map(str.isdigit, known)) < 9:
         return re.sub(r"\d*$", str(10**9 + secrets.randbelow(10**9)), known, count=1)
     changed = re.sub(r"\d", lambda _: secrets.choice("123456789"), known)
-    return changed if changed != known else _unknown_id_like(known)
+    return changed if changed != known else unknown_id_like(known)
 
 
 def _require_tags(instance: Instance, spec: LaunchSpec) -> None:
