@@ -10,8 +10,10 @@ from nodeyard_kubernetes.matching import selects_node, tolerates
 from nodeyard_kubernetes.quantities import as_amounts
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 
-_CORDON = "node.kubernetes.io/unschedulable"
+# Such as `not-ready` and `disk-pressure`.
+_CONDITIONS = "node.kubernetes.io/"
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +44,7 @@ class Node:
         taints = [
             each
             for each in spec.get("taints", ())
-            if each["effect"] != "PreferNoSchedule" and each["key"] != _CORDON
+            if each["effect"] != "PreferNoSchedule" and each["key"] != CORDON["key"]
         ]
         return cls(host, metadata.get("labels", {}), taints)
 
@@ -54,8 +56,11 @@ class Nodes:
         self.by_name = {node.host.name: node for node in nodes}
         self._allowed: dict[str, frozenset[str] | None] = {}
 
-    def allowed(self, spec: Json, volumes: Iterable[Json]) -> frozenset[str] | None:
-        """Return the ids of those that suit a pod and its PersistentVolumes. Like pods share it."""
+    def allowed(self, spec: Json, volumes: Iterable[Json], *, waits: bool) -> frozenset[str] | None:
+        """Return the ids of those that suit a pod and its PersistentVolumes. Like pods share it.
+
+        For a pod that waits, a host's troubles count as a lack of room, which a new host mends.
+        """
         affinities = [
             spec.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED),
             *(volume.get("nodeAffinity", {}).get("required") for volume in volumes),
@@ -64,19 +69,28 @@ class Nodes:
             spec.get("nodeSelector", {}),
             list(filter(None, affinities)),
             spec.get("tolerations", []),
+            waits,
         )
         if (key := json.dumps(wishes)) not in self._allowed:
             self._allowed[key] = self._suiting(*wishes)
         return self._allowed[key]
 
     def _suiting(
-        self, labels: Mapping[str, str], affinities: list[Json], tolerations: list[Json]
+        self,
+        labels: Mapping[str, str],
+        affinities: list[Json],
+        tolerations: list[Json],
+        waits: bool,
     ) -> frozenset[str] | None:
         ids = frozenset(
             node.host.id
             for name, node in self.by_name.items()
             if labels.items() <= node.labels.items()
             and all(selects_node(each, name, node.labels) for each in affinities)
-            and all(any(tolerates(each, taint) for each in tolerations) for taint in node.taints)
+            and all(
+                any(tolerates(each, taint) for each in tolerations)
+                for taint in node.taints
+                if not (waits and taint["key"].startswith(_CONDITIONS))
+            )
         )
         return ids if labels or affinities or len(ids) < len(self.by_name) else None

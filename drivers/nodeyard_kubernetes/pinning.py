@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from nodeyard_kubernetes.api import Json
-from nodeyard_kubernetes.matching import selects
+from nodeyard_kubernetes.hosts import CORDON
+from nodeyard_kubernetes.matching import selects, tolerates
 
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 # Other controllers, such as those of CI systems, may never replace a pod.
@@ -30,9 +31,15 @@ def pins(pod: Json, volumes: Sequence[Json], budgets: Sequence[Json]) -> Iterato
             sources = volume.keys() & {"emptyDir", "hostPath", "ephemeral"}
             if sources and not volume.get("emptyDir", {}).get("medium"):
                 yield f"it has local data in the {sources.pop()} volume {volume['name']}"
+        if any(tolerates(each, CORDON) for each in pod["spec"].get("tolerations", ())):
+            yield "it tolerates a cordon, so its replacement could come straight back"
     for volume in volumes:
         if volume.keys() & {"local", "hostPath"}:
             yield f"it has local data in the claim {volume['claimRef']['name']}"
+    # The scheduler's choice of a Node is not recorded as anybody's field.
+    writers = pod["metadata"].get("managedFields", ())
+    if any("f:nodeName" in each.get("fieldsV1", {}).get("f:spec", {}) for each in writers):
+        yield "its template names this Node, so its replacement would come straight back"
     # The server evicts a pod that has not started without a look at any budget.
     if pod["status"].get("phase") != "Pending":
         yield from _budget_pins(pod, budgets)

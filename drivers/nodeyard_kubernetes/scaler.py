@@ -54,14 +54,17 @@ class KubernetesScaler(ScaleManager):
         present = self.driver.api.items(
             PODS, _metadata, fieldSelector=f"spec.nodeName={host.name},{UNFINISHED}"
         )
-        complaints = [
-            self._evict(pod)
-            for pod in present
-            if wanted & {pod["uid"], f"{pod['namespace']}/{pod['name']}"}
-            and "deletionTimestamp" not in pod
-        ]
-        if complaint := next(filter(None, complaints), None):
-            raise Rejected(complaint)
+        evicted, refusals = False, []
+        for pod in present:
+            names = {pod["uid"], f"{pod['namespace']}/{pod['name']}"}
+            if wanted & names and "deletionTimestamp" not in pod:
+                try:
+                    evicted |= self._evict(pod)
+                except Rejected as refusal:
+                    refusals.append(refusal)
+        if refusals:
+            # A refusal would say that nothing was done.
+            raise DriverError(str(refusals[0])) if evicted else refusals[0]
 
     def forget(self, host: Host) -> None:
         try:
@@ -76,8 +79,8 @@ class KubernetesScaler(ScaleManager):
         if self.driver.api.get(f"{_NODES}/{host.name}")["metadata"]["uid"] != host.id:
             raise _replaced(host) from None
 
-    def _evict(self, pod: Json) -> str | None:
-        """Return why it was refused, if waiting will not help."""
+    def _evict(self, pod: Json) -> bool:
+        """Say whether it was evicted. Raises Rejected if waiting will not help."""
         namespace, name = pod["namespace"], pod["name"]
         eviction = {
             "apiVersion": "policy/v1",
@@ -88,17 +91,17 @@ class KubernetesScaler(ScaleManager):
         try:
             self.driver.api.create(f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", eviction)
         except (OverBudget, NotFound, Conflict, NamespaceEnding):
-            return None
+            return False
         except Rejected as error:
-            return f"{namespace}/{name} cannot be evicted: {error}"
+            raise Rejected(f"{namespace}/{name} cannot be evicted: {error}") from None
         except DriverError as error:
             if _SEVERAL_BUDGETS not in str(error):
                 raise
-            return (
+            raise Rejected(
                 f"{namespace}/{name} has several disruption budgets, and Kubernetes evicts no "
                 "such pod; change their selectors so that only one covers it"
-            )
-        return None
+            ) from None
+        return True
 
 
 def _metadata(pod: Json) -> Json:

@@ -70,7 +70,7 @@ class Census:
             cost={"pods": 1} | {name: amount for name, amount in requests.items() if amount},
             ignorable=ignorable,
             pinned=next(pins(pod, volumes, budgets), None) if can_be_pinned else None,
-            allowed_hosts=None if ignorable else self._nodes.allowed(spec, volumes),
+            allowed_hosts=None if ignorable else self._nodes.allowed(spec, volumes, waits=not node),
         )
 
     def _volumes_of(self, pod: Json) -> list[Json]:

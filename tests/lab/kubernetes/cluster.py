@@ -47,13 +47,14 @@ class Kubectl:
         self.lab = lab
         self.kubeconfig = kubeconfig or lab.directory / "kubeconfig"
 
+    def argv(self, *arguments):
+        program = self.lab.directory / "tools/bin/kubectl"
+        cache = self.lab.directory / "cluster/cache"
+        return [program, "--kubeconfig", self.kubeconfig, "--cache-dir", cache, *arguments]
+
     def attempt(self, *arguments, manifest=None):
-        program, cache = (
-            self.lab.directory / "tools/bin/kubectl",
-            self.lab.directory / "cluster/cache",
-        )
         return subprocess.run(
-            [program, "--kubeconfig", self.kubeconfig, "--cache-dir", cache, *arguments],
+            self.argv(*arguments),
             input=manifest if isinstance(manifest, str) else json.dumps(manifest),
             capture_output=True,
             text=True,

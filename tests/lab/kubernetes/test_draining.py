@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodeyard.sdk import NotFound, Rejected
+from nodeyard.sdk import DriverError, NotFound, Rejected
 from tests.lab.kubernetes.cluster import budget, pod, thing
 from tests.lab.kubernetes.scene import NEVER_STARTS, single
 from tests.support.processes import eventually
@@ -71,7 +71,10 @@ def test_a_drain_evicts_only_what_it_is_given_and_what_budgets_allow(scene, kube
     drain("tight", "free")
     assert evicted() == {"free-0"}
     with pytest.raises(Rejected, match="twice-0 has several disruption budgets"):
+        drain("twice")
+    with pytest.raises(DriverError, match="twice-0 has several") as partly:
         drain("twice", "with-others")
+    assert not isinstance(partly.value, Rejected)
     assert evicted() == {"free-0", "with-others-0"}
 
     successor = eventually(lambda: uids(scene).get("free-0"))

@@ -50,7 +50,7 @@ def test_what_counts_as_work(scene, kubectl, monkeypatch):
     manifest["metadata"]["namespace"] = scene.name
     static.write_text(json.dumps(manifest))
     scene.callback(static.unlink)
-    held = pod("leaving", {"command": ["sleep", "999"]}, terminationGracePeriodSeconds=999)
+    lingering = {"command": ["sh", "-c", "until [ -e /tmp/go ]; do sleep 0.2; done"]}
     scene.create(
         controller("DaemonSet", "daemon", NEVER_STARTS, nodeSelector={HOSTNAME: "node-1"}),
         controller("DaemonSet", "huge", asking(cpu="9999"), nodeSelector={HOSTNAME: "node-1"}),
@@ -61,7 +61,7 @@ def test_what_counts_as_work(scene, kubectl, monkeypatch):
         pod("gated", schedulingGates=[{"name": "example.com/wait"}]),
         pod("unseen", schedulerName="absent"),
         pod("nominee", schedulerName="absent"),
-        held,
+        pod("leaving", lingering, terminationGracePeriodSeconds=999),
     )
     nomination = json.dumps({"status": {"nominatedNodeName": "node-2"}})
     kubectl("-n", scene.name, "patch", "pod", "nominee", "--subresource=status", "-p", nomination)
@@ -74,7 +74,7 @@ def test_what_counts_as_work(scene, kubectl, monkeypatch):
 
     eventually(settled)
     kubectl("-n", scene.name, "delete", "pod", "leaving", "--wait=false")
-    scene.callback(kubectl, "-n", scene.name, "delete", "pod", "leaving", "--now", "--wait=false")
+    scene.callback(kubectl.attempt, "-n", scene.name, "exec", "leaving", "--", "touch", "/tmp/go")
     monkeypatch.setattr(api, "PAGE_SIZE", 3)
     work = scene.look()
 
@@ -99,18 +99,14 @@ def test_what_cannot_move_says_why(scene, kubectl):
             "claimRef": {"namespace": scene.name, "name": name},
             "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
         }
-        scene.create(
-            thing("v1", "PersistentVolume", f"{scene.name}-{name}", **common, **source),
-            thing(
-                "v1",
-                "PersistentVolumeClaim",
-                name,
-                resources={"requests": {"storage": "1Mi"}},
-                **common,
-            ),
-        )
-        scene.callback(kubectl, "delete", "pv", f"{scene.name}-{name}", "--wait=false")
-        return volume(persistentVolumeClaim={"claimName": name}) | {"nodeName": "node-2"}
+        own = f"{scene.name}-{name}"
+        scene.create(thing("v1", "PersistentVolume", own, **common, **source))
+        scene.callback(kubectl, "delete", "pv", own, "--wait=false")
+        # A claim that comes sooner is bound only at the controller's next round.
+        eventually(lambda: kubectl.get("pv", own)["status"]["phase"] == "Available")
+        asked = {"requests": {"storage": "1Mi"}}
+        scene.create(thing("v1", "PersistentVolumeClaim", name, resources=asked, **common))
+        return volume(persistentVolumeClaim={"claimName": name})
 
     def runner(name, **metadata):
         owner = {"apiVersion": "example.com/v1", "kind": "Run", "name": "a", "uid": "1"}
@@ -127,6 +123,8 @@ def test_what_cannot_move_says_why(scene, kubectl):
         runner("runner"),
         runner("safe-runner", annotations={SAFE: "true"}),
         single("plain"),
+        single("nailed", nodeName="node-1"),
+        single("tolerant", tolerations=[{"operator": "Exists"}], nodeSelector={HOSTNAME: "node-1"}),
         single("memory", **volume(emptyDir={"medium": "Memory"})),
         single("scratch", **volume(emptyDir={})),
         single("safe-scratch", annotations={SAFE: "true"}, **volume(emptyDir={})),
@@ -136,10 +134,13 @@ def test_what_cannot_move_says_why(scene, kubectl):
         single("local", annotations={SAFE: "true"}, **claimed("local", local={"path": "/absent"})),
         single("remote", **claimed("remote", csi={"driver": "example.com", "volumeHandle": "a"})),
     )
-    work = eventually(lambda: len(found := scene.look()) == 12 and found)
+    eventually(lambda: sum(bool(each.host) for each in scene.look().values()) == 14)
+    work = scene.look()
     assert {name: each.pinned for name, each in work.items() if each.pinned} == {
         "bare": "it is a bare pod, which nothing would replace",
         "runner": "its controller, of kind Run, is not known to replace it",
+        "nailed-0": "its template names this Node, so its replacement would come straight back",
+        "tolerant-0": "it tolerates a cordon, so its replacement could come straight back",
         "scratch-0": "it has local data in the emptyDir volume data",
         "path-0": "it has local data in the hostPath volume data",
         "ephemeral-0": "it has local data in the ephemeral volume data",
@@ -229,6 +230,14 @@ def test_allowed_hosts_are_where_the_scheduler_puts_pods(scene, kubectl):
         assert allowed == {f"node-{number}" for number in numbers}, name
         assert work[name].host in (work[name].allowed_hosts if numbers else [None]), name
     assert work["plain"].allowed_hosts is work["twin"].allowed_hosts
+
+    unready = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
+    huge = pod("huge", {"resources": {"requests": {"cpu": 999}}})
+    scene.create(thing("v1", "Node", "paper") | unready, huge)
+    scene.callback(kubectl, "delete", "node", "paper")
+    work = eventually(lambda: "huge" in (found := scene.look()) and found)
+    assert "paper" not in scene.names(work["plain"].allowed_hosts), "it is not ready"
+    assert "paper" in scene.names(work["huge"].allowed_hosts), "a new one like it would be"
 
     scene.callback(kubectl, "uncordon", "node-1")
     kubectl("cordon", "node-1")
