@@ -94,7 +94,9 @@ def on_a_worker():
 
 
 def places(scene, app):
+    """Of the unfinished pods. The record of one that has ended can outlast its host."""
     pods = (each for name, each in scene.listed().items() if name.startswith(app))
+    pods = (each for each in pods if each["status"]["phase"] not in ("Succeeded", "Failed"))
     return {each["metadata"]["uid"]: each["spec"].get("nodeName") for each in pods}
 
 
@@ -136,7 +138,7 @@ def test_a_cluster_grows_and_shrinks_around_its_work(scene, kubectl, cordons):
         assert settled(client).shortfall == 2
         assert workers(scene) == kubelets(scene) == [busy, protected]
         scene.await_pods("Ready", 4)
-        assert movable not in places(scene, "web").values()
+        assert [host != movable for host in places(scene, "web").values()] == [True, True]
         assert places(scene, "busy") | places(scene, "protected") == survivors
         for survivor in ("busy", "deployment/protected"):
             assert kubectl("-n", scene.name, "exec", survivor, "--", "echo", "alive") == "alive\n"

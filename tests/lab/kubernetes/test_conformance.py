@@ -5,11 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nodeyard.testing import configs
+from nodeyard.testing.conformance import clusters, images
 from nodeyard.testing.conformance.bench import Bench
 from nodeyard.testing.conformance.running import CASES, run_case
 from tests.lab.kubernetes.cluster import NAMESPACE, SMALL, Place, least_rights
 
 NEVER = {"side_resources", "zones_are_heeded", "keys_are_granted"}
+NEVER |= {case.__name__ for case in (*images.CASES, *clusters.CASES)}  # these rights manage nothing
 SKIPPED = {
     "pods": NEVER | {"credential_expires"},
     "namespaces": NEVER
@@ -52,3 +54,10 @@ def test_the_driver_conforms(kind, place, tmp_path_factory):
     assert [f"{each.name}: {each.detail}" for each in results if each.outcome == "failed"] == []
     assert {each.name for each in results if each.outcome == "skipped"} == SKIPPED[kind]
     assert {each.name for each in results} == {case.__name__ for case in CASES}
+
+
+def test_the_manager_conforms(place, tmp_path):
+    section = place.section({"small": SMALL}, {"kubeconfig": least_rights(place, "manager")})
+    with Bench(configs.load({"providers": {"k8s": section}}, tmp_path, {}), "k8s") as bench:
+        results = [run_case(bench, case) for case in clusters.CASES]
+    assert {(each.outcome, each.detail) for each in results} == {("passed", None)}

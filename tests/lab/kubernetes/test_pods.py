@@ -1,5 +1,7 @@
 """What a label puts into a pod, and how a pod's troubles are reported."""
 
+import json
+
 import pytest
 
 from nodeyard.sdk import NoCapacity, NotFound, Refusal, Rejected, State
@@ -9,7 +11,9 @@ from tests.support.processes import eventually
 
 
 def test_every_option_reaches_the_pod(place, kubectl):
-    gpus = '{"status": {"capacity": {"example.com/gpu": "2"}}}'
+    # The kubelet would copy capacity to allocatable only at its next report.
+    two = {"example.com/gpu": "2"}
+    gpus = json.dumps({"status": {"capacity": two, "allocatable": two}})
     kubectl("patch", "node", "node-2", "--subresource=status", "-p", gpus)
     kubectl("-n", place.name, "create", "configmap", "notes", "--from-literal=note=mounted")
     text = "$(NODEYARD_NODE) $$ 'a'"
