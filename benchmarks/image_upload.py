@@ -35,10 +35,12 @@ def memory(yard: Yard, field: str) -> float:
 
 
 def through_nodeyard(yard: Yard, image: Path, growths: list[float]) -> Callable[[], object]:
-    """Upload as a user would, noting how the server grows. Return what deletes the image."""
+    """Upload, noting how the server grows. Return what deletes the image."""
     Path(f"/proc/{yard.server.pid}/clear_refs").write_text("5")  # starts the peak afresh
     before = memory(yard, "VmRSS")
-    version = yard.json("image", "add", "big", image, timeout=3600)["version"]
+    version = yard.client.add_image("big", image).version
+    if (state := yard.client.get_image("big", version, wait=3600).state) != "ready":
+        raise RuntimeError(f"the version is {state}")
     growths.append(memory(yard, "VmHWM") - before)
 
     def delete() -> None:
@@ -88,7 +90,7 @@ def main() -> None:
     ):
         write_image(image := Path(scratch, "image.raw"), given.mebibytes)
         ways = {
-            "nodeyard image add": partial(through_nodeyard, on_glance, image, streamed),
+            "Nodeyard, verified": partial(through_nodeyard, on_glance, image, streamed),
             "create_image, verified": partial(through_the_sdk, project, image, True),
             "create_image, unverified": partial(through_the_sdk, project, image, False),
         }
@@ -102,15 +104,14 @@ def main() -> None:
                 delete()
         through_nodeyard(on_the_fake, image, segmented)()
 
-    ours = statistics.median(seconds["nodeyard image add"])
+    ours = statistics.median(seconds["Nodeyard, verified"])
     print(f"{given.mebibytes} MiB; the median of {given.rounds} rounds, on {os.cpu_count()} cores")
     for name, times in seconds.items():
         median, spread = statistics.median(times), f"{min(times):.1f} to {max(times):.1f}"
         print(f"{name:26}{median:6.1f} s ({spread}); Nodeyard takes {ours / median:.2f} of that")
     print(f"growth as one stream      {max(streamed):6.1f} MiB; the bound is 64")
-    print(
-        f"growth in segments        {max(segmented):6.1f} MiB; the bound is {2 * CONCURRENCY * SEGMENT_MIB}"
-    )
+    bound = 2 * CONCURRENCY * SEGMENT_MIB
+    print(f"growth in segments        {max(segmented):6.1f} MiB; the bound is {bound}")
 
 
 if __name__ == "__main__":

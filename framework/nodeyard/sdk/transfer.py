@@ -2,10 +2,12 @@
 
 import hashlib
 import math
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from nodeyard.sdk.errors import DriverError, NotFound, RateLimited, Rejected, TimedOut
@@ -68,23 +70,38 @@ class Transfer:
     def _send_stream(self, file: BinaryIO, upload_id: str) -> None:
         size = self._spec.size
 
+        def blocks() -> Iterator[bytes]:
+            for offset in range(0, size, _CHUNK_BYTES):
+                yield self._read(file, offset, min(_CHUNK_BYTES, size - offset))
+
         def chunks() -> Iterator[bytes]:
-            digest = self._new_digest()
+            count = 0
             try:
-                for offset in range(0, size, _CHUNK_BYTES):
-                    chunk = self._read(file, offset, min(_CHUNK_BYTES, size - offset))
-                    digest.update(chunk)
-                    if offset + len(chunk) == size:
-                        self._digest = digest
-                    self._report(offset + len(chunk))
-                    yield chunk
+                for block in blocks():
+                    self._report(count := count + len(block))
+                    yield block
             except Exception as error:  # the driver's library may disguise it
                 self._failure = error
                 raise
 
-        self._receipts = [
-            self._send(upload_id, Segment(number=0, offset=0, size=size, chunks=chunks))
-        ]
+        def digest() -> None:
+            try:
+                for block in takewhile(lambda _: not self._failure, blocks()):
+                    self._digest.update(block)
+            except Exception as error:
+                self._failure = self._failure or error
+
+        # Beside the sending, which hashing would slow on a fast link.
+        hasher = threading.Thread(target=digest, daemon=True)
+        hasher.start()
+        try:
+            whole = Segment(number=0, offset=0, size=size, chunks=chunks)
+            self._receipts = [self._send(upload_id, whole)]
+        except BaseException as error:
+            self._failure = self._failure or error
+            raise
+        finally:
+            hasher.join()
 
     def _send_segments(self, file: BinaryIO, upload_id: str) -> None:
         size, step = self._spec.size, self._uploader.segment_size or 1
@@ -185,8 +202,12 @@ class Transfer:
 
     def _read(self, file: BinaryIO, offset: int, size: int) -> bytes:
         try:
-            file.seek(offset)
-            data = file.read(size)
+            data = os.pread(file.fileno(), size, offset)
+            # One read gives less than 2 GiB.
+            while len(data) < size and (
+                more := os.pread(file.fileno(), size - len(data), offset + len(data))
+            ):
+                data += more
         except OSError as error:
             raise Rejected(f"cannot read {self._spec.path}: {error.strerror}") from None
         if len(data) < size:
