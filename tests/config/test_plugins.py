@@ -136,7 +136,7 @@ def test_bad_drivers_are_listed_with_their_causes_and_harm_nobody_until_configur
     good = found["good", "nodeyard-good"]
     assert (good["version"], good["capabilities"], good["problem"]) == (
         "1.2",
-        ["quota", "side-resources"],
+        ["quota", "side-resources", "zones", "console", "clusters", "images"],
         None,
     )
     assert found["local", "nodeyard"]["capabilities"] == ["quota", "commands"]

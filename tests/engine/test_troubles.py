@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -9,9 +10,9 @@ from nodeyard.engine import leases
 from nodeyard.engine.calls import Check, Launch, Remove
 from nodeyard.engine.errors import Refused
 from nodeyard.model.records import Request
-from nodeyard.sdk import DriverError, NoCapacity, RateLimited
+from nodeyard.sdk import DriverError, NoCapacity, RateLimited, State
 from nodeyard_fake import FakeDriver
-from tests.support.simulation import PLAIN_DRIVER, provider
+from tests.support.simulation import PLAIN_DRIVER, driver_with, provider
 
 
 def slow_launches(sim, seconds):
@@ -270,3 +271,24 @@ def test_a_pause_does_not_count_against_a_queued_launch(simulate):
     assert [event.message for event in sim.kinds("node.deleting")] == [
         "its launch was put off: 429"
     ]
+
+
+@pytest.mark.parametrize("room_elsewhere", [0, 2])
+def test_an_instance_waits_for_a_host_only_while_no_other_provider_has_room(
+    simulate, room_elsewhere
+):
+    def _instance(self, server):
+        instance = FakeDriver.launcher._instance(self, server)
+        if self.context.provider == "a" and server.id != "server-1":
+            return replace(instance, state=State.STARTING, error=NoCapacity("unschedulable"))
+        return instance
+
+    providers = {"a": provider(priority=1), "b": provider(limits={"instances": room_elsewhere})}
+    sim = simulate(providers, driver=driver_with("launcher", _instance=_instance))
+    lease = sim.lease({"small": 2})
+    sim.run(19)
+    assert len(sim.servers("a")) == 2
+    sim.run(300)
+    assert [node.provider for node in sim.nodes_of(lease)] == ["b" if room_elsewhere else "a"] * 2
+    assert len(sim.calls("create server")) == 2
+    assert len(sim.servers("a")) == 2 - room_elsewhere

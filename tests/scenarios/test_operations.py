@@ -16,10 +16,10 @@ def test_one_blocked_request_blocks_no_other(simulate):
     sim = simulate(labels={"host-a": one, "host-b": one})
     create = sim.cloud.create
 
-    def host_a_is_down(kind, name, tags, cost):
+    def host_a_is_down(kind, name, tags, *more, **how):
         if tags["nodeyard-label"] == "host-a":
             raise NoCapacity("host A is down")
-        return create(kind, name, tags, cost)
+        return create(kind, name, tags, *more, **how)
 
     sim.cloud.create = host_a_is_down
     a = sim.lease("host-a")

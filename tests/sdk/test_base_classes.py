@@ -61,7 +61,9 @@ def test_observe_splits_ours_from_the_rest_by_all_three_tags(driver):
     )
     listed = [instance("ours"), *foreign, instance("ours")]
     launcher = make(NodeLauncher, driver, list_instances=lambda self: iter(listed))
-    assert launcher.observe("us") == Listing(ours=(instance("ours"),), foreign=foreign)
+    assert launcher.observe("us") == Listing(
+        ours=(instance("ours"),), foreign=foreign, installation="us"
+    )
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,9 @@ from typing import Any
 
 from nodeyard.engine import nodes, polling, zones
 from nodeyard.engine.calls import Check, Grant, Lane, Launch, NodeCall, NotStarted, Prepare
+from nodeyard.engine.offers import Offer, fit_whole
 from nodeyard.engine.provider import Backoff, Provider
+from nodeyard.engine.queue import whole_shape
 from nodeyard.engine.state import State
 from nodeyard.engine.timers import backoff
 from nodeyard.model.records import Keys, Node, NodeState, Progress
@@ -23,6 +25,7 @@ from nodeyard.sdk.errors import TimedOut
 from nodeyard.units import format_duration
 
 _GRANT_TRIES = 4
+_HOST_PATIENCE_SECONDS = 20.0
 _TROUBLE_REMEMBERED_SECONDS = 600.0
 
 
@@ -160,10 +163,27 @@ def sighted(state: State, node: Node, instance: Instance) -> None:
     elif instance.state is not InstanceState.RUNNING:
         if instance.error:
             nodes.set_reason(state, node, f"still starting: {instance.error}")
+        if isinstance(instance.error, NoCapacity):
+            _await_a_host(state, node, instance.error)
     elif provider.policy.checks:
         nodes.enqueue(state, node)
     else:
         _make_ready(state, node, instance)
+
+
+def _await_a_host(state: State, node: Node, error: NoCapacity) -> None:
+    """Wait, since the provider may grow; but not for long if another could serve the lease now."""
+    watch, lease = state.watches[node.id], state.open_lease(node)
+    if watch.hostless_since is None:
+        watch.hostless_since = state.now
+    if lease is None or state.now < watch.hostless_since + _HOST_PATIENCE_SECONDS:
+        return
+    others = [Offer(p) for p in state.providers.values() if p.is_open and p.name != node.provider]
+    if fit_whole(others, whole_shape(lease.request, state.given_up_by(lease))):
+        fail(state, node, error)
+        for other in state.nodes_of(lease):
+            if other.provider == node.provider:
+                nodes.detach(state, other, f"lease {lease.id} has gone where there is room")
 
 
 def vanished(state: State, node: Node) -> None:

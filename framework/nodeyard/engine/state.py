@@ -43,6 +43,8 @@ class Watch:
     faults: int = 0
     """Listings in a row that showed it broken."""
     launch_began: float | None = None
+    hostless_since: float | None = None
+    """Since when its instance has been waiting for a host."""
     ready_since: float = 0.0
     quiet_mark: float = 0.0
     """The provider's `quiet_total` when the node's deadline was set."""

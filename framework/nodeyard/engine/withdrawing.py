@@ -5,7 +5,7 @@ A passing trouble only holds launches back: giving them all up would cost more t
 
 from nodeyard.engine import nodes
 from nodeyard.engine.ledger import charges
-from nodeyard.engine.offers import Horizon, Offer, fit, groups
+from nodeyard.engine.offers import Horizon, Offer, fit_whole
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.queue import whole_shape
 from nodeyard.engine.state import State
@@ -71,10 +71,7 @@ def _leave(state: State, provider: Provider, lease: Lease, offers: list[Offer]) 
     own = state.nodes_of(lease)
     if any(node.progress not in (Progress.BOOKED, Progress.PREPARING) for node in own):
         return False
-    shape = whole_shape(lease.request, state.given_up_by(lease))
-    shares = next(
-        filter(None, (fit(group, shape, Horizon.NOW) for group in groups(offers, shape))), None
-    )
+    shares = fit_whole(offers, whole_shape(lease.request, state.given_up_by(lease)))
     if shares is None:
         return False
     for share in shares:
