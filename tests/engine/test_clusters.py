@@ -7,8 +7,10 @@ from contextlib import suppress
 import pytest
 
 from nodeyard.engine import holds, operators
-from nodeyard.engine.calls import Tend
+from nodeyard.engine.calls import Check, Tend
 from nodeyard.engine.errors import Refused
+from nodeyard.runtime.assembly import Assembler
+from nodeyard.runtime.coordinator import Coordinator
 from nodeyard.sdk import DriverError, RateLimited, Rejected, Workload
 from nodeyard_fake import FakeDriver
 from tests.support.clusters import LABELS, Cluster
@@ -421,3 +423,56 @@ def test_no_work_is_killed_whatever_happens_and_all_settles(simulate, seed):
     cluster.scale(0)
     sim.run(300)
     assert (cloud.things(), sim.alarms(), cluster.state.workers) == ([], {}, {})
+
+
+@pytest.mark.parametrize("cause", ["launch-timeout", "reload"])
+def test_a_worker_that_joins_before_it_is_ready_keeps_its_work(simulate, cause):
+    cluster = Cluster(simulate, options={"faults": {"never-ready": 1}, "join_time": "0s"})
+    cluster.sim.hangs = lambda call: cause == "reload" and isinstance(call, Check)
+    cluster.order(1)
+    cluster.run()
+    cluster.sim.until(lambda: cluster.work()[0].parent)
+    if cause == "reload":
+        cluster.sim.reload({"cloud": provider({"worker": {"joins": True, "cores": 8}})})
+        cluster.sim.unhang()
+    cluster.sim.run(1800)
+    assert [host.id for host in cluster.hosts()] == [cluster.work()[0].parent]
+
+
+def test_autoscaling_counts_no_room_on_a_host_that_somebody_cordoned(simulate):
+    cluster = Cluster(simulate, autoscale=True, min_size=1, max_size=5)
+    (host,) = cluster.settle()
+    cluster.cloud.change(host.id, cordoned=True)
+    cluster.run()
+    cluster.sim.run(3600)
+    assert cluster.work()[0].parent
+
+
+def test_autoscaling_learns_of_a_larger_label(simulate):
+    cluster = Cluster(simulate, autoscale=True, max_size=5)
+    cluster.scale(1)
+    cluster.sim.run(1200)
+    assert cluster.hosts() == []
+    cluster.sim.reload({"cloud": provider({"worker": {"joins": True, "cores": 16}})})
+    cluster.run(cores=8)
+    cluster.sim.run(3600)
+    assert cluster.work()[0].parent
+
+
+def test_a_server_inside_a_run_changes_no_clusters_size(simulate):
+    cluster = Cluster(simulate)
+    cluster.scale(2)
+    sim = cluster.sim
+    sim.stop()
+    sim.sections = {}
+    config = sim._load({"cloud": provider(LABELS)}, None)
+    assembler = Assembler(sim.clock, spawn=lambda task: task(), lasting=False)
+    Coordinator(config, sim.store, assembler).run_batch(lambda state: None)
+    sim.restart()
+    assert cluster.state.record.size == 2
+
+
+def test_a_worker_that_is_long_in_coming_is_an_alarm(simulate):
+    cluster = Cluster(simulate, min_size=2, provider={"limits": {"instances": 1}})
+    cluster.sim.run(3700)
+    assert "a worker is long in coming; see `nodeyard explain l-" in cluster.sim.alarms()["cluster"]

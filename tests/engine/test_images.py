@@ -4,6 +4,8 @@ import math
 
 import pytest
 
+from nodeyard.config.errors import ConfigError
+from nodeyard.engine import operators
 from nodeyard.engine.calls import Build, SendImage
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.images import builds, versions
@@ -178,7 +180,7 @@ def test_a_version_that_is_not_listed_rests_and_is_never_deleted_for_it(images):
     images.cloud.change(newest.id, listed_at=math.inf)
     images.sim.run(600)
     assert images.lease() == 1
-    assert "ubuntu:2 has gone" in images.sim.alarms()["images"]
+    assert "ubuntu:2 has gone or is unusable" in images.sim.alarms()["images"]
     images.cloud.change(newest.id, listed_at=0)
     images.sim.run(600)
     assert (images.lease(), images.sim.alarms()) == (2, {})
@@ -259,3 +261,95 @@ def test_a_failed_build_says_why_and_leaves_nothing(simulate, command, cause):
     images.sim.run(10)
     assert cause in images.sim.alarms()["image-failed"]
     assert (images.state_of(1), images.files(), images.held()) == ("failed", [], [])
+
+
+def test_a_restart_does_not_delete_the_last_good_version_for_a_missing_one(simulate):
+    images = Images(simulate, keep=1)
+    sim = images.sim
+    images.add()
+    lease = sim.active(ttl=7200)
+    images.add()
+    sim.run(60)
+    images.cloud.vanish(images.cloud.things("image")[1].id)
+    sim.run(1200)
+    assert images.lease() == 1
+    sim.release(lease)
+    sim.run(600)
+    assert images.held() == [1]
+    sim.restart()
+    sim.run(1200)
+    assert images.held() == [1]
+
+
+def test_a_version_that_had_no_check_gets_one_before_it_serves(simulate):
+    images = Images(simulate, {"cloud": booting()})
+    images.add()
+    images.sim.reload({"cloud": booting("stock")})
+    assert images.add(BAD) == "ready"
+    images.sim.reload({"cloud": booting()})
+    assert images.lease() == 1
+
+
+@pytest.mark.parametrize("kind", ["uploads/", "versions/"])
+def test_a_damaged_record_of_a_version_under_check_stops_no_server(simulate, kind):
+    images = Images(simulate)
+    sim = images.sim
+    sim.do(operators.pause, "cloud", "maintenance")
+    images.begin()
+    sim.run(30)
+    (key,) = [key for key in sim.store.items if key.startswith(kind)]
+    sim.store.items[key] = sim.store.items[key][:5]
+    sim.restart()
+    sim.do(operators.resume, "cloud")
+    sim.run(600)
+    assert not sim.servers()
+
+
+def test_a_paused_provider_holds_up_no_rebuild(simulate):
+    providers = {"cloud": booting(), "other": booting()}
+    images = Images(simulate, providers)
+    images.sim.do(operators.pause, "other", "maintenance")
+    section = images.sim.sections["images"]["ubuntu"]
+    section |= {"build": 'echo boots > "$NODEYARD_OUTPUT"', "rebuild-age": "1h"}
+    images.sim.reload(providers)
+    images.sim.run(4 * 3600)
+    assert images.sim.state.images["ubuntu"].last_number > 1
+
+
+def test_a_provider_that_leaves_an_images_list_does_not_keep_it_for_ever(simulate):
+    providers = {"cloud": booting(), "other": provider(["big"], {"segment_size": "1KiB"})}
+    images = Images(simulate, providers)
+    images.add()
+    images.sim.sections["images"]["ubuntu"]["providers"] = ["cloud"]
+    images.sim.reload(providers)
+    for _ in range(3):
+        images.add()
+    images.sim.run(3600)
+    images.sim.do(versions.withdraw, "ubuntu", 1)
+    images.sim.run(60)
+    assert images.held("other") == []
+
+
+def test_an_upload_whose_first_call_fails_begins_afresh(images):
+    images.cloud.fail("create image", DriverError("503"), times=2, after=True)
+    assert images.add() == "ready"
+    images.sim.run(120)
+    assert (images.held(), images.sim.alarms()) == ([1], {})
+
+
+def test_a_version_that_becomes_unusable_rests(images):
+    images.add(), images.add()
+    images.cloud.change(images.cloud.things("image")[-1].id, checksum=None)
+    images.sim.run(600)
+    assert (images.lease(), images.held()) == (1, [1, 2])
+
+
+def test_a_version_is_not_checked_on_a_node_that_would_join_a_cluster(simulate):
+    labels = {"worker": {"image": "ubuntu", "joins": True}, "small": {"image": "ubuntu"}}
+    images = Images(simulate, {"cloud": provider(labels)})
+    images.sim.sections["clusters"] = {"ci": {"manager": "cloud", "label": "worker"}}
+    images.sim.reload(images.providers)
+    assert images.add() == "ready"
+    assert [event.label for event in images.sim.kinds("node.launching")] == ["small"]
+    with pytest.raises(ConfigError, match="only a cluster's label boots it"):
+        images.sim.reload({"cloud": provider({"worker": labels["worker"]})})

@@ -135,3 +135,26 @@ def test_the_format_is_told_from_the_content(tmp_path, content, stated, cause):
     else:
         with pytest.raises(diskformats.BadImage, match=cause):
             diskformats.check_file(tmp_path / "disk", stated)
+
+
+def test_a_start_removes_only_our_own_folders(yard):
+    folders = [yard.state_dir / "images" / name for name in ("ubuntu", "build-abc-1")]
+    for folder in folders:
+        folder.mkdir(parents=True)
+    serving(yard)
+    assert [folder.exists() for folder in folders] == [True, False]
+    assert "did you mean 'os'?" in yard.cli("image", "list", "oss", status=1).stderr
+    yard.kill()
+    assert "has no version" in yard.cli("run", "small", "--", "true", status=125).stderr
+
+
+def test_a_build_that_is_called_off_gets_time_to_clean_up(yard):
+    client = serving(yard, build="sh builder && true").client
+    (yard.directory / "builder").write_text(
+        "trap 'sleep 0.5; touch cleaned; exit 1' TERM; touch began; while :; do sleep 0.1; done"
+    )
+    version = client.build_image("os").version
+    eventually((yard.directory / "began").exists)
+    client.delete_image("os", version)
+    eventually(lambda: not list(client.images()))
+    assert (yard.directory / "cleaned").exists()

@@ -13,7 +13,7 @@ from nodeyard.model.records import Stage
 from nodeyard.text import plural
 
 
-class Host(BaseModel):
+class ClusterHost(BaseModel):
     """A host of the cluster, or a worker that has none yet."""
 
     name: str | None
@@ -90,7 +90,7 @@ class Cluster(BaseModel):
     shortfall: int = Field(description="How many too many it has, that cannot go yet.")
     changing: bool = Field(description="Whether a worker is on its way in or out.")
     reason: str | None = Field(description="What an operator should mend.")
-    hosts: list[Host]
+    hosts: list[ClusterHost]
 
     @classmethod
     def of(cls, state: State, cluster: ClusterState) -> Self:
@@ -107,7 +107,7 @@ class Cluster(BaseModel):
             shortfall=cluster.shortfall,
             changing=cluster.changing,
             reason=alarm.message if alarm else None,
-            hosts=Host.all_of(state, cluster, {}),
+            hosts=ClusterHost.all_of(state, cluster, {}),
         )
 
 
@@ -118,13 +118,13 @@ class Scaling(BaseModel):
     add: int
     remove: list[str] = Field(description="The names of the hosts that go.")
     shortfall: int = Field(description="How many more would have to go, and cannot.")
-    hosts: list[Host] = Field(description="Each with the reason why it goes or stays.")
+    hosts: list[ClusterHost] = Field(description="Each with the reason why it goes or stays.")
 
     @classmethod
     def of(
         cls, state: State, cluster: ClusterState, size: int, plan: sizing.Plan, dry_run: bool
     ) -> Self:
-        hosts = Host.all_of(state, cluster, plan.reasons)
+        hosts = ClusterHost.all_of(state, cluster, plan.reasons)
         names = {host.id: host.name for host in hosts}
         return cls(
             cluster=cluster.name,

@@ -20,6 +20,7 @@ from nodeyard.model.codec import key_for
 from nodeyard.model.records import Version
 from nodeyard.runtime.coordinator import Unavailable
 from nodeyard.runtime.service import Service
+from nodeyard.text import quote, suggestion
 
 _WRITE_BYTES = 4 << 20
 _FILE_BODY = {"requestBody": {"required": True, "content": {"application/octet-stream": {}}}}
@@ -61,6 +62,10 @@ def routes(service: Service) -> APIRouter:
     ) -> Any:
         """List the versions of all images, oldest first."""
         state, chosen = service.state, chosen_states(states, views.STATES)
+        if image is not None and image not in (known := {*state.policy.images, *state.images}):
+            raise Refused(
+                "not-found", f"there is no image {quote(image)}{suggestion(image, known)}"
+            )
         numbered = (
             (each.serial, each)
             for each in state.versions.values()

@@ -43,7 +43,7 @@ class Upload(BaseModel):
             elif (
                 provider and upload.state is UploadState.READY and provider.shelf.is_missing(upload)
             ):
-                word, reason = "missing", "the provider no longer lists it"
+                word, reason = "missing", "the provider no longer lists it as usable"
         elif provider and (trouble := provider.condition()[1]):
             reason += f": {trouble}"
         if name in version.failures:

@@ -9,7 +9,7 @@ import typer
 from nodeyard.cli import output
 from nodeyard.cli.failures import Failure
 from nodeyard.cli.options import AsJson, Quiet, duration_option, group, targeted
-from nodeyard.client import Client, Cluster, Host, Scaling
+from nodeyard.client import Client, Cluster, ClusterHost, Scaling
 from nodeyard.text import listed, plural
 from nodeyard.units import parse_duration
 
@@ -142,7 +142,7 @@ def _print_plan(plan: Scaling) -> None:
     output.say(f"To add: {plan.add}. To remove: {len(plan.remove)}. Shortfall: {plan.shortfall}.")
 
 
-def _host_table(hosts: Iterable[Host]) -> None:
+def _host_table(hosts: Iterable[ClusterHost]) -> None:
     output.table(
         ("HOST", "STATE", "NODE", "LEASE", "REASON"),
         ((each.name, each.state, each.node, each.lease, each.reason) for each in hosts),

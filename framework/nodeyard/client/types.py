@@ -191,7 +191,7 @@ class Purge(_Answer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Host(_Answer):
+class ClusterHost(_Answer):
     name: str | None
     id: str | None
     instance_id: str | None
@@ -216,7 +216,7 @@ class Cluster(_Answer):
     shortfall: int
     changing: bool
     reason: str | None
-    hosts: list[Host]
+    hosts: list[ClusterHost]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -227,7 +227,7 @@ class Scaling(_Answer):
     add: int
     remove: list[str]
     shortfall: int
-    hosts: list[Host]
+    hosts: list[ClusterHost]
 
 
 @dataclass(frozen=True, kw_only=True)

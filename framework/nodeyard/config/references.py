@@ -32,3 +32,15 @@ def faults(settings: Settings, drivers: Mapping[str, type[Driver]]) -> Iterator[
         for provider in image.providers:
             if cause := lack(provider, "uploader", "upload images"):
                 yield ("images", name, "providers"), cause
+                continue
+            made_here = settings.providers[provider].labels.items()
+            booting = {
+                label for label, options in made_here if (options or {}).get("image") == name
+            }
+            if booting and booting <= {cluster.label for cluster in settings.clusters.values()}:
+                yield (
+                    ("images", name, "providers"),
+                    f"on {provider}, only a cluster's label boots it, so the node that checks a "
+                    "version would join, and be deleted with work on it; add a label there with "
+                    "this image that joins no cluster",
+                )

@@ -96,6 +96,7 @@ class Launch(NodeCall):
 class Check(NodeCall):
     lane = Lane.CHECK
     instance: Instance
+    probe: bool
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
@@ -146,7 +147,7 @@ class ImageFile:
 
 @dataclass(eq=False, kw_only=True, slots=True)
 class SendImage(Call):
-    """It lasts, so its worker and the engine talk through `sent` and `cancelled`."""
+    """It lasts, so its worker and the engine talk through its last three fields."""
 
     lane = Lane.UPLOAD
     installation: str
@@ -155,6 +156,7 @@ class SendImage(Call):
     format: str
     file: ImageFile
     timeout: float
+    begun: bool = False
     sent: int = 0
     cancelled: bool = False
 
@@ -179,6 +181,8 @@ class TidyImages(Call):
 class Tidied:
     listed: dict[str, list[str]]
     """By upload, the ids of the images that have its tags."""
+    usable: frozenset[str]
+    """The uploads that have a usable one."""
     error: DriverError | None
     """Why a delete failed."""
 

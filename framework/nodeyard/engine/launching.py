@@ -51,7 +51,9 @@ def next_call(state: State, provider: Provider, node: Node) -> NodeCall:
         assert watch.instance
         if lease := state.open_lease(node) if node.state is NodeState.READY else None:
             return Grant(**about, instance=watch.instance, ssh_keys=lease.request.ssh_keys)
-        return Check(**about, instance=watch.instance)
+        # A worker's test is that it joins. One that failed a probe could be at work already.
+        holder = state.open_lease(node)
+        return Check(**about, instance=watch.instance, probe=not (holder and holder.is_a_workers))
     if watch.launch_began is None:
         watch.launch_began = state.now
         start_deadline(state, node)

@@ -38,6 +38,11 @@ def create(
         return earlier
     if cause := feasibility.why_never(state, whole_shape(request)):
         raise Refused("unservable", f"this lease can never be served: {cause}")
+    for label in request.nodes if not state.policy.lasting else ():
+        makers = (each for each in state.providers.values() if label in each.policy.labels)
+        if all(provider.lacks_image(label) for provider in makers):
+            cause = f"the image of {label} has no version, and only `nodeyard serve` can add one"
+            raise Refused("unservable", f"this lease can never be served: {cause}")
     if state.lease_counts[LeaseState.PENDING] >= limits.PENDING_LEASES:
         raise Refused("queue-full", f"the limit of {limits.PENDING_LEASES:,} pending leases is met")
     lease = Lease(

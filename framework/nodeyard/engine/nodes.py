@@ -177,12 +177,15 @@ def _may_go(state: State, node: Node) -> bool:
 def _is_outdated(state: State, node: Node) -> bool:
     """Say whether the config would no longer make this node."""
     provider = state.providers[node.provider]
-    label = provider.policy.labels.get(node.label)
+    label, lease = provider.policy.labels.get(node.label), state.open_lease(node)
+    sent = node.progress in (Progress.SENT, Progress.CREATED)
+    if sent and lease and lease.is_a_workers:
+        return False  # a worker can join, and take work, before it is ready
     if provider.zones and node.zone not in provider.zones:
         return True
     if not provider.in_service or label is None or label.recipe != node.recipe:
         return True
-    if node.upload is None or ((lease := state.open_lease(node)) and lease.checks):
+    if node.upload is None or (lease and lease.checks):
         return False
     upload = state.uploads.get(node.upload)
     return not (label.image and upload and upload.state is UploadState.READY)

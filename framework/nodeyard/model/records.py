@@ -119,6 +119,10 @@ class Lease:
     checks: str | None = None
     """The upload that its node is to prove."""
 
+    @property
+    def is_a_workers(self) -> bool:
+        return self.lasting and not self.checks
+
 
 @dataclass(kw_only=True, slots=True)
 class ProviderRecord:
@@ -233,6 +237,8 @@ class Upload:
     image_id: str | None = None
     lease: str | None = None
     """The lease of the node that checks it."""
+    checked: bool = False
+    """Until a label boots it, it is ready without having been checked."""
 
 
 @dataclass(kw_only=True, slots=True)

@@ -210,7 +210,7 @@ class Backend:
             case Launch():
                 return self._launch(call)
             case Check():
-                probing = self.config.settings.ready_check != "none"
+                probing = call.probe and self.config.settings.ready_check != "none"
                 finished = self.launcher.finish(self._spec(call), call.instance)
                 return bool(finished and (not probing or self.launcher.probe(call.instance)))
             case Grant():

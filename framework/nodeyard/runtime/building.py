@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -85,10 +86,14 @@ class Builder:
                 status = process.wait(0.2)
                 return f"ended with the status {status}" if status else None
         # A builder needs time to unmount its disks and delete its machines.
-        for number in (SIGTERM, SIGKILL):
-            with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
-                os.killpg(process.pid, number)
-                process.wait(_GRACE_SECONDS)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, SIGTERM)
+            # The shell ends at once, so it is the whole group that is waited for.
+            for _ in range(_GRACE_SECONDS * 5):
+                time.sleep(0.2)
+                process.poll()
+                os.killpg(process.pid, 0)
+            os.killpg(process.pid, SIGKILL)
         return "was called off" if call.cancelled else f"took over {format_duration(call.timeout)}"
 
     def _end_of(self, log: Path) -> str:

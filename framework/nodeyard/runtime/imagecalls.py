@@ -25,7 +25,7 @@ _QUOTED_LENGTH = 600
 
 def send(uploader: ImageUploader, files: ImageFiles, call: SendImage) -> str:
     def progress(sent: int) -> None:
-        call.sent = sent
+        call.begun, call.sent = True, sent
         if call.cancelled:
             raise Rejected("it was called off")
 
@@ -77,9 +77,12 @@ def tidy(uploader: ImageUploader, call: TidyImages, present: Presenter) -> Tidie
         except DriverError as error:
             failure = present.error(error)
     listed: dict[str, list[str]] = {}
+    usable = set()
     with uploader.driver.call():
         for image in checked_listing(uploader.list_images(), Image):
             owner = (image.tags.get(INSTALLATION_TAG), image.tags.get(PROVIDER_TAG))
             if owner == (call.installation, call.provider) and UPLOAD_TAG in image.tags:
                 listed.setdefault(image.tags[UPLOAD_TAG], []).append(image.id)
-    return Tidied(listed=listed, error=failure)
+                if image.usable:
+                    usable.add(image.tags[UPLOAD_TAG])
+    return Tidied(listed=listed, usable=frozenset(usable), error=failure)

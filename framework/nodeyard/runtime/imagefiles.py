@@ -1,6 +1,7 @@
 """The files of versions that have yet to be sent: one folder each, in the state directory."""
 
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Collection
@@ -8,6 +9,9 @@ from pathlib import Path
 
 from nodeyard import diskformats
 from nodeyard.engine.calls import ImageFile
+
+# The state directory may be one where people keep images of their own.
+_OURS = re.compile(r"added-[0-9a-f]{16}|build-[0-9a-z]+-[0-9]+")
 
 
 class ImageFiles:
@@ -50,5 +54,5 @@ class ImageFiles:
 
     def discard_all_but(self, folders: Collection[str | None]) -> None:
         for path in self._directory.glob("*/"):
-            if path.name not in folders:
+            if _OURS.fullmatch(path.name) and path.name not in folders:
                 self.discard(path.name)

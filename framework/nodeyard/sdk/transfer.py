@@ -55,6 +55,7 @@ class Transfer:
             )
             undo = partial(uploader.abort, upload_id)
             try:
+                self._report(0)
                 send = self._send_segments if uploader.segment_size else self._send_stream
                 send(file, upload_id)
                 if self._failure:

@@ -5,7 +5,8 @@ import math
 from nodeyard.engine.clusters import sizing
 from nodeyard.engine.clusters.cluster import Cluster, Worker
 from nodeyard.engine.state import State
-from nodeyard.sdk import Amounts, Survey, Workload, subtract
+from nodeyard.model.records import Stage
+from nodeyard.sdk import Amounts, Host, Survey, Workload, subtract
 from nodeyard.sdk.shrinking import fits, largest_first
 from nodeyard.text import plural
 
@@ -25,7 +26,8 @@ def choose_size(state: State, cluster: Cluster, survey: Survey) -> None:
         coming += [
             survey.free(key)
             for key, each in hosts.items()
-            if state.now < each.joined_at + _NEW_SECONDS or survey.jobs_on(key) == []
+            if (state.now < each.joined_at + _NEW_SECONDS or survey.jobs_on(key) == [])
+            and not _is_closed_by_others(each, survey.hosts[key])
         ]
         size = len(counted) + _more_needed(waiting, coming, room, cluster.policy.max_size)
         reason = f"{plural(len(waiting), 'workload')} waiting"
@@ -34,6 +36,10 @@ def choose_size(state: State, cluster: Cluster, survey: Survey) -> None:
         size, reason = len(counted) - sum(idle), "it follows its work"
     policy = cluster.policy
     sizing.resize(state, cluster, min(max(size, policy.min_size), policy.max_size), reason)
+
+
+def _is_closed_by_others(worker: Worker, host: Host) -> bool:
+    return host.cordoned and (worker.record.stage is Stage.SERVING or worker.record.was_cordoned)
 
 
 def _would_run(
@@ -65,8 +71,13 @@ def _guess_room(state: State, cluster: Cluster, survey: Survey) -> Amounts:
 
 def _more_needed(waiting: list[Workload], coming: list[Amounts], room: Amounts, most: int) -> int:
     bins, added = list(coming), 0
+    first_open: dict[frozenset[tuple[str, float]], int] = {}
     for workload in largest_first(waiting):
-        place = next((index for index, free in enumerate(bins) if fits(workload, free)), None)
+        # A bin that had no room for one has none for its twins.
+        kind = frozenset(workload.cost.items())
+        places = range(first_open.get(kind, 0), len(bins))
+        place = next((index for index in places if fits(workload, bins[index])), None)
+        first_open[kind] = len(bins) if place is None else place
         if place is not None:
             bins[place] = subtract(bins[place], workload.cost)
         elif added < most:

@@ -18,6 +18,7 @@ class Worker:
     """Why its host cannot be told for sure."""
     lost: bool = False
     """Whether its provider reports it failed or gone. It is replaced, but may still be at work."""
+    waiting_since: float = math.inf
     running_since: float | None = None
     joined_at: float = -math.inf
     empty_since: float | None = None
@@ -57,6 +58,8 @@ class Cluster:
     ended: float = -math.inf
     took: float = 0.0
     stirred: float = -math.inf
+    was_changing: bool = False
+    """After the latest round. Unlike `changing`, it costs nothing to read."""
 
     failures: int = 0
     """Workers in a row that never joined."""

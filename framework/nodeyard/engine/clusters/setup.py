@@ -58,6 +58,7 @@ def apply(state: State, policy: Policy) -> None:
             cluster.record = ClusterRecord(id=name, manager=wanted.manager)
             cluster.survey = cluster.call = None
         cluster.policy, cluster.stirred = wanted, state.now
+        cluster.worker_room = None  # its label may have changed
         size = min(max(cluster.record.size, wanted.min_size), wanted.max_size)
         sizing.resize(state, cluster, size if wanted.label else 0, "its bounds in the config")
         state.journal.save(cluster.record)

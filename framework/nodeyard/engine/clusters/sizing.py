@@ -59,7 +59,7 @@ def order(
 
 
 def resize(state: State, cluster: Cluster, size: int, reason: str) -> None:
-    if size != cluster.record.size:
+    if size != cluster.record.size and state.policy.lasting:
         message = f"cluster {cluster.name} goes from {cluster.record.size} to {size}: {reason}"
         state.journal.note(
             "cluster.resized", message, details={"cluster": cluster.name, "size": size}

@@ -40,7 +40,7 @@ def _due(state: State, cluster: Cluster, provider: Provider) -> float:
     idle = policy.idle_poll_interval
     if cluster.policy.autoscale:
         idle = max(min(idle, _AUTOSCALE_SECONDS), 2 * cluster.took)
-    if not cluster.changing:
+    if not cluster.was_changing and cluster.stirred < cluster.ended:
         return cluster.ended + idle
     gap = max(policy.poll_interval, (cluster.ended - cluster.stirred) / 10, 2 * cluster.took)
     return cluster.ended + min(gap, idle)
@@ -104,6 +104,7 @@ def finished(state: State, call: Tend, result: Tended | DriverError) -> None:
         cluster.survey, cluster.fault = survey, survey.failure
     if not (cluster.is_advisory or sizing.why_frozen(state) or isinstance(survey, RateLimited)):
         _decide(state, cluster, call)
+    cluster.was_changing = cluster.changing
     raise_alarm(state, cluster)
 
 

@@ -1,5 +1,6 @@
 """A worker's life: asked for, joined, cordoned, perhaps drained, deleted, and forgotten."""
 
+from nodeyard import limits
 from nodeyard.engine import leases
 from nodeyard.engine.calls import Tend
 from nodeyard.engine.clusters.cluster import LEAVING, Cluster, Worker
@@ -15,7 +16,10 @@ _REST_SECONDS = 60.0
 
 def add(state: State, cluster: Cluster, label: str) -> None:
     """Ask for a node. Raises Refused if there can never be one."""
-    request = Request(nodes={label: 1}, metadata={"cluster": cluster.name})
+    # A time-out could fall while its node boots, and joins. A long wait is an alarm instead.
+    request = Request(
+        nodes={label: 1}, queue_timeout=limits.DURATION_SECONDS, metadata={"cluster": cluster.name}
+    )
     lease = leases.create(state, f"cluster:{cluster.name}", request, None, lasting=True)
     worker = cluster.workers[lease.id] = Worker(WorkerRecord(id=lease.id, cluster=cluster.name))
     _move(state, cluster, worker, Stage.SERVING, "worker-wanted", "the cluster needs a worker")
@@ -30,7 +34,13 @@ def follow_lease(state: State, cluster: Cluster, worker: Worker) -> None:
         if not record.joined:
             _slow_down(state, cluster)
         delete(state, cluster, worker, f"its lease ended: {lease.reason if lease else 'long ago'}")
-    elif lease.state is not LeaseState.PENDING:
+    elif lease.state is LeaseState.PENDING:
+        worker.waiting_since = min(worker.waiting_since, state.now)
+        if state.now > worker.waiting_since + state.policy.queue_timeout:
+            cluster.troubles.append(
+                f"a worker is long in coming; see `nodeyard explain {lease.id}`"
+            )
+    else:
         if record.node is None:
             record.node = next(iter([*state.members.get(lease.id, ()), *lease.lost_nodes]), None)
             state.journal.save(record)

@@ -70,9 +70,14 @@ def schedule(state: State, image: str) -> None:
 
 def _rebuild(state: State, image: str) -> None:
     policy = state.policy.images.get(image)
+    unsettled = [each for each in state.versions.values() if each.image == image and each.pending]
+    if not policy or policy.rebuild_age is None:
+        return
+    for version in unsettled:
+        for name in [each for each in version.pending if not state.providers[each].is_open]:
+            uploads.abandon(state, version, name, "the provider took no work until the next build")
     # A slow upload must not let versions pile up behind it.
-    busy = any(each.pending for each in state.versions.values() if each.image == image)
-    if policy and policy.rebuild_age is not None and not busy:
+    if not any(version.pending for version in unsettled):
         build(state, image)
 
 

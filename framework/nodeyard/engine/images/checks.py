@@ -17,18 +17,28 @@ _PAUSE_SECONDS = 5.0
 
 
 def review(state: State, provider: Provider, upload: Upload) -> None:
-    labels = (name for name, each in provider.policy.labels.items() if each.image == upload.image)
+    label = _label_for(state, provider, upload)
+    if upload.state is UploadState.READY:
+        if label and not upload.checked:
+            uploads.reopen(state, upload, "a label boots it now, so it needs a check")
+        return
     lease, policy = state.leases.get(upload.lease or ""), state.policy.images[upload.image]
-    if (label := next(labels, None)) is None:
-        uploads.put_in_service(
-            state, upload, "it is uploaded; no label here boots it, so it had no check"
-        )
+    if label is None:
+        reason = "it is uploaded; no label here boots it, so it has had no check"
+        uploads.put_in_service(state, upload, reason, checked=False)
     elif lease is None:
         _ask_for_a_node(state, upload, label)
     elif lease.state not in (LeaseState.PENDING, LeaseState.ACTIVE):
         uploads.fail(state, upload, f"no node came up from it: {lease.reason}")
     elif lease.state is LeaseState.ACTIVE and policy.check is None:
         uploads.put_in_service(state, upload, "a node has booted from it")
+
+
+def _label_for(state: State, provider: Provider, upload: Upload) -> str | None:
+    # A node of a cluster's label would join it, and be deleted with work on it.
+    joining = {each.label for each in state.policy.clusters.values()}
+    booting = (name for name, each in provider.policy.labels.items() if each.image == upload.image)
+    return next((name for name in booting if name not in joining), None)
 
 
 def _ask_for_a_node(state: State, upload: Upload, label: str) -> None:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
+from nodeyard.engine import leases
 from nodeyard.engine.calls import Call
 from nodeyard.engine.images import builds, checks, tidying, uploads, versions
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
-from nodeyard.model.records import ImageRecord, Upload, UploadState, Version
+from nodeyard.model.records import ImageRecord, LeaseState, Upload, UploadState, Version
 
 
 def recover(
@@ -25,6 +26,12 @@ def resume(state: State) -> None:
     for version in state.versions.values():
         if version.building:
             builds.failed(state, version, "a restart interrupted its build")
+        for name in version.pending if version.folder is None else ():
+            if not uploads.live(state, version, name):
+                uploads.abandon(state, version, name, "the record of its upload cannot be read")
+    for lease in state.leases.values():
+        if lease.checks and lease.checks not in state.uploads:
+            leases.close(state, lease, LeaseState.RELEASED, "what it checks has no record")
     for upload in state.uploads.values():
         if upload.state is UploadState.SENDING:
             uploads.interrupted(state, upload)
@@ -36,10 +43,9 @@ def review(state: State) -> None:
     if state.policy.lasting:
         _follow_the_config(state)
         for upload in list(state.uploads.values()):
-            if upload.state is UploadState.CHECKING:
-                checks.review(state, state.providers[upload.provider], upload)
-        for provider in state.providers.values():
-            tidying.prune(state, provider)
+            provider = state.providers.get(upload.provider)
+            if provider and upload.state in (UploadState.CHECKING, UploadState.READY):
+                checks.review(state, provider, upload)
         versions.clear_away(state)
         for image in state.policy.images:
             builds.schedule(state, image)
@@ -62,11 +68,7 @@ def _follow_the_config(state: State) -> None:
         for name in [
             each for each in version.pending if not policy or each not in policy.providers
         ]:
-            cause = "the config no longer sends it there"
-            if upload := uploads.live(state, version, name):
-                uploads.fail(state, upload, cause)
-            else:
-                uploads.give_up(state, version, name, cause)
+            uploads.abandon(state, version, name, "the config no longer sends it there")
         if version.withdrawn and (build := state.builds.get(version.id)):
             build.cancelled = True
     for upload in state.uploads.values():

@@ -34,12 +34,14 @@ def next_call(state: State, provider: Provider) -> TidyImages | None:
     )
 
 
-def prune(state: State, provider: Provider) -> None:
-    """Delete the versions beyond `keep` that no node uses."""
+def _prune(state: State, provider: Provider, seen: Tidied) -> None:
+    """Delete the unused versions beyond `keep`, if this listing shows those that stay."""
     if (surplus := _surplus(state, provider)) and _may_delete(state, provider):
         in_use = {node.upload for node in provider.nodes.values()}
         for upload in surplus:
-            if upload.id not in in_use:
+            keep = state.policy.images[upload.image].keep
+            kept = uploads.good_ones(state, provider, upload.image)[:keep]
+            if upload.id not in in_use and all(each.id in seen.usable for each in kept):
                 uploads.delete(state, upload, "newer versions have taken its place")
 
 
@@ -61,12 +63,12 @@ def finished(
     if 1 in shelf.sightings.values():
         shelf.doubts, shelf.stirred = True, state.now
     for upload in _on(state, provider):
-        _compare(state, provider, upload, call)
-    prune(state, provider)
+        _compare(state, provider, upload, call, result)
+    _prune(state, provider, result)
     shelf.doubts |= bool(_deletable(state, provider))
 
     troubles = [
-        f"{each.version} has gone, so it does not serve"
+        f"{each.version} has gone or is unusable, so it does not serve"
         for each in _on(state, provider)
         if each.state is UploadState.READY and shelf.is_missing(each)
     ]
@@ -82,10 +84,12 @@ def finished(
     state.journal.alarm("images", name, message, provider=name)
 
 
-def _compare(state: State, provider: Provider, upload: Upload, call: TidyImages) -> None:
+def _compare(
+    state: State, provider: Provider, upload: Upload, call: TidyImages, seen: Tidied
+) -> None:
     shelf, was_missing = provider.shelf, provider.shelf.is_missing(upload)
     deleting = upload.state is UploadState.DELETING
-    if upload.id in shelf.listed:
+    if upload.id in (seen.usable if upload.state is UploadState.READY else seen.listed):
         del shelf.misses[upload.id]
         shelf.visible_after.pop(upload.id, None)
     elif upload.id in shelf.calls or call.started < shelf.visible_after.get(

@@ -6,11 +6,13 @@ from nodeyard.engine import leases, nodes
 from nodeyard.engine.calls import ImageFile, Lane, NotStarted, SendImage
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
+from nodeyard.engine.timers import Slot
 from nodeyard.model.records import LeaseState, NodeState, Upload, UploadState, Version
-from nodeyard.sdk import DriverError
+from nodeyard.sdk import DriverError, Refusal
 
 _AT_ONCE = 4
 _TRIES = 3
+_PAUSE_SECONDS = 10.0
 
 
 def next_calls(state: State, provider: Provider) -> Iterator[SendImage]:
@@ -18,6 +20,8 @@ def next_calls(state: State, provider: Provider) -> Iterator[SendImage]:
         return
     for version in state.versions.values():
         if provider.name not in version.pending or len(provider.running[Lane.UPLOAD]) >= _AT_ONCE:
+            continue
+        if state.timers.when(_resend(version.id, provider)):
             continue
         if (policy := state.policy.images.get(version.image)) and not live(
             state, version, provider.name
@@ -58,6 +62,10 @@ def sent(state: State, provider: Provider, call: SendImage, result: str | Driver
     if isinstance(result, NotStarted):
         state.versions[upload.version].tries[provider.name] -= 1
         drop(state, upload)
+    elif isinstance(result, DriverError) and _is_worth_repeating(state, call, result):
+        # Its first call cannot be repeated under the same id, since that may have worked.
+        delete(state, upload, f"its upload did not begin: {result}")
+        state.after(_PAUSE_SECONDS, _resend(upload.version, provider), lambda state: None)
     elif isinstance(result, DriverError):
         fail(state, upload, f"its upload failed: {result}")
     else:
@@ -71,6 +79,15 @@ def sent(state: State, provider: Provider, call: SendImage, result: str | Driver
         )
 
 
+def _is_worth_repeating(state: State, call: SendImage, error: DriverError) -> bool:
+    tries = state.versions[call.version].tries[call.provider]
+    return not call.begun and not isinstance(error, Refusal) and tries < _TRIES
+
+
+def _resend(version: str, provider: Provider) -> Slot:
+    return ("resend", f"{version}/{provider.name}")
+
+
 def interrupted(state: State, upload: Upload) -> None:
     """Start afresh, since nothing is known of how far an earlier term got."""
     version = state.versions[upload.version]
@@ -80,21 +97,31 @@ def interrupted(state: State, upload: Upload) -> None:
         delete(state, upload, "a restart interrupted its upload")
 
 
-def put_in_service(state: State, upload: Upload, reason: str) -> None:
-    _settle(state, upload)
+def put_in_service(state: State, upload: Upload, reason: str, *, checked: bool = True) -> None:
+    version, upload.checked = state.versions[upload.version], checked
+    version.pending = [name for name in version.pending if name != upload.provider]
+    state.save_version(version)
     move(state, upload, UploadState.READY, "ready", reason)
 
 
+def reopen(state: State, upload: Upload, reason: str) -> None:
+    version, upload.lease = state.versions[upload.version], None
+    version.pending.append(upload.provider)
+    state.save_version(version)
+    move(state, upload, UploadState.CHECKING, "checking", reason)
+
+
 def fail(state: State, upload: Upload, cause: str) -> None:
-    give_up(state, state.versions[upload.version], upload.provider, cause)
-    delete(state, upload, cause)
+    abandon(state, state.versions[upload.version], upload.provider, cause)
 
 
-def give_up(state: State, version: Version, provider: str, cause: str) -> None:
+def abandon(state: State, version: Version, provider: str, cause: str) -> None:
     version.failures[provider] = cause
     version.pending = [name for name in version.pending if name != provider]
     state.save_version(version)
     note(state, version, provider, "failed", cause)
+    if upload := live(state, version, provider):
+        delete(state, upload, cause)
 
 
 def delete(state: State, upload: Upload, reason: str) -> None:
@@ -144,7 +171,8 @@ def good_ones(state: State, provider: Provider, image: str) -> list[Upload]:
 
 def choose_current(state: State, provider: Provider) -> None:
     images = {label.image: None for label in provider.policy.labels.values() if label.image}
-    current = {name: good[0] for name in images if (good := good_ones(state, provider, name))}
+    proved = {name: [u for u in good_ones(state, provider, name) if u.checked] for name in images}
+    current = {name: found[0] for name, found in proved.items() if found}
     if current == provider.shelf.current:
         return
     provider.shelf.current, state.reallocate = current, True
@@ -166,9 +194,3 @@ def note(state: State, version: Version, provider: str | None, what: str, messag
     state.journal.note(
         f"image.{what}", f"{version.id}: {message}", provider=provider, details=details
     )
-
-
-def _settle(state: State, upload: Upload) -> None:
-    version = state.versions[upload.version]
-    version.pending = [name for name in version.pending if name != upload.provider]
-    state.save_version(version)

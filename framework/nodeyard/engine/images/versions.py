@@ -71,7 +71,9 @@ def withdraw(state: State, image: str, number: int, *, force: bool = False) -> V
     version = state.find_version(image, number)
     own = state.uploads_of(version)
     only = [each.provider for each in own if _is_the_last_good_one(state, each)]
-    if only and image in state.policy.images and not force:
+    policy = state.policy.images.get(image)
+    only = [name for name in only if policy and name in policy.providers]
+    if only and not force:
         raise Refused(
             "wrong-state",
             f"{version.id} is the last good version on {listed(only)}; add another, or force it",
