@@ -139,12 +139,15 @@ class KubernetesDriver(Driver):
         }
         return ", ".join(f"{name} {value}" for name, value in parts.items() if value)
 
+    def identity(self) -> str:
+        return self.api.session().login.server
+
     def alarms(self) -> Iterable[str]:
         yield from self.pods.dead_hosts
         if not self.options.context and (choice := self.api.session().choice).has_other_clusters:
             yield (
                 "the kubeconfig has several clusters, so a change of its current context would "
-                f"leak the nodes at the next start; set `context: {choice.context}`"
+                f"stop the provider at the next start; set `context: {choice.context}`"
             )
 
     def close(self) -> None:

@@ -4,6 +4,7 @@ import json
 import math
 from contextlib import suppress
 from datetime import datetime
+from urllib.parse import quote
 
 from nodeyard.sdk import (
     Connection,
@@ -16,7 +17,7 @@ from nodeyard.sdk import (
 )
 from nodeyard_kubernetes import manifests
 from nodeyard_kubernetes.api import Api, Json
-from nodeyard_kubernetes.errors import Exists
+from nodeyard_kubernetes.errors import Exists, Forbidden
 from nodeyard_kubernetes.manifests import BOUNDS, GRACE_SECONDS, HOLDER
 
 NAMESPACE = "kubernetes-namespace"
@@ -40,6 +41,13 @@ class Namespaces:
         """List those that any Nodeyard has made, or has made through a provider of this name."""
         selector = f"{_PROVIDER_TAG}={provider}" if provider else _PROVIDER_TAG
         return self._api.items(_PATH, _instance, labelSelector=selector)
+
+    def check_role(self, role: str) -> None:
+        """A binding to a role that is not there is accepted, and grants nothing."""
+        with suppress(Forbidden):
+            self._api.get(
+                f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{quote(role, safe=':')}"
+            )
 
     def furnish(self, spec: LaunchSpec) -> bool:
         """Make what is missing. True once the quotas bite, which is when they have a status."""

@@ -39,6 +39,7 @@ class KubernetesQuota(QuotaSupport):
     def cost(self, label: str, options: KubernetesLabel) -> Amounts:
         """A dry run tells what admission adds to a pod, such as a LimitRange's defaults."""
         if options.kind == "namespace":
+            self.driver.namespaces.check_role(options.role)
             return options.requests()
         spec = LaunchSpec(name="nodeyard-dry-run", tags={}, label=label, options=options)
         if admitted := self.driver.pods.rehearse(spec):

@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
 
-from pydantic import SkipValidation
 from pydantic.dataclasses import dataclass
 
 from nodeyard.sdk import Workload
@@ -24,8 +23,6 @@ _MIRROR = "kubernetes.io/config.mirror"
 class PodWorkload(Workload):
     uid: str
     """The id is for people, and a StatefulSet gives it to one pod after another."""
-    # Validation would give each pod a copy of the set.
-    allowed_hosts: SkipValidation[frozenset[str] | None] = None
 
 
 class Census:

@@ -476,3 +476,28 @@ def test_a_worker_that_is_long_in_coming_is_an_alarm(simulate):
     cluster = Cluster(simulate, min_size=2, provider={"limits": {"instances": 1}})
     cluster.sim.run(3700)
     assert "a worker is long in coming; see `nodeyard explain l-" in cluster.sim.alarms()["cluster"]
+
+
+def test_work_that_never_runs_keeps_no_idle_worker_and_is_tried_again_later(simulate):
+    stuck = [Workload(id="it lacks a volume", host=None, cost={"cores": 1})]
+    driver = driver_with("scaler", list_workloads=lambda self: stuck)
+    cluster = Cluster(simulate, driver, autoscale=True, max_size=5, idle_time="5m")
+    cluster.scale(3)
+    cluster.sim.run(3000)
+    assert (cluster.hosts(), len(cluster.sim.calls("create server"))) == ([], 3)
+    cluster.sim.until(cluster.hosts, within=1200)
+
+
+def test_a_manager_that_has_come_to_lead_elsewhere_costs_no_worker(simulate):
+    place = ["here"]
+    cluster = Cluster(
+        simulate,
+        type("Moving", (FakeDriver,), {"identity": lambda _: place[0]}),
+        {"join_time": "1h"},
+    )
+    cluster.order(1)
+    cluster.sim.until(lambda: cluster.sim.nodes("in-use"))
+    place[0], cluster.cloud.list = "there", lambda *_: []
+    cluster.sim.run(1800)
+    assert cluster.sim.kinds("cluster.deleting") == []
+    assert "it now leads to 'there'" in cluster.sim.alarms()["cluster"]

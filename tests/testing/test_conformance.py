@@ -177,3 +177,12 @@ def test_the_command_fails_when_a_case_does_and_names_an_unknown_provider(yard):
     report = json.loads(yard.cli("driver", "check", "sandbox", "--json", status=1).stdout)
     assert (report["items"][0]["outcome"], report["passed"]) == ("failed", 0)
     assert "did you mean 'sandbox'?" in yard.cli("driver", "check", "sandbx", status=2).stderr
+
+
+def test_a_provider_that_only_manages_gets_the_cases_that_need_no_label(bench_for):
+    results, left = check(
+        bench_for(FakeDriver, provider(labels=(), options={"segment_size": "1KiB"}))
+    )
+    outcomes = {name: each.outcome for name, each in results.items()}
+    assert (outcomes["cluster_is_surveyed"], outcomes["lost_reply"]) == ("passed", "skipped")
+    assert ("failed" in outcomes.values(), left) == (False, [])

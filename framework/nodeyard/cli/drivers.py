@@ -95,9 +95,8 @@ def check(
         results = []
         with Bench(loaded, provider, label=label, instances=instances) as bench:
             bench.take_over_logging()
-            output.remark(
-                f"checking {provider}, label {bench.label}, as installation {bench.installation}"
-            )
+            what = f"label {bench.chosen_label}" if bench.chosen_label else "which has no label"
+            output.remark(f"checking {provider}, {what}, as installation {bench.installation}")
             for result in run_all(bench):
                 results.append(result)
                 if not as_json:

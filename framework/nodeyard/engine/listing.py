@@ -33,8 +33,9 @@ def finished(
     if isinstance(result, DriverError):
         _failed(state, provider, "listing its instances", result)
         return
-    if move := configuring.take_identity(state, provider, result):
-        _failed(state, provider, "listing its instances", DriverError(move))
+    provider.misdirected = configuring.take_identity(state, provider, result)
+    if provider.misdirected:
+        _failed(state, provider, "listing its instances", DriverError(provider.misdirected))
         return
     first = not provider.listed
     poll.started, poll.took, poll.doubts = call.started, state.now - call.started, False

@@ -120,6 +120,8 @@ class Provider:
 
         self.polling = Polling()
         self.fault: str | None = None
+        self.misdirected: str | None = None
+        """Why its answers are about some other place, if they are."""
         self.driver_alarms: tuple[str, ...] = ()
         self.backoffs: dict[str, Backoff] = {}
         self.zones: tuple[str, ...] = ()

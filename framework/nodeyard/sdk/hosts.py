@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from pydantic import SkipValidation
 from pydantic.dataclasses import dataclass as checked_dataclass
 
 from nodeyard.sdk.amounts import Amounts
@@ -38,8 +39,13 @@ class Workload:
     """Whether it belongs to its host and may end with it, as a daemon does."""
     pinned: Text | None = None
     """Why it cannot move, if it cannot."""
-    allowed_hosts: frozenset[str] | None = None
+    # Validation would give each workload its own copy of the set.
+    allowed_hosts: SkipValidation[frozenset[str] | None] = None
     """The ids of the hosts that it could run on, room and cordons aside. None is all."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.allowed_hosts, frozenset | set | None):
+            raise TypeError("allowed_hosts must be a frozenset of ids, or None")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -38,6 +38,7 @@ class ScaleManager(Capability, ABC):
     def drain(self, host: Host, workloads: Sequence[Workload]) -> None:
         """Ask these workloads to leave a cordoned host. Called until they have.
 
+        They are the very objects that `list_workloads` last gave, so a subclass can carry more.
         Return quietly if one may not leave just now, as under a disruption budget.
         """
         raise Unsupported(f"provider {self.context.provider} cannot drain a host")

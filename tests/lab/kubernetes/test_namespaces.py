@@ -114,3 +114,8 @@ def test_a_delete_ends_the_holders_rights_and_its_stubborn_pods(place):
     assert place.kubectl.names("-n", name, "rolebindings") == []
     eventually(lambda: holder.attempt("get", "pods").returncode)
     eventually(lambda: not place.kubectl.names("-n", name, "pods"))
+
+
+def test_a_role_that_is_not_there_stops_its_label(place):
+    unpriced = place.provider(sandbox=NAMESPACE | {"role": "edti"}).snapshot().unpriced
+    assert '"edti" not found' in unpriced["sandbox"]

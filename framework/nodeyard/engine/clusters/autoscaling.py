@@ -12,6 +12,7 @@ from nodeyard.text import plural
 
 # For this long, a scheduler may not have noticed a new host.
 _NEW_SECONDS = 60.0
+_IGNORED_SECONDS = 3600.0
 
 
 def choose_size(state: State, cluster: Cluster, survey: Survey) -> None:
@@ -20,6 +21,7 @@ def choose_size(state: State, cluster: Cluster, survey: Survey) -> None:
     counted = [worker for worker in cluster.workers.values() if worker.counts]
     hosts = {each.record.host: each for each in counted if each.record.host and not each.doubt}
     hosts = {key: each for key, each in hosts.items() if survey.jobs_on(key) is not None}
+    _note_the_stuck(state, cluster, survey, hosts)
     waiting, room = _would_run(state, cluster, survey, hosts)
     if waiting:
         coming = [room for worker in counted if worker.is_joining]
@@ -42,6 +44,28 @@ def _is_closed_by_others(worker: Worker, host: Host) -> bool:
     return host.cordoned and (worker.record.stage is Stage.SERVING or worker.record.was_cordoned)
 
 
+def _note_the_stuck(
+    state: State, cluster: Cluster, survey: Survey, hosts: dict[str, Worker]
+) -> None:
+    """Or one workload that can never run would keep every idle worker."""
+    since = {each.id: cluster.waiting_since.get(each.id, state.now) for each in survey.waiting}
+    ignored = {
+        key: end for key, end in cluster.ignored_until.items() if key in since and end > state.now
+    }
+    long_ago = state.now - max(cluster.policy.idle_time, _NEW_SECONDS)
+    unused = [
+        survey.free(key)
+        for key, each in hosts.items()
+        if each.empty_since is not None
+        and each.empty_since <= long_ago
+        and not survey.hosts[key].cordoned
+    ]
+    for each in survey.waiting:
+        if since[each.id] <= long_ago and any(fits(each, free) for free in unused):
+            ignored.setdefault(each.id, state.now + _IGNORED_SECONDS)
+    cluster.waiting_since, cluster.ignored_until = since, ignored
+
+
 def _would_run(
     state: State, cluster: Cluster, survey: Survey, hosts: dict[str, Worker]
 ) -> tuple[list[Workload], Amounts]:
@@ -57,7 +81,11 @@ def _would_run(
             if each.allowed_hosts is not None and each.allowed_hosts.isdisjoint(hosts)
         }
     room = cluster.worker_room or _guess_room(state, cluster, survey)
-    allowed = (each for each in survey.waiting if each.id not in cluster.misfits)
+    allowed = (
+        each
+        for each in survey.waiting
+        if each.id not in cluster.misfits and each.id not in cluster.ignored_until
+    )
     return [each for each in allowed if fits(each, room)], room
 
 

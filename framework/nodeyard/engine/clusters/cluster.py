@@ -68,6 +68,9 @@ class Cluster:
     """What a new worker offers to work, going by the last one seen."""
     misfits: set[str] = field(default_factory=set)
     """Waiting work that may not run on our workers."""
+    waiting_since: dict[str, float] = field(default_factory=dict)
+    ignored_until: dict[str, float] = field(default_factory=dict)
+    """Waiting work that has left an empty worker unused, so it waits for something else."""
 
     @property
     def name(self) -> str:

@@ -48,7 +48,7 @@ def _due(state: State, cluster: Cluster, provider: Provider) -> float:
 
 def _call(state: State, cluster: Cluster, provider: Provider) -> Tend:
     call = cluster.call = Tend(provider=provider.name, cluster=cluster.name)
-    acting = () if sizing.why_frozen(state) else cluster.workers.values()
+    acting = () if sizing.why_frozen(state) or provider.misdirected else cluster.workers.values()
     # Lifting cordons comes first; the rest take turns, so that one that fails holds up no other.
     for worker in sorted(
         acting, key=lambda w: (w.record.stage is not Stage.UNCORDONING, w.acted_at)
@@ -98,6 +98,8 @@ def finished(state: State, call: Tend, result: Tended | DriverError) -> None:
             workers.acted(state, cluster, worker, call, stage, error)
 
     survey = result if isinstance(result, DriverError) else result.survey
+    if cause := state.providers[call.provider].misdirected:
+        survey = DriverError(cause)
     if isinstance(survey, DriverError):
         cluster.survey, cluster.fault = None, str(survey)
     else:

@@ -55,7 +55,8 @@ def review(state: State) -> None:
 
 
 def next_calls(state: State, provider: Provider) -> Iterator[Call]:
-    if state.policy.lasting and (state.uploads or state.policy.images or provider.shelf.listed):
+    has_work = state.uploads or state.policy.images or provider.shelf.listed
+    if has_work and state.policy.lasting and not provider.misdirected:
         yield from uploads.next_calls(state, provider)
         yield from checks.next_calls(state, provider)
         if tidy := tidying.next_call(state, provider):

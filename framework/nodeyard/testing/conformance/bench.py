@@ -64,7 +64,7 @@ class Bench:
         clock: Clock | None = None,
     ) -> None:
         self.provider = provider
-        self.label = _chosen_label(config, provider, label)
+        self.chosen_label = _chosen_label(config, provider, label)
         self.installation = f"check{random_nonce()}"
         self.clock = clock or SystemClock()
         self.settings = config.providers[provider].settings
@@ -91,6 +91,12 @@ class Bench:
         self.policy = self.backend.policy(self.backend.config)
         self.driver, self.launcher = self.backend.driver, self.backend.launcher
         self.deleter, self.quota = self.backend.deleter, self.backend.quota
+
+    @property
+    def label(self) -> str:
+        if self.chosen_label is None:
+            raise Skipped("the provider has no label to launch")
+        return self.chosen_label
 
     def __enter__(self) -> Self:
         return self
@@ -370,10 +376,13 @@ class Bench:
         return thing.tags.get(INSTALLATION_TAG, "").startswith(self.installation)
 
 
-def _chosen_label(config: Config, provider: str, label: str | None) -> str:
+def _chosen_label(config: Config, provider: str, label: str | None) -> str | None:
     if provider not in config.providers:
         cause = f"there is no provider {quote(provider)}{suggestion(provider, config.providers)}"
     elif not (labels := config.providers[provider].labels):
+        driver = config.providers[provider].driver
+        if label is None and (driver.scaler or driver.uploader):
+            return None
         cause = f"provider {provider} has no label to launch"
     elif label is not None and label not in labels:
         cause = f"provider {provider} has no label {quote(label)}{suggestion(label, labels)}"

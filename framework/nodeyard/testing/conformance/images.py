@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from nodeyard.runtime.coordinator import random_nonce
 from nodeyard.sdk import DriverError, Image, ImageUploader, NotFound, UploadSpec
 from nodeyard.sdk.capability import checked_listing
 from nodeyard.sdk.ownership import IMAGE_TAG, INSTALLATION_TAG, PROVIDER_TAG, UPLOAD_TAG
@@ -56,7 +57,7 @@ def _uploading(bench: Bench) -> Iterator[tuple[ImageUploader, UploadSpec]]:
     if (uploader := bench.backend.uploader) is None:
         raise Skipped("the driver has no ImageUploader")
     size = min((uploader.segment_size or 1 << 20) * 5 // 2, _LARGEST_BYTES)
-    upload = bench.spec().name
+    upload = f"u-{random_nonce()}-1"
     tags = {INSTALLATION_TAG: bench.installation, PROVIDER_TAG: bench.provider}
     tags |= {UPLOAD_TAG: upload, IMAGE_TAG: "Image.with_all-kinds"}
     with tempfile.TemporaryDirectory() as directory:
@@ -65,7 +66,13 @@ def _uploading(bench: Bench) -> Iterator[tuple[ImageUploader, UploadSpec]]:
         try:
             yield (
                 uploader,
-                UploadSpec(name=upload, tags=tags, format="raw", path=path, size=512 + size),
+                UploadSpec(
+                    name=f"nodeyard-check-{upload}",
+                    tags=tags,
+                    format="raw",
+                    path=path,
+                    size=512 + size,
+                ),
             )
         finally:
             _remove(bench, uploader, "the kit's clean-up")

@@ -21,7 +21,8 @@ def listing_works(bench: Bench) -> None:
     """The provider can be listed, and has room for a node."""
     bench.listing()
     try:
-        bench.room()
+        if bench.chosen_label:
+            bench.room()
     except Skipped as cause:
         raise Breach(
             f"{cause}: free some quota, or check what `limits` and `cost` return"
