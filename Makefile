@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGING := setup.cfg setup.py $(wildcard drivers/*/__init__.py)
 
-.PHONY: run test test-lab bench lint format compiled
+.PHONY: run test test-lab test-programs test-kubernetes test-openstack bench lint format compiled
 
 # Lease a node on this machine, run a command on it, and release it.
 run: $(VENV)/.installed
@@ -13,11 +13,17 @@ run: $(VENV)/.installed
 test: compiled
 	$(BIN)/pytest -q -rfEs -n 2 --dist loadscope --ignore tests/lab
 
-# Tests that install packages or need other programs. Each run of pytest stops its own labs.
+# Tests that install packages or need other programs. Each run of pytest starts and stops its own
+# labs. The Kubernetes tests mostly wait, so those that need no lab run beside them.
 test-lab: compiled
-	$(BIN)/pytest -q -n 2 --dist loadfile tests/lab --ignore tests/lab/kubernetes --ignore tests/lab/openstack
-	$(BIN)/pytest -q tests/lab/kubernetes
-	$(BIN)/pytest -q tests/lab/openstack
+	$(MAKE) -j2 --output-sync -o compiled test-programs test-kubernetes
+	$(MAKE) -o compiled test-openstack
+
+test-programs: compiled
+	$(BIN)/pytest -q tests/lab --ignore tests/lab/kubernetes --ignore tests/lab/openstack
+
+test-kubernetes test-openstack: test-%: compiled
+	$(BIN)/pytest -q tests/lab/$*
 
 bench: compiled
 	$(BIN)/python -m benchmarks.image_upload

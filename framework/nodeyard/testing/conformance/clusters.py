@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from nodeyard.sdk import DriverError, NotFound, Rejected, ScaleManager, Survey
+from nodeyard.sdk import DriverError, NotFound, Rejected, ScaleManager, Survey, Unsupported
 from nodeyard.testing.conformance.bench import Bench
 from nodeyard.testing.conformance.calling import describe
 from nodeyard.testing.conformance.single_calls import unknown_id_like
@@ -54,7 +54,7 @@ def _survey(bench: Bench) -> tuple[ScaleManager, Survey]:
         raise Skipped("the driver has no ScaleManager")
     try:
         return scaler, bench.call("listing the hosts", scaler.survey)
-    except Rejected as error:
+    except (Rejected, Unsupported) as error:
         raise Skipped(f"this provider may not look at its cluster: {error}") from None
 
 
