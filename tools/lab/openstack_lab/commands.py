@@ -17,12 +17,13 @@ from openstack_lab.settings import Settings, state_directory
 from openstack_lab.startup import bring_up
 
 _USAGE = """\
-usage: openstack-lab up | down | status
+usage: openstack-lab up | down | status | install
 
 A real OpenStack control plane on 127.0.0.1, from Debian 12's packages (Zed):
 Keystone, Glance, Placement, Neutron and Nova with three fake hypervisors.
 No guest boots and no packet is forwarded. `up` starts whatever is not
 running and creates whatever is missing; installing packages needs root.
+`install` does only that part.
 
   LAB_DIR        state, logs and clouds.yaml     [$TMPDIR/openstack-lab]
   LAB_WITH       any of "heat cinder swift"      [none]
@@ -32,7 +33,8 @@ running and creates whatever is missing; installing packages needs root.
 
 
 def main(arguments: Sequence[str]) -> int:
-    command = {"up": _up, "down": _down, "status": _status}.get(" ".join(arguments))
+    commands = {"up": _up, "down": _down, "status": _status, "install": _install}
+    command = commands.get(" ".join(arguments))
     if command is None:
         print(_USAGE, file=sys.stderr)
         return 2
@@ -53,6 +55,13 @@ def _up(directory: Path) -> int:
         bring_up(lab)
     print(f"up in {time.monotonic() - began:.0f} s; clouds 'lab' and 'lab-admin' are in")
     print(f"OS_CLIENT_CONFIG_FILE={clouds}")
+    return 0
+
+
+def _install(directory: Path) -> int:
+    settings = Settings.read(os.environ)
+    with _holding(directory):
+        packages.provide(Lab.open(directory, settings))
     return 0
 
 
