@@ -11,7 +11,7 @@ run: $(VENV)/.installed
 	    sh -c 'echo "Hello from node $$NODEYARD_NODE, with $$(nproc) core, in $$PWD"'
 
 test: compiled
-	$(BIN)/pytest -q -rfEs -n 2 --dist loadscope --ignore tests/lab
+	$(BIN)/pytest -q -rfEs -n 3 --dist loadscope --ignore tests/lab
 
 # Tests that install packages or need other programs. Each run of pytest starts and stops its own
 # labs. The Kubernetes tests mostly wait, so those that need no lab run beside them.

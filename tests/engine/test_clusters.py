@@ -1,6 +1,7 @@
 """Growing, shrinking and draining a cluster. tests/scenarios has failures from the field."""
 
 import math
+import os
 import random
 from contextlib import suppress
 
@@ -384,7 +385,7 @@ def test_a_crash_at_any_step_resumes_and_leaves_no_cordon(simulate, call, after)
     assert len(cluster.hosts()) == len(cluster.sim.servers()) < 3
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CHAOS_SEEDS", "8"))))
 def test_no_work_is_killed_whatever_happens_and_all_settles(simulate, seed):
     rng = random.Random(seed)
     faults = {"never-joins": 0.2, "boot-failure": 0.1, "lost-reply": 0.1, "failed-listing": 0.05}

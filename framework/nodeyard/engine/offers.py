@@ -47,7 +47,8 @@ class Offer:
 
     def zone_for(self, shape: Shape, horizon: Horizon) -> str | None:
         """Choose where all of the shape's nodes on this provider go."""
-        if not self.provider.zones:
+        # Further out nothing is booked or handed over, and the room is the whole provider's.
+        if not self.provider.zones or horizon not in (Horizon.WARM, Horizon.NOW):
             return None
         if begun := dict(shape.zones).get(self.provider.name):
             return begun
@@ -150,6 +151,10 @@ def groups(offers: Iterable[Offer], shape: Shape) -> Iterator[list[Offer]]:
 
 def fit(group: Sequence[Offer], shape: Shape, horizon: Horizon) -> list[Share] | None:
     """Return how `group` would serve all of `shape`, or None."""
+    if horizon is Horizon.WARM and not all(
+        any(offer.provider.spares[label].ready for offer in group) for label, _ in shape.wanted
+    ):
+        return None  # the usual case while leases wait, and not worth choosing zones for
     rooms = {offer: offer.room(horizon) for offer in group}
     chosen = {offer: offer.zone_for(shape, horizon) for offer in group}
     shares = []
