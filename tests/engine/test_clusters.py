@@ -1,4 +1,4 @@
-"""Growing, shrinking and draining a cluster. tests/scenarios has failures from the field."""
+"""Growing and shrinking a cluster. tests/scenarios has failures from the field."""
 
 import math
 import os
@@ -12,12 +12,10 @@ from nodeyard.engine.calls import Check, Tend
 from nodeyard.engine.errors import Refused
 from nodeyard.runtime.assembly import Assembler
 from nodeyard.runtime.coordinator import Coordinator
-from nodeyard.sdk import DriverError, RateLimited, Rejected, Workload
+from nodeyard.sdk import DriverError, RateLimited
 from nodeyard_fake import FakeDriver
-from tests.support.clusters import LABELS, Cluster
-from tests.support.simulation import Crash, driver_with, provider
-
-FINAL_DRAINS = driver_with("scaler", drain_is_final=True)
+from tests.support.clusters import FINAL_DRAINS, LABELS, Cluster
+from tests.support.simulation import Crash, provider
 
 
 @pytest.fixture
@@ -140,191 +138,6 @@ def test_a_lost_worker_is_replaced_but_stays_while_its_host_is_at_work(cluster):
     assert cluster.names() != [old.name]
 
 
-# Matching
-
-
-def unjoined(simulate, count=1):
-    """Return a cluster whose servers have an address and do not join, and those servers."""
-    cluster = Cluster(simulate, options={"faults": {"never-joins": 1}})
-    cluster.stranger = cluster.cloud.plant("host", address="10.0.0.99")
-    cluster.order(count)
-    cluster.sim.until(lambda: len(cluster.sim.nodes("in-use")) == count)
-    return cluster, cluster.sim.servers()
-
-
-def test_a_host_with_no_instance_id_is_matched_by_address(simulate):
-    cluster, (server,) = unjoined(simulate)
-    cluster.cloud.change(server.id, address="10.0.0.1")
-    cluster.cloud.plant("host", address="10.0.0.1")
-    earlier = cluster.cloud.plant("host", address="10.0.0.1", reachable=False)
-    cluster.settle()
-    assert cluster.scale(0) == [cluster.stranger, earlier]
-
-
-@pytest.mark.parametrize(
-    ("servers", "hosts", "doubt"),
-    [
-        (["10.0.0.1"], ["10.0.0.1", "10.0.0.1"], "it matches several hosts"),
-        (["10.0.0.1", "10.0.0.1"], ["10.0.0.1"], "matches another node too"),
-        (["10.0.0.99"], [], "may be somebody else's"),
-        (["10.0.0.1"], ["192.0.2.1"], "which matches no node and has work"),
-    ],
-)
-def test_a_doubtful_match_is_never_removed_or_replaced(simulate, servers, hosts, doubt):
-    cluster, launched = unjoined(simulate, len(servers))
-    for server, address in zip(launched, servers, strict=True):
-        cluster.cloud.change(server.id, address=address)
-    for address in hosts:
-        host = cluster.cloud.plant("host", address=address)
-        if "has work" in doubt:
-            cluster.run(host)
-    cluster.sim.run(60)
-    cluster.sim.restart()
-    cluster.order(0)
-    cluster.sim.run(3600)
-    assert cluster.sim.calls("cordon") == cluster.sim.calls("delete") == []
-    assert doubt in cluster.sim.alarms()["cluster"]
-
-
-# Draining
-
-
-def test_a_drain_takes_the_least_loaded_host_whose_work_can_move_and_fits(cluster):
-    pinned, heavy, light, full = cluster.scale(4)
-    cluster.run(pinned, 0.5, pinned="it has local data")
-    cluster.run(heavy, 3)
-    cluster.run(light, 2)
-    cluster.run(full, 4)
-    plan = cluster.order(1, drain_for=600)
-    assert (plan.remove, plan.shortfall) == ([light.id], 2)
-    assert plan.reasons[pinned.id].endswith("cannot move: it has local data")
-    assert plan.reasons[heavy.id].endswith("fits on no other host")
-
-    assert [host.id for host in cluster.settle()] == [pinned.id, heavy.id, full.id]
-    assert all(work.parent for work in cluster.work())
-    assert cluster.state.record.drain is None
-
-
-def test_no_host_is_drained_for_a_worker_that_has_yet_to_join(cluster):
-    first, _ = cluster.scale(2)
-    for host in cluster.hosts():
-        cluster.run(host)
-    cluster.order(3)
-    cluster.sim.until(lambda: len(cluster.sim.servers()) == 3)
-    assert len(cluster.scale(2, drain_for=600)) == 2
-    assert (cluster.sim.calls("drain"), cluster.hosts()[0].id) == ([], first.id)
-
-
-def draining(simulate, driver=None):
-    """Return a cluster that has been told to drain a host, and the work on that host."""
-    cluster = Cluster(simulate, driver) if driver else Cluster(simulate)
-    stays, goes = cluster.scale(2)
-    cluster.run(stays, 2, pinned="it is bare")
-    work = cluster.run(goes)
-    cluster.order(1, drain_for=300)
-    return cluster, work
-
-
-def test_a_drain_is_planned_again_after_the_cordon(simulate):
-    cluster, work = draining(simulate)
-    cluster.cloud.change(work.id, pinned="its budget allows none")
-    cluster.settle()
-    assert (cluster.sim.calls("drain"), cluster.cordoned(), cluster.state.shortfall) == ([], [], 1)
-
-
-@pytest.mark.parametrize("shows", [True, False])
-def test_the_room_for_work_that_is_on_its_way_is_not_given_away_again(simulate, shows):
-    def drain(self, host, workloads):
-        for work in workloads:
-            self.driver.cloud.vanish(work.id)
-
-    def list_workloads(self):
-        on_its_way = len(self.driver.cloud.things("workload")) == 2 and shows
-        waiting = [Workload(id="next", host=None, cost={"cores": 3})] * on_its_way
-        return [*FakeDriver.scaler.list_workloads(self), *waiting]
-
-    driver = driver_with("scaler", drain=drain, list_workloads=list_workloads)
-    cluster = Cluster(simulate, driver)
-    stays, *others = cluster.scale(3)
-    cluster.run(stays, 1, pinned="it is bare")
-    for host in others:
-        cluster.run(host, 3)
-    assert cluster.order(1, drain_for=600).shortfall == 1
-    cluster.sim.until(lambda: cluster.sim.calls("delete server"))
-    if not shows:
-        cluster.run(stays, 3)
-    assert (len(cluster.settle()), len(cluster.sim.calls("cordon"))) == (2, 1)
-
-
-@pytest.mark.parametrize("restarts", [False, True])
-def test_a_drain_that_misses_its_deadline_is_undone(simulate, restarts):
-    cluster, _ = draining(simulate, driver_with("scaler", drain=lambda *_: None))
-    cluster.sim.run(200)
-    if restarts:
-        cluster.sim.restart()
-    cluster.sim.run(95)
-    assert cluster.cordoned()
-    cluster.sim.run(40)
-    assert (cluster.cordoned(), len(cluster.hosts()), cluster.state.changing) == ([], 2, False)
-
-
-def test_a_drain_that_cannot_be_undone_is_seen_through(simulate):
-    cluster, work = draining(simulate, driver_with("scaler", FINAL_DRAINS, drain=lambda *_: None))
-    cluster.cloud.fail("uncordon", Rejected("it is draining"), times=math.inf)
-    cluster.sim.until(lambda: "cannot be undone" in cluster.sim.alarms().get("cluster", ""))
-    assert cluster.order(2).add == 1
-    cluster.cloud.vanish(work.id)
-    assert work.parent not in [host.id for host in cluster.settle()]
-
-
-def test_a_final_drain_that_never_began_leaves_no_cordon(simulate):
-    cluster, _ = draining(simulate, FINAL_DRAINS)
-    cluster.cloud.fail("drain", DriverError("503"), times=math.inf)
-    assert (len(cluster.settle()), cluster.cordoned()) == (2, [])
-
-
-def test_a_final_drain_that_is_refused_at_once_is_undone(simulate):
-    cluster, _ = draining(simulate, FINAL_DRAINS)
-    cluster.cloud.fail("drain", Rejected("it has another task"))
-    assert (len(cluster.settle()), cluster.cordoned()) == (2, [])
-
-
-# Autoscaling
-
-
-def test_it_grows_for_waiting_work_that_fits_and_shrinks_after_the_idle_time(simulate):
-    cluster = Cluster(simulate, autoscale=True, max_size=3, idle_time="5m")
-    sim = cluster.sim
-    cluster.run(cores=5)
-    sim.run(120)
-    assert sim.servers() == []
-
-    jobs = [cluster.run(cores=cores) for cores in (3, 2, 2, 1)]
-    sim.run(600)
-    assert len(sim.calls("create server")) == len(cluster.hosts()) == 2
-    jobs += [cluster.run(cores=4) for _ in range(3)]
-    sim.run(600)
-    assert len(sim.calls("create server")) == 3
-
-    for job in jobs:
-        cluster.cloud.vanish(job.id)
-    sim.run(295)
-    assert cluster.cordoned() == []
-    sim.run(60)
-    assert cluster.hosts() == sim.servers() == []
-
-
-def test_an_order_overrules_autoscaling_until_it_is_done(simulate):
-    cluster = Cluster(simulate, autoscale=True, min_size=1, max_size=3, idle_time="5m")
-    assert len(cluster.scale(3)) == 3
-    assert len(cluster.scale(2)) == 2
-    cluster.sim.run(400)
-    assert len(cluster.hosts()) == 1
-
-
-# Advice, the config, and troubles
-
-
 def test_a_cluster_with_no_label_advises_on_all_hosts_and_changes_nothing(simulate):
     cluster = Cluster(simulate, label=None)
     busy, empty = (cluster.cloud.plant("host", size={"cores": 4}) for _ in range(2))
@@ -440,26 +253,6 @@ def test_a_worker_that_joins_before_it_is_ready_keeps_its_work(simulate, cause):
     assert [host.id for host in cluster.hosts()] == [cluster.work()[0].parent]
 
 
-def test_autoscaling_counts_no_room_on_a_host_that_somebody_cordoned(simulate):
-    cluster = Cluster(simulate, autoscale=True, min_size=1, max_size=5)
-    (host,) = cluster.settle()
-    cluster.cloud.change(host.id, cordoned=True)
-    cluster.run()
-    cluster.sim.run(3600)
-    assert cluster.work()[0].parent
-
-
-def test_autoscaling_learns_of_a_larger_label(simulate):
-    cluster = Cluster(simulate, autoscale=True, max_size=5)
-    cluster.scale(1)
-    cluster.sim.run(1200)
-    assert cluster.hosts() == []
-    cluster.sim.reload({"cloud": provider({"worker": {"joins": True, "cores": 16}})})
-    cluster.run(cores=8)
-    cluster.sim.run(3600)
-    assert cluster.work()[0].parent
-
-
 def test_a_server_inside_a_run_changes_no_clusters_size(simulate):
     cluster = Cluster(simulate)
     cluster.scale(2)
@@ -477,16 +270,6 @@ def test_a_worker_that_is_long_in_coming_is_an_alarm(simulate):
     cluster = Cluster(simulate, min_size=2, provider={"limits": {"instances": 1}})
     cluster.sim.run(3700)
     assert "a worker is long in coming; see `nodeyard explain l-" in cluster.sim.alarms()["cluster"]
-
-
-def test_work_that_never_runs_keeps_no_idle_worker_and_is_tried_again_later(simulate):
-    stuck = [Workload(id="it lacks a volume", host=None, cost={"cores": 1})]
-    driver = driver_with("scaler", list_workloads=lambda self: stuck)
-    cluster = Cluster(simulate, driver, autoscale=True, max_size=5, idle_time="5m")
-    cluster.scale(3)
-    cluster.sim.run(3000)
-    assert (cluster.hosts(), len(cluster.sim.calls("create server"))) == ([], 3)
-    cluster.sim.until(cluster.hosts, within=1200)
 
 
 def test_a_manager_that_has_come_to_lead_elsewhere_costs_no_worker(simulate):

@@ -2,8 +2,10 @@
 
 from nodeyard.engine.clusters import sizing, tending
 from nodeyard_fake import FakeDriver
+from tests.support.simulation import driver_with
 
 LABELS = {"worker": {"joins": True, "cores": 4}, "small": {}}
+FINAL_DRAINS = driver_with("scaler", drain_is_final=True)
 
 
 class Cluster:

@@ -73,12 +73,11 @@ class ImageVersion(BaseModel):
     def of(cls, state: State, version: records.Version) -> Self:
         held = (each.provider for each in state.uploads_of(version))
         names = sorted({*version.pending, *version.failures, *held})
-        causes = "; ".join(f"on {name}, {cause}" for name, cause in version.failures.items())
         return cls(
             image=version.image,
             version=version.number,
             state=versions.condition(state, version),
-            reason=version.build_failure or causes or None,
+            reason=version.failure,
             format=version.format,
             size=version.size,
             created_at=format_time(version.created_at),

@@ -16,7 +16,7 @@ def hold(state: State, node_id: str, reason: str, duration: float) -> Node:
 
 
 def set_aside(state: State, node: Node, reason: str, duration: float) -> None:
-    if node.state in (NodeState.LAUNCHING, NodeState.READY):
+    if node.state.is_unused:
         node.lease = None  # a pending lease gets another
     node.hold = Hold(reason=reason, duration=duration, expires_at=state.journal.wall + duration)
     nodes.move(state, node, NodeState.HELD, reason)

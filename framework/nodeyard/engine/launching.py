@@ -49,11 +49,11 @@ def next_call(state: State, provider: Provider, node: Node) -> NodeCall:
     }
     if node.progress is Progress.CREATED:
         assert watch.instance
-        if lease := state.open_lease(node) if node.state is NodeState.READY else None:
+        lease = state.open_lease(node)
+        if lease and node.state is NodeState.READY:
             return Grant(**about, instance=watch.instance, ssh_keys=lease.request.ssh_keys)
         # A worker's test is that it joins. One that failed a probe could be at work already.
-        holder = state.open_lease(node)
-        return Check(**about, instance=watch.instance, probe=not (holder and holder.is_a_workers))
+        return Check(**about, instance=watch.instance, probe=not (lease and lease.is_a_workers))
     if watch.launch_began is None:
         watch.launch_began = state.now
         start_deadline(state, node)
@@ -183,9 +183,7 @@ def _await_a_host(state: State, node: Node, error: NoCapacity) -> None:
     others = [Offer(p) for p in state.providers.values() if p.is_open and p.name != node.provider]
     if fit_whole(others, whole_shape(lease.request, state.given_up_by(lease))):
         fail(state, node, error)
-        for other in state.nodes_of(lease):
-            if other.provider == node.provider:
-                nodes.detach(state, other, f"lease {lease.id} has gone where there is room")
+        nodes.detach_companions(state, node, f"lease {lease.id} has gone where there is room")
 
 
 def vanished(state: State, node: Node) -> None:

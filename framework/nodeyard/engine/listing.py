@@ -115,7 +115,7 @@ def _compare(
 ) -> None:
     watch, remains = state.watches[node.id], seen.ours.get(node.id)
     deleting = node.state is NodeState.DELETING
-    if not deleting and node.progress in (Progress.BOOKED, Progress.PREPARING):
+    if not deleting and not node.progress.is_sent:
         return
     instance = remains and _own_instance(node, remains)
     if remains and instance:

@@ -126,6 +126,14 @@ def detach(state: State, node: Node, reason: str) -> None:
     _review_unused(state, node)
 
 
+def detach_companions(state: State, node: Node, reason: str) -> None:
+    """Take from the node's lease its other nodes on that provider, so that it can start over."""
+    lease = state.open_lease(node)
+    for other in state.nodes_of(lease) if lease else ():
+        if other is not node and other.provider == node.provider:
+            detach(state, other, reason)
+
+
 def park(state: State, node: Node) -> bool:
     """Keep an unused node that may not go yet, and let its lease go on without it."""
     if _may_go(state, node):
@@ -156,7 +164,7 @@ def _rerank(state: State, node: Node) -> None:
 def review_unused(state: State, provider: Provider) -> None:
     """Apply the config to the provider's nodes that have no holder yet."""
     for node in list(provider.nodes.values()):
-        if node.state in (NodeState.LAUNCHING, NodeState.READY):
+        if node.state.is_unused:
             _review_unused(state, node)
 
 
@@ -178,8 +186,7 @@ def _is_outdated(state: State, node: Node) -> bool:
     """Say whether the config would no longer make this node."""
     provider = state.providers[node.provider]
     label, lease = provider.policy.labels.get(node.label), state.open_lease(node)
-    sent = node.progress in (Progress.SENT, Progress.CREATED)
-    if sent and lease and lease.is_a_workers:
+    if node.progress.is_sent and lease and lease.is_a_workers:
         return False  # a worker can join, and take work, before it is ready
     if provider.zones and node.zone not in provider.zones:
         return True

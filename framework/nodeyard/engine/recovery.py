@@ -138,7 +138,7 @@ def _set_deadline(state: State, node: Node) -> None:
     elif orphaned:
         state.after(0, nodes.deadline(node), nodes.delete, node, "its lease is unknown")
     elif node.state is NodeState.LAUNCHING:
-        if node.progress in (Progress.BOOKED, Progress.PREPARING):
+        if not node.progress.is_sent:
             nodes.await_turn(state, node)
         else:
             launching.start_deadline(state, node)

@@ -14,11 +14,10 @@ from nodeyard.text import listed
 _DOUBTED_SECONDS = 86_400.0
 _START_SECONDS = 10.0
 _START = ("start", "")
-_UNUSED = (NodeState.LAUNCHING, NodeState.READY)
 
 
 def begin_start(state: State) -> None:
-    state.starting = any(node.state in _UNUSED for node in state.nodes.values())
+    state.starting = any(node.state.is_unused for node in state.nodes.values())
     if state.starting:
         state.after(_START_SECONDS, _START, end_of_start)
 
@@ -42,7 +41,7 @@ def look_for_unsent(state: State, provider: Provider, seen: Observation) -> None
         for node in map(provider.nodes.get, provider.changing & seen.ours.keys())
         if node
         and node.state is NodeState.LAUNCHING
-        and node.progress in (Progress.BOOKED, Progress.PREPARING)
+        and not node.progress.is_sent
         and state.is_inherited(node)
         and seen.ours[node.id].instances
     ]
@@ -64,10 +63,6 @@ def suspend(state: State, provider: Provider, finding: str) -> None:
         state.journal.note("provider.suspended", record.suspended, provider=provider.name)
     # On every provider: the whole store is behind, though only this one shows it.
     for node in list(state.nodes.values()):
-        if (
-            node.state in _UNUSED
-            and state.is_inherited(node)
-            and node.progress in (Progress.SENT, Progress.CREATED)
-        ):
+        if node.state.is_unused and state.is_inherited(node) and node.progress.is_sent:
             reason = "it may have been leased after this store's backup was made"
             holds.set_aside(state, node, reason, _DOUBTED_SECONDS)

@@ -202,8 +202,7 @@ class State:
     def _account(self, node: Node) -> Account:
         if node.state is NodeState.DELETING:
             return Account.STUCK if self.watches[node.id].stuck else Account.LEAVING
-        unused = node.state in (NodeState.LAUNCHING, NodeState.READY)
-        free = unused and node.lease is None and node.keys is Keys.NONE
+        free = node.state.is_unused and node.lease is None and node.keys is Keys.NONE
         return Account.SPARE if free else Account.TAKEN
 
     def _refile(self, node: Node, new: tuple[Account, NodeState, str | None] | None) -> None:

@@ -9,10 +9,9 @@ from nodeyard.engine.offers import Horizon, Offer, how_many
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.spares import Spares
 from nodeyard.engine.state import State
-from nodeyard.model.records import Node, NodeState
+from nodeyard.model.records import Node
 
 _RENEWAL_STEPS = 10
-_UNUSED = (NodeState.LAUNCHING, NodeState.READY)
 
 
 def least_useful(*pools: Spares) -> Iterator[Node]:
@@ -70,7 +69,7 @@ def _stale(state: State, providers: Sequence[Provider], label: str, size: int) -
                 break
             if node_id in ready:
                 found.append(ready[node_id])
-            elif node_id not in provider.nodes or provider.nodes[node_id].state not in _UNUSED:
+            elif node_id not in provider.nodes or not provider.nodes[node_id].state.is_unused:
                 used.append(node_id)
         for node_id in used:
             del provider.shelf.stale[node_id]

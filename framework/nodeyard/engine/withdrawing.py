@@ -9,7 +9,7 @@ from nodeyard.engine.offers import Horizon, Offer, fit_whole
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.queue import whole_shape
 from nodeyard.engine.state import State
-from nodeyard.model.records import Lease, Node, Progress
+from nodeyard.model.records import Lease, Node
 from nodeyard.sdk import add, subtract
 
 
@@ -69,7 +69,7 @@ def _move_elsewhere(state: State, provider: Provider, labels: list[str]) -> None
 
 def _leave(state: State, provider: Provider, lease: Lease, offers: list[Offer]) -> bool:
     own = state.nodes_of(lease)
-    if any(node.progress not in (Progress.BOOKED, Progress.PREPARING) for node in own):
+    if any(node.progress.is_sent for node in own):
         return False
     shares = fit_whole(offers, whole_shape(lease.request, state.given_up_by(lease)))
     if shares is None:

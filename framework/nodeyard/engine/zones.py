@@ -46,9 +46,7 @@ def move_on(state: State, node: Node) -> bool:
     labels = lease.request.nodes if lease else [node.label]
     if all(last_full(provider, zone, labels) > -math.inf for zone in provider.zones):
         return False
-    for other in state.nodes_of(lease) if lease else ():
-        if other is not node and other.provider == node.provider:
-            nodes.detach(state, other, f"lease {node.lease} left the full zone {node.zone}")
+    nodes.detach_companions(state, node, f"lease {node.lease} left the full zone {node.zone}")
     return True
 
 

@@ -16,6 +16,11 @@ class NodeState(enum.StrEnum):
     HELD = "held"
     DELETING = "deleting"
 
+    @property
+    def is_unused(self) -> bool:
+        """Whether no holder has had the node yet."""
+        return self in (NodeState.LAUNCHING, NodeState.READY)
+
 
 class Progress(enum.StrEnum):
     """What may exist at the provider. Each value is stored before the call that makes it so."""
@@ -24,6 +29,11 @@ class Progress(enum.StrEnum):
     PREPARING = "preparing"  # side resources, but no instance
     SENT = "sent"  # perhaps an instance
     CREATED = "created"  # an instance, whose id we know
+
+    @property
+    def is_sent(self) -> bool:
+        """Whether there may be an instance."""
+        return self in (Progress.SENT, Progress.CREATED)
 
 
 class Keys(enum.StrEnum):
@@ -215,6 +225,12 @@ class Version:
     tries: dict[str, int] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     withdrawn: bool = False
+
+    @property
+    def failure(self) -> str | None:
+        """All that has gone wrong with it. One whose build failed was sent nowhere."""
+        causes = "; ".join(f"on {name}, {cause}" for name, cause in self.failures.items())
+        return self.build_failure or causes or None
 
 
 class UploadState(enum.StrEnum):

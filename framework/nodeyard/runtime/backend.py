@@ -33,7 +33,7 @@ from nodeyard.engine.policy import ProviderLabel, ProviderPolicy
 from nodeyard.runtime import clustercalls, imagecalls
 from nodeyard.runtime.consoles import Consoles
 from nodeyard.runtime.imagefiles import ImageFiles
-from nodeyard.runtime.presenting import Presenter
+from nodeyard.runtime.presenting import Presenter, is_name
 from nodeyard.sdk import (
     Command,
     Context,
@@ -165,7 +165,7 @@ class Backend:
     def zones(self) -> tuple[str, ...]:
         zones = self.launcher.zones()
         names = list(itertools.islice(zones, limits.ZONES + 1))
-        if isinstance(zones, str) or len(names) > limits.ZONES or not all(map(_is_name, names)):
+        if isinstance(zones, str) or len(names) > limits.ZONES or not all(map(is_name, names)):
             raise TypeError(f"zones must return up to {limits.ZONES:,} names, not {quote(zones)}")
         return tuple(dict.fromkeys(names))
 
@@ -259,7 +259,7 @@ class Backend:
         if isinstance(result, Instance):
             # Without the tags, only a listing can show that it is the one that we asked for.
             return self._cleaned(result) if Owner.of(result.tags) == call.owner else result.id
-        if not _is_name(result):
+        if not is_name(result):
             raise TypeError(f"launch must return an id or an Instance, not {quote(result)}")
         return result
 
@@ -314,10 +314,6 @@ def _remains_for(seen: Observation, call: Observe, thing: Instance | Resource) -
         return seen.others.setdefault(owner, Remains())
     # Another of our providers may share the account, and looks after its own.
     return seen.ours.setdefault(owner.node, Remains()) if owner.provider == call.provider else None
-
-
-def _is_name(text: object) -> bool:
-    return isinstance(text, str) and 0 < len(text) <= 1024 and text.isprintable()
 
 
 def _seconds(driver: Driver, name: str, least: float) -> float:

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from nodeyard.engine.calls import CheckImage, SendImage, Tidied, TidyImages
 from nodeyard.runtime.imagefiles import ImageFiles
-from nodeyard.runtime.presenting import Presenter
+from nodeyard.runtime.presenting import Presenter, is_name
 from nodeyard.sdk import (
     Command,
     DriverError,
@@ -49,7 +49,7 @@ def send(uploader: ImageUploader, files: ImageFiles, call: SendImage) -> str:
     check_the_file()
     image_id = uploader.upload(spec, timeout=call.timeout, progress=progress)
     check_the_file()
-    if not isinstance(image_id, str) or not 0 < len(image_id) <= 1024 or not image_id.isprintable():
+    if not is_name(image_id):
         raise TypeError(f"finish must return the image's id, not {quote(image_id)}")
     return image_id
 

@@ -7,6 +7,11 @@ from nodeyard.sdk import DriverError, RateLimited
 from nodeyard.text import printable, shorten
 
 
+def is_name(text: object) -> bool:
+    """Say whether a driver's id or name can be kept as it is."""
+    return isinstance(text, str) and 0 < len(text) <= 1024 and text.isprintable()
+
+
 class Presenter:
     def __init__(self, redact: Callable[[str], str]) -> None:
         self.redact = redact

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
+from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 from nodeyard.sdk.errors import DriverError, NotFound, RateLimited, Rejected, TimedOut
 from nodeyard.sdk.images import Image, Segment, UploadSpec
@@ -35,7 +35,7 @@ class Transfer:
         self._uploader, self._spec, self._progress = uploader, spec, progress
         self._context, self._clock = uploader.context, uploader.context.clock
         self._timeout, self._deadline = timeout, self._clock.monotonic() + timeout
-        self._digest = self._new_digest()
+        self._digest = hashlib.new(uploader.checksum_algorithm or "sha256", usedforsecurity=False)
         self._lock = threading.Lock()
         self._sent = 0
         self._receipts: list[str | None] = []
@@ -233,6 +233,3 @@ class Transfer:
     def _overdue(self, cause: DriverError | None = None) -> TimedOut:
         message = f"the upload did not end within {format_duration(self._timeout)}"
         return TimedOut(f"{message}: {cause}" if cause else message)
-
-    def _new_digest(self) -> Any:
-        return hashlib.new(self._uploader.checksum_algorithm or "sha256", usedforsecurity=False)

@@ -6,7 +6,7 @@ from nodeyard.engine.clusters import workers
 from nodeyard.engine.clusters.cluster import LEAVING, Cluster, Worker
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.state import State
-from nodeyard.model.records import Deadline, LeaseState, NodeState, Progress, Stage
+from nodeyard.model.records import Deadline, LeaseState, NodeState, Stage
 from nodeyard.sdk import ScaleManager, Survey
 from nodeyard.text import plural
 
@@ -160,7 +160,7 @@ def is_unsent(state: State, worker: Worker) -> bool:
     lease = state.leases.get(worker.record.id)
     if lease is None or lease.state is not LeaseState.PENDING:
         return False
-    return all(n.progress in (Progress.BOOKED, Progress.PREPARING) for n in state.nodes_of(lease))
+    return all(not n.progress.is_sent for n in state.nodes_of(lease))
 
 
 def has_idled(state: State, cluster: Cluster, worker: Worker) -> bool:

@@ -82,9 +82,6 @@ def _raise_alarms(state: State) -> None:
     newest = {each.image: each for each in state.versions.values() if not each.withdrawn}
     raised = [subject for code, subject in state.journal.alarms if code == "image-failed"]
     for image in dict.fromkeys([*raised, *newest]):
-        version, causes = newest.get(image), []
-        if version and image in state.policy.images:
-            causes = [f"on {name}, {cause}" for name, cause in version.failures.items()]
-            causes += filter(None, [version.build_failure])
-        message = f"{version.id} failed: {'; '.join(causes)}" if version and causes else None
+        version = newest.get(image) if image in state.policy.images else None
+        message = f"{version.id} failed: {version.failure}" if version and version.failure else None
         state.journal.alarm("image-failed", image, message)

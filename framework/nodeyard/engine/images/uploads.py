@@ -7,7 +7,7 @@ from nodeyard.engine.calls import ImageFile, Lane, NotStarted, SendImage
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
 from nodeyard.engine.timers import Slot
-from nodeyard.model.records import LeaseState, NodeState, Upload, UploadState, Version
+from nodeyard.model.records import LeaseState, Upload, UploadState, Version
 from nodeyard.sdk import DriverError, Refusal
 
 _AT_ONCE = 4
@@ -179,7 +179,7 @@ def choose_current(state: State, provider: Provider) -> None:
     provider.shelf.stale = {
         node.id: None
         for node in provider.nodes.values()
-        if node.state in (NodeState.LAUNCHING, NodeState.READY)
+        if node.state.is_unused
         and (upload := provider.upload_for(node.label))
         and node.upload != upload.id
     }

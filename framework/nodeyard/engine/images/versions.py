@@ -100,7 +100,7 @@ def clear_away(state: State) -> None:
             version.folder = None
             state.journal.save(version)
         if not (own or version.pending or version.building):
-            if version.withdrawn or not (version.failures or version.build_failure):
+            if version.withdrawn or not version.failure:
                 _drop(state, version)
             else:
                 failed.setdefault(version.image, []).append(version)
@@ -121,7 +121,7 @@ def condition(state: State, version: Version) -> str:
         return "checking" if sent else "uploading"
     if UploadState.READY in states.values():
         return "ready"
-    return "failed" if version.failures or version.build_failure else "deleting"
+    return "failed" if version.failure else "deleting"
 
 
 def _is_the_last_good_one(state: State, upload: Upload) -> bool:
