@@ -11,6 +11,7 @@ from stevedore import NamedExtensionManager
 from nodeyard.sdk import (
     API_VERSION,
     Driver,
+    HostInventory,
     ImageUploader,
     NodeDeleter,
     NodeLauncher,
@@ -136,10 +137,11 @@ def _flaw(driver: object, source: str) -> str | None:
         "quota": QuotaSupport,
         "scaler": ScaleManager,
         "uploader": ImageUploader,
+        "inventory": HostInventory,
     }
     for attribute, base in parts.items():
         part = getattr(driver, attribute, None)
-        if part is None and base in (QuotaSupport, ScaleManager, ImageUploader):
+        if part is None and base in (QuotaSupport, ScaleManager, ImageUploader, HostInventory):
             continue
         if not _is_subclass(part, base):
             return f"its `{attribute}` must be a subclass of {base.__name__}"
@@ -163,6 +165,11 @@ def capabilities(driver: type[Driver]) -> list[str]:
         },
         "clusters": driver.scaler is not None,
         "images": driver.uploader is not None,
+        "hosts": driver.inventory is not None,
+        "migration": bool(
+            driver.inventory and overrides(driver.inventory, HostInventory, "migrate")
+        ),
+        "groups": bool(driver.launcher.group_types),
     }
     return [name for name, present in declared.items() if present]
 

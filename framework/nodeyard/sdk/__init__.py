@@ -19,6 +19,7 @@ from nodeyard.sdk.errors import (
 )
 from nodeyard.sdk.hosts import Host, Survey, Workload
 from nodeyard.sdk.images import Image, Segment, UploadSpec
+from nodeyard.sdk.inventory import HostInventory
 from nodeyard.sdk.launcher import NodeLauncher
 from nodeyard.sdk.options import ConfigPath, Duration, Limits, Options, Rate, Secret, Size
 from nodeyard.sdk.ownership import Owner
@@ -29,6 +30,7 @@ from nodeyard.sdk.ratelimit import RateLimiter
 from nodeyard.sdk.records import (
     Connection,
     Credential,
+    HostGroup,
     Instance,
     LaunchSpec,
     Listing,
@@ -57,6 +59,8 @@ __all__ = [
     "DriverError",
     "Duration",
     "Host",
+    "HostGroup",
+    "HostInventory",
     "Image",
     "ImageUploader",
     "Instance",

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, final
 from nodeyard.sdk.context import Context
 from nodeyard.sdk.deleter import NodeDeleter
 from nodeyard.sdk.errors import DriverError, RateLimited, TimedOut
+from nodeyard.sdk.inventory import HostInventory
 from nodeyard.sdk.launcher import NodeLauncher
 from nodeyard.sdk.options import Options
 from nodeyard.sdk.quota import QuotaSupport
@@ -34,6 +35,7 @@ class Driver:
     quota: ClassVar[type[QuotaSupport] | None] = None
     scaler: ClassVar[type[ScaleManager] | None] = None
     uploader: ClassVar[type[ImageUploader] | None] = None
+    inventory: ClassVar[type[HostInventory] | None] = None
 
     listing_lag: float = 60.0
     """The longest time for which a new instance can be missing from listings, in seconds."""

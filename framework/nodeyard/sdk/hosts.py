@@ -1,7 +1,8 @@
-"""A cluster's hosts and their work, as a driver reports them."""
+"""Hosts and their work, as a driver reports them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from pydantic import SkipValidation
 from pydantic.dataclasses import dataclass as checked_dataclass
@@ -24,6 +25,20 @@ class Host:
     alive: bool = True
     """Whether it answers. If not, what runs on it is unknown."""
     cordoned: bool = False
+    """Whether its provider has closed it to new work."""
+
+    # The rest is for a `HostInventory`.
+    usage: Cost = field(default_factory=dict)
+    """What others' work takes. Take a host's own daemons off its capacity instead."""
+    overcommit: Cost = field(default_factory=dict)
+    """The provider's ratio for each resource that has one."""
+    rack: Id | None = None
+    zone: Id | None = None
+    attributes: Mapping[Text, Text] = field(default_factory=dict)
+    labels: frozenset[str] | None = None
+    """The labels whose nodes could run on it, room aside. None is all."""
+    resources: Mapping[Id, Mapping[str, Any]] = field(default_factory=dict)
+    """For each resource plugin, its `capacity` and `usage`."""
 
 
 @checked_dataclass(frozen=True, kw_only=True, slots=True)

@@ -3,7 +3,7 @@
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import final
+from typing import ClassVar, final
 
 from nodeyard.sdk.capability import Capability, checked_listing
 from nodeyard.sdk.errors import DriverError, Unsupported
@@ -33,6 +33,9 @@ class NodeLauncher(Capability, ABC):
     the instance running, it calls `finish` and then `probe` until each returns True. No method
     waits for the provider to get on: the framework owns retries and deadlines.
     """
+
+    group_types: ClassVar[tuple[str, ...]] = ()
+    """Which of `affinity` and `diversity` the provider keeps by itself, given `spec.group`."""
 
     @abstractmethod
     def launch(self, spec: LaunchSpec) -> str | Instance:

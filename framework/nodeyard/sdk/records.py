@@ -46,6 +46,21 @@ class Connection:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class HostGroup:
+    """Instances that the provider itself must keep on one host, or on different ones.
+
+    What a driver makes for it is a side resource with these tags, shared by its members. The
+    framework deletes it when no stack needs it any more.
+    """
+
+    name: str
+    """The same for all of its members, and never reused. Spelled like `LaunchSpec.name`."""
+    tags: Mapping[str, str]
+    type: str
+    """One of `NodeLauncher.group_types`."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class LaunchSpec:
     """What to launch."""
 
@@ -60,6 +75,12 @@ class LaunchSpec:
     """Where to put it: one of `NodeLauncher.zones`, if there are any."""
     image_id: str | None = None
     """The version to boot, if the label's `image` is one that Nodeyard uploads."""
+    host: str | None = None
+    """The name of the host to put it on, if the provider's `HostInventory` is in use."""
+    allocation: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """What each resource plugin gave it on that host."""
+    group: HostGroup | None = None
+    """Only without an inventory."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True, config=_CONFIG)
@@ -80,6 +101,8 @@ class Instance:
     """Changes when the provider silently replaces the instance; the node is then lost."""
     error: DriverError | None = None
     """Why it failed, or why it is still starting."""
+    moving: bool = False
+    """Whether it is on its way to another host."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
