@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from nodeyard.sdk import (
     Amounts,
@@ -21,12 +22,14 @@ from nodeyard.sdk import (
     RateLimited,
     Rejected,
     SystemClock,
+    Unsupported,
     add,
     shortfall,
     subtract,
 )
-from nodeyard_fake.options import Behaviour
-from nodeyard_fake.shelf import SERVER, Shelf, Thing
+from nodeyard_fake.hosts import Allocation, keeps, lacks
+from nodeyard_fake.options import Behaviour, FakeHost
+from nodeyard_fake.shelf import GROUP, OUTAGE, SERVER, Shelf, Thing
 
 QUOTA_FAULT = "quota exceeded for "
 HOST_FAULT = "no host has room in "
@@ -54,8 +57,8 @@ class _Script:
 class FakeCloud:
     """Thread-safe. The same seed and the same calls give the same faults.
 
-    `create`, `list`, `delete`, `probe`, `add_keys`, `console` and `limits` are the cloud's API:
-    they are logged, and they misbehave. The others are for whoever sets the scene, and never fail.
+    The methods from `limits` to `console` are the cloud's API: they are logged, and they
+    misbehave. The others are for whoever sets the scene.
     """
 
     def __init__(
@@ -76,7 +79,7 @@ class FakeCloud:
         self._lock = threading.RLock()
         self._shelf = Shelf(directory)
         self._serial = 0
-        self._dying: dict[str, None] = {}
+        self._changing: dict[str, None] = {}
         self._scripts: list[_Script] = []
         self._throttled_until = -math.inf
 
@@ -126,6 +129,25 @@ class FakeCloud:
         with self._lock:
             self._shelf.put(replace(self._find(thing_id), **fields))
 
+    def kill_host(self, name: str) -> None:
+        """Cut a host off. Its servers can be neither reached nor removed until it is revived."""
+        with self._lock:
+            if name not in self.behaviour.hosts and not self.directory:
+                raise NotFound(f"there is no host {name}")
+            for server in self.things(SERVER):
+                if server.moving_to and name in (server.host, server.moving_to):
+                    self.change(server.id, move_fails=True)
+            self._shelf.put(Thing(id=_outage(name), kind=OUTAGE, name=name))
+
+    def revive_host(self, name: str) -> None:
+        with self._lock:
+            self._shelf.sync()
+            if outage := self._shelf.get(_outage(name)):
+                self._shelf.remove(outage)
+
+    def is_dead(self, host: str | None) -> bool:
+        return host is not None and self._shelf.get(_outage(host)) is not None
+
     def vanish(self, thing_id: str) -> None:
         """Remove a thing behind its owner's back."""
         with self._lock:
@@ -135,14 +157,20 @@ class FakeCloud:
         """Return what really exists."""
         with self._lock:
             self._shelf.sync()
-            self._dying.update({t.id: None for t in self._shelf if t.gone_at is not None})
-            self._reap()
-            return [thing for thing in self._shelf if kind in (None, thing.kind)]
+            if GROUP in self._shelf.kinds:
+                self.kinds_created.add(GROUP)
+            self._changing.update(
+                {t.id: None for t in self._shelf if t.gone_at is not None or t.moving_to}
+            )
+            self._catch_up()
+            if kind is None:
+                return [thing for thing in self._shelf if thing.kind != OUTAGE]
+            return [thing for thing in self._shelf if thing.kind == kind]
 
     def used(self) -> Amounts:
         """Return what counts against the quota."""
         with self._lock:
-            self._reap()
+            self._catch_up()
             return add(self._shelf.used, self.behaviour.foreign)
 
     # The API
@@ -162,6 +190,9 @@ class FakeCloud:
         *,
         image: str | None = None,
         joins: bool = False,
+        host: str | None = None,
+        allocation: Allocation | None = None,
+        group: str | None = None,
     ) -> Thing:
         with self.call(f"create {kind}"):
             behaviour, now, fault = self.behaviour, self.now(), None
@@ -176,9 +207,13 @@ class FakeCloud:
                 raise DriverError("internal server error")
             if self.befalls(behaviour.faults.no_capacity):
                 raise NoCapacity("no host has room")
-            if zone and zone not in behaviour.zones:
+            if host or group or behaviour.hosts:
+                asked, host = host, self._schedule(name, cost, zone, host, allocation or {}, group)
+                allocation = allocation if host == asked else None
+                zone = behaviour.hosts.get(host, FakeHost()).zone or zone
+            elif zone and zone not in behaviour.zones:
                 raise NoCapacity(f"there is no zone {zone}")
-            if not fault and zone and shortfall(cost, self._room_in(zone)):
+            if not fault and zone in behaviour.zones and shortfall(cost, self._room_in(zone)):
                 fault = f"{HOST_FAULT}{zone}"
             if image and not self._shelf.get(image):
                 raise Rejected(f"there is no {image}")
@@ -192,6 +227,9 @@ class FakeCloud:
                 name=name,
                 cost=dict(cost),
                 zone=zone,
+                host=host,
+                allocation=dict(allocation or {}),
+                group=group,
                 parent=image,
                 joins_at=now + behaviour.boot_time + behaviour.join_time if joins else None,
                 listed_at=now + behaviour.listing_lag,
@@ -200,6 +238,39 @@ class FakeCloud:
                 answers=not self.befalls(behaviour.faults.never_ready),
             )
             return self._reply(server)
+
+    def create_group(self, name: str, tags: Mapping[str, str], policy: str) -> Thing:
+        """Make a group of servers, unless there is one of that name."""
+        with self.call(f"create {GROUP}"):
+            self.kinds_created.add(GROUP)
+            return self._reply(
+                self._group(name) or self.plant(GROUP, tags, name=name, policy=policy)
+            )
+
+    def list_hosts(self) -> Mapping[str, FakeHost]:
+        with self.call("list hypervisor"):
+            if self.befalls(self.behaviour.faults.failed_listing):
+                raise DriverError("service unavailable")
+            return self.behaviour.hosts
+
+    def migrate(self, server_id: str, host: str, allocation: Allocation | None = None) -> None:
+        with self.call("migrate server"):
+            if not self.behaviour.live_migration:
+                raise Unsupported("this cloud cannot move a running server")
+            servers, server = self.things(SERVER), self._find(server_id)
+            up = server.running_at <= self.now() and server.gone_at is None and not server.fault
+            if not up or server.moving_to or server.host == host or self.is_dead(server.host):
+                raise Rejected(f"{server_id} cannot move to {host} in its present state")
+            if why := self._refusal(host, servers, server.cost, allocation or {}):
+                raise NoCapacity(why)
+            self.change(
+                server_id,
+                moving_to=host,
+                moved_at=self.now() + self.behaviour.migration_time,
+                next_allocation=dict(allocation or {}),
+                move_fails=self.befalls(self.behaviour.faults.failed_migration),
+            )
+            self._reply(server)
 
     def list(self, kind: str, tags: Mapping[str, str] | None = None) -> Sequence[Thing]:
         """Return the things of a kind that have these tags, if the cloud heeds filters."""
@@ -219,11 +290,13 @@ class FakeCloud:
 
     def delete(self, kind: str, thing_id: str) -> None:
         with self.call(f"delete {kind}"):
+            if self.behaviour.hosts:
+                self._shelf.sync()
             thing = self._find(thing_id)
             if thing.gone_at is None and not self.befalls(self.behaviour.faults.ignored_delete):
-                if kind == SERVER and self.behaviour.delete_time:
+                if kind == SERVER and (self.behaviour.delete_time or self.is_dead(thing.host)):
                     self.change(thing_id, gone_at=self.now() + self.behaviour.delete_time)
-                    self._dying[thing_id] = None
+                    self._changing[thing_id] = None
                 else:
                     self._shelf.remove(thing)
             self._reply(thing)
@@ -232,7 +305,8 @@ class FakeCloud:
         """Say whether the server answers. This goes to the server, so it is no call."""
         with self._lock:
             server = self._shelf.get(server_id)
-            return bool(server and server.answers and server.reachable)
+            up = server and server.reachable and not self.is_dead(server.host)
+            return bool(server and up and server.answers)
 
     def add_keys(self, server_id: str, ssh_keys: Sequence[str]) -> None:
         with self.call("update server"):
@@ -244,6 +318,53 @@ class FakeCloud:
         with self.call("read console"):
             server = self._find(server_id)
             return f"{server.name} is booting\n" + (f"{server.fault}\n" if server.fault else "")
+
+    def _schedule(
+        self,
+        name: str,
+        cost: Amounts,
+        zone: str | None,
+        asked: str | None,
+        allocation: Allocation,
+        group: str | None,
+    ) -> str:
+        """Choose a new server's host, or refuse it."""
+        hosts, servers = self.behaviour.hosts, self.things(SERVER)
+        if asked:
+            if why := self._refusal(asked, servers, cost, allocation):
+                raise NoCapacity(why)
+            if not self.befalls(self.behaviour.faults.wrong_host):
+                return asked
+        choices = [
+            each
+            for each, host in hosts.items()
+            if each != asked
+            and (not zone or host.zone in (zone, None))
+            and not self._refusal(each, servers, cost, {})
+        ]
+        if group:
+            if not (found := self._group(group)):
+                raise Rejected(f"there is no group {group}")
+            members = [each for each in servers if each.group == group and not each.fault]
+            if not hosts:
+                choices = [*(each.host for each in members if each.host), f"host-of-{name}"]
+            choices = [each for each in choices if keeps(found.policy, each, members)]
+        if choice := next(iter(choices), asked):
+            return choice
+        raise NoCapacity("no host has room" + (f" for a member of group {group}" if group else ""))
+
+    def _refusal(
+        self, name: str, servers: Sequence[Thing], cost: Amounts, allocation: Allocation
+    ) -> str | None:
+        if (host := self.behaviour.hosts.get(name)) is None:
+            return f"there is no host {name}"
+        if self.is_dead(name) or host.cordoned:
+            return f"host {name} is {'cordoned' if host.cordoned else 'down'}"
+        short = lacks(name, host, servers, cost, allocation)
+        return f"host {name} is short of {', '.join(short)}" if short else None
+
+    def _group(self, name: str) -> Thing | None:
+        return next((each for each in self.things(GROUP) if each.name == name), None)
 
     def _room_in(self, zone: str) -> Amounts:
         there = (each for each in self.things(SERVER) if each.zone == zone and not each.fault)
@@ -288,10 +409,29 @@ class FakeCloud:
             return thing
         raise NotFound(f"there is no {thing_id}")
 
-    def _reap(self) -> None:
-        for thing_id in [*self._dying]:
+    def _catch_up(self) -> None:
+        for thing_id in [*self._changing]:
             thing = self._shelf.get(thing_id)
-            if thing is None or (thing.gone_at or 0) <= self.now():
-                del self._dying[thing_id]
-                if thing:
+            if thing is None or (thing.gone_at is None and not thing.moving_to):
+                del self._changing[thing_id]
+            elif thing.gone_at is not None:
+                if thing.gone_at <= self.now() and not self.is_dead(thing.host):
                     self._shelf.remove(thing)
+            elif (thing.moved_at or 0) <= self.now():
+                self._end_move(thing)
+
+    def _end_move(self, server: Thing) -> None:
+        if not server.move_fails:
+            host = self.behaviour.hosts.get(server.moving_to or "", FakeHost())
+            zone = host.zone or server.zone
+            server = replace(
+                server, host=server.moving_to, allocation=server.next_allocation, zone=zone
+            )
+        self._shelf.put(
+            replace(server, moving_to=None, moved_at=None, next_allocation={}, move_fails=False)
+        )
+
+
+def _outage(host: str) -> str:
+    # A thing, so that every process that has the directory open knows of it.
+    return f"{OUTAGE}-{quote(host, safe='')}"

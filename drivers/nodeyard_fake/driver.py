@@ -25,8 +25,9 @@ from nodeyard.sdk import (
 from nodeyard_fake.cloud import HOST_FAULT, QUOTA_FAULT, FakeCloud
 from nodeyard_fake.cluster import FakeScaler
 from nodeyard_fake.images import FakeUploader
+from nodeyard_fake.inventory import FakeInventory
 from nodeyard_fake.options import FakeLabel, FakeOptions
-from nodeyard_fake.shelf import SERVER, Thing
+from nodeyard_fake.shelf import GROUP, SERVER, Thing
 
 _NOWHERE = Connection(type="fake")
 
@@ -60,8 +61,13 @@ def _typed(fault: str) -> DriverError:
 
 class FakeLauncher(NodeLauncher):
     driver: "FakeDriver"
+    group_types = ("affinity", "diversity")
 
     def prepare(self, spec: LaunchSpec) -> bool:
+        if (group := spec.group) and all(
+            thing.name != group.name for thing in self.driver.api().list(GROUP, group.tags)
+        ):
+            self.driver.api().create_group(group.name, group.tags, group.type)
         self._make_side_resources(spec, ("port", "volume"))
         return True
 
@@ -79,6 +85,9 @@ class FakeLauncher(NodeLauncher):
             spec.zone,
             image=spec.image_id,
             joins=spec.options.joins,
+            host=spec.host,
+            allocation=spec.allocation,
+            group=spec.group.name if spec.group else None,
         )
         return self._instance(server)
 
@@ -107,7 +116,7 @@ class FakeLauncher(NodeLauncher):
 
     def _instance(self, server: Thing) -> Instance:
         state, error = State.RUNNING, None
-        if not server.reachable:
+        if not server.reachable or self.driver.cloud.is_dead(server.host):
             state = State.UNKNOWN
         elif server.gone_at is not None:
             state = State.DELETING
@@ -120,16 +129,18 @@ class FakeLauncher(NodeLauncher):
             tags=server.tags,
             state=state,
             connection=_NOWHERE,
+            host=server.host,
             addresses=(server.address,) if server.address else (),
             cost=server.cost,
             incarnation=str(server.restarts),
             error=error,
+            moving=server.moving_to is not None,
         )
 
 
 class FakeDeleter(NodeDeleter):
     driver: "FakeDriver"
-    resource_order = ("address", "port", "volume")
+    resource_order = ("address", "port", "volume", GROUP)
 
     def delete(self, instance: Instance) -> None:
         self.driver.api().delete(SERVER, instance.id)
@@ -174,6 +185,7 @@ class FakeDriver(Driver):
     quota = FakeQuota
     scaler = FakeScaler
     uploader = FakeUploader
+    inventory = FakeInventory
     poll_interval = 0.02
     idle_poll_interval = 5.0
 

@@ -5,15 +5,17 @@ import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from nodeyard.sdk import Amounts, add, scale
 
 SERVER, IMAGE, HOST, WORKLOAD = "server", "image", "host", "workload"
+GROUP, OUTAGE = "group", "outage"
 
 
 @dataclass(kw_only=True, slots=True)
 class Thing:
-    """A server, port, volume, address, image, host or workload. Times are on the cloud's clock."""
+    """A server, side resource, image, cluster host or workload. Times are on the cloud's clock."""
 
     id: str
     kind: str
@@ -44,11 +46,24 @@ class Thing:
     cordoned: bool = False
     ignorable: bool = False
     pinned: str | None = None
+    host: str | None = None
+    """Which of the cloud's own hosts a server is on."""
+    allocation: dict[str, Any] = field(default_factory=dict)
+    moved_at: float | None = None
+    """When its move ends, if it is on one."""
+    moving_to: str | None = None
+    next_allocation: dict[str, Any] = field(default_factory=dict)
+    move_fails: bool = False
+    group: str | None = None
+    """The name of a server's group."""
+    policy: str = ""
+    """A group's: `affinity` or `diversity`."""
 
 
 class Shelf:
     def __init__(self, directory: Path | None) -> None:
         self.used: Amounts = {}
+        self.kinds: set[str] = set()
         self._directory = directory
         self._things: dict[str, Thing] = {}
         self._versions: dict[str, tuple[int, int]] = {}
@@ -62,7 +77,7 @@ class Shelf:
     def put(self, thing: Thing) -> None:
         """Keep a new thing, or write down a change to one."""
         if self._directory:
-            path, draft = self._path(thing), self._directory / f".{thing.id}.new"
+            path, draft = self._path(thing), self._directory / f".{thing.id}.{os.getpid()}.new"
             path.parent.mkdir(parents=True, exist_ok=True)
             draft.write_text(json.dumps(asdict(thing)))
             self._versions[thing.id] = _version(draft.stat())
@@ -115,6 +130,7 @@ class Shelf:
         if old is not thing:
             self.used = add(self.used, thing.cost, scale(old.cost, -1) if old else {})
             self._things[thing.id] = thing
+            self.kinds.add(thing.kind)
 
     def _forget(self, thing_id: str) -> None:
         self._versions.pop(thing_id, None)

@@ -134,9 +134,10 @@ def test_bad_drivers_are_listed_with_their_causes_and_harm_nobody_until_configur
     items = json.loads(nodeyard("driver", "list", "--json", env=env).stdout)["items"]
     found = {(each["name"], each["distribution"]): each for each in items}
     good = found["good", "nodeyard-good"]
+    placing = ["hosts", "migration", "groups"]
     assert (good["version"], good["capabilities"], good["problem"]) == (
         "1.2",
-        ["quota", "side-resources", "zones", "console", "clusters", "images"],
+        ["quota", "side-resources", "zones", "console", "clusters", "images", *placing],
         None,
     )
     assert found["local", "nodeyard"]["capabilities"] == ["quota", "commands"]

@@ -1,8 +1,8 @@
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import pytest
 
-from nodeyard.sdk import DriverError, NotFound, QuotaExceeded, RateLimited
+from nodeyard.sdk import DriverError, NoCapacity, NotFound, QuotaExceeded, RateLimited, Unsupported
 from nodeyard.testing import VirtualClock
 from nodeyard_fake import Behaviour, FakeCloud
 
@@ -98,3 +98,78 @@ def test_on_disk_it_has_a_file_for_each_live_instance_and_outlives_its_object(ma
     (tmp_path / "instances" / f"{removed.id}.json").unlink()
     assert first.list("server") == make(directory=tmp_path).list("server") == [kept]
     assert first.used() == ONE
+
+
+HOSTS = {name: {"capacity": {"cores": 2}} for name in ("h1", "h2")}
+CORE = {"instances": 1, "cores": 1}
+
+
+def test_a_host_takes_servers_until_it_is_really_full(make):
+    host = {"capacity": {"cores": 2}, "overcommit": {"cores": 2}, "usage": {"cores": 1}}
+    cloud = make(hosts={"h1": host})
+    assert [cloud.create("server", "s", {}, CORE, host="h1").host for _ in range(3)] == ["h1"] * 3
+    with pytest.raises(NoCapacity, match="host h1 is short of cores"):
+        cloud.create("server", "s", {}, CORE, host="h1")
+    with pytest.raises(NoCapacity, match="host h1 is short of gpus"):
+        cloud.create("server", "s", {}, {"gpus": 1}, host="h1")
+    with pytest.raises(NoCapacity, match="there is no host h9"):
+        cloud.create("server", "s", {}, CORE, host="h9")
+
+
+def test_a_core_is_not_pinned_twice(make):
+    cloud = make(hosts={"h1": {"resources": {"cpumem": {"capacity": {"cpu_map": {"0": 100}}}}}})
+    pinned = {"cpumem": {"cpu_map": {"0": 60}}}
+    assert cloud.create("server", "s", {}, CORE, host="h1", allocation=pinned).allocation == pinned
+    with pytest.raises(NoCapacity, match="short of core 0"):
+        cloud.create("server", "s", {}, CORE, host="h1", allocation=pinned)
+
+
+def test_a_dead_host_keeps_its_deleted_servers_until_it_is_back(make, tmp_path):
+    cloud, other = make(directory=tmp_path, hosts=HOSTS), make(directory=tmp_path)
+    server = cloud.create("server", "s", {}, CORE, host="h1")
+    other.kill_host("h1")
+    cloud.delete("server", server.id)
+    with pytest.raises(NoCapacity, match="host h1 is down"):
+        cloud.create("server", "s", {}, CORE, host="h1")
+    assert ([each.id for each in cloud.things()], cloud.probe(server.id)) == ([server.id], False)
+    other.revive_host("h1")
+    assert cloud.things() == []
+
+
+def test_a_server_may_land_on_the_wrong_host(make):
+    cloud = make(hosts=HOSTS, faults={"wrong_host": 1})
+    landed = [cloud.create("server", "s", {}, CORE, host="h1").host for _ in range(3)]
+    assert landed == ["h2", "h2", "h1"]
+
+
+@pytest.mark.parametrize(("trouble", "end"), [(None, "h2"), ("fault", "h1"), ("death", "h1")])
+def test_a_moving_server_holds_room_on_both_hosts(make, clock, tmp_path, trouble, end):
+    faults = {"failed_migration": trouble == "fault"}
+    cloud = make(directory=tmp_path, hosts=HOSTS, migration_time=5, faults=faults)
+    server = cloud.create("server", "s", {}, {"cores": 2}, host="h1")
+    cloud.migrate(server.id, "h2")
+    clock.advance(4.9)
+    with pytest.raises(NoCapacity, match="no host has room"):
+        cloud.create("server", "s", {}, CORE)
+    if trouble == "death":
+        cloud.kill_host("h2")
+        cloud.revive_host("h2")
+    clock.advance(0.2)
+    assert [(each.host, each.moving_to) for each in cloud.list("server")] == [(end, None)]
+    assert cloud.create("server", "s", {}, CORE).host != end
+
+
+def test_a_cloud_may_be_unable_to_migrate(make):
+    cloud = make(hosts=HOSTS, live_migration=False)
+    with pytest.raises(Unsupported):
+        cloud.migrate(cloud.create("server", "s", {}, CORE).id, "h2")
+
+
+@pytest.mark.parametrize(("policy", "spread"), [("affinity", 1), ("diversity", 2)])
+@pytest.mark.parametrize("hosts", [HOSTS, {}])
+def test_the_cloud_keeps_a_group_or_refuses(make, policy, spread, hosts):
+    cloud = make(hosts=hosts)
+    assert cloud.create_group("g", {}, policy) == cloud.create_group("g", {}, policy)
+    assert len({cloud.create("server", name, {}, CORE, group="g").host for name in "ab"}) == spread
+    with pytest.raises(NoCapacity, match="group g") if hosts else nullcontext():
+        cloud.create("server", "c", {}, CORE, group="g")
