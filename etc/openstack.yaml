@@ -16,6 +16,7 @@ providers:
       cloud: mycloud                      # its name in clouds.yaml
       region: RegionOne
       identity-file: ~/.ssh/id_ed25519    # the private half of the key pair
+      # inventory: true                   # Nodeyard chooses hosts; needs an admin's account
     labels:
       small: &ubuntu
         cores: 2                          # the least flavor that has these

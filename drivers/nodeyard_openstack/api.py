@@ -13,10 +13,11 @@ if TYPE_CHECKING:
     from nodeyard_openstack.session import Session
 
 NOVA, NEUTRON, GLANCE, CINDER = "Nova", "Neutron", "Glance", "Cinder"
+PLACEMENT = "Placement"
 
 Record: TypeAlias = dict[str, Any]
 
-_LISTING_TRIES = 4
+LISTING_TRIES = 4
 
 
 class Api:
@@ -49,7 +50,7 @@ class Api:
 
     def listing(self, service: str, path: str, key: str, **query: str) -> list[Record]:
         """Return every page, or raise. A cloud may ignore a filter, so check what comes back."""
-        for _ in range(_LISTING_TRIES):
+        for _ in range(LISTING_TRIES):
             if (found := self._pages(service, path, key, query)) is not None:
                 return found
         raise DriverError(f"the {key} kept changing while {service} was listing them")

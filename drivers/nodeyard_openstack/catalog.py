@@ -12,6 +12,8 @@ from nodeyard_openstack.api import GLANCE, NEUTRON, NOVA, Api, Record
 from nodeyard_openstack.options import OpenStackLabel
 
 MIB, GIB = 1 << 20, 1 << 30
+HOST_VERSION = "2.74"
+"""From this microversion, a server can name its host and still pass the scheduler."""
 
 _KEPT_SECONDS = 30.0
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -63,6 +65,17 @@ class Catalog:
 
         zones = self._kept((service, "zones"), ask)
         return sorted(zone["zoneName"] for zone in zones if zone["zoneState"]["available"])
+
+    def hypervisors(self) -> list[Record]:
+        return self._listing(NOVA, "/os-hypervisors/detail", "hypervisors")
+
+    def aggregates(self) -> list[Record]:
+        def ask() -> list[Record]:
+            # A cloud that is too old to be given a host says so here, before any launch.
+            reply = self._api.call(NOVA, "GET", "/os-aggregates", version=HOST_VERSION)
+            return list(reply["aggregates"])
+
+        return self._kept((NOVA, "aggregates"), ask)
 
     def forget(self) -> None:
         self._answers.clear()

@@ -17,15 +17,19 @@ from nodeyard.sdk import (
     NotFound,
     Owner,
     RateLimited,
+    Refusal,
     Rejected,
     Resource,
 )
-from nodeyard_openstack import servers
+from nodeyard_openstack import servers, services
 from nodeyard_openstack.api import CINDER, NOVA, Api
-from nodeyard_openstack.catalog import Catalog, Plan
+from nodeyard_openstack.catalog import HOST_VERSION, Catalog, Plan
 from nodeyard_openstack.faults import Faults
+from nodeyard_openstack.groups import POLICIES, Groups
 from nodeyard_openstack.images import OpenStackUploader
+from nodeyard_openstack.inventory import OpenStackInventory
 from nodeyard_openstack.options import OpenStackLabel, OpenStackOptions
+from nodeyard_openstack.placement import Claims
 from nodeyard_openstack.quota import OpenStackQuota
 from nodeyard_openstack.resources import Addresses, Kind, Ports, Volumes
 
@@ -37,6 +41,7 @@ _UNUSED_KIND_PATIENCE = 10.0
 
 class OpenStackLauncher(NodeLauncher):
     driver: "OpenStackDriver"
+    group_types = tuple(POLICIES)
 
     def __init__(self, driver: "OpenStackDriver") -> None:
         super().__init__(driver)
@@ -51,10 +56,13 @@ class OpenStackLauncher(NodeLauncher):
     def prepare(self, spec: LaunchSpec) -> bool:
         driver = self.driver
         with self._planned(spec) as plan:
+            if spec.group and not driver.groups.make(spec.group):
+                return False
             if spec.options.boot_volume:
                 # Cinder's zones need not be Nova's. Where they are, some clouds attach within one.
-                shared = spec.zone and spec.zone in driver.catalog.zones(CINDER)
-                if not driver.volumes.make(spec, plan.image, spec.zone if shared else None):
+                zone = self._zone_of(spec.host) if spec.host else spec.zone
+                shared = zone and zone in driver.catalog.zones(CINDER)
+                if not driver.volumes.make(spec, plan.image, zone if shared else None):
                     return False
             if plan.networks:
                 driver.ports.make(spec, plan.networks, plan.security_groups)
@@ -67,8 +75,12 @@ class OpenStackLauncher(NodeLauncher):
             volume = driver.volumes.of(spec) if spec.options.boot_volume else None
             if spec.options.boot_volume and not volume:
                 raise Rejected("the boot volume that was made for it has gone")
-            body = servers.request(spec, plan, ports, volume["id"] if volume else None)
-            return str(driver.api.call(NOVA, "POST", "/servers", body)["server"]["id"])
+            group = driver.groups.of(spec.group) if spec.group else None
+            body = servers.request(spec, plan, ports, volume["id"] if volume else None, group)
+            version = HOST_VERSION if spec.host else None
+            made = driver.api.call(NOVA, "POST", "/servers", body, version=version)["server"]
+        driver.claims.note(made["id"], spec.host)
+        return str(made["id"])
 
     def finish(self, spec: LaunchSpec, instance: Instance) -> bool:
         link, driver = instance.connection, self.driver
@@ -84,10 +96,12 @@ class OpenStackLauncher(NodeLauncher):
         return False  # until a listing shows the address, which holders are to be given
 
     def list_instances(self) -> Iterable[Instance]:
-        found = self.driver.api.listing(NOVA, "/servers/detail", "servers")
+        api, options = self.driver.api, self.driver.options
+        found = api.listing(NOVA, "/servers/detail", "servers")
         self._faults.fill_in(found)
+        down = services.down_under(api, found) if options.inventory else ()
         return [
-            servers.instance(each, prefer_ipv6=self.driver.options.prefer_ipv6) for each in found
+            servers.instance(each, prefer_ipv6=options.prefer_ipv6, down=down) for each in found
         ]
 
     def ssh(self, instance: Instance) -> SSH:
@@ -98,6 +112,10 @@ class OpenStackLauncher(NodeLauncher):
         body = {"os-getConsoleOutput": {"length": _CONSOLE_LINES}}
         reply = self.driver.api.call(NOVA, "POST", f"/servers/{instance.id}/action", body)
         return str(reply["output"] or "")
+
+    def _zone_of(self, host: str) -> str | None:
+        aggregates = (each for each in self.driver.catalog.aggregates() if host in each["hosts"])
+        return next(filter(None, (each["availability_zone"] for each in aggregates)), None)
 
     def _read_zones(self) -> list[str]:
         with self.driver.call():
@@ -115,18 +133,25 @@ class OpenStackLauncher(NodeLauncher):
 
 class OpenStackDeleter(NodeDeleter):
     driver: "OpenStackDriver"
-    resource_order = (Addresses.name, Ports.name, Volumes.name)
+    resource_order = (Addresses.name, Ports.name, Volumes.name, Groups.name)
 
     def __init__(self, driver: "OpenStackDriver") -> None:
         super().__init__(driver)
         self._next_look: dict[str, float] = {}
 
     def delete(self, instance: Instance) -> None:
-        self.driver.api.call(NOVA, "DELETE", f"/servers/{instance.id}")
+        api, path = self.driver.api, f"/servers/{instance.id}"
+        if self.driver.options.inventory:
+            server = api.call(NOVA, "GET", path)["server"]
+            # Nova would drop its record at once, although the server may still be running.
+            if (host := server.get(servers.HOST)) in services.down_under(api, [server]):
+                raise Refusal(f"host {host} is down, so its servers cannot be stopped")
+        api.call(NOVA, "DELETE", path)
 
     def list_resources(self) -> Iterable[Resource]:
         for kind in self.driver.kinds:
-            yield from _marked(kind) if self.driver.uses(kind) else self._left_over(kind)
+            in_use = kind.was_needed or self.driver.uses(kind)
+            yield from _marked(kind) if in_use else self._left_over(kind)
 
     def delete_resource(self, resource: Resource) -> None:
         (kind,) = (kind for kind in self.driver.kinds if kind.name == resource.kind)
@@ -163,6 +188,7 @@ class OpenStackDriver(Driver):
     deleter = OpenStackDeleter
     quota = OpenStackQuota
     uploader = OpenStackUploader
+    inventory = OpenStackInventory
 
     options: OpenStackOptions
 
@@ -175,7 +201,9 @@ class OpenStackDriver(Driver):
         self.catalog = Catalog(self.api, context)
         self.ports, self.addresses = Ports(self.api), Addresses(self.api)
         self.volumes = Volumes(self.api)
-        self.kinds: tuple[Kind, ...] = (self.ports, self.addresses, self.volumes)
+        self.groups = Groups(self.api, context, options.listing_lag)
+        self.kinds: tuple[Kind, ...] = (self.ports, self.addresses, self.volumes, self.groups)
+        self.claims = Claims(context)
 
     def location(self) -> str:
         return "/".join(filter(None, (self.options.cloud, self.options.region)))

@@ -24,9 +24,15 @@ _QUOTA = re.compile(
 _NO_ROOM = re.compile(
     "No valid host|availability zone is not available|No more IP addresses"
     "|No fixed IP addresses available|Unable to find any IP address|No valid backend"
-    "|Exhausted all hosts available"
+    "|Exhausted all hosts available|instance group policy was violated"
+    r"|Compute host \S+ could not be found"
 )
+_POLICY = re.compile("Policy doesn't allow|Access was denied|it gave no cause")
 _REFUSALS = (400, 403, 405, 406, 409, 413, 415, 422)
+
+
+class Forbidden(Rejected):
+    """The cloud's policy said no."""
 
 
 def from_fault(message: str) -> DriverError:
@@ -45,6 +51,8 @@ def from_reply(service: str, status: int, body: Any, retry_after: float | None) 
         return AuthFailed(message)
     if status == 404:
         return NotFound(message)
+    if status == 403 and _POLICY.search(message):
+        return Forbidden(message)
     return Rejected(message) if status in _REFUSALS else DriverError(message)
 
 

@@ -62,6 +62,10 @@ class OpenStackOptions(Options):
     prefer_ipv6: bool = False
     listing_lag: Duration = 15.0
     """How long a new server can be missing from listings."""
+    inventory: bool = False
+    """Let Nodeyard choose each server's host. The account must be an admin's."""
+    rack_key: _Name = "rack"
+    """The key of host aggregates' metadata that names a host's rack."""
     image_import: bool = False
     """Upload images through Glance's import workflow."""
     image_checksum: Literal["sha512", "sha256", "md5", "none"] = "sha512"

@@ -24,6 +24,8 @@ class Kind(ABC):
 
     def __init__(self, api: Api) -> None:
         self._api = api
+        self.was_needed = False
+        """Whether a launch has asked for one, although no label does."""
 
     @staticmethod
     @abstractmethod
@@ -56,7 +58,7 @@ class _InNeutron(Kind):
             Resource(
                 kind=self.name,
                 id=record["id"],
-                tags=_tags_in(record.get("description") or ""),
+                tags=tags_in(record.get("description") or ""),
                 cost={self.resource: 1},
             )
             for record in self._listing(project_id=self._api.project())
@@ -70,10 +72,10 @@ class _InNeutron(Kind):
         return [each for each in found if all(each.get(key) == query[key] for key in query)]
 
     def _made_for(self, spec: LaunchSpec) -> list[Record]:
-        return self._listing(description=_mark(spec.tags))
+        return self._listing(description=mark_of(spec.tags))
 
     def _create(self, spec: LaunchSpec, fields: Record) -> None:
-        body = {self.singular: fields | {"description": _mark(spec.tags)}}
+        body = {self.singular: fields | {"description": mark_of(spec.tags)}}
         self._api.call(NEUTRON, "POST", f"/{self.singular}s", body)
 
 
@@ -212,13 +214,13 @@ def _gibibytes(label: OpenStackLabel) -> int:
     return math.ceil((label.boot_volume or 0) / GIB)
 
 
-def _mark(tags: Mapping[str, str]) -> str:
+def mark_of(tags: Mapping[str, str]) -> str:
     owner = Owner.of(tags)
     assert owner
     return ":".join((_MARK, owner.installation, owner.provider, owner.node))
 
 
-def _tags_in(description: str) -> dict[str, str]:
+def tags_in(description: str) -> dict[str, str]:
     match description.split(":"):
         case [mark, installation, provider, node] if mark == _MARK:
             return Owner(installation=installation, provider=provider, node=node).tags()

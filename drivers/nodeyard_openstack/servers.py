@@ -2,7 +2,7 @@
 
 import base64
 import ipaddress
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from nodeyard.sdk import Amounts, Connection, DriverError, Instance, LaunchSpec, State
 from nodeyard_openstack import errors
@@ -11,14 +11,18 @@ from nodeyard_openstack.catalog import MIB, Plan
 from nodeyard_openstack.options import OWN_PREFIX, OpenStackLabel
 
 FLOATING = "floating_ip"
+HOST = "OS-EXT-SRV-ATTR:host"
 
 # On the server itself, since its label may change or go while it is leased.
 _SSH_PORT, _SSH_USER = f"{OWN_PREFIX}ssh-port", f"{OWN_PREFIX}ssh-user"
+_TASK = "OS-EXT-STS:task_state"
 # All other statuses pass, such as a holder's reboot or an operator's migration.
 _HALTED = ("SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED", "SHELVED_OFFLOADED")
 
 
-def request(spec: LaunchSpec, plan: Plan, ports: Sequence[str], volume: str | None) -> Record:
+def request(
+    spec: LaunchSpec, plan: Plan, ports: Sequence[str], volume: str | None, group: str | None
+) -> Record:
     label: OpenStackLabel = spec.options
     login = {_SSH_PORT: str(label.ssh_port)} | ({_SSH_USER: label.user} if label.user else {})
     server: Record = {
@@ -26,7 +30,9 @@ def request(spec: LaunchSpec, plan: Plan, ports: Sequence[str], volume: str | No
         "flavorRef": plan.flavor["id"],
         "metadata": {**label.metadata, **(login if label.networks != [] else {}), **spec.tags},
         "networks": [{"port": port} for port in ports] or "none",
-        "availability_zone": spec.zone,
+        "host": spec.host,
+        # A server that has asked for a zone can never migrate out of it.
+        "availability_zone": None if spec.host else spec.zone,
         "key_name": label.key_pair,
         # False would not overrule a cloud that always gives one.
         "config_drive": label.config_drive or None,
@@ -43,18 +49,21 @@ def request(spec: LaunchSpec, plan: Plan, ports: Sequence[str], volume: str | No
         ]
     else:
         server["imageRef"] = plan.image
-    return {"server": {key: value for key, value in server.items() if value is not None}}
+    hints = {"os:scheduler_hints": {"group": group}} if group else {}
+    return {"server": {key: value for key, value in server.items() if value is not None}, **hints}
 
 
 def flavor_cost(flavor: Record) -> Amounts:
     return {"cores": flavor.get("vcpus", 0), "memory": flavor.get("ram", 0) * MIB}
 
 
-def instance(server: Record, *, prefer_ipv6: bool) -> Instance:
+def instance(server: Record, *, prefer_ipv6: bool, down: Collection[str] = ()) -> Instance:
     if "metadata" not in server:
         # Without its tags, a server of ours would be taken for gone.
         raise DriverError(f"a cell of the cloud is down, and hides server {server['id']}")
     state, error = _condition(server)
+    if server.get(HOST) in down and state in (State.STARTING, State.RUNNING):
+        state, error = State.UNKNOWN, DriverError(f"host {server[HOST]} is down")
     networks = (server.get("addresses") or {}).values()
     return Instance(
         id=server["id"],
@@ -62,15 +71,16 @@ def instance(server: Record, *, prefer_ipv6: bool) -> Instance:
         state=state,
         error=error,
         connection=_connection(server, prefer_ipv6),
-        host=server.get("OS-EXT-SRV-ATTR:host") or server.get("hostId") or None,
+        host=server.get(HOST) or server.get("hostId") or None,
         addresses=tuple(address["addr"] for addresses in networks for address in addresses),
         cost=flavor_cost(server.get("flavor") or {}),
+        moving=server["status"] == "MIGRATING" or server.get(_TASK) == "migrating",
     )
 
 
 def _condition(server: Record) -> tuple[State, DriverError | None]:
     status = server["status"]
-    if server.get("OS-EXT-STS:task_state") in ("deleting", "soft-deleting") or "DELETED" in status:
+    if server.get(_TASK) in ("deleting", "soft-deleting") or "DELETED" in status:
         return State.DELETING, None
     if status == "BUILD":
         return State.STARTING, None

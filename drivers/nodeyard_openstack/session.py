@@ -19,7 +19,13 @@ from nodeyard.sdk import Context, DriverError, Unsupported
 from nodeyard_openstack import clouds, errors
 from nodeyard_openstack.options import OpenStackOptions
 
-_PROXIES = {"Nova": "compute", "Neutron": "network", "Glance": "image", "Cinder": "block_storage"}
+_PROXIES = {
+    "Nova": "compute",
+    "Neutron": "network",
+    "Glance": "image",
+    "Cinder": "block_storage",
+    "Placement": "placement",
+}
 # From 2.47 a server names its flavor's size. From 2.69 a cell that is down shows in listings.
 _OLDEST_NOVA, _NEWEST_NOVA = (2, 47), (2, 69)
 _CONNECTIONS = 32

@@ -199,7 +199,7 @@ def test_a_cloud_may_forbid_the_kinds_that_no_label_uses(driver_on):
     driver = driver_on(answer, networks=["private"])
     deleter = driver.deleter(driver)
     assert [each.id for _ in range(2) for each in deleter.list_resources()] == ["ours", "ours"]
-    assert asked == ["/ports", "/floatingips", "/volumes/detail", "/ports"]
+    assert asked == ["/ports", "/floatingips", "/volumes/detail", "/os-server-groups", "/ports"]
 
     driver = driver_on(answer, networks=["private"], floating_ip=True)
     with pytest.raises(Rejected):

@@ -8,6 +8,7 @@ from tests.support.processes import eventually
 
 LABEL = {"flavor": "tiny", "image": "tiny", "networks": []}
 EVERYTHING = {"networks": ["private"], "floating-ip": "public", "boot-volume": "1GiB"}
+AS_ADMIN = {"cloud": "lab-admin", "inventory": True}
 
 _KINDS = {
     "servers": ("compute", "/servers/detail"),
@@ -85,6 +86,15 @@ class Project:
                 return found
             marker = {"marker": found[-1]["id"]}
 
+    def groups(self):
+        """Return the server groups. Nova pages them by position."""
+        found = []
+        while page := self.call("compute", "GET", f"/os-server-groups?offset={len(found)}")[
+            "server_groups"
+        ]:
+            found += page
+        return found
+
     def things(self):
         """Return the ids of all that a node could leave behind."""
         return {kind: {each["id"] for each in self.all(kind)} for kind in _KINDS}
@@ -104,6 +114,8 @@ class Project:
 
         for kind in _KINDS:
             eventually(lambda kind=kind: is_clear(kind))
+        for group in self.groups():
+            self.call("compute", "DELETE", f"/os-server-groups/{group['id']}")
 
 
 @contextmanager

@@ -1,7 +1,12 @@
+from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import pytest
 from requests.adapters import HTTPAdapter
+
+from nodeyard.testing import configs
+from nodeyard.testing.conformance.bench import Bench
+from tests.support.openstack import provider
 
 
 class Wire(list):
@@ -11,6 +16,18 @@ class Wire(list):
 
     def lines(self):
         return [f"{request.method} {urlsplit(request.url).path}" for request, _ in self]
+
+
+@pytest.fixture
+def bench_for(openstack_lab, project, tmp_path):
+    with ExitStack() as benches:
+
+        def make(label=None, options=None, **settings):
+            section = provider(openstack_lab, {"small": label or {}}, options, **settings)
+            config = configs.load({"providers": {"p": section}}, tmp_path, {})
+            return benches.enter_context(Bench(config, "p"))
+
+        yield make
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import base64
 import json
 import re
-from contextlib import ExitStack
 
 import pytest
 import requests
@@ -19,25 +18,11 @@ from nodeyard.sdk import (
     Rejected,
     State,
 )
-from nodeyard.testing import configs
-from nodeyard.testing.conformance.bench import Bench
-from tests.support.openstack import provider, quota
+from tests.support.openstack import quota
 from tests.support.processes import eventually
 
 GIB = 1 << 30
 NOVA_PORT, CINDER_PORT = 15004, 15006
-
-
-@pytest.fixture
-def bench_for(openstack_lab, project, tmp_path):
-    with ExitStack() as benches:
-
-        def make(label=None, options=None, **settings):
-            section = provider(openstack_lab, {"small": label or {}}, options, **settings)
-            config = configs.load({"providers": {"p": section}}, tmp_path, {})
-            return benches.enter_context(Bench(config, "p"))
-
-        yield make
 
 
 def clouds_with(lab, tmp_path, auth=None, **changes):
