@@ -18,6 +18,7 @@ providers:
         # ca-file: cluster-ca.pem
       group: /ci                      # the apps are made here
       role: ci                        # Marathon takes the top group's name, or its default role
+      # inventory: true               # Nodeyard chooses the agents; needs `mesos`
       mesos:                          # for the role's quota and for clusters; name every master
         servers:
           - https://master-1.example.com:5050

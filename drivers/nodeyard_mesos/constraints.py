@@ -26,6 +26,12 @@ def allowed(app: Placed, agents: Iterable[Agent]) -> frozenset[str]:
     )
 
 
+def may_suit(rules: Iterable[Sequence[str]], agent: Agent) -> bool:
+    """Judge by a label's constraints. Here a doubt counts as yes, since Marathon checks again."""
+    plain = (each for each in rules if "LIKE" not in each[1] or _is_plain(each[2]))
+    return all(_meets(agent.agent_info.fields, each) for each in plain)
+
+
 def _can_follow(app: Placed, constraint: Sequence[str]) -> bool:
     match constraint:
         case [_, "LIKE" | "UNLIKE", pattern]:
@@ -66,8 +72,4 @@ def _is_open_to(app: Placed, agent: Agent) -> bool:
     """Whether the app may use all of the agent's cores and memory, which count as its room."""
     roles = {"*", app.role}
     roles.intersection_update(app.accepted_resource_roles or roles)
-    return all(
-        (each.reservations[-1].role if each.reservations else "*") in roles
-        for each in agent.total_resources
-        if each.name in ("cpus", "mem")
-    )
+    return all(each.role in roles for each in agent.total_resources if each.name in ("cpus", "mem"))

@@ -21,7 +21,8 @@ def define(spec: LaunchSpec, options: MesosOptions) -> dict[str, Any]:
         "user": label.user,
         "cmd" if isinstance(label.command, str) else "args": label.command,
         "env": {"NODEYARD_NODE": owner.node if owner else "", **label.environment},
-        "constraints": label.constraints,
+        "constraints": label.constraints
+        + ([["hostname", "CLUSTER", spec.host]] if spec.host else []),
         **resources.asked_by(label),
         **_container_and_ports(label),
         "backoffSeconds": _RESTART_DELAY_SECONDS,

@@ -16,6 +16,7 @@ from nodeyard.sdk import (
     NotFound,
     Owner,
     QuotaSupport,
+    Refusal,
     Rejected,
     Resource,
     State,
@@ -26,6 +27,7 @@ from nodeyard_mesos.definition import define
 from nodeyard_mesos.deployments import Deployments
 from nodeyard_mesos.errors import Locked
 from nodeyard_mesos.instances import instance_of
+from nodeyard_mesos.inventory import MesosInventory
 from nodeyard_mesos.options import MesosLabel, MesosOptions
 from nodeyard_mesos.replies import UNREACHABLE, App, RoleQuota
 from nodeyard_mesos.scaler import MesosScaler
@@ -49,7 +51,7 @@ class MesosLauncher(NodeLauncher):
         apps = [app for app in marathon.apps() if not app.is_empty]
         waiting = any(app.owner and not app.tasks for app in apps)
         queue = marathon.queue() if waiting else {}
-        return [instance_of(app, queue.get(app.id)) for app in apps]
+        return [instance_of(app, queue.get(app.id), self.driver.silent_hosts) for app in apps]
 
 
 class MesosDeleter(NodeDeleter):
@@ -64,6 +66,11 @@ class MesosDeleter(NodeDeleter):
     def delete(self, instance: Instance) -> None:
         app, marathon = self._find(instance), self.driver.marathon
         push_through = self.driver.deployments.push_through
+        silent = self.driver.silent_hosts
+        away = [t.host for t in app.live_tasks if t.state == UNREACHABLE or t.host in silent]
+        if away and self.driver.options.inventory:
+            # Marathon would forget the task at once, although it may still be running.
+            raise Refusal(f"host {away[0]} is unreachable, so its task cannot be stopped")
         if app.instances:
             self.driver.deployments.require_room_to_stop(app)
             try:
@@ -100,8 +107,7 @@ class MesosQuota(QuotaSupport):
         return resources.in_our_terms(self.driver.role_quota().limit)
 
     def cost(self, label: str, options: MesosLabel) -> Amounts:
-        cost = resources.in_our_terms(resources.asked_by(options))
-        return {name: amount for name, amount in cost.items() if amount}
+        return resources.cost(resources.asked_by(options))
 
     def foreign_usage(self, listing: Listing) -> Amounts:
         """Take our tasks from what the role consumes, which covers every framework."""
@@ -125,6 +131,7 @@ class MesosDriver(Driver):
     deleter = MesosDeleter
     quota = MesosQuota
     scaler = MesosScaler
+    inventory = MesosInventory
     # Listings are never behind, but a change can still land after Marathon has answered 503.
     listing_lag = 15.0
 
@@ -135,11 +142,15 @@ class MesosDriver(Driver):
     ) -> None:
         super().__init__(options, labels, context)
         self._role_is_unlisted = False
+        self.silent_hosts: Collection[str] = ()
+        """Those that the inventory last found dead. Marathon hears of it only later."""
 
     @classmethod
     def check_options(cls, options: MesosOptions, labels: Mapping[str, MesosLabel]) -> None:
         if labels and options.mesos and not options.role:
             raise ValueError("with labels, `mesos` needs `role`, whose quota it reads")
+        if options.inventory and not options.mesos:
+            raise ValueError("`inventory` needs `mesos`, the masters that list the agents")
 
     @cached_property
     def marathon(self) -> "Marathon":

@@ -1,6 +1,7 @@
 """What an app, its task and its place in the queue say about a node."""
 
 import re
+from collections.abc import Collection
 
 from nodeyard.sdk import Connection, DriverError, Instance, NoCapacity, State
 from nodeyard_mesos import resources
@@ -11,9 +12,11 @@ _STATES = {"TASK_RUNNING": State.RUNNING, UNREACHABLE: State.UNKNOWN}
 _RELAUNCHED = re.compile(r"\._app\.(?!1$)\d+$")
 
 
-def instance_of(app: App, queued: Queued | None) -> Instance:
+def instance_of(app: App, queued: Queued | None, silent: Collection[str] = ()) -> Instance:
     task = next(iter(app.live_tasks), None)
     state, error = _state(app, task, queued)
+    if task and task.host in silent and state in (State.STARTING, State.RUNNING):
+        state = State.UNKNOWN
     return Instance(
         id=app.id,
         tags=app.labels,

@@ -105,6 +105,10 @@ class MesosOptions(Options):
     """The Marathon group that holds the apps."""
     deployment_limit: Annotated[int, Field(ge=10, le=1_000_000)] = 100
     """Marathon's own --max_running_deployments. Launches take at most half."""
+    inventory: bool = False
+    """Let Nodeyard choose each task's agent. It needs `mesos`."""
+    rack_attribute: _Text = "rack"
+    """The attribute of an agent that names its rack."""
 
 
 class Port(Options):

@@ -25,3 +25,8 @@ def asked_by(label: MesosLabel) -> dict[str, float]:
 def in_our_terms(theirs: Mapping[str, float]) -> Amounts:
     """Convert Mesos's amounts, leaving out those that no label can ask for."""
     return {name: theirs[key] * unit for key, (name, unit) in _OURS.items() if key in theirs}
+
+
+def cost(theirs: Mapping[str, float]) -> Amounts:
+    """Convert Mesos's amounts, leaving out zeros too."""
+    return {name: amount for name, amount in in_our_terms(theirs).items() if amount}

@@ -1,7 +1,6 @@
 """A Mesos cluster's agents as hosts. Deactivating one is the cordon."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from nodeyard.sdk import (
@@ -14,8 +13,8 @@ from nodeyard.sdk import (
     Unsupported,
     Workload,
 )
-from nodeyard_mesos import resources
-from nodeyard_mesos.state import Agent, AgentInfo, State, total
+from nodeyard_mesos.hosts import hosts_of
+from nodeyard_mesos.state import State
 from nodeyard_mesos.workloads import Work
 
 if TYPE_CHECKING:
@@ -33,7 +32,7 @@ class MesosScaler(ScaleManager):
         self._last_seen: dict[str, Host] = {}
 
     def list_hosts(self) -> Iterable[Host]:
-        hosts = self._last_seen = self._hosts(self._masters.state())
+        hosts = self._last_seen = hosts_of(self._masters.state(), self._last_seen)
         return hosts.values()
 
     def list_workloads(self) -> Iterable[Workload]:
@@ -69,19 +68,8 @@ class MesosScaler(ScaleManager):
             raise Unsupported(f"provider {provider} needs the option `mesos` to manage a cluster")
         return self.driver.masters
 
-    def _hosts(self, state: State) -> dict[str, Host]:
-        # Mesos lists no unreachable agent, and has only its id, in its tasks.
-        last_seen, agents = self._last_seen, state.get_agents
-        unreachable = (each.agent_id for each in state.get_tasks.unreachable_tasks)
-        silent = {key: Host(id=key, name=key) for key in unreachable}
-        silent |= {each.id: _identity(each) for each in agents.recovered_agents}
-        hosts = {
-            key: replace(last_seen.get(key, host), alive=False) for key, host in silent.items()
-        }
-        return hosts | {each.id: _host(each) for each in agents.agents}
-
     def _require_listed(self, host: Host, state: State) -> None:
-        if host.id not in self._hosts(state):
+        if host.id not in hosts_of(state, self._last_seen):
             raise NotFound(f"Mesos has no agent {host.id}")
 
     def _check_drain(self, host: Host, workloads: Sequence[Workload]) -> bool:
@@ -101,21 +89,3 @@ class MesosScaler(ScaleManager):
                 cause = f"cannot move: {each.pinned}" if each.pinned else "was not asked to leave"
                 raise Rejected(f"draining {host.name} would kill {each.id}, which {cause}")
         return True
-
-
-def _identity(info: AgentInfo) -> Host:
-    instance_id = info.fields.get("instance_id")
-    return Host(id=info.id, name=info.hostname, instance_id=instance_id, addresses=(info.hostname,))
-
-
-def _host(agent: Agent) -> Host:
-    # A pid reads `slave(1)@10.0.0.1:5051`.
-    address = agent.pid.partition("@")[2].rpartition(":")[0].strip("[]")
-    return replace(
-        _identity(agent.agent_info),
-        addresses=tuple(filter(None, dict.fromkeys((address, agent.agent_info.hostname)))),
-        capacity=resources.in_our_terms(total(agent.total_resources)),
-        # The master keeps a disconnected agent's tasks, so a deactivated one's work is known.
-        alive=agent.active or agent.deactivated,
-        cordoned=agent.deactivated,
-    )

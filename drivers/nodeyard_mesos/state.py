@@ -42,6 +42,11 @@ class Resource(Named):
     disk: Disk = Disk()
     revocable: Message | None = None
 
+    @property
+    def role(self) -> str:
+        """Whom it is reserved for."""
+        return self.reservations[-1].role if self.reservations else "*"
+
 
 def total(resources: Iterable[Resource]) -> dict[str, float]:
     """Add up scalars, under the names that `/slaves` gives them. A name can repeat."""

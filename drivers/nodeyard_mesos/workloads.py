@@ -1,7 +1,7 @@
 """What keeps each agent busy, whether it can move, and what waits for an agent."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from nodeyard.sdk import Amounts, Owner, Workload, shortfall, subtract
 from nodeyard_mesos import constraints, resources
@@ -16,7 +16,7 @@ _LEAST = 0.0005
 
 
 class Work:
-    def __init__(self, state: State, sums: Iterable[Sums], schedule: Schedule) -> None:
+    def __init__(self, state: State, sums: Sequence[Sums], schedule: Schedule) -> None:
         self._state, self._sums, self._schedule = state, sums, schedule
         self._agents = {each.id: each for each in state.get_agents.agents}
         self._apps = {task.id: app for app in schedule.apps for task in app.tasks}
@@ -42,7 +42,7 @@ class Work:
                 yield Workload(
                     id=f"{app.id[:900]} (waiting, {number + 1})",
                     host=None,
-                    cost=_cost(app.needs),
+                    cost=resources.cost(app.needs),
                     allowed_hosts=self._unless_all(app, allowed),
                 )
 
@@ -52,7 +52,9 @@ class Work:
         return Workload(
             id=self._id(task.framework_id, task.task_id),
             host=task.agent_id,
-            cost=_cost(total(each for each in task.resources if not each.disk.persistence)),
+            cost=resources.cost(
+                total(each for each in task.resources if not each.disk.persistence)
+            ),
             pinned=pinned,
             allowed_hosts=self._hosts_for(app, task) if app and not pinned else None,
         )
@@ -93,7 +95,9 @@ class Work:
             yield Workload(
                 id=self._id(info.framework_id, f"executor/{info.executor_id}"),
                 host=executor.agent_id,
-                cost=_cost(total(each for each in info.resources if not each.disk.persistence)),
+                cost=resources.cost(
+                    total(each for each in info.resources if not each.disk.persistence)
+                ),
                 pinned="it is an executor, which may hold work or data of its own",
             )
 
@@ -104,28 +108,35 @@ class Work:
                     yield Workload(
                         id=f"volume/{each.disk.persistence.id[:900]}",
                         host=agent.id,
-                        cost=_cost(total([each])),
+                        cost=resources.cost(total([each])),
                         pinned="it is a persistent volume",
                     )
 
     def _unseen(self) -> Iterator[Workload]:
-        """Mesos silently leaves out what our user may not view, but counts it in the sums."""
-        seen: defaultdict[str, list[Resource]] = defaultdict(list)
-        for task in self._state.get_tasks.unfinished:
-            seen[task.agent_id] += task.resources
-        for executor in self._state.get_executors.executors:
-            seen[executor.agent_id] += executor.executor_info.resources
+        beyond = unlisted(self._state, self._sums)
         for sums in self._sums:
             agent = self._agents.get(sums.id)
-            if used := _beyond(sums.used_resources, seen[sums.id]):
+            if used := beyond[sums.id]:
                 reason = "Mesos does not list it: it has just begun, or our user may not view it"
-                yield Workload(id="unlisted work", host=sums.id, cost=_cost(used), pinned=reason)
+                yield Workload(
+                    id="unlisted work", host=sums.id, cost=resources.cost(used), pinned=reason
+                )
             if agent and "disk" in _beyond(sums.resources, agent.total_resources):
                 reason = "it may hold a volume, and is for a role that our user may not view"
                 yield Workload(id="reserved disk", host=sums.id, pinned=reason)
 
     def _id(self, framework_id: str, name: str) -> str:
         return f"{self._names.get(framework_id, framework_id)[:100]}/{name[:900]}"
+
+
+def unlisted(state: State, sums: Iterable[Sums]) -> dict[str, Amounts]:
+    """By agent. Mesos silently leaves out what our user may not view, but counts it in the sums."""
+    seen: defaultdict[str, list[Resource]] = defaultdict(list)
+    for task in state.get_tasks.unfinished:
+        seen[task.agent_id] += task.resources
+    for executor in state.get_executors.executors:
+        seen[executor.agent_id] += executor.executor_info.resources
+    return {each.id: _beyond(each.used_resources, seen[each.id]) for each in sums}
 
 
 def _lacks_room(item: Waiting) -> bool:
@@ -139,7 +150,3 @@ def _beyond(sums: Mapping[str, float | str], seen: Iterable[Resource]) -> Amount
     scalars = {name: amount for name, amount in sums.items() if not isinstance(amount, str)}
     left = subtract(scalars, total(seen))
     return {name: amount for name, amount in left.items() if amount > _LEAST}
-
-
-def _cost(theirs: Amounts) -> Amounts:
-    return {name: amount for name, amount in resources.in_our_terms(theirs).items() if amount}
