@@ -14,6 +14,7 @@ providers:
       kubeconfig: ~/.kube/config      # leave out both of these inside the cluster
       context: ci
       namespace: ci                   # where the pods go; it must exist
+      # inventory: true               # Nodeyard chooses hosts; then no label can make namespaces
     labels:
       small:
         image: debian:12

@@ -19,6 +19,7 @@ from nodeyard.sdk import (
 )
 from nodeyard_kubernetes.api import Api
 from nodeyard_kubernetes.errors import Conflict, Forbidden
+from nodeyard_kubernetes.inventory import KubernetesInventory
 from nodeyard_kubernetes.namespaces import NAMESPACE, Namespaces
 from nodeyard_kubernetes.options import KubernetesLabel, KubernetesOptions
 from nodeyard_kubernetes.pods import POD, Pods
@@ -106,6 +107,7 @@ class KubernetesDriver(Driver):
     deleter = KubernetesDeleter
     quota = KubernetesQuota
     scaler = KubernetesScaler
+    inventory = KubernetesInventory
     # Listings are consistent. This is for a request that is still on its way when we give up.
     listing_lag = 3.0
     poll_interval = 0.5
@@ -129,6 +131,17 @@ class KubernetesDriver(Driver):
         # A context's namespace is not used: it changes too easily, and the pods would leak.
         if not options.namespace and any(label.kind == "pod" for label in labels.values()):
             raise ValueError("the key 'namespace' is missing; it says where the pods go")
+        for name, label in labels.items() if options.inventory else ():
+            if label.kind == "namespace":
+                raise ValueError(
+                    f"with `inventory`, every node is given a host, but the label {name} makes "
+                    "namespaces, which have none; move it to a provider of its own"
+                )
+            if "nodeName" in label.pod_spec:
+                raise ValueError(
+                    f"with `inventory`, Nodeyard chooses hosts, so the label {name} cannot set "
+                    "`nodeName`; use `node-selector`"
+                )
 
     def location(self) -> str:
         options = self.options

@@ -1,6 +1,6 @@
 """How a pod is doing, from its status."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TypeAlias
 
 from nodeyard.sdk import DriverError, NoCapacity, Rejected, State
@@ -23,10 +23,13 @@ _KUBELET_IS_BUSY = "pull QPS exceeded"
 _NO_CONDITION: Json = {"status": None}
 
 
-def judge(pod: Json, host_trouble: Callable[[str], str | None]) -> Verdict:
+def judge(
+    pod: Json, host_trouble: Callable[[str], str | None], silent: Collection[str] = ()
+) -> Verdict:
     """Return the state and its cause. A running pod has a cause only while it is not ready.
 
-    `host_trouble` is asked about a host that seems dead, and returns None if it is not.
+    `host_trouble` is asked about a host that seems dead, and returns None if it is not. The
+    `silent` hosts seem so whatever their pods say.
     """
     status = pod.get("status", {})
     conditions = {each["type"]: each for each in status.get("conditions", ())}
@@ -41,6 +44,16 @@ def judge(pod: Json, host_trouble: Callable[[str], str | None]) -> Verdict:
         return State.DELETING, None
     if error := _failure(status):
         return State.FAILED, error
+    # A kubelet sets the two together. When it is silent, a controller lowers only the first.
+    is_lowered = (
+        status.get("phase") in ("Running", "Unknown")
+        and ready["status"] != "True"
+        and containers_ready["status"] == "True"
+        and ready.get("reason") != "ReadinessGatesNotReady"
+    )
+    host = pod["spec"].get("nodeName", "")
+    if (is_lowered or host in silent) and (trouble := host_trouble(host)):
+        return State.UNKNOWN, DriverError(f"host {host} is not ready: {trouble}")
     if scheduled["status"] == "False":
         kind = NoCapacity if scheduled.get("reason") == "Unschedulable" else DriverError
         return State.STARTING, kind(_words(scheduled))
@@ -50,11 +63,6 @@ def judge(pod: Json, host_trouble: Callable[[str], str | None]) -> Verdict:
         return State.STARTING, DriverError(_words(wait)) if wait else None
     if ready["status"] == "True":
         return State.RUNNING, None
-    # A kubelet sets the two together. When it is silent, a controller lowers only the first.
-    if containers_ready["status"] == "True" and ready.get("reason") != "ReadinessGatesNotReady":
-        host = pod["spec"].get("nodeName", "")
-        if trouble := host_trouble(host):
-            return State.UNKNOWN, DriverError(f"host {host} is not ready: {trouble}")
     return State.RUNNING, DriverError(_words(ready) or "it is not ready")
 
 

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from nodeyard.sdk import Host
-from nodeyard_kubernetes.api import Json
+from nodeyard_kubernetes.api import Api, Json
 from nodeyard_kubernetes.matching import selects_node, tolerates
 from nodeyard_kubernetes.quantities import as_amounts
 
+NODES = "/api/v1/nodes"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 
@@ -22,6 +23,11 @@ class Node:
     labels: Mapping[str, str]
     taints: Sequence[Json]
     """Those that keep pods off, but for the cordon's."""
+
+    @property
+    def is_troubled(self) -> bool:
+        """Whether the cluster keeps pods off it for the time being."""
+        return any(taint["key"].startswith(_CONDITIONS) for taint in self.taints)
 
     @classmethod
     def of(cls, node: Json) -> "Node":
@@ -55,6 +61,10 @@ class Nodes:
     def __init__(self, nodes: Iterable[Node]) -> None:
         self.by_name = {node.host.name: node for node in nodes}
         self._allowed: dict[str, frozenset[str] | None] = {}
+
+    @classmethod
+    def listed(cls, api: Api) -> "Nodes":
+        return cls(api.items(NODES, Node.of))
 
     def allowed(self, spec: Json, volumes: Iterable[Json], *, waits: bool) -> frozenset[str] | None:
         """Return the ids of those that suit a pod and its PersistentVolumes. Like pods share it.

@@ -5,6 +5,7 @@ from typing import Any
 
 from nodeyard.sdk import LaunchSpec, Owner, scale
 from nodeyard_kubernetes.api import Json
+from nodeyard_kubernetes.hosts import REQUIRED
 from nodeyard_kubernetes.options import CONTAINER, KubernetesLabel
 from nodeyard_kubernetes.quantities import as_quantities, quantity
 
@@ -48,7 +49,14 @@ def pod(spec: LaunchSpec) -> Json:
         "enableServiceLinks": False,
     }
     merged = _merge(ours, label.pod_spec) | {"restartPolicy": "Never"}
+    if spec.host:
+        merged = _pinned(merged, spec.host)
     return {"metadata": _metadata(spec), "spec": merged}
+
+
+def trial(label: str, options: KubernetesLabel) -> LaunchSpec:
+    """Return a launch for a dry run."""
+    return LaunchSpec(name="nodeyard-dry-run", tags={}, label=label, options=options)
 
 
 def namespace(spec: LaunchSpec) -> Json:
@@ -95,6 +103,21 @@ def furnishings(spec: LaunchSpec) -> list[tuple[str, Json]]:
         (collection, {"metadata": {"name": name, "labels": dict(spec.tags)}} | rest)
         for collection, name, rest in objects
     ]
+
+
+def _pinned(spec: Json, host: str) -> Json:
+    """Ask for the host by affinity. `nodeName` would bypass the scheduler, cordons and all."""
+    given: Any = spec
+    for key in ("affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms"):
+        given = (given or {}).get(key)
+    there = {"key": "metadata.name", "operator": "In", "values": [host]}
+    # One term is enough for the scheduler, so each must name the host.
+    terms = [
+        term | {"matchFields": [*(term.get("matchFields") or ()), there]} for term in given or [{}]
+    ]
+    affinity = spec.get("affinity") or {}
+    for_nodes = (affinity.get("nodeAffinity") or {}) | {REQUIRED: {"nodeSelectorTerms": terms}}
+    return spec | {"affinity": affinity | {"nodeAffinity": for_nodes}}
 
 
 def _metadata(spec: LaunchSpec, labels: Mapping[str, str] | None = None) -> Json:

@@ -123,6 +123,10 @@ class KubernetesOptions(Options):
     """The kubeconfig's current context by default."""
     namespace: Annotated[str, AfterValidator(_namespace)] | None = None
     """Where the pods go. It must exist. A provider that makes only namespaces needs none."""
+    inventory: bool = False
+    """Let Nodeyard choose each pod's host."""
+    rack_label: _Text = "topology.kubernetes.io/rack"
+    """The label of a Node that names its rack."""
 
 
 class Metadata(Options):

@@ -1,7 +1,7 @@
 """Nodes that are pods of the provider's namespace."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from nodeyard.sdk import (
     Connection,
@@ -37,6 +37,8 @@ class Pods:
         """Of the pods in the last listing, by id."""
         self.dead_hosts: list[str] = []
         """The trouble of each host that had a pod of some Nodeyard's in the last listing."""
+        self.silent_hosts: Collection[str] = ()
+        """Those that the inventory last found dead."""
 
     def create(self, spec: LaunchSpec) -> Instance:
         try:
@@ -46,10 +48,10 @@ class Pods:
             raise RateLimited(str(error), retry_after=1) from None
         return self._instance(pod, Footprint.of(pod), lambda host: None)
 
-    def rehearse(self, spec: LaunchSpec) -> Footprint | None:
-        """Return the footprint as admission would leave it, or None if there is no room to try."""
+    def rehearse(self, spec: LaunchSpec) -> Json | None:
+        """Return the pod as admission would leave it, or None if there is no room to try."""
         try:
-            return Footprint.of(self._create(manifests.pod(spec), dryRun="All"))
+            return self._create(manifests.pod(spec), dryRun="All")
         except (QuotaExceeded, Conflict):
             return None
 
@@ -90,7 +92,7 @@ class Pods:
         self, pod: Json, footprint: Footprint, host_trouble: Callable[[str], str | None]
     ) -> Instance:
         metadata = pod["metadata"]
-        state, error = judge(pod, host_trouble)
+        state, error = judge(pod, host_trouble, self.silent_hosts)
         details = {
             "namespace": metadata["namespace"],
             "pod": metadata["name"],

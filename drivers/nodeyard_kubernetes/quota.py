@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from nodeyard.sdk import Amounts, LaunchSpec, Listing, QuotaSupport, Rejected, add, lowest
+from nodeyard.sdk import Amounts, Listing, QuotaSupport, Rejected, add, lowest
 from nodeyard_kubernetes import manifests
 from nodeyard_kubernetes.errors import Forbidden
 from nodeyard_kubernetes.footprint import Footprint, Rule, charge
@@ -41,9 +41,9 @@ class KubernetesQuota(QuotaSupport):
         if options.kind == "namespace":
             self.driver.namespaces.check_role(options.role)
             return options.requests()
-        spec = LaunchSpec(name="nodeyard-dry-run", tags={}, label=label, options=options)
+        spec = manifests.trial(label, options)
         if admitted := self.driver.pods.rehearse(spec):
-            self._admitted[label] = admitted
+            self._admitted[label] = Footprint.of(admitted)
         footprint = self._admitted.get(label) or Footprint.of(manifests.pod(spec))
         return {**footprint.requests, **charge(footprint, self._rules)}
 

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 from nodeyard.sdk import DriverError, Host, NotFound, Rejected, ScaleManager, Workload
 from nodeyard_kubernetes.api import Json
 from nodeyard_kubernetes.errors import Conflict, NamespaceEnding, OverBudget
-from nodeyard_kubernetes.hosts import Node, Nodes
+from nodeyard_kubernetes.hosts import NODES, Nodes
 from nodeyard_kubernetes.workloads import PODS, UNFINISHED, Census, PodWorkload
 
 if TYPE_CHECKING:
     from nodeyard_kubernetes.driver import KubernetesDriver
 
-_NODES = "/api/v1/nodes"
 # It comes as a bare 500.
 _SEVERAL_BUDGETS = "more than one PodDisruptionBudget"
 
@@ -26,13 +25,13 @@ class KubernetesScaler(ScaleManager):
         self._survey = threading.local()
 
     def list_hosts(self) -> Iterable[Host]:
-        nodes = self._survey.nodes = self._list_nodes()
+        nodes = self._survey.nodes = Nodes.listed(self.driver.api)
         return [node.host for node in nodes.by_name.values()]
 
     def list_workloads(self) -> Iterable[Workload]:
         # A pod has only its Node's name. If that were looked up in a second listing, a Node that
         # registered anew in between would seem empty under the id that the caller has.
-        nodes = vars(self._survey).pop("nodes", None) or self._list_nodes()
+        nodes = vars(self._survey).pop("nodes", None) or Nodes.listed(self.driver.api)
         return Census(self.driver.api, nodes).take()
 
     def set_cordon(self, host: Host, closed: bool) -> None:
@@ -41,7 +40,7 @@ class KubernetesScaler(ScaleManager):
             {"op": "add", "path": "/spec/unschedulable", "value": closed},
         ]
         try:
-            self.driver.api.patch(f"{_NODES}/{host.name}", operations)
+            self.driver.api.patch(f"{NODES}/{host.name}", operations)
         except Rejected:
             self._require(host)  # the answer to a failed test does not say what failed
             raise
@@ -68,15 +67,12 @@ class KubernetesScaler(ScaleManager):
 
     def forget(self, host: Host) -> None:
         try:
-            self.driver.api.delete(f"{_NODES}/{host.name}", {"preconditions": {"uid": host.id}})
+            self.driver.api.delete(f"{NODES}/{host.name}", {"preconditions": {"uid": host.id}})
         except Conflict:
             raise _replaced(host) from None
 
-    def _list_nodes(self) -> Nodes:
-        return Nodes(self.driver.api.items(_NODES, Node.of))
-
     def _require(self, host: Host) -> None:
-        if self.driver.api.get(f"{_NODES}/{host.name}")["metadata"]["uid"] != host.id:
+        if self.driver.api.get(f"{NODES}/{host.name}")["metadata"]["uid"] != host.id:
             raise _replaced(host) from None
 
     def _evict(self, pod: Json) -> bool:

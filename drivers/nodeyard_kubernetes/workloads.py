@@ -6,7 +6,7 @@ from functools import cached_property
 
 from pydantic.dataclasses import dataclass
 
-from nodeyard.sdk import Workload
+from nodeyard.sdk import Amounts, Workload
 from nodeyard_kubernetes.api import Api, Json
 from nodeyard_kubernetes.footprint import Footprint
 from nodeyard_kubernetes.hosts import Nodes
@@ -56,15 +56,14 @@ class Census:
             return None
         if node and not is_leaving:
             self._residents[metadata["uid"]] = Resident.of(pod, node)
-        ignorable = controller(pod) == "DaemonSet" or _MIRROR in metadata.get("annotations", {})
+        ignorable = is_daemon(pod)
         volumes, budgets = self._volumes_of(pod), self._budgets[metadata["namespace"]]
         can_be_pinned = bound_to and not is_leaving and not ignorable
-        requests = Footprint.of(pod).requests
         return PodWorkload(
             id=f"{metadata['namespace']}/{metadata['name']}",
             uid=metadata["uid"],
             host=node.host.id if node else None,
-            cost={"pods": 1} | {name: amount for name, amount in requests.items() if amount},
+            cost=cost_of(pod),
             ignorable=ignorable,
             pinned=next(pins(pod, volumes, budgets), None) if can_be_pinned else None,
             allowed_hosts=None if ignorable else self._nodes.allowed(spec, volumes, waits=not node),
@@ -87,6 +86,16 @@ class Census:
             if (claim := spec.get("claimRef")) and phase not in ("Released", "Failed"):
                 volumes[claim.get("namespace"), claim.get("name")].append(spec)
         return volumes
+
+
+def is_daemon(pod: Json) -> bool:
+    return controller(pod) == "DaemonSet" or _MIRROR in pod["metadata"].get("annotations", {})
+
+
+def cost_of(pod: Json) -> Amounts:
+    """Return what it takes of its host."""
+    requests = Footprint.of(pod).requests
+    return {"pods": 1} | {name: amount for name, amount in requests.items() if amount}
 
 
 def _spec_and_phase(volume: Json) -> tuple[Json, str | None]:

@@ -126,6 +126,11 @@ class Place(ExitStack):
         """A provider that is only a manager, with only a manager's rights."""
         return self.section({}, {"kubeconfig": least_rights(self, "manager"), "namespace": None})
 
+    def placing(self):
+        """The options of a provider with an inventory, and only the rights that it needs."""
+        least_rights(self, "pods")
+        return {"kubeconfig": least_rights(self, "inventory"), "inventory": True}
+
     def provider(self, options=None, **labels):
         return self.enter_context(Provider(self.directory, self.section(labels, options)))
 

@@ -23,8 +23,8 @@ def scene(kubectl, tmp_path):
 
 @pytest.fixture(scope="session", autouse=True)
 def stranded(kubectl, tmp_path_factory):
-    """A provider, and its pod on a host that has died. The cluster takes most of a minute to
-    notice, so the host dies before the first test."""
+    """A provider, and its pod on a host that has died. The cluster takes a while to notice,
+    so the host dies before the first test."""
     with Place(kubectl, tmp_path_factory.mktemp("stranded")) as place:
         kubectl.lab.run("start-node", "4")
         place.callback(kubectl, "delete", "node", "node-4")

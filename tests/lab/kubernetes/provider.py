@@ -18,6 +18,7 @@ class Provider:
         self.driver = driver = config.driver(config.options, config.labels, self.context)
         self.launcher, self.deleter = driver.launcher(driver), driver.deleter(driver)
         self.quota, self.scaler = driver.quota(driver), driver.scaler(driver)
+        self.inventory = driver.inventory(driver)
 
     def __enter__(self):
         return self
@@ -25,19 +26,26 @@ class Provider:
     def __exit__(self, *_):
         self.driver.close()
 
-    def spec(self, label):
+    def spec(self, label, host=None):
         node = secrets.token_hex(5)
         tags = Owner(installation=self.installation, provider="k8s", node=f"n-{node}").tags()
         return LaunchSpec(
-            name=f"nodeyard-{node}", tags=tags, label=label, options=self.driver.labels[label]
+            name=f"nodeyard-{node}",
+            tags=tags,
+            label=label,
+            options=self.driver.labels[label],
+            host=host,
         )
 
-    def launch(self, label):
+    def launch(self, label, host=None):
         with self.driver.call():
-            return self.launcher.launch(self.spec(label))
+            return self.launcher.launch(self.spec(label, host))
 
     def listing(self):
         return self.launcher.observe(self.installation)
+
+    def hosts(self, listing=None):
+        return {host.name: host for host in self.inventory.hosts(listing or self.listing())}
 
     def snapshot(self):
         self.quota.invalidate()

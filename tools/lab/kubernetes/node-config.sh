@@ -24,6 +24,7 @@ kind: KubeletConfiguration
 address: 127.0.0.1
 port: $((20200 + n))
 healthzPort: 0
+nodeLeaseDurationSeconds: 10 # Renewed every 2.5 s, so only a dead node is silent for 20 s.
 authentication: {x509: {clientCAFile: "$state/ca.crt"}}
 authorization: {mode: AlwaysAllow}
 containerRuntimeEndpoint: unix://$cri

@@ -1,0 +1,14 @@
+# What `inventory: true` needs beside pods.yaml. Listing pods shows their variables.
+
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: nodeyard-inventory}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: nodeyard-inventory}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeyard-inventory}
+subjects: [{kind: ServiceAccount, name: nodeyard, namespace: ci}]
