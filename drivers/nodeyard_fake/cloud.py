@@ -27,7 +27,7 @@ from nodeyard.sdk import (
     shortfall,
     subtract,
 )
-from nodeyard_fake.hosts import Allocation, keeps, lacks
+from nodeyard_fake.hosts import Allocation, Scheduler
 from nodeyard_fake.options import Behaviour, FakeHost
 from nodeyard_fake.shelf import GROUP, OUTAGE, SERVER, Shelf, Thing
 
@@ -257,11 +257,11 @@ class FakeCloud:
         with self.call("migrate server"):
             if not self.behaviour.live_migration:
                 raise Unsupported("this cloud cannot move a running server")
-            servers, server = self.things(SERVER), self._find(server_id)
+            scheduler, server = self._scheduler(), self._find(server_id)
             up = server.running_at <= self.now() and server.gone_at is None and not server.fault
             if not up or server.moving_to or server.host == host or self.is_dead(server.host):
                 raise Rejected(f"{server_id} cannot move to {host} in its present state")
-            if why := self._refusal(host, servers, server.cost, allocation or {}):
+            if why := scheduler.refusal(host, server.cost, allocation or {}):
                 raise NoCapacity(why)
             self.change(
                 server_id,
@@ -329,39 +329,23 @@ class FakeCloud:
         group: str | None,
     ) -> str:
         """Choose a new server's host, or refuse it."""
-        hosts, servers = self.behaviour.hosts, self.things(SERVER)
+        scheduler = self._scheduler()
         if asked:
-            if why := self._refusal(asked, servers, cost, allocation):
+            if why := scheduler.refusal(asked, cost, allocation):
                 raise NoCapacity(why)
             if not self.befalls(self.behaviour.faults.wrong_host):
                 return asked
-        choices = [
-            each
-            for each, host in hosts.items()
-            if each != asked
-            and (not zone or host.zone in (zone, None))
-            and not self._refusal(each, servers, cost, {})
-        ]
+        choices = [each for each in scheduler.with_room(cost, zone) if each != asked]
         if group:
             if not (found := self._group(group)):
                 raise Rejected(f"there is no group {group}")
-            members = [each for each in servers if each.group == group and not each.fault]
-            if not hosts:
-                choices = [*(each.host for each in members if each.host), f"host-of-{name}"]
-            choices = [each for each in choices if keeps(found.policy, each, members)]
+            choices = scheduler.keeping(found, choices, name)
         if choice := next(iter(choices), asked):
             return choice
         raise NoCapacity("no host has room" + (f" for a member of group {group}" if group else ""))
 
-    def _refusal(
-        self, name: str, servers: Sequence[Thing], cost: Amounts, allocation: Allocation
-    ) -> str | None:
-        if (host := self.behaviour.hosts.get(name)) is None:
-            return f"there is no host {name}"
-        if self.is_dead(name) or host.cordoned:
-            return f"host {name} is {'cordoned' if host.cordoned else 'down'}"
-        short = lacks(name, host, servers, cost, allocation)
-        return f"host {name} is short of {', '.join(short)}" if short else None
+    def _scheduler(self) -> Scheduler:
+        return Scheduler(self.behaviour.hosts, self.things(SERVER), self.is_dead)
 
     def _group(self, name: str) -> Thing | None:
         return next((each for each in self.things(GROUP) if each.name == name), None)

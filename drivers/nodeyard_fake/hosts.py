@@ -1,13 +1,19 @@
-"""The sums by which the fake cloud knows where a server fits."""
+"""Where a server fits, among the fake cloud's own hosts."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from nodeyard.sdk import Amounts, add, shortfall, subtract
+from pydantic import TypeAdapter
+
+from nodeyard.sdk import Amounts, Size, add, shortfall, subtract
 from nodeyard_fake.options import FakeHost
 from nodeyard_fake.shelf import Thing
 
 Allocation = Mapping[str, Mapping[str, Any]]
+
+_PARTS = ("capacity", "usage")
+_SIZES = TypeAdapter(dict[str, Size])
 
 
 def load_of(cost: Amounts) -> Amounts:
@@ -24,38 +30,68 @@ def tenants(name: str, servers: Iterable[Thing]) -> Iterator[tuple[Amounts, Allo
             yield load_of(server.cost), server.next_allocation
 
 
-def plugin_usage(host: FakeHost, plugin: str, allocations: Iterable[Allocation]) -> dict[str, Any]:
-    """Add allocations to a pool's usage, in each entry that is named as one of its capacity."""
-    pool = host.resources.get(plugin, {})
-    usage = dict(pool.get("usage", {}))
-    for allocation in allocations:
-        for key, taken in allocation.get(plugin, {}).items():
-            if key in pool.get("capacity", {}) and isinstance(taken, Mapping):
-                usage[key] = add(usage.get(key, {}), taken)
-    return usage
+def pools(host: FakeHost, allocations: Sequence[Allocation]) -> dict[str, dict[str, Any]]:
+    """Return a host's plugin records, with these cores and volumes in their usage too."""
+    pinned = [each.get("cpumem", {}).get("cpu_map", {}) for each in allocations]
+    plans = [each.get("volume", {}).get("volume_plan_request", {}) for each in allocations]
+    volumes = [parts for plan in plans for parts in plan.values()]
+    found: dict[str, dict[str, Any]] = {
+        plugin: {part: _spelled(record) for part, record in pool.items()}
+        for plugin, pool in host.resources.items()
+    }
+    for plugin, key, taken in (("cpumem", "cpu_map", pinned), ("volume", "volumes", volumes)):
+        if plugin in found and any(taken):
+            usage = found[plugin].setdefault("usage", {})
+            usage[key] = add(_numbers(usage.get(key, {})), *taken)
+    return found
 
 
-def lacks(
-    name: str, host: FakeHost, servers: Sequence[Thing], cost: Amounts, allocation: Allocation
-) -> list[str]:
-    """Name what a host has too little of for one more server."""
-    there, load = list(tenants(name, servers)), load_of(cost)
-    offer = {each: size * host.overcommit.get(each, 1) for each, size in host.capacity.items()}
-    absent = dict.fromkeys(load.keys() - {"cores", "memory"}, 0.0)
-    short = sorted(shortfall(load, subtract(absent | offer, host.usage, *(t[0] for t in there))))
-    if wanted := allocation.get("cpumem", {}).get("cpu_map"):
-        shares = host.resources.get("cpumem", {}).get("capacity", {}).get("cpu_map", {})
-        used = plugin_usage(host, "cpumem", (t[1] for t in there)).get("cpu_map", {})
-        free = subtract(dict.fromkeys(wanted, 0) | _numbers(shares), _numbers(used))
-        short += [f"core {core}" for core in shortfall(wanted, free)]
-    return short
+@dataclass(frozen=True, slots=True)
+class Scheduler:
+    hosts: Mapping[str, FakeHost]
+    servers: Sequence[Thing]
+    is_dead: Callable[[str], bool]
+
+    def refusal(self, name: str, cost: Amounts, allocation: Allocation) -> str | None:
+        """Say why a host cannot take one more server."""
+        if (host := self.hosts.get(name)) is None:
+            return f"there is no host {name}"
+        if self.is_dead(name) or host.cordoned:
+            return f"host {name} is {'cordoned' if host.cordoned else 'down'}"
+        there, load = list(tenants(name, self.servers)), load_of(cost)
+        room = dict.fromkeys(load.keys() - {"cores", "memory"}, 0.0)
+        room |= {each: size * host.overcommit.get(each, 1) for each, size in host.capacity.items()}
+        short = sorted(shortfall(load, subtract(room, host.usage, *(each for each, _ in there))))
+        pool = pools(host, [given for _, given in there]).get("cpumem", {})
+        shares, used = (_numbers(pool.get(part, {}).get("cpu_map", {})) for part in _PARTS)
+        wanted = allocation.get("cpumem", {}).get("cpu_map", {})
+        short += [f"core {core}" for core in shortfall(wanted, subtract(shares, used))]
+        return f"host {name} is short of {', '.join(short)}" if short else None
+
+    def with_room(self, cost: Amounts, zone: str | None) -> list[str]:
+        return [
+            name
+            for name, host in self.hosts.items()
+            if (not zone or host.zone in (zone, None)) and not self.refusal(name, cost, {})
+        ]
+
+    def keeping(self, group: Thing, choices: list[str], server_name: str) -> list[str]:
+        """Return the choices that keep a group. A cloud that names no hosts has any number."""
+        members = (each for each in self.servers if each.group == group.name and not each.fault)
+        taken = {each.host for each in members if each.host}
+        if not self.hosts:
+            choices = [*taken, f"host-of-{server_name}"]
+        if group.policy == "affinity":
+            return [name for name in choices if taken <= {name}]
+        return [name for name in choices if name not in taken]
 
 
-def keeps(policy: str, name: str, members: Iterable[Thing]) -> bool:
-    """Say whether one more member of a group may go on this host."""
-    taken = {member.host for member in members}
-    return taken <= {name} if policy == "affinity" else name not in taken
+def _spelled(record: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.replace("-", "_"): value for key, value in record.items()}
 
 
-def _numbers(shares: Mapping[Any, Any]) -> dict[str, float]:
-    return {str(core): float(amount) for core, amount in shares.items()}
+def _numbers(amounts: Mapping[Any, Any]) -> Amounts:
+    """Read shares or sizes, as a config may spell them."""
+    return _SIZES.validate_python(
+        {str(name): int(each) if str(each).isdecimal() else each for name, each in amounts.items()}
+    )

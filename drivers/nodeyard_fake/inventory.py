@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from nodeyard.sdk import Host, HostInventory, Instance, LaunchSpec, Listing, add
-from nodeyard_fake.hosts import plugin_usage, tenants
+from nodeyard_fake.hosts import pools, tenants
 from nodeyard_fake.options import FakeHost, FakeLabel
 from nodeyard_fake.shelf import SERVER, Thing
 
@@ -45,8 +45,5 @@ class FakeInventory(HostInventory):
             zone=host.zone,
             attributes=host.attributes,
             labels=host.labels,
-            resources={
-                plugin: pool | {"usage": plugin_usage(host, plugin, (given for _, given in there))}
-                for plugin, pool in host.resources.items()
-            },
+            resources=pools(host, [given for _, given in there]),
         )

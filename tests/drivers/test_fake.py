@@ -2,9 +2,17 @@ from contextlib import nullcontext, suppress
 
 import pytest
 
-from nodeyard.sdk import DriverError, NoCapacity, NotFound, QuotaExceeded, RateLimited, Unsupported
+from nodeyard.sdk import (
+    Context,
+    DriverError,
+    NoCapacity,
+    NotFound,
+    QuotaExceeded,
+    RateLimited,
+    Unsupported,
+)
 from nodeyard.testing import VirtualClock
-from nodeyard_fake import Behaviour, FakeCloud
+from nodeyard_fake import Behaviour, FakeCloud, FakeDriver
 
 ONE = {"instances": 1}
 
@@ -173,3 +181,21 @@ def test_the_cloud_keeps_a_group_or_refuses(make, policy, spread, hosts):
     assert len({cloud.create("server", name, {}, CORE, group="g").host for name in "ab"}) == spread
     with pytest.raises(NoCapacity, match="group g") if hosts else nullcontext():
         cloud.create("server", "c", {}, CORE, group="g")
+
+
+def test_the_cores_and_volumes_of_other_tenants_are_in_a_hosts_plugin_records(tmp_path):
+    pools = {
+        "cpumem": {"capacity": {"cpu-map": {"0": 100}}, "usage": {"cpu-map": {"0": "10"}}},
+        "volume": {"capacity": {"volumes": {"/a": "9KiB"}}, "usage": {"volumes": {"/a": "1KiB"}}},
+    }
+    options = FakeDriver.provider_options(hosts={"h1": {"resources": pools}})
+    driver = FakeDriver(options, {}, Context(provider="p", state_dir=tmp_path))
+    volume = {"volume_plan_request": {"AUTO:/data:rw:1024": {"/a": 1024}}}
+    given = {"cpumem": {"cpu_map": {"0": 30}}, "volume": volume}
+    driver.cloud.plant("server", host="h1", cost={"cores": 0.3}, allocation=given)
+    (host,) = driver.inventory(driver).hosts(driver.launcher(driver).observe("us"))
+    assert host.usage == {"cores": 0.3}
+    assert [pool["usage"] for pool in host.resources.values()] == [
+        {"cpu_map": {"0": 40}},
+        {"volumes": {"/a": 2048}},
+    ]
