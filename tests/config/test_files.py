@@ -8,7 +8,7 @@ from nodeyard.config.document import Document, state_dir_of
 from nodeyard.config.errors import ConfigError
 from nodeyard.config.loading import load_config
 from nodeyard.config.summary import summarise
-from tests.support.processes import ROOT
+from tests.support.docs import example_files
 
 CLEAN = """\
 # A café's config
@@ -207,9 +207,7 @@ def test_a_label_that_nobody_makes_is_a_warning(load):
     assert (warning.line, warning.cause) == (2, "labels.gpu: no provider makes it")
 
 
-@pytest.mark.parametrize(
-    "example", sorted((ROOT / "etc").glob("*.yaml")), ids=lambda path: path.name
-)
+@pytest.mark.parametrize("example", example_files("config"), ids=lambda path: path.name)
 def test_the_examples_are_valid(example):
     assert load_config(example).warnings == []
 

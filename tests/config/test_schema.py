@@ -8,15 +8,10 @@ from ruamel.yaml import YAML
 
 from nodeyard.config.loading import load_config
 from tests.config.test_files import CLEAN, SAVED
-from tests.support.docs import blocks_of
-from tests.support.processes import ROOT, nodeyard
+from tests.support.docs import documented, example_files
+from tests.support.processes import nodeyard
 
-DOCUMENTED = [
-    block
-    for page in sorted(ROOT.glob("docs/**/*.md"))
-    for block in blocks_of(page, "yaml")
-    if "driver: acme" not in block
-]
+DOCUMENTED = [block for block in documented("config") if "driver: acme" not in block]
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +28,7 @@ def test_good_configs_pass(faults):
         for name in ("quoted numbers", "empty keys", "unlimited", "anchors and merge keys")
     ]
     variable = CLEAN.replace("priority: 100", "priority: ${P}")
-    examples = [path.read_text() for path in ROOT.glob("etc/*.yaml")]
+    examples = [path.read_text() for path in example_files("config")]
     for text in (CLEAN, variable, *saved, *examples, *DOCUMENTED):
         assert faults(text) == [], text
 

@@ -16,6 +16,7 @@ from nodeyard.cli import (
     nodes,
     output,
     overview,
+    plan,
     providers,
     run,
     serverless,
@@ -31,7 +32,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command(cls=terminal.TakesCommand)(run.run)
-for command in (serverless.serve, overview.status, overview.explain, overview.events):
+for command in (serverless.serve, overview.status, overview.explain, overview.events, plan.plan):
     app.command()(command)
 app.add_typer(leases.app, name="lease")
 app.add_typer(nodes.app, name="node")

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from nodeyard import limits
 from nodeyard.config import decoding, tree
 from nodeyard.config.errors import ConfigError, Problem
 from nodeyard.statedir import default_state_dir, find_server
@@ -31,6 +32,7 @@ class Document:
         environ: Mapping[str, str],
         only: Collection[str] | None = None,
         text: str | None = None,
+        most_values: int = limits.CONFIG_VALUES,
     ) -> None:
         """Read the keys in `only`, or all; from `text`, or else from the file."""
         self.path = path
@@ -42,7 +44,7 @@ class Document:
         self._variables: dict[Place, dict[str, str]] = {}
         self._problems: list[Problem] = []
 
-        root = tree.parse(path, decoding.read_text(path) if text is None else text)
+        root = tree.parse(path, decoding.read_text(path) if text is None else text, most_values)
         if root is None:
             raise ConfigError(Problem(path, None, "is empty"))
         if not isinstance(root.value, dict):

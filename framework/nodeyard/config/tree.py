@@ -29,10 +29,10 @@ class Item:
     key_line: int = 0
 
 
-def parse(path: Path, text: str) -> Item | None:
+def parse(path: Path, text: str, most_values: int = limits.CONFIG_VALUES) -> Item | None:
     """Return the file's one document, or None if it has none."""
     try:
-        return _Builder(path, YAML(typ="safe", pure=True).parse(text)).document()
+        return _Builder(path, YAML(typ="safe", pure=True).parse(text), most_values).document()
     except MarkedYAMLError as error:
         raise ConfigError(_syntax_problem(path, text, error)) from None
     except ReaderError as error:
@@ -61,11 +61,12 @@ def _syntax_problem(path: Path, text: str, error: MarkedYAMLError) -> Problem:
 
 
 class _Builder:
-    def __init__(self, path: Path, stream: Iterator[events.Event]) -> None:
+    def __init__(self, path: Path, stream: Iterator[events.Event], most_values: int) -> None:
         self._path = path
         self._stream = stream
         self._anchors: dict[str, Item] = {}
         self._values = 0
+        self._most_values = most_values
 
     def document(self) -> Item | None:
         found = None
@@ -136,8 +137,8 @@ class _Builder:
         self._values += size
         if depth > limits.CONFIG_DEPTH:
             self._refuse(line, f"nesting is deeper than the limit of {limits.CONFIG_DEPTH}")
-        if self._values > limits.CONFIG_VALUES:
-            most = f"{limits.CONFIG_VALUES:,} values"
+        if self._values > self._most_values:
+            most = f"{self._most_values:,} values"
             self._refuse(line, f"with its aliases expanded, the file passes the limit of {most}")
 
     def _refuse(self, line: int, cause: str) -> NoReturn:

@@ -11,7 +11,7 @@ from nodeyard.placement.coherence import hint
 from nodeyard.placement.errors import Malformed
 from nodeyard.placement.grouping import Neighbour, Neighbourhood
 from nodeyard.placement.naming import counts_by_host, entry_of, members_of
-from nodeyard.placement.problem import Colocation, Demand, Host, Member, Problem, Strategy
+from nodeyard.placement.problem import Colocation, Demand, Group, Host, Member, Problem, Strategy
 from nodeyard.placement.resources import read_demand
 from nodeyard.placement.stack import NodeSpec, StackSpec
 from nodeyard.text import quote
@@ -64,7 +64,8 @@ def compose(
         colocations=colocations,
         spread=stack.strategy is not Strategy.PACK,
     )
-    bundles, preferred = [], {}
+    bundles: list[Group] = []
+    preferred: dict[str, str] = {}
     if counts_by_host(stack):
         wish = Wish(stack, models, names, staying, fixed=roster is not None)
         names, bundles, preferred = bundle(wish, problem, around)

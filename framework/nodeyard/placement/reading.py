@@ -36,6 +36,11 @@ def read_stack(
         raise Malformed(translation.origin(error.place), error.cause) from None
 
 
+def origin(data: Any, place: Place) -> Place:
+    """Return where in `data` a place in the stack that was read from it comes from."""
+    return valet.translate(data).origin(place) if valet.is_request(data) else place
+
+
 def write_stack(stack: StackSpec) -> dict[str, Any]:
     """Return JSON data that reads back equal. What is not set is left out."""
     return _written(stack) | {
@@ -57,11 +62,9 @@ def _written(spec: Any) -> dict[str, Any]:
 
 
 def _stack(data: Any, strategy: Strategy | None, default_name: str | None) -> StackSpec:
-    if isinstance(data, Mapping):
-        if "hosts" in data and "nodes" not in data:
-            raise Malformed((), "this lists hosts, and a stack lists `nodes`")
-        data = {key: value for key, value in data.items() if not str(key).startswith("x-")}
-    top = values.Section(data, (), _KEYS[StackSpec])
+    if isinstance(data, Mapping) and "hosts" in data and "nodes" not in data:
+        raise Malformed((), "this lists hosts, and a stack lists `nodes`")
+    top = values.Section(values.without_anchors(data), (), _KEYS[StackSpec])
     name = top.get("name", _stack_name, default_name) or top.need("name", _stack_name)
     nodes, groups = top.need("nodes", values.mapping), top.get("groups", values.mapping, {})
     colocations = top.get("colocations", values.sequence, ())

@@ -71,6 +71,11 @@ def mapping(value: Any, place: Place) -> Mapping[str, Any]:
     return value
 
 
+def without_anchors(data: Any) -> dict[str, Any]:
+    """Leave out a file's top-level keys that start with `x-`, as in a config."""
+    return {key: item for key, item in mapping(data, ()).items() if not str(key).startswith("x-")}
+
+
 def sequence(value: Any, place: Place) -> list[Any] | tuple[Any, ...]:
     if not isinstance(value, list | tuple):
         raise Malformed(place, "expected a list, such as [a, b]")
@@ -130,7 +135,7 @@ def name(value: Any, place: Place, longest: int = limits.MEMBER_NAME_LENGTH) -> 
 
 def boolean(value: Any, place: Place) -> bool:
     if not isinstance(value, bool):
-        raise Malformed(place, f"expected true or false, not {quote(value)}")
+        raise Malformed(place, "expected true or false")
     return value
 
 

@@ -134,9 +134,8 @@ class CorePool(Pool):
 
     def _shares(self, request: Mapping[str, Any]) -> tuple[int, int]:
         """Return the whole cores and the shares of one more. 2.3 * 100 is not quite 230."""
-        return divmod(
-            math.ceil(request["cpu_request"] * self.sharebase - SLACK / 2), self.sharebase
-        )
+        shares: int = math.ceil(request["cpu_request"] * self.sharebase - SLACK / 2)
+        return divmod(shares, self.sharebase)
 
     def _fractions(self, taken: Mapping[str, int]) -> set[str]:
         return {core for core, shares in taken.items() if shares % self.sharebase}
