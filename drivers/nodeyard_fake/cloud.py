@@ -207,12 +207,12 @@ class FakeCloud:
                 raise DriverError("internal server error")
             if self.befalls(behaviour.faults.no_capacity):
                 raise NoCapacity("no host has room")
+            if zone and zone not in {*behaviour.zones, *(h.zone for h in behaviour.hosts.values())}:
+                raise NoCapacity(f"there is no zone {zone}")
             if host or group or behaviour.hosts:
                 asked, host = host, self._schedule(name, cost, zone, host, allocation or {}, group)
                 allocation = allocation if host == asked else None
                 zone = behaviour.hosts.get(host, FakeHost()).zone or zone
-            elif zone and zone not in behaviour.zones:
-                raise NoCapacity(f"there is no zone {zone}")
             if not fault and zone in behaviour.zones and shortfall(cost, self._room_in(zone)):
                 fault = f"{HOST_FAULT}{zone}"
             if image and not self._shelf.get(image):
