@@ -22,6 +22,22 @@ _ZONE = "topology.kubernetes.io/zone"
 _KEPT_SECONDS_FOR_A_PAGE = 2.0
 
 
+@dataclass(frozen=True, slots=True)
+class _Pod:
+    uid: str
+    owner: Owner | None
+    host: str | None
+    is_daemon: bool
+    cost: Amounts
+
+    @classmethod
+    def of(cls, pod: Json) -> "_Pod":
+        metadata = pod["metadata"]
+        host = pod["spec"].get("nodeName") or pod["status"].get("nominatedNodeName")
+        owner = Owner.of(metadata.get("labels", {}))
+        return cls(metadata["uid"], owner, host, is_daemon(pod), cost_of(pod))
+
+
 @dataclass(slots=True)
 class _Load:
     daemons: Amounts = field(default_factory=dict)
@@ -35,8 +51,8 @@ class KubernetesInventory(HostInventory):
         super().__init__(driver)
         self._admitted: dict[str, Json] = {}
         """Each label's pod, as admission leaves it."""
-        self._loads: dict[str, _Load] = {}
-        self._read_for, self._stale_at = "", -math.inf
+        self._pods: list[_Pod] = []
+        self._stale_at = -math.inf
 
     def enabled(self) -> bool:
         return self.driver.options.inventory
@@ -45,7 +61,7 @@ class KubernetesInventory(HostInventory):
         self.demands()
         try:
             nodes = Nodes.listed(self.driver.api)
-            loads = self._loads_beside(listing.installation)
+            loads = self._loads_beside(listing)
         except Forbidden as error:
             raise Rejected(
                 f"the option `inventory` needs to list the whole cluster's Nodes and pods: {error}"
@@ -78,6 +94,7 @@ class KubernetesInventory(HostInventory):
             host,
             capacity={name: max(amount, 0) for name, amount in capacity.items()},
             usage={name: amount for name, amount in load.others.items() if name in capacity},
+            overcommit=dict.fromkeys(capacity, 1),  # the scheduler knows no other ratio
             cordoned=host.cordoned or (host.alive and node.is_troubled),
             zone=node.labels.get(_ZONE) or None,
             rack=node.labels.get(self.driver.options.rack_label) or None,
@@ -85,27 +102,24 @@ class KubernetesInventory(HostInventory):
             labels=labels,
         )
 
-    def _loads_beside(self, installation: str) -> dict[str, _Load]:
-        """By the host's name. Ours are told by their tags, so the listing's age does not matter."""
-        now = self.context.clock.monotonic()
-        if now < self._stale_at and installation == self._read_for:
-            return self._loads
-        us = (installation, self.context.provider)
-
-        def weigh(pod: Json) -> tuple[str | None, bool, Amounts]:
-            owner = Owner.of(pod["metadata"].get("labels", {}))
-            if owner and (owner.installation, owner.provider) == us:
-                return None, False, {}
-            host = pod["spec"].get("nodeName") or pod["status"].get("nominatedNodeName")
-            return host, is_daemon(pod), cost_of(pod)
-
-        pods = self.driver.api.items(PODS, weigh, fieldSelector=UNFINISHED)
+    def _loads_beside(self, listing: Listing) -> dict[str, _Load]:
+        """By the host's name. A pod with our tags that is newer than the listing is ours too."""
+        us = (listing.installation, self.context.provider)
+        foreign = {each.id for each in listing.foreign}
         loads: dict[str, _Load] = defaultdict(_Load)
-        for host, daemon, cost in pods:
-            if host and daemon:
-                loads[host].daemons = add(loads[host].daemons, cost)
-            elif host:
-                loads[host].others = add(loads[host].others, cost)
-        self._loads, self._read_for = loads, installation
-        self._stale_at = now + len(pods) // PAGE_SIZE * _KEPT_SECONDS_FOR_A_PAGE
+        for pod in self._all_pods():
+            owner = None if pod.uid in foreign else pod.owner
+            if not pod.host or (owner and (owner.installation, owner.provider) == us):
+                continue
+            load = loads[pod.host]
+            if pod.is_daemon:
+                load.daemons = add(load.daemons, pod.cost)
+            else:
+                load.others = add(load.others, pod.cost)
         return loads
+
+    def _all_pods(self) -> list[_Pod]:
+        if (now := self.context.clock.monotonic()) >= self._stale_at:
+            self._pods = self.driver.api.items(PODS, _Pod.of, fieldSelector=UNFINISHED)
+            self._stale_at = now + len(self._pods) // PAGE_SIZE * _KEPT_SECONDS_FOR_A_PAGE
+        return self._pods

@@ -57,8 +57,10 @@ class MesosInventory(HostInventory):
         """Return each one's host. Marathon is asked last, so it knows any that Mesos has listed."""
         tasks = {each.incarnation: each.host for each in listing.ours if each.incarnation}
         us = (listing.installation, self.context.provider)
+        foreign = {each.id for each in listing.foreign}
         for app in self.driver.marathon.apps():
-            if app.owner and (app.owner.installation, app.owner.provider) == us:
+            owner = None if app.id in foreign else app.owner
+            if owner and (owner.installation, owner.provider) == us:
                 tasks |= {task.id: task.host for task in app.tasks}
         return tasks
 
@@ -77,6 +79,7 @@ class MesosInventory(HostInventory):
             host,
             capacity=resources.in_our_terms(self._open_to_us(agent.total_resources)),
             usage=resources.cost(usage),
+            overcommit=dict.fromkeys(resources.NAMES, 1),  # Mesos offers no more than there is
             rack=fields.get(self.driver.options.rack_attribute) or None,
             zone=fields.get("@zone") or fields.get("zone") or None,
             attributes={

@@ -86,6 +86,7 @@ class OpenStackInventory(HostInventory):
                 )
         # Again, for what we have launched or moved meanwhile.
         ours = set[str]().union(*self._claims(listing).values())
+        ours.difference_update(each.id for each in listing.foreign)
         for hypervisor in hypervisors:
             key, name = hypervisor["id"], hypervisor["service"]["host"]
             if key in held:

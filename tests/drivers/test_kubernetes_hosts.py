@@ -49,7 +49,7 @@ def test_a_host_in_trouble_is_closed_and_a_silent_one_is_dead(server):
 
 
 def test_the_pods_of_a_large_cluster_are_not_read_in_every_round(server):
-    pod = {"metadata": {}, "spec": {"containers": [], "nodeName": "a"}, "status": {}}
+    pod = {"metadata": {"uid": "u"}, "spec": {"containers": [], "nodeName": "a"}, "status": {}}
     server.otherwise = {"/api/v1/nodes": page(node("a")), "/api/v1/pods": page(*[pod] * 500)}
     provider = server.provider(clock=(clock := VirtualClock()))
     provider.inventory.demands = dict

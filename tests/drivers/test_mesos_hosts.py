@@ -8,6 +8,8 @@ from nodeyard.config.errors import ConfigError
 from nodeyard.sdk import NoCapacity, Refusal, State
 from tests.support.mesos.driving import run_task
 
+pytest_plugins = ["tests.support.mesos.driving"]
+
 MIB = 1 << 20
 ONE, TWO, THREE = (f"agent-{number}.invalid" for number in (1, 2, 3))
 
@@ -41,6 +43,7 @@ def test_an_agent_has_its_topology_and_what_our_role_may_use(mesos, placing):
     host = hosts[THREE]
     assert (host.rack, host.zone, host.labels, host.cordoned) == ("7", "west-a", {"small"}, True)
     assert host.capacity == {"cores": 5, "memory": 1024 * MIB, "disk": 70 * MIB}
+    assert host.overcommit.items() >= {"cores": 1, "memory": 1}.items()
     assert host.attributes.items() >= {"kind": "ssd", "@region": "west"}.items()
     assert (hosts[ONE].rack, hosts[ONE].zone, hosts[ONE].labels) == (None, "z1", set())
     assert provider.inventory.demands() == {"small": {"cores": 0.5, "memory": 256 * MIB}}
@@ -54,6 +57,12 @@ def test_usage_is_others_work_even_if_ours_is_newer_than_the_listing(mesos, plac
     run_task(mesos, mesos.cluster.agents[0], cpus=2)
     usage = {name: host.usage for name, host in hosts_of(provider, before).items()}
     assert usage == {ONE: {"cores": 2}, TWO: {}}
+
+
+def test_a_task_with_our_tags_that_is_not_on_the_books_is_usage(placing):
+    provider = placing()
+    leaked = replace(provider.listing(), foreign=(launch_on(provider, TWO),))
+    assert hosts_of(provider, leaked)[TWO].usage == {"cores": 0.5, "memory": 256 * MIB}
 
 
 def test_a_task_of_ours_that_begins_between_two_requests_is_not_foreign(placing, monkeypatch):

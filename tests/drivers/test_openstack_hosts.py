@@ -131,6 +131,13 @@ def test_a_server_launched_or_deleted_since_the_listing_is_not_foreign(cloud):
     assert cloud.usage(empty) == {"a": 3, "b": 0}, "an allocation that has leaked takes room"
 
 
+def test_a_server_with_our_tags_that_is_not_on_the_books_is_usage(cloud):
+    cloud.boot("a")
+    listing = cloud.listing()
+    assert cloud.usage(listing) == {"a": 0, "b": 0}
+    assert cloud.usage(replace(listing, ours=(), foreign=listing.ours)) == {"a": 2, "b": 0}
+
+
 @pytest.mark.parametrize("restarted", [False, True])
 def test_neither_end_of_a_migration_is_foreign(cloud, restarted):
     cloud.boot("a", status="MIGRATING" if restarted else "ACTIVE")

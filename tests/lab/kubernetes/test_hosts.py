@@ -1,5 +1,7 @@
 """The inventory, call by call, with the least rights that the docs give."""
 
+from dataclasses import replace
+
 import pytest
 
 from nodeyard.sdk import NoCapacity, Rejected, State
@@ -56,7 +58,10 @@ def test_a_host_has_its_topology_and_only_others_use(place, kubectl):
     assert (host.zone, host.rack, host.labels, host.alive) == ("z1", "r7", {"bold"}, False)
     assert host.attributes == topology
     assert host.capacity == {"cores": 3, "memory": 1008 * MIB, "pods": 9}
+    assert host.overcommit == {"cores": 1, "memory": 1, "pods": 1}
     assert host.usage == {"cores": 0.5, "memory": 16 * MIB, "pods": 1}
+    leaked = replace(before, foreign=(ours,))
+    assert provider.hosts(leaked)["paper"].usage["pods"] == 2, "it is not on the books"
     assert provider.inventory.demands()["plain"] == {"memory": 16 * MIB, "pods": 1}
     assert provider.find(ours).state is State.UNKNOWN, "although it has never started"
 
