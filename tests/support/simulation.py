@@ -115,6 +115,7 @@ class Simulation:
         self.coordinator = Coordinator(
             self.config, self.store, assembler, lambda: next(self._nonces)
         )
+        self.coordinator.planner.steps = 2000
         self.do(lambda state: None)
 
     def stop(self):

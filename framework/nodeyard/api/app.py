@@ -1,29 +1,41 @@
 """The application: the routes, behind the guard."""
 
+import threading
 from typing import Any
 
-from fastapi import APIRouter, Depends, FastAPI, Response
+from fastapi import APIRouter, FastAPI, Response
 from fastapi.openapi.utils import get_openapi
 
 from nodeyard import __version__
-from nodeyard.api import clusters, images, leases, nodes, overview, problems, providers
+from nodeyard.api import (
+    clusters,
+    hosts,
+    images,
+    leases,
+    nodes,
+    overview,
+    problems,
+    providers,
+    stacks,
+)
 from nodeyard.api.guard import Guard
-from nodeyard.api.parameters import refuse_unknown_parameters
+from nodeyard.api.routers import DESCRIPTION
 from nodeyard.runtime.coordinator import Unavailable
 from nodeyard.runtime.service import Service
 
-_PROBLEM: dict[str, Any] = {
-    "description": "A problem document.",
-    "content": {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
-}
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+# FastAPI changes the process's warning filters while it reads a route, so two servers in one
+# process must not do that at once.
+_READING_ROUTES = threading.Lock()
 
 
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
         """Add what the guard and the error handlers do, which FastAPI cannot see."""
         if self.openapi_schema is None:
-            document = get_openapi(title=self.title, version=self.version, routes=self.routes)
+            with _READING_ROUTES:
+                document = get_openapi(title=self.title, version=self.version, routes=self.routes)
             components = document["components"]
             components["schemas"]["Problem"] = problems.Problem.model_json_schema()
             components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
@@ -35,25 +47,32 @@ class _App(FastAPI):
 
 
 def create_app(service: Service, token: str, temporary: bool = False) -> FastAPI:
+    with _READING_ROUTES:
+        return _create_app(service, token, temporary)
+
+
+def _create_app(service: Service, token: str, temporary: bool) -> FastAPI:
     app = _App(
         title="Nodeyard",
         version=__version__,
         # The documentation pages would load their scripts from another site.
         docs_url=None,
         redoc_url=None,
-        responses={"default": _PROBLEM},
-        generate_unique_id_function=lambda route: route.name,
+        **DESCRIPTION,
     )
     routers: list[APIRouter] = [
         leases.routes(service, temporary),
         nodes.routes(service),
         providers.routes(service),
+        hosts.routes(service),
+        stacks.routes(service),
         clusters.routes(service),
         images.routes(service),
         overview.routes(service),
     ]
     for router in routers:
-        app.include_router(router, prefix="/v1", dependencies=[Depends(refuse_unknown_parameters)])
+        # `include_router` would read each route again, during its first request.
+        app.router.routes.extend(router.routes)
 
     @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", tags=["monitoring"])

@@ -47,6 +47,7 @@ _Period = Annotated[
     float, BeforeValidator(_period), WithJsonSchema({"type": "string", "examples": ["10m"]})
 ]
 _Label = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH)]
+_Name = Annotated[str, Field(min_length=1, max_length=1024)]
 _Reason = Annotated[str, Field(min_length=1, max_length=limits.REASON_LENGTH)]
 _Key = Annotated[str, Field(min_length=1, max_length=limits.KEY_LENGTH)]
 _Note = Annotated[str, Field(max_length=limits.METADATA_LENGTH)]
@@ -87,6 +88,7 @@ class LeaseRequest(_Body):
     same_provider: bool = Field(True, description="Whether one provider must make all the nodes.")
     ssh_keys: list[_SSHKey] = Field([], max_length=limits.SSH_KEYS)
     metadata: dict[_Note, _Note] = Field({}, max_length=limits.METADATA_ITEMS)
+    host: _Name | None = Field(None, description="The host that all of its nodes must be on.")
 
     def to_request(self) -> Request:
         return Request(
@@ -97,6 +99,7 @@ class LeaseRequest(_Body):
             same_provider=self.same_provider,
             ssh_keys=tuple(self.ssh_keys),
             metadata=self.metadata,
+            host=self.host,
         )
 
 
@@ -122,6 +125,34 @@ class ScaleRequest(_Body):
     drain: bool = Field(False, description="Whether busy hosts may go, if their work can move.")
     timeout: _Period = Field("10m", validate_default=True, description="The drain's deadline.")
     dry_run: bool = False
+
+
+class PlanRequest(_Body):
+    dry_run: bool = False
+    budget: Annotated[_Period, Field(le=limits.BUDGET_SECONDS)] = Field(
+        "5s", validate_default=True, description="How long to search for a plan."
+    )
+
+
+class ApplyRequest(PlanRequest):
+    stack: dict[str, Any] = Field(description="A stack file's content, or Valet's create request.")
+
+
+class ReplanRequest(PlanRequest):
+    members: list[_Name] = Field([], description="Whom `hosts` binds; by default, all.")
+    hosts: list[_Name] | None = Field(None, min_length=1, description="The candidates.")
+
+
+class MigrateRequest(PlanRequest):
+    member: _Name
+    excluded_hosts: list[_Name] = []
+    replace: bool = Field(False, description="Whether it may get a new node, and lose its disk.")
+
+
+class DisableRequest(_Body):
+    reason: _Reason = "disabled by an operator"
+    evacuate: bool = Field(False, description="Whether stacks' members leave it.")
+    replace: bool = Field(False, description="Whether those that cannot move get new nodes.")
 
 
 class BuildRequest(_Body):

@@ -8,6 +8,7 @@ from fastapi import APIRouter
 from nodeyard.api import clusterviews as views
 from nodeyard.api.bodies import ScaleRequest
 from nodeyard.api.parameters import DEFAULT_LIMIT, Cursor, Limit, Wait, page
+from nodeyard.api.routers import new_router
 from nodeyard.engine.clusters import sizing, tending
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.state import State
@@ -17,7 +18,7 @@ _SURVEY_SECONDS = 120.0
 
 
 def routes(service: Service) -> APIRouter:
-    router = APIRouter(prefix="/clusters", tags=["clusters"])
+    router = new_router("/clusters", "clusters")
 
     @router.get("", response_model=views.ClusterPage)
     async def list_clusters(limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None) -> Any:

@@ -13,6 +13,7 @@ from nodeyard import diskformats, limits
 from nodeyard.api import imageviews as views
 from nodeyard.api.bodies import AddRequest, BuildRequest
 from nodeyard.api.parameters import DEFAULT_LIMIT, Cursor, Limit, States, Wait, chosen_states, page
+from nodeyard.api.routers import new_router
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.images import builds, versions
 from nodeyard.engine.state import State
@@ -27,7 +28,7 @@ _FILE_BODY = {"requestBody": {"required": True, "content": {"application/octet-s
 
 
 def routes(service: Service) -> APIRouter:
-    router, files = APIRouter(prefix="/images", tags=["images"]), service.coordinator.image_files
+    router, files = new_router("/images", "images"), service.coordinator.image_files
 
     async def changed(change: Callable[[State], Version]) -> views.ImageVersion:
         version = await service.command(change)

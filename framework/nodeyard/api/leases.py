@@ -8,6 +8,7 @@ from fastapi import APIRouter, Response
 from nodeyard.api import views
 from nodeyard.api.bodies import LeaseRequest, RenewRequest
 from nodeyard.api.parameters import DEFAULT_LIMIT, Cursor, Limit, States, Wait, chosen_states, page
+from nodeyard.api.routers import new_router
 from nodeyard.engine import leases
 from nodeyard.engine.errors import Refused
 from nodeyard.model.codec import key_for
@@ -21,7 +22,7 @@ _TENANT = "default"
 
 def routes(service: Service, temporary: bool) -> APIRouter:
     """A server inside a run is `temporary`: it takes only runs' leases, which end with it."""
-    router = APIRouter(prefix="/leases", tags=["leases"])
+    router = new_router("/leases", "leases")
 
     async def show(lease_id: str, wait: float = 0) -> views.Lease:
         if wait:

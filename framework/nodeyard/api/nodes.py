@@ -9,6 +9,7 @@ from nodeyard.api import views
 from nodeyard.api.bodies import CredentialRequest, HoldRequest, KeysRequest
 from nodeyard.api.commands import Commands
 from nodeyard.api.parameters import DEFAULT_LIMIT, Cursor, Limit, States, chosen_states, page
+from nodeyard.api.routers import new_router
 from nodeyard.engine import access, holds, operators
 from nodeyard.engine.errors import Refused
 from nodeyard.model.ids import serial_of
@@ -23,7 +24,7 @@ T = TypeVar("T")
 
 
 def routes(service: Service) -> APIRouter:
-    router, commands = APIRouter(prefix="/nodes", tags=["nodes"]), Commands(service)
+    router, commands = new_router("/nodes", "nodes"), Commands(service)
     consoles = Consoles(service.coordinator.config.settings.state_dir)
 
     async def ask_driver(ticket: access.Ticket, method: Callable[..., T], *args: Any) -> T:

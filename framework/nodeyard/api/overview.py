@@ -6,11 +6,12 @@ from fastapi import APIRouter
 
 from nodeyard.api import views
 from nodeyard.api.parameters import DEFAULT_LIMIT, Cursor, Limit, page
+from nodeyard.api.routers import new_router
 from nodeyard.runtime.service import Service
 
 
 def routes(service: Service) -> APIRouter:
-    router = APIRouter(tags=["overview"])
+    router = new_router("", "overview")
 
     @router.get("/status")
     async def get_status() -> views.Status:

@@ -7,6 +7,7 @@ from fastapi import APIRouter
 from nodeyard.api import views
 from nodeyard.api.bodies import PauseRequest, PurgeRequest
 from nodeyard.api.parameters import DEFAULT_LIMIT, Cursor, Limit, States, Wait, chosen_states, page
+from nodeyard.api.routers import new_router
 from nodeyard.engine import operators, sweep
 from nodeyard.engine.calls import Remains
 from nodeyard.engine.errors import Refused
@@ -16,7 +17,7 @@ from nodeyard.sdk import Owner
 
 
 def routes(service: Service) -> APIRouter:
-    router = APIRouter(prefix="/providers", tags=["providers"])
+    router = new_router("/providers", "providers")
 
     @router.get("", response_model=views.ProviderPage)
     async def list_providers(

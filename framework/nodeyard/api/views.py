@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
 
-_Amount = Annotated[
+Amount = Annotated[
     float, PlainSerializer(lambda amount: int(amount) if amount % 1 == 0 else amount, int | float)
 ]
 
@@ -54,7 +54,7 @@ class Node(BaseModel):
     zone: str | None
     host: str | None
     connection: Connection | None
-    cost: dict[str, _Amount]
+    cost: dict[str, Amount]
     hold: Hold | None
     created_at: Time
 
@@ -71,7 +71,7 @@ class Node(BaseModel):
             instance_id=node.instance_id,
             image=node.image,
             zone=node.zone,
-            host=node.host,
+            host=node.booking.host if node.booking else node.host,
             connection=node.connection,
             cost=node.cost,
             hold=Hold(reason=hold.reason, expires_at=format_time(hold.expires_at))
@@ -101,9 +101,10 @@ class Lease(BaseModel):
     )
     nodes: list[Node]
     requested: dict[str, int]
+    host: str | None = Field(description="The host that it asked for.")
     tenant: str
     priority: int
-    ttl_seconds: _Amount
+    ttl_seconds: Amount
     key: str | None
     metadata: dict[str, str]
     created_at: Time
@@ -122,6 +123,7 @@ class Lease(BaseModel):
             ),
             nodes=[Node.of(node) for node in sorted(nodes, key=lambda node: serial_of(node.id))],
             requested=lease.request.nodes,
+            host=lease.request.host,
             tenant=lease.tenant,
             priority=lease.request.priority,
             ttl_seconds=lease.ttl,
@@ -135,12 +137,12 @@ class Lease(BaseModel):
 class Usage(BaseModel):
     """One resource. Sizes are in bytes, and null is unlimited."""
 
-    limit: _Amount | None = Field(description="Our own, from the config.")
-    provider_limit: _Amount | None
-    ours: _Amount
-    leaked: _Amount
-    foreign: _Amount
-    free: _Amount | None
+    limit: Amount | None = Field(description="Our own, from the config.")
+    provider_limit: Amount | None
+    ours: Amount
+    leaked: Amount
+    foreign: Amount
+    free: Amount | None
 
     @classmethod
     def all_of(cls, provider: ProviderState, scope: str) -> dict[str, Self]:
@@ -148,7 +150,7 @@ class Usage(BaseModel):
 
 
 class ProviderLabel(BaseModel):
-    cost: dict[str, _Amount] | None
+    cost: dict[str, Amount] | None
     quota: dict[str, Usage]
     reason: str | None = Field(description="Why it is not launched at the moment, room aside.")
 

@@ -12,6 +12,7 @@ from nodeyard.cli.failures import BadInput, Failure, interrupt_on_signals
 from nodeyard.cli.nodes import node_table
 from nodeyard.cli.options import (
     AsJson,
+    OnHost,
     Priority,
     QueueTimeout,
     Quiet,
@@ -38,6 +39,7 @@ def create(
     ttl: Annotated[str | None, duration_option("How long it lasts unless it is renewed.")] = None,
     priority: Priority = None,
     queue_timeout: QueueTimeout = None,
+    host: OnHost = None,
     key: Annotated[str | None, typer.Option(help="The same key returns the same lease.")] = None,
     ssh_key: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="Public keys to install.")
@@ -60,6 +62,7 @@ def create(
         "priority": priority,
         "queue_timeout": queue_timeout,
         "key": key,
+        "host": host,
         "same_provider": same_provider,
         "ssh_keys": [line for path in ssh_key or () for line in _public_keys(path)],
         "metadata": pairs(metadata, "--metadata"),

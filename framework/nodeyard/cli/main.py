@@ -11,6 +11,7 @@ from nodeyard import __version__
 from nodeyard.cli import (
     clusters,
     drivers,
+    hosts,
     images,
     leases,
     nodes,
@@ -20,6 +21,7 @@ from nodeyard.cli import (
     providers,
     run,
     serverless,
+    stacks,
     terminal,
 )
 from nodeyard.cli.options import ConfigOption, Target, TokenOption, UrlOption
@@ -37,6 +39,8 @@ for command in (serverless.serve, overview.status, overview.explain, overview.ev
 app.add_typer(leases.app, name="lease")
 app.add_typer(nodes.app, name="node")
 app.add_typer(providers.app, name="provider")
+app.add_typer(stacks.app, name="stack")
+app.add_typer(hosts.app, name="host")
 app.add_typer(clusters.app, name="cluster")
 app.add_typer(images.app, name="image")
 app.add_typer(drivers.app, name="driver")

@@ -44,6 +44,7 @@ Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
 States = Annotated[
     list[str] | None, typer.Option("--state", metavar="STATE", help="Only those in this state.")
 ]
+OnHost = Annotated[str | None, typer.Option("--host", metavar="HOST", help="Only on this host.")]
 Priority = Annotated[int | None, typer.Option(min=0, help="Lower goes first. Default: 100.")]
 
 

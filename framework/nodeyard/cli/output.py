@@ -14,11 +14,13 @@ from nodeyard.text import printable
 from nodeyard.units import format_duration
 
 _COLOURS = {
-    **dict.fromkeys(("active", "ready", "ok", "serving"), "green"),
+    **dict.fromkeys(("active", "ready", "ok", "serving", "alive"), "green"),
     **dict.fromkeys(("pending", "launching", "starting", "paused", "draining", "held"), "yellow"),
     **dict.fromkeys(
         ("failed", "expired", "failing", "suspended", "unusable", "missing", "rate-limited"), "red"
     ),
+    **dict.fromkeys(("changing", "suspect"), "yellow"),
+    **dict.fromkeys(("degraded", "dead"), "red"),
     "in-use": "cyan",
 }
 

@@ -9,7 +9,15 @@ import typer
 
 from nodeyard.cli import hosting, terminal
 from nodeyard.cli.failures import OWN_FAILURE, BadInput, interrupt_on_signals
-from nodeyard.cli.options import Priority, QueueTimeout, Quiet, Target, duration_option, targeted
+from nodeyard.cli.options import (
+    OnHost,
+    Priority,
+    QueueTimeout,
+    Quiet,
+    Target,
+    duration_option,
+    targeted,
+)
 from nodeyard.cli.output import remark
 from nodeyard.cli.progress import Progress
 from nodeyard.client import Client, CommandFailed
@@ -40,6 +48,7 @@ def run(
     ttl: Annotated[str, duration_option("How long the node outlives a killed `run`.")] = "2m",
     priority: Priority = None,
     queue_timeout: QueueTimeout = None,
+    host: OnHost = None,
     quiet: Quiet = False,
 ) -> None:
     """Lease a node, run a command on it, and release it.
@@ -60,6 +69,7 @@ def run(
             ttl=ttl,
             priority=priority,
             queue_timeout=queue_timeout,
+            host=host,
             on_wait=None if quiet else Progress(client),
             on_lost=lambda _: None,  # it ends the command, and that is reported
         ) as lease,

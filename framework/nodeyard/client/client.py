@@ -29,12 +29,15 @@ from nodeyard.client.types import (
     Credential,
     Event,
     Explanation,
+    Host,
     ImageVersion,
     Lease,
     Node,
     Provider,
     Purge,
     Scaling,
+    Stack,
+    StackChange,
     Status,
     parse,
 )
@@ -46,6 +49,8 @@ Duration: TypeAlias = str | float | timedelta
 _DEFAULT_URL = "http://127.0.0.1:8642"
 # For how long a waiting client rides out a server that is away.
 _WAITING_PATIENCE = 300.0
+# A listing, and a few searches with the longest budget.
+_PLANNING_SECONDS = 1_300.0
 _CHUNK_BYTES = 1 << 20
 
 
@@ -113,6 +118,7 @@ class Client:
         same_provider: bool = True,
         ssh_keys: Sequence[str] = (),
         metadata: Mapping[str, str] | None = None,
+        host: str | None = None,
         on_wait: Callable[[Lease], None] | None = None,
         on_lost: Callable[[LeaseLost], None] | None = None,
     ) -> Iterator[ActiveLease]:
@@ -130,6 +136,7 @@ class Client:
             same_provider=same_provider,
             ssh_keys=ssh_keys,
             metadata=metadata,
+            host=host,
             on_wait=on_wait,
         )
         active = ActiveLease(self, self._transport, granted, on_lost)
@@ -188,6 +195,7 @@ class Client:
         same_provider: bool = True,
         ssh_keys: Sequence[str] = (),
         metadata: Mapping[str, str] | None = None,
+        host: str | None = None,
         wait: float = 0,
     ) -> Lease:
         """Ask for one node of a label, or for a count of each. The lease may still be pending."""
@@ -200,6 +208,7 @@ class Client:
             "same_provider": same_provider,
             "ssh_keys": list(ssh_keys),
             "metadata": dict(metadata or {}),
+            "host": host,
         }
         query = {"wait": wait or None}
         return parse(Lease, self._request("POST", "leases", body=body, query=query, slow=wait))
@@ -282,6 +291,86 @@ class Client:
     def copy_out(self, node_id: str, source: str, target: str | os.PathLike[str] = ".") -> None:
         """Copy a file or a directory from the node, as `cp -r` would."""
         copying.copy_out(partial(self.start, node_id), source, os.fspath(target))
+
+    # Stacks
+
+    def apply_stack(
+        self, stack: Mapping[str, Any], *, dry_run: bool = False, budget: Duration | None = None
+    ) -> StackChange:
+        """Create or update a stack, given as a file would have it. Its nodes come later."""
+        return self._change_stack((), {"stack": dict(stack)}, dry_run, budget)
+
+    def stacks(self, *, states: Iterable[str] = ()) -> Iterator[Stack]:
+        return map(partial(parse, Stack), self._items("stacks", state=_joined(states)))
+
+    def get_stack(self, name: str, *, wait: float = 0) -> Stack:
+        """Return a stack, after waiting up to `wait` seconds for it to stop changing."""
+        query = {"wait": wait or None}
+        return parse(Stack, self._request("GET", "stacks", name, query=query, slow=wait))
+
+    def replan_stack(
+        self,
+        name: str,
+        *,
+        members: Sequence[str] = (),
+        hosts: Sequence[str] | None = None,
+        dry_run: bool = False,
+        budget: Duration | None = None,
+    ) -> StackChange:
+        """Place anew what has not started. `hosts` are the candidates for `members`, or for all."""
+        return self._change_stack(
+            (name, "replan"), {"members": members, "hosts": hosts}, dry_run, budget
+        )
+
+    def migrate_member(
+        self,
+        name: str,
+        member: str,
+        *,
+        excluded_hosts: Sequence[str] = (),
+        replace: bool = False,
+        dry_run: bool = False,
+        budget: Duration | None = None,
+    ) -> StackChange:
+        """Begin to move a member off its host. With `replace`, it may lose its disk."""
+        body = {"member": member, "excluded_hosts": excluded_hosts, "replace": replace}
+        return self._change_stack((name, "migrate"), body, dry_run, budget)
+
+    def delete_stack(self, name: str, *, wait: float = 0) -> None:
+        """Delete a stack, and wait up to `wait` seconds for its nodes to go."""
+        self._request("DELETE", "stacks", name, query={"wait": wait or None}, slow=wait)
+
+    # Hosts
+
+    def hosts(self, *, provider: str | None = None, states: Iterable[str] = ()) -> Iterator[Host]:
+        items = self._items("hosts", provider=provider, state=_joined(states))
+        return map(partial(parse, Host), items)
+
+    def get_host(self, name: str, *, provider: str | None = None) -> Host:
+        return parse(Host, self._request("GET", "hosts", name, query={"provider": provider}))
+
+    def disable_host(
+        self,
+        name: str,
+        *,
+        provider: str | None = None,
+        reason: str | None = None,
+        evacuate: bool = False,
+        replace: bool = False,
+    ) -> Host:
+        """Give a host nothing new. With `evacuate`, stacks' members begin to leave it."""
+        body, query = (
+            {"reason": reason, "evacuate": evacuate, "replace": replace},
+            {"provider": provider},
+        )
+        return parse(Host, self._request("POST", "hosts", name, "disable", body=body, query=query))
+
+    def enable_host(self, name: str, *, provider: str | None = None) -> Host:
+        query = {"provider": provider}
+        return parse(Host, self._request("POST", "hosts", name, "enable", query=query))
+
+    def send_heartbeat(self, host: str, *, provider: str | None = None) -> None:
+        self._request("POST", "hosts", host, "heartbeat", query={"provider": provider})
 
     # Clusters
 
@@ -406,6 +495,13 @@ class Client:
         query = {"wait": wait or None}
         answer = self._request("GET", "leases", lease_id, query=query, slow=wait, patience=patience)
         return parse(Lease, answer)
+
+    def _change_stack(
+        self, steps: Sequence[str], body: dict[str, Any], dry_run: bool, budget: Duration | None
+    ) -> StackChange:
+        body |= {"dry_run": dry_run, "budget": _duration(budget)}
+        answer = self._request("POST", "stacks", *steps, body=body, slow=_PLANNING_SECONDS)
+        return parse(StackChange, answer)
 
     def _purge(self, provider: str, body: dict[str, Any], wait: float) -> Purge:
         how: dict[str, Any] = {

@@ -25,8 +25,8 @@ def parse(kind: type[T], data: dict[str, Any]) -> T:
 
 def _convert(value: Any, hint: Any) -> Any:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if value is None:
-        return None
+    if value is None or hint is Any:
+        return value
     if origin is types.UnionType:
         return _convert(value, arguments[0])
     if origin is list:
@@ -93,6 +93,7 @@ class Lease(_Answer):
     expires_at: datetime | None
     nodes: list[Node]
     requested: dict[str, int]
+    host: str | None
     tenant: str
     priority: int
     ttl_seconds: float
@@ -250,3 +251,73 @@ class ImageVersion(_Answer):
     size: int
     created_at: datetime
     uploads: list[Upload]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Member(_Answer):
+    name: str
+    label: str
+    state: str
+    reason: str | None
+    zone: str | None
+    rack: str | None
+    host: str | None
+    moving_to: str | None
+    allocation: dict[str, dict[str, Any]]
+    lease: str | None
+    node: Node | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stack(_Answer):
+    name: str
+    provider: str
+    state: str
+    reason: str | None
+    members: list[Member]
+    spec: dict[str, Any]
+    created_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemberChange(_Answer):
+    member: str
+    action: str
+    label: str | None
+    source: str | None
+    target: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StackChange(_Answer):
+    stack: str
+    provider: str
+    dry_run: bool
+    members: list[MemberChange]
+    weights: dict[str, float]
+    order: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostResource(_Answer):
+    capacity: float
+    usable: float
+    ours: float
+    foreign: float
+    free: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Host(_Answer):
+    name: str
+    provider: str
+    state: str
+    closed: str | None
+    disabled: str | None
+    evacuating: bool
+    zone: str | None
+    rack: str | None
+    attributes: dict[str, str]
+    resources: dict[str, HostResource]
+    nodes: list[str]
+    members: list[str]

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from nodeyard import limits
 from nodeyard.sdk import ConfigPath, Duration, Limits, Options, Rate
@@ -37,6 +37,12 @@ def _check_address(address: str) -> str:
     return address
 
 
+def _read_share(text: object) -> float:
+    if not (match := re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]+)?) ?%", str(text).strip())):
+        raise ValueError(f"{quote(text)} is not a percentage, such as 10%")
+    return float(match[1]) / 100
+
+
 def _without_repeats(names: list[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
@@ -47,6 +53,12 @@ _Command = Annotated[
 ]
 _Name = Annotated[str, AfterValidator(_check_name)]
 _Period = Annotated[Duration, Field(gt=0)]
+_Share = Annotated[
+    float,
+    Field(ge=0, le=1),
+    BeforeValidator(_read_share),
+    WithJsonSchema({"type": "string", "examples": ["10%"]}),
+]
 
 
 class LabelSettings(Options):
@@ -61,6 +73,25 @@ class LabelLimits(Options):
 
     limits: Limits = Field(default_factory=dict)
     """Our own limits, by resource."""
+
+
+class PlacementSettings(Options):
+    strategy: Literal["pack", "spread"] = "spread"
+    """How hosts are chosen for leases and warm pools. A stack has a strategy of its own."""
+    overcommit: dict[str, Annotated[float, Field(gt=0, le=1000), NOT_BOOLEAN]] = Field(
+        default_factory=dict
+    )
+    """A ratio for each resource. If the provider has one too, the lower counts."""
+    standby: Annotated[_Share, Field(lt=1)] = 0.0
+    """The share of each host that is kept free."""
+    liveness: Literal["driver", "heartbeat"] = "driver"
+    """With `heartbeat`, a host must also post to the API to count as alive."""
+    suspect_after: _Period = 30.0
+    """A host that sends no heartbeat for this long gets nothing new."""
+    dead_after: _Period = 300.0
+    """A stack's member is replaced once its host has been suspect, or it has failed, so long."""
+    max_silent: _Share = 0.4
+    """While a larger share of the hosts is suspect, none is taken for dead."""
 
 
 class ProviderSettings(Options):
@@ -92,6 +123,7 @@ class ProviderSettings(Options):
     """The shortest time between listings while something is changing."""
     idle_poll_interval: _Period | None = None
     """The time between listings while nothing is."""
+    placement: PlacementSettings = PlacementSettings()
 
 
 class LeaseSettings(Options):

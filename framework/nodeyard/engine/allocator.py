@@ -8,9 +8,10 @@ import enum
 import heapq
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import islice, product
+from itertools import islice, product, repeat
 
 from nodeyard.engine import nodes, warm
+from nodeyard.engine.hosts import crowding
 from nodeyard.engine.ledger import Account, Charges, charges
 from nodeyard.engine.offers import Horizon, Offer, Share, fit, groups
 from nodeyard.engine.queue import Shape, Waiter
@@ -39,6 +40,8 @@ def allocate(state: State) -> None:
             position += 1
         if turn is not _Turn.BLOCKED and position < len(line):
             heapq.heappush(fronts, (line[position].rank, position, line))
+    for offer in offers:
+        offer.provider.reserved = offer.reserved
     warm.balance(state, offers)
 
 
@@ -73,7 +76,8 @@ def _take_turn(state: State, offers: list[Offer], waiter: Waiter) -> _Turn:
 
     for group in candidates:
         # Holding others up is pointless if no release of ours would let it launch.
-        if fit(group, shape, Horizon.LATER):
+        if shares := fit(group, shape, Horizon.LATER):
+            _keep_hosts(shape, shares)
             for offer in group:
                 need = _speak_for_spares(offer, shape, wanted)
                 offer.frozen.update(_reserve(offer, waiter, need))
@@ -89,12 +93,31 @@ def _hand_out(state: State, lease: Lease, shares: list[Share]) -> None:
         spares = provider.spares[share.label].within(share.zone)
         for node in list(islice(spares.best_first(), share.spares)):
             nodes.attach(state, node, lease)
-        for _ in range(share.launches):
-            nodes.book(state, provider, share.label, share.zone, lease)
+        for booking in share.bookings or repeat(None, share.launches):
+            nodes.book(state, provider, share.label, share.zone, lease, booking)
+
+
+def _keep_hosts(shape: Shape, shares: list[Share]) -> bool:
+    """If the lease is short of hosts, give later ones none of those that it is waiting for."""
+    short = False
+    for offer in dict.fromkeys(share.offer for share in shares if share.bookings):
+        own = [share for share in shares if share.offer is offer]
+        zone = offer.zone_for(shape, Horizon.NOW)
+        wanted = {
+            share.label: max(
+                share.launches - offer.spares_for(shape, share.label, zone, Horizon.NOW), 0
+            )
+            for share in own
+        }
+        if not offer.has_hosts_for(shape, wanted, zone):
+            offer.kept_hosts.update(each.host for share in own for each in share.bookings)
+            short = True
+    return short
 
 
 def _wait_briefly(state: State, waiter: Waiter, shares: list[Share]) -> _Turn:
     by_offer: dict[Offer, Counter[str]] = {}
+    short_of_hosts = _keep_hosts(waiter.shape, shares)
     for share in shares:
         by_offer.setdefault(share.offer, Counter())[share.label] += share.launches
     for offer, wanted in by_offer.items():
@@ -105,6 +128,9 @@ def _wait_briefly(state: State, waiter: Waiter, shares: list[Share]) -> _Turn:
         _reserve(offer, waiter, need)
         _make_room(state, offer, waiter.lease, shortfall(need, coming))
         _yield_to_hidden_quota(state, offer, waiter.lease, wanted)
+        if short_of_hosts:
+            bookings = [each for s in shares if s.offer is offer for each in s.bookings]
+            crowding.make_room(state, offer.provider, bookings, f"lease {waiter.lease.id}")
     more = any(next(_victims(offer), None) for offer in by_offer)
     return _Turn.EVICTING if more else _Turn.BLOCKED
 

@@ -1,10 +1,13 @@
 """The driver calls that the engine asks for, and what a listing brings back."""
 
 import enum
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from nodeyard.model.records import Stage
+from nodeyard.model.records import ProviderGroup, Stage
+from nodeyard.placement import problem
+from nodeyard.placement.problem import Booking, Demand, Plan, Problem
 from nodeyard.sdk import (
     DriverError,
     Host,
@@ -42,6 +45,25 @@ class Remains:
     resources: list[Resource] = field(default_factory=list)
 
 
+@dataclass(frozen=True, slots=True)
+class SeenHost:
+    reported: Host
+    host: problem.Host
+    """The same, as placement reads it."""
+
+
+@dataclass(kw_only=True, slots=True)
+class Inventory:
+    """Each mapping is by label."""
+
+    hosts: Sequence[SeenHost] = ()
+    labels: dict[str, Mapping[str, Any]] = field(default_factory=dict)
+    """What a node takes of its host, in the driver's words."""
+    demands: dict[str, Demand] = field(default_factory=dict)
+    unknown: dict[str, str] = field(default_factory=dict)
+    """Why there is no demand."""
+
+
 @dataclass(kw_only=True, slots=True)
 class Observation:
     ours: dict[str, Remains]
@@ -55,6 +77,7 @@ class Observation:
     alarms: tuple[str, ...] = ()
     zones: tuple[str, ...] = ()
     identity: str = ""
+    inventory: Inventory | DriverError | None = None
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
@@ -74,6 +97,7 @@ class Observe(Call):
     installation: str
     with_resources: bool
     refresh_quota: bool
+    leftovers: frozenset[str] = frozenset()
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
@@ -82,6 +106,8 @@ class NodeCall(Call):
     label: str
     zone: str | None
     image_id: str | None
+    booking: Booking | None = None
+    group: ProviderGroup | None = None
 
 
 class Prepare(NodeCall):
@@ -104,6 +130,12 @@ class Grant(NodeCall):
     lane = Lane.CHECK
     instance: Instance
     ssh_keys: tuple[str, ...]
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class Migrate(NodeCall):
+    lane = Lane.CHECK
+    instance: Instance
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
@@ -185,6 +217,19 @@ class Tidied:
     """The uploads that have a usable one."""
     error: DriverError | None
     """Why a delete failed."""
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class Solve(Call):
+    """Search for a plan for each problem in turn, until one is placed."""
+
+    provider: str = ""
+    stack: str
+    problems: Sequence[Problem | None]
+    budget: float
+
+
+Solved = Sequence[Plan]
 
 
 @dataclass(eq=False, kw_only=True, slots=True)

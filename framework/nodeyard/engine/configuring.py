@@ -1,9 +1,10 @@
 """Putting a config into force, at the start and on a reload."""
 
 from nodeyard.engine import nodes, polling
-from nodeyard.engine.calls import Observation
+from nodeyard.engine.calls import Inventory, Observation
 from nodeyard.engine.clusters import setup
 from nodeyard.engine.errors import Refused
+from nodeyard.engine.hosts import health
 from nodeyard.engine.policy import Policy, ProviderPolicy
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
@@ -34,6 +35,7 @@ def apply(state: State, policy: Policy) -> None:
         nodes.review_unused(state, provider)
     state.unreviewed.update(dict.fromkeys(state.queue.waiters))
     setup.apply(state, policy)
+    state.unkept.update(dict.fromkeys(state.stacks))
     state.reallocate = state.review_images = True
 
 
@@ -54,6 +56,7 @@ def _belongings(state: State, provider: Provider) -> str | None:
         "node": len(provider.nodes),
         "image": uploads,
         "worker": sum(len(cluster.workers) for cluster in clusters),
+        "stack": sum(each.record.provider == provider.name for each in state.stacks.values()),
     }
     return next((plural(count, noun) for noun, count in counts.items() if count), None)
 
@@ -95,9 +98,19 @@ def _configure(state: State, provider: Provider, wanted: ProviderPolicy) -> None
         # The cause of a failure may have been mended, and a label may cost something else.
         provider.quota, provider.quota_known = Quota(), False
         provider.backoffs.clear()
+        provider.cannot_migrate = None
         provider.polling.failures = 0
         polling.want_quota(state, provider)
     provider.ledger.set_limits(wanted, provider.quota)
+    provider.fleet.policy = wanted.placement
+    if not wanted.has_hosts:
+        provider.fleet.hosts.clear()
+        provider.fleet.inventory = Inventory()
+    elif not old.placement.heartbeats:
+        for known in provider.fleet.hosts.values():
+            known.heard = state.now
+    health.judge(state, provider)
+    provider.fleet.changed()
     state.journal.alarm("provider-missing", provider.name, None, provider=provider.name)
 
 
@@ -122,6 +135,9 @@ def drop_the_drained(state: State) -> None:
         for code, subject in list(state.journal.alarms):
             if subject == name:
                 state.journal.alarm(code, subject, None, provider=name)
+        for record in provider.fleet.records.values():
+            state.journal.drop(record)
+        state.timers.cancel(("hosts", name))
         del state.providers[name]
         state.journal.drop(provider.record)
         state.journal.note("provider.removed", "nothing of ours is left there", provider=name)

@@ -12,18 +12,22 @@ from nodeyard.engine.calls import (
     Grant,
     Lane,
     Launch,
+    Migrate,
     NodeCall,
     Observe,
     Prepare,
     Remove,
     SendImage,
+    Solve,
     Tend,
     Tended,
     TidyImages,
 )
 from nodeyard.engine.clusters import tending
+from nodeyard.engine.hosts import following
 from nodeyard.engine.images import builds, checks, review, tidying, uploads
 from nodeyard.engine.provider import Provider
+from nodeyard.engine.stacks import mending
 from nodeyard.engine.state import State
 from nodeyard.sdk import Owner, RateLimited
 from nodeyard.sdk.errors import TimedOut
@@ -106,6 +110,8 @@ def finished(state: State, call: Call, result: Any) -> None:
     """Take in what a call returned, or the DriverError that it raised."""
     if isinstance(call, Build):
         builds.built(state, call, result)
+    elif isinstance(call, Solve):
+        mending.solved(state, call, result)
     provider = state.providers.get(call.provider)
     if provider is None or call not in provider.running[call.lane]:
         return
@@ -144,4 +150,5 @@ _HANDLERS: dict[type, Any] = {
     Launch: launching.launched,
     Check: launching.checked,
     Grant: launching.granted,
+    Migrate: following.asked,
 }

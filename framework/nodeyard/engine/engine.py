@@ -2,8 +2,10 @@
 
 from nodeyard.engine import allocator, configuring, dispatch, leases, restores, withdrawing
 from nodeyard.engine.clusters import setup
+from nodeyard.engine.hosts import crowding, health
 from nodeyard.engine.images import review
 from nodeyard.engine.journal import Batch
+from nodeyard.engine.stacks import mending
 from nodeyard.engine.state import State
 from nodeyard.model.records import LeaseState
 
@@ -16,6 +18,7 @@ def begin(state: State, now: float, wall: float) -> None:
     state.now, state.journal.wall = now, wall
     if stalled:
         leases.excuse_stall(state)
+        health.excuse_stall(state)
 
 
 def settle(state: State) -> Batch:
@@ -39,11 +42,13 @@ def _catch_up(state: State) -> None:
     for _ in range(1000 + 10 * state.lease_counts[LeaseState.PENDING]):
         restores.end_of_start(state)
         for provider in state.providers.values():
+            crowding.let_in(state, provider)
             withdrawing.withdraw(state, provider)
         if state.review_images:
             state.review_images = False
             review.review(state)
-        if not (state.unreviewed or state.rejudge or state.reallocate or state.review_images):
+        unsettled = state.unreviewed or state.unkept or state.rejudge or state.reallocate
+        if not (unsettled or state.review_images):
             return
         if state.rejudge:
             state.rejudge = False
@@ -53,7 +58,11 @@ def _catch_up(state: State) -> None:
             for lease_id in waiting:
                 if lease := state.leases.get(lease_id):
                     leases.review(state, lease)
-        if state.reallocate:
+        unkept, state.unkept = state.unkept, {}
+        for name in unkept:
+            if stack := state.stacks.get(name):
+                mending.review(state, stack)
+        if state.reallocate and not state.unreviewed:
             state.reallocate = False
             if not state.starting:
                 allocator.allocate(state)

@@ -114,6 +114,8 @@ def _obstacles(provider: Provider, waiter: Waiter) -> list[str]:
     if shape.same_provider and len(wanted) < len(shape.wanted):
         others = listed(label for label, _ in shape.wanted if label not in wanted)
         return [f"{name} does not make {others}."]
+    if not offer.may_have(shape.host):
+        return []
     if name in shape.given_up and name not in waiter.lease.failures:
         return []
     if name in shape.given_up:
@@ -139,8 +141,22 @@ def _obstacles(provider: Provider, waiter: Waiter) -> list[str]:
             f"and {format_amount(resource, max(room[key], 0))} of {format_amount(resource, limit)} "
             f"({source}) is free. Held by: {_holders(provider, key, source == 'its quota')}."
         )
+    lacking = {label: max(count - spares[label], 0) for label, count in wanted.items()}
+    if not offer.has_hosts_for(shape, lacking, zone):
+        lines.append(_hostless(provider, shape.host))
     lines = lines or [f"{name} has room, which goes first to the leases ahead."]
     return lines + [f"On {name}, {alarm}." for alarm in provider.driver_alarms[:_NAMED]]
+
+
+def _hostless(provider: Provider, host: str | None) -> str:
+    fleet = provider.fleet
+    if host:
+        kept = "kept for an exclusive group" if fleet.is_exclusive(host) else None
+        return f"Host {host} of {provider.name} is {fleet.why_closed(host) or kept or 'full'}."
+    closed = [f"{name} is {why}" for name in fleet.hosts if (why := fleet.why_closed(name))]
+    return (
+        f"The hosts of {provider.name} have no room for it{f' ({listed(closed)})' * bool(closed)}."
+    )
 
 
 def _holders(provider: Provider, key: Key, with_foreign: bool) -> str:

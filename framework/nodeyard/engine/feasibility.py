@@ -5,7 +5,7 @@ from nodeyard.engine.offers import Horizon, Offer, fit, groups
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.queue import Shape
 from nodeyard.engine.state import State
-from nodeyard.sdk import shortfall
+from nodeyard.sdk import add, scale, shortfall
 from nodeyard.text import listed, quote, suggestion
 from nodeyard.units import format_amount
 
@@ -15,18 +15,53 @@ def why_never(state: State, shape: Shape) -> str | None:
     offers = [Offer(provider) for provider in state.providers.values() if provider.in_service]
     candidates = list(groups(offers, shape))
     if any(fit(group, shape, Horizon.EVER) for group in candidates):
-        return None
+        return _too_large_for_its_host(candidates, shape)
     wanted = dict(shape.wanted)
     made = {label for offer in offers for label in offer.provider.policy.labels}
     for label in wanted:
         if label not in made:
             return f"no provider makes the label {quote(label)}{suggestion(label, made)}"
+    if shape.host and not any(offer.may_have(shape.host) for offer in offers):
+        known = [name for offer in offers for name in offer.provider.fleet.hosts]
+        if not known:
+            return "it names a host, and no provider has a host inventory"
+        return f"no provider has a host {quote(shape.host)}{suggestion(shape.host, known)}"
+    if shape.host and not any(candidates):
+        return f"the provider of host {shape.host} does not make {listed(wanted)}"
     if not shape.same_provider:
         return "the limits of all providers together are too low for it"
     if not candidates:
         return f"no single provider makes all of the labels {listed(wanted)}"
     causes = (_too_large(offer, wanted) for (offer,) in candidates)
     return f"it is larger than any provider allows: {'; '.join(causes)}"
+
+
+def _too_large_for_its_host(candidates: list[list[Offer]], shape: Shape) -> str | None:
+    if shape.host is None:
+        return None
+    causes = [_unfit(offer.provider, shape) for group in candidates for offer in group]
+    return causes[0] if causes and all(causes) else None
+
+
+def _unfit(provider: Provider, shape: Shape) -> str | None:
+    fleet, name = provider.fleet, shape.host or ""
+    demands = fleet.inventory.demands
+    if name not in fleet.hosts or not dict(shape.wanted).keys() <= demands.keys():
+        return None
+    labels, host = (
+        fleet.hosts[name].seen.reported.labels,
+        fleet.books.hosts[fleet.books.columns[name]],
+    )
+    for label, _ in shape.wanted:
+        if labels is not None and label not in labels:
+            return f"host {name} cannot run the label {label}"
+    need = add(*(scale(demands[label].amounts, count) for label, count in shape.wanted))
+    for resource in shortfall(need, {each: host.usable(each) for each in need}):
+        return (
+            f"it needs {format_amount(resource, need[resource])} {resource}, and host {name} has "
+            f"{format_amount(resource, host.usable(resource))}"
+        )
+    return None
 
 
 def _too_large(offer: Offer, wanted: dict[str, int]) -> str:

@@ -27,5 +27,6 @@ def end_hold(state: State, node: Node) -> None:
     if lease := state.open_lease(node):
         node.hold = None
         nodes.move(state, node, NodeState.IN_USE, f"its hold ended, and lease {lease.id} has it")
+        state.mind_stack(lease)
     else:
         nodes.delete(state, node, "its hold expired")

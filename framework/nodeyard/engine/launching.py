@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 from nodeyard.engine import nodes, polling, zones
-from nodeyard.engine.calls import Check, Grant, Lane, Launch, NodeCall, NotStarted, Prepare
+from nodeyard.engine.calls import Check, Grant, Lane, Launch, Migrate, NodeCall, NotStarted, Prepare
+from nodeyard.engine.hosts import following
 from nodeyard.engine.offers import Offer, fit_whole
 from nodeyard.engine.provider import Backoff, Provider
 from nodeyard.engine.queue import whole_shape
@@ -39,17 +40,23 @@ class Lost(DriverError):
 
 def next_call(state: State, provider: Provider, node: Node) -> NodeCall:
     """Return the call that a queued node needs, having recorded what it may bring about."""
-    watch = state.watches[node.id]
+    watch, lease = state.watches[node.id], state.open_lease(node)
+    booking = node.move.booking if node.move else node.booking
     about: dict[str, Any] = {
         "provider": provider.name,
         "owner": state.owner(node),
         "label": node.label,
         "zone": node.zone,
         "image_id": upload.image_id if (upload := state.uploads.get(node.upload or "")) else None,
+        "booking": booking if provider.policy.has_hosts else None,
+        "group": lease.site.group if lease and lease.site else None,
     }
     if node.progress is Progress.CREATED:
         assert watch.instance
-        lease = state.open_lease(node)
+        if node.move:
+            node.move.sent = True
+            state.save_node(node)
+            return Migrate(**about, instance=watch.instance)
         if lease and node.state is NodeState.READY:
             return Grant(**about, instance=watch.instance, ssh_keys=lease.request.ssh_keys)
         # A worker's test is that it joins. One that failed a probe could be at work already.
@@ -135,6 +142,7 @@ def launched(state: State, node: Node, result: str | Instance | DriverError) -> 
             _end_trouble(state, provider, node.label)
         if isinstance(result, Instance):
             watch.instance = result
+            following.sighted(state, node, result)
             if node.state is NodeState.LAUNCHING:
                 sighted(state, node, result)
 
@@ -179,6 +187,9 @@ def _await_a_host(state: State, node: Node, error: NoCapacity) -> None:
     if watch.hostless_since is None:
         watch.hostless_since = state.now
     if lease is None or state.now < watch.hostless_since + _HOST_PATIENCE_SECONDS:
+        return
+    if node.booking:  # we chose its host, so no other will turn up by waiting
+        fail(state, node, error)
         return
     others = [Offer(p) for p in state.providers.values() if p.is_open and p.name != node.provider]
     if fit_whole(others, whole_shape(lease.request, state.given_up_by(lease))):
@@ -280,11 +291,28 @@ def fail(state: State, node: Node, error: DriverError) -> None:
         polling.want_quota(state, provider)
     # A version that does not boot is no reason to hold up the one in service.
     by_its_image = bool(lease and lease.checks) and not lacked_room
-    if not (by_its_image or (isinstance(error, NoCapacity) and zones.move_on(state, node))):
+    if not (by_its_image or _tries_elsewhere(state, provider, node, error)):
         back_off(state, node, error)
         if not lacked_room and provider.on_trial(node.label):
             zones.pass_over(state, node)  # the fault may be the zone's
     nodes.delete(state, node, f"its launch failed: {error}")
+
+
+def _tries_elsewhere(state: State, provider: Provider, node: Node, error: DriverError) -> bool:
+    """Note where a launch failed, and say whether another place is worth a try at once."""
+    if not (node.booking and provider.policy.has_hosts):
+        return isinstance(error, NoCapacity) and zones.move_on(state, node)
+    host, lease = node.booking.host, state.open_lease(node)
+    is_news = host not in provider.fleet.refusing
+    if not isinstance(error, QuotaExceeded):
+        following.pass_over(state, provider, host)
+    if not isinstance(error, NoCapacity):
+        return False
+    polling.want_quota(state, provider)  # the hosts come with it
+    if lease and lease.site:
+        state.refused[lease.id] = f"host {host} refused it: {error}"
+        return True
+    return is_news
 
 
 def back_off(state: State, node: Node, error: DriverError) -> None:

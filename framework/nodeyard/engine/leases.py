@@ -1,14 +1,15 @@
 """A lease's life: pending, active, ended, and forgotten a day later."""
 
 from collections import Counter
+from dataclasses import replace
 
 from nodeyard import limits
 from nodeyard.engine import feasibility, launching, nodes
 from nodeyard.engine.errors import Refused
-from nodeyard.engine.queue import Shape, whole_shape
+from nodeyard.engine.queue import whole_shape
 from nodeyard.engine.state import State
 from nodeyard.engine.timers import Slot
-from nodeyard.model.records import Keys, Lease, LeaseState, Node, NodeState, Request
+from nodeyard.model.records import Keys, Lease, LeaseState, Node, NodeState, Request, Site
 from nodeyard.text import listed, plural, quote
 from nodeyard.units import format_duration
 
@@ -30,6 +31,7 @@ def create(
     *,
     ends_with_server: bool = False,
     lasting: bool = False,
+    site: Site | None = None,
 ) -> Lease:
     if key is not None and (earlier := state.keys.get((tenant, key))):
         if earlier.request != request:
@@ -57,6 +59,7 @@ def create(
         created_at=state.journal.wall,
         ends_with_server=ends_with_server,
         lasting=lasting,
+        site=site,
     )
     index(state, lease)
     state.journal.save(lease)
@@ -74,6 +77,7 @@ def index(state: State, lease: Lease) -> None:
     if lease.closed_at is None:
         state.spared.update(lease.lost_nodes)
         state.unreviewed[lease.id] = None
+        state.keep_room(lease, needed=lease.state is LeaseState.PENDING)
 
 
 def renew(state: State, lease_id: str, ttl: float | None = None) -> Lease:
@@ -155,6 +159,8 @@ def close(state: State, lease: Lease, outcome: LeaseState, reason: str) -> None:
     else:
         _move(state, lease, outcome, reason)
     state.spared.difference_update(lease.lost_nodes)
+    state.keep_room(lease, needed=False)
+    state.mind_stack(lease)
     if state.queue.remove(lease):
         state.reallocate = True
     for node in state.nodes_of(lease):
@@ -175,9 +181,12 @@ def forget(state: State, lease: Lease) -> None:
 
 def review(state: State, lease: Lease) -> None:
     """Move a pending lease on, after a change to its nodes."""
+    if refusal := state.refused.pop(lease.id, None):
+        close(state, lease, LeaseState.FAILED, refusal)
     if lease.state is not LeaseState.PENDING:
         return
     own = state.nodes_of(lease)
+    state.keep_room(lease, needed=not own)
     if missing := Counter(lease.request.nodes) - Counter(node.label for node in own):
         _enqueue(state, lease, own, missing)
     elif not all(_is_sound(state, node) for node in own):
@@ -238,7 +247,14 @@ def _enqueue(state: State, lease: Lease, own: list[Node], missing: Counter[str])
     started_on = frozenset(node.provider for node in own)
     wanted = tuple(sorted(missing.items()))
     zones = tuple(sorted({(node.provider, node.zone) for node in own if node.zone}))
-    shape = Shape(wanted, whole.same_provider, given_up, started_on, zones, bool(lease.checks))
+    shape = replace(
+        whole,
+        wanted=wanted,
+        started_on=started_on,
+        zones=zones,
+        checks_image=bool(lease.checks),
+        has_site=bool(lease.site),
+    )
     state.queue.put(lease, shape)
     state.reallocate = True
     _set_reason(state, lease, _QUEUED)
@@ -256,5 +272,6 @@ def _move(state: State, lease: Lease, target: LeaseState, reason: str) -> None:
     state.queue.shortages.pop(lease.id, None)
     lease.state, lease.reason = target, reason
     state.review_images |= bool(lease.checks)
+    state.mind_stack(lease)
     state.journal.save(lease)
     state.journal.note(f"lease.{target}", reason, lease=lease.id)

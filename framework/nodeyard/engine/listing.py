@@ -1,7 +1,8 @@
 """Comparing a provider's listing with the nodes that we have there."""
 
 from nodeyard.engine import configuring, launching, leases, nodes, polling, removal, sweep, zones
-from nodeyard.engine.calls import Launch, Observation, Observe, Prepare, Remains
+from nodeyard.engine.calls import Inventory, Launch, Observation, Observe, Prepare, Remains
+from nodeyard.engine.hosts import following, health
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State, Watch
 from nodeyard.model.records import Node, NodeState, Progress
@@ -45,10 +46,14 @@ def finished(
     _note_driver_alarms(state, provider, result.alarms)
     # First, because a stray suspends the provider before anything is handed over or deleted.
     sweep.take_in(state, provider, result)
+    if isinstance(result.inventory, Inventory) and provider.policy.has_hosts:
+        health.take_in(state, provider, result.inventory, call.started)
     for node in list(provider.nodes.values()):
         _compare(state, provider, node, call, result)
     if isinstance(result.quota, DriverError):
         _failed(state, provider, "reading its quota", result.quota)
+    elif isinstance(result.inventory, DriverError):
+        _failed(state, provider, "listing its hosts", result.inventory)
     else:
         poll.failures = 0
         _set_fault(state, provider, None)
@@ -119,6 +124,7 @@ def _compare(
         return
     instance = remains and _own_instance(node, remains)
     if remains and instance:
+        following.sighted(state, node, instance, call.started)
         _sighted(state, provider, node, remains, instance)
     elif call.started > watch.visible_after and not isinstance(watch.call, Prepare | Launch):
         if not watch.misses:
@@ -165,6 +171,10 @@ def _inspect(
     fault = _fault_of(node, instance)
     if fault is None:
         watch.faults = 0
+        if watch.broken_since is not None:
+            watch.broken_since = None
+            nodes.set_reason(state, node, "its instance has recovered")
+            state.mind_stack(state.open_lease(node))
         now = (instance.id, instance.connection, instance.host)
         if now != (node.instance_id, node.connection, node.host):
             node.instance_id, node.connection, node.host = now
@@ -178,7 +188,11 @@ def _inspect(
     elif fault != _UNREACHABLE:
         # Its holder may still want to look at it, so it stays.
         nodes.set_reason(state, node, fault)
-        leases.lose_node(state, node, fault)
+        if not node.bespoke:
+            leases.lose_node(state, node, fault)
+        elif watch.broken_since is None:  # its disk is worth waiting a while for
+            watch.broken_since = state.now
+            state.mind_stack(state.open_lease(node))
 
 
 def _fault_of(node: Node, instance: Instance) -> str | None:

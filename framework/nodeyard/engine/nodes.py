@@ -5,11 +5,13 @@ from typing import Any
 
 from nodeyard.engine import removal
 from nodeyard.engine.calls import Lane, Remains
+from nodeyard.engine.hosts.fleet import Health
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
 from nodeyard.engine.timers import Slot
-from nodeyard.model.records import Keys, Lease, LeaseState, Node, NodeState, Progress, UploadState
+from nodeyard.model.records import Lease, LeaseState, Node, NodeState, Progress, UploadState
 from nodeyard.model.transitions import is_legal
+from nodeyard.placement.problem import Booking
 from nodeyard.units import format_duration
 
 
@@ -52,15 +54,30 @@ def enqueue(state: State, node: Node) -> None:
     provider = state.providers[node.provider]
     if node.progress is Progress.CREATED:
         provider.queues[Lane.CHECK][state.owner(node)] = None
+    elif node.bespoke and node.booking and provider.fleet.must_wait(node.id):
+        provider.launches.remove(node)
+        provider.fleet.waiting[node.id] = None
+        set_reason(state, node, f"waiting for nodes to leave host {node.booking.host}")
     else:
+        provider.fleet.waiting.pop(node.id, None)
         provider.launches.put(node, state.open_lease(node))
 
 
 def book(
-    state: State, provider: Provider, label: str, zone: str | None, lease: Lease | None
+    state: State,
+    provider: Provider,
+    label: str,
+    zone: str | None,
+    lease: Lease | None,
+    booking: Booking | None,
 ) -> Node:
     """Make the record of a new node. It counts against the limits from now on."""
     upload = state.uploads[lease.checks] if lease and lease.checks else provider.upload_for(label)
+    if lease and lease.site:
+        booking = lease.site.booking
+        state.keep_room(lease, needed=False)
+    if booking:
+        zone = zone_of(provider, booking)
     node = Node(
         id=state.issue_id("n"),
         label=label,
@@ -73,6 +90,8 @@ def book(
         cost=dict(provider.quota.costs[label]),
         recipe=provider.policy.labels[label].recipe,
         created_at=state.journal.wall,
+        booking=booking,
+        bespoke=bool(lease and lease.site),
     )
     if lease:
         attach(state, node, lease)
@@ -81,6 +100,12 @@ def book(
     note(state, node, node.state, node.reason)
     await_turn(state, node)
     return node
+
+
+def zone_of(provider: Provider, booking: Booking) -> str | None:
+    """Return the host's zone, if the driver launches by zones."""
+    known = provider.fleet.hosts.get(booking.host)
+    return known.seen.host.zone if known and known.seen.host.zone in provider.zones else None
 
 
 def await_turn(state: State, node: Node) -> None:
@@ -115,8 +140,10 @@ def attach(state: State, node: Node, lease: Lease) -> None:
 
 def detach(state: State, node: Node, reason: str) -> None:
     """Take a node from a lease that never became active."""
-    if node.keys is not Keys.NONE and _may_go(state, node):
-        delete(state, node, f"{reason}, and its SSH keys are on the node")
+    if node.is_marked and _may_go(state, node):
+        delete(
+            state, node, reason if node.bespoke else f"{reason}, and its SSH keys are on the node"
+        )
         return
     note(state, node, "spare", reason)
     _pass_attempt_on(state, node)
@@ -169,12 +196,38 @@ def review_unused(state: State, provider: Provider) -> None:
 
 
 def _review_unused(state: State, node: Node) -> None:
-    if _may_go(state, node) and node.keys is not Keys.NONE and not node.lease:
-        delete(state, node, "an earlier lease's SSH keys may be on it")
+    if _may_go(state, node) and node.is_marked and not node.lease:
+        was = (
+            "it was made for a stack"
+            if node.bespoke
+            else "an earlier lease's SSH keys may be on it"
+        )
+        delete(state, node, was)
     elif _may_go(state, node) and _is_outdated(state, node):
         delete(state, node, "the config no longer makes such a node")
+    elif _may_go(state, node) and (cause := _why_not_there(state, node)):
+        delete(state, node, cause)
+    elif node.bespoke:
+        _rerank(state, node)  # at a start it was queued before its host was known
     else:
         watch_age(state, node)
+
+
+def _why_not_there(state: State, node: Node) -> str | None:
+    """Say why an unused node must give up its host. A stack sees to its own members."""
+    provider, lease = state.providers[node.provider], state.open_lease(node)
+    known = provider.fleet.hosts.get(node.booking.host) if node.booking else None
+    if known is None or node.bespoke:
+        return None
+    name = known.seen.host.name
+    spared = known.health is not Health.DEAD or (lease and lease.is_a_workers)
+    if lease and node.progress.is_sent and spared:
+        return None
+    closed = provider.fleet.why_closed(name)
+    closed = closed or (
+        "kept for an exclusive group" if provider.fleet.is_exclusive(name) else None
+    )
+    return closed and f"its host {name} is {closed}"
 
 
 def _may_go(state: State, node: Node) -> bool:
@@ -188,7 +241,7 @@ def _is_outdated(state: State, node: Node) -> bool:
     label, lease = provider.policy.labels.get(node.label), state.open_lease(node)
     if node.progress.is_sent and lease and lease.is_a_workers:
         return False  # a worker can join, and take work, before it is ready
-    if provider.zones and node.zone not in provider.zones:
+    if provider.zones and node.zone not in provider.zones and not node.bespoke:
         return True
     if not provider.in_service or label is None or label.recipe != node.recipe:
         return True
@@ -251,7 +304,7 @@ def retire(state: State, node: Node, reason: str) -> None:
     _stop_work(state, node)
     provider = state.providers[node.provider]
     removal.cancel(provider, state.owner(node))
-    for code in ("stuck-delete", "unknown-lease"):
+    for code in ("stuck-delete", "stuck-move", "unknown-lease"):
         state.journal.alarm(code, node.id, None, **about(node))
     note(state, node, "gone", reason)
     state.drop_node(node)
@@ -262,4 +315,5 @@ def _stop_work(state: State, node: Node) -> None:
     state.timers.cancel(retry(node))
     provider = state.providers[node.provider]
     provider.launches.remove(node)
+    provider.fleet.waiting.pop(node.id, None)
     provider.queues[Lane.CHECK].pop(state.owner(node), None)

@@ -7,10 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from nodeyard.engine import zones
+from nodeyard.engine.hosts.fleet import YIELDING
 from nodeyard.engine.ledger import Account, Charges, Key
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.queue import Shape
 from nodeyard.model.records import NodeState
+from nodeyard.placement.books import Draft
+from nodeyard.placement.problem import Booking
 from nodeyard.sdk import add, scale, subtract
 
 
@@ -23,6 +26,14 @@ class Horizon(enum.Enum):
     SHORTLY = enum.auto()  # a provider's passing trouble ends too
     LATER = enum.auto()  # our holders release
     EVER = enum.auto()  # everyone else leaves too
+
+
+_IGNORED_ON_HOSTS = {
+    Horizon.NOW: (),
+    Horizon.SOON: YIELDING,
+    Horizon.SHORTLY: YIELDING,
+    Horizon.LATER: (*YIELDING, Account.TAKEN.name),
+}
 
 
 class Offer:
@@ -38,6 +49,8 @@ class Offer:
         """What they are short of. Spare nodes that use it will have to give way to them."""
         self.contested = False
         """Whether leases want more than they have reserved, so that no warm node may be added."""
+        self.kept_hosts: set[str] = set()
+        """The hosts on which they wait for room."""
 
     def makes(self, label: str) -> bool:
         return label in self.provider.policy.labels
@@ -50,17 +63,20 @@ class Offer:
         # Further out nothing is booked or handed over, and the room is the whole provider's.
         if not self.provider.zones or horizon not in (Horizon.WARM, Horizon.NOW):
             return None
+        if shape.has_site and self.provider.policy.has_hosts:
+            return None
         if begun := dict(shape.zones).get(self.provider.name):
             return begun
         wanted = [(label, count) for label, count in shape.wanted if self.makes(label)]
 
-        def drawbacks(zone: str) -> tuple[bool, int, float]:
+        def drawbacks(zone: str) -> tuple[bool, bool, int, float]:
             lacking = Counter(
                 {label: n - self.spares_for(shape, label, zone, horizon) for label, n in wanted}
             )
             last_full = zones.last_full(self.provider, zone, +lacking)
             # Among full zones it stays with its nodes, or each try would launch them all anew.
-            return last_full > -math.inf, (+lacking).total(), last_full
+            hostless = not self.has_hosts_for(shape, +lacking, zone)
+            return hostless, last_full > -math.inf, (+lacking).total(), last_full
 
         return min(self.provider.zones, key=drawbacks)
 
@@ -78,7 +94,30 @@ class Offer:
         return min(self.unclaimed(label), len(spares.within(zone)))
 
     def spares_for(self, shape: Shape, label: str, zone: str | None, horizon: Horizon) -> int:
-        return 0 if shape.checks_image else self._spares(label, zone, horizon)
+        return self._spares(label, zone, horizon) if shape.takes_spares else 0
+
+    def draft(self, shape: Shape | None, horizon: Horizon) -> Draft | None:
+        """Begin choosing hosts, if that is for the allocator to do."""
+        provider = self.provider
+        if not provider.policy.has_hosts or horizon not in _IGNORED_ON_HOSTS:
+            return None
+        if shape and shape.has_site:
+            return None
+        return provider.fleet.books.draft(_IGNORED_ON_HOSTS[horizon])
+
+    def has_hosts_for(self, shape: Shape, wanted: Mapping[str, int], zone: str | None) -> bool:
+        draft, place = self.draft(shape, Horizon.NOW), self.provider.fleet.place
+        return draft is None or all(
+            len(place(draft, label, n, zone=zone, host=shape.host, kept=self.kept_hosts)) == n
+            for label, n in wanted.items()
+        )
+
+    def may_have(self, host: str | None) -> bool:
+        """Say whether it has a host of this name, or has yet to say. None stands for any."""
+        provider = self.provider
+        return host is None or (
+            provider.policy.has_hosts and (host in provider.fleet.hosts or not provider.quota_known)
+        )
 
     def launches(self, label: str, horizon: Horizon, has_image: bool = False) -> bool:
         provider = self.provider
@@ -135,12 +174,18 @@ class Share:
     zone: str | None
     spares: int
     launches: int
+    bookings: Sequence[Booking] = ()
+    """One for each launch, where we choose hosts."""
 
 
 def groups(offers: Iterable[Offer], shape: Shape) -> Iterator[list[Offer]]:
     """Yield each set of providers that might serve `shape` together, in the order given."""
     labels = [label for label, _ in shape.wanted]
-    allowed = [offer for offer in offers if offer.provider.name not in shape.given_up]
+    allowed = [
+        offer
+        for offer in offers
+        if offer.provider.name not in shape.given_up and offer.may_have(shape.host)
+    ]
     if not shape.same_provider:
         yield [offer for offer in allowed if any(map(offer.makes, labels))]
         return
@@ -157,6 +202,7 @@ def fit(group: Sequence[Offer], shape: Shape, horizon: Horizon) -> list[Share] |
         return None  # the usual case while leases wait, and not worth choosing zones for
     rooms = {offer: offer.room(horizon) for offer in group}
     chosen = {offer: offer.zone_for(shape, horizon) for offer in group}
+    drafts: dict[Offer, Draft | None] = {}
     shares = []
     # A label that few providers make goes first, before the others take its room.
     for label, left in sorted(shape.wanted, key=lambda item: sum(o.makes(item[0]) for o in group)):
@@ -164,12 +210,25 @@ def fit(group: Sequence[Offer], shape: Shape, horizon: Horizon) -> list[Share] |
             if not left or not offer.makes(label):
                 continue
             spares, launches = min(left, offer.spares_for(shape, label, chosen[offer], horizon)), 0
+            bookings: list[Booking] = []
             if spares < left and offer.launches(label, horizon, shape.checks_image):
                 each = offer.provider.charges(label)
                 launches = how_many(each, rooms[offer], left - spares)
+                if launches and offer not in drafts:
+                    drafts[offer] = offer.draft(shape, horizon)
+                if launches and (draft := drafts[offer]):
+                    bookings = offer.provider.fleet.place(
+                        draft,
+                        label,
+                        launches,
+                        zone=chosen[offer],
+                        host=shape.host,
+                        kept=() if horizon is Horizon.LATER else offer.kept_hosts,
+                    )
+                    launches = len(bookings)
                 rooms[offer] = subtract(rooms[offer], scale(each, launches))
             if spares or launches:
-                shares.append(Share(offer, label, chosen[offer], spares, launches))
+                shares.append(Share(offer, label, chosen[offer], spares, launches, bookings))
                 left -= spares + launches  # noqa: PLW2901
         if left:
             return None

@@ -54,6 +54,7 @@ def resume(state: State, name: str) -> Provider:
     record.known_strays = [node_id for node_id, left in provider.leftovers.items() if left.stray]
     sweep.clear_leaks(state, provider)
     state.unreviewed.update({node.lease: None for node in provider.nodes.values() if node.lease})
+    state.unkept.update(dict.fromkeys(state.stacks))
     ask_for_listing(state, name)
     _record_order(state, provider, "resumed", "resumed by an operator")
     return provider

@@ -23,6 +23,17 @@ class ProviderLabel:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class PlacementPolicy:
+    spread: bool = False
+    overcommit: Amounts = field(default_factory=dict)
+    standby: float = 0.0
+    heartbeats: bool = False
+    suspect_after: float = 0.0
+    dead_after: float = 0.0
+    max_silent: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class ProviderPolicy:
     """The defaults describe a provider that has nodes in the store but is not in the config."""
 
@@ -49,6 +60,11 @@ class ProviderPolicy:
     scales: bool = False
     drain_is_final: bool = False
     uploads: bool = False
+    has_hosts: bool = False
+    """Whether its inventory is in use, so that we choose each node's host."""
+    placement: PlacementPolicy = field(default_factory=PlacementPolicy)
+    migrates: bool = False
+    group_types: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

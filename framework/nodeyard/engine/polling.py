@@ -74,6 +74,7 @@ def next_call(state: State, provider: Provider) -> Observe | None:
         installation=state.installation,
         with_resources=provider.policy.has_resources and _needs_resources(state, provider),
         refresh_quota=provider.quota_wanted_after is not None,
+        leftovers=frozenset(provider.leftovers),
     )
 
 

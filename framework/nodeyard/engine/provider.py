@@ -5,6 +5,7 @@ from collections import Counter, OrderedDict, defaultdict
 from dataclasses import dataclass
 
 from nodeyard.engine.calls import Call, Lane, Remains
+from nodeyard.engine.hosts.fleet import Fleet
 from nodeyard.engine.images.shelf import Shelf
 from nodeyard.engine.launches import Launches
 from nodeyard.engine.ledger import Charges, Ledger, charges
@@ -109,6 +110,13 @@ class Provider:
         self.others: dict[Owner, Remains] = {}
         self.removals: dict[Owner, Removal] = {}
         self.shelf = Shelf()
+        self.fleet = Fleet()
+        self.cannot_migrate: str | None = None
+        """Why not, if its driver has turned out not to."""
+        self.groups: set[str] = set()
+        """The ids of the groups that it keeps for stacks."""
+        self.reserved: Charges = {}
+        """The room that waiting leases keep their turn for."""
 
         self.quota = Quota()
         self.quota_known = False
@@ -219,6 +227,8 @@ class Provider:
             return f"it is {word} ({reason})"
         if cause := self.quota.unpriced.get(label):
             return f"the cost of {label} is unknown ({cause})"
+        if cause := self.fleet.inventory.unknown.get(label):
+            return f"what {label} takes of a host is unknown ({cause})"
         if not has_image and self.lacks_image(label):
             return (
                 f"the image {self.policy.labels[label].image} has no version that serves here yet"

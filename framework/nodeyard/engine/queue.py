@@ -27,10 +27,18 @@ class Shape:
     """Their zones, by provider."""
     checks_image: bool = False
     """Whether it needs a new node, of a version that serves nobody else yet."""
+    host: str | None = None
+    has_site: bool = False
+    """Whether it is for a stack's member, whose host is settled."""
+
+    @property
+    def takes_spares(self) -> bool:
+        return not (self.checks_image or self.host or self.has_site)
 
 
 def whole_shape(request: Request, given_up: frozenset[str] = frozenset()) -> Shape:
-    return Shape(tuple(sorted(request.nodes.items())), request.same_provider, given_up)
+    wanted = tuple(sorted(request.nodes.items()))
+    return Shape(wanted, request.same_provider, given_up, host=request.host)
 
 
 @dataclass(eq=False, slots=True)

@@ -10,12 +10,14 @@ from nodeyard.engine.clusters import setup
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.images import review
 from nodeyard.engine.policy import Policy
+from nodeyard.engine.stacks import members
 from nodeyard.engine.state import State
 from nodeyard.model.codec import Stored, key_for
 from nodeyard.model.ids import serial_of
 from nodeyard.model.records import (
     ClusterRecord,
     Event,
+    HostRecord,
     ImageRecord,
     Installation,
     Lease,
@@ -25,6 +27,7 @@ from nodeyard.model.records import (
     Progress,
     ProviderRecord,
     Record,
+    StackRecord,
     Term,
     Upload,
     Version,
@@ -60,6 +63,7 @@ def recover(
 
     _note_unreadable(state, stored)
     _index(state, stored)
+    members.recover(state, _all(stored, StackRecord))
     setup.recover(state, _all(stored, ClusterRecord), _all(stored, WorkerRecord))
     review.recover(state, _all(stored, ImageRecord), _all(stored, Version), _all(stored, Upload))
     for call in calls:
@@ -109,6 +113,10 @@ def _note_unreadable(state: State, stored: Stored) -> None:
 def _index(state: State, stored: Stored) -> None:
     for record in _all(stored, ProviderRecord):
         configuring.add_provider(state, record)
+    for host in _all(stored, HostRecord):
+        if host.provider not in state.providers:
+            configuring.add_provider(state, ProviderRecord(id=host.provider))
+        state.providers[host.provider].fleet.records[host.name] = host
     for lease in sorted(_all(stored, Lease), key=lambda lease: serial_of(lease.id)):
         leases.index(state, lease)
     for node in sorted(_all(stored, Node), key=lambda node: serial_of(node.id)):

@@ -13,14 +13,16 @@ from typing import Any
 from nodeyard.engine.calls import Build, NodeCall
 from nodeyard.engine.clusters.cluster import Cluster
 from nodeyard.engine.errors import Refused
+from nodeyard.engine.hosts.fleet import LASTING
 from nodeyard.engine.journal import Journal
 from nodeyard.engine.ledger import Account, charges
 from nodeyard.engine.policy import Policy
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.queue import Queue
+from nodeyard.engine.stacks.stack import Stack
 from nodeyard.engine.timers import Slot, Timers
 from nodeyard.model.ids import serial_of
-from nodeyard.model.records import ImageRecord, Keys, Lease, Node, NodeState, Term, Upload, Version
+from nodeyard.model.records import ImageRecord, Lease, Node, NodeState, Term, Upload, Version
 from nodeyard.sdk import DriverError, Instance, Owner
 from nodeyard.text import quote, suggestion
 
@@ -50,8 +52,19 @@ class Watch:
     """The provider's `quiet_total` when the node's deadline was set."""
     stuck: bool = False
     keep_console: bool = False
+    broken_since: float | None = None
+    """For a stack's member, since when its instance has been reported failed."""
+    move_began: float | None = None
+    move_asked: float = -math.inf
+    standstills: int = 0
+    """Listings in a row that showed it not moving, though it was asked to."""
     filed: tuple[Account, NodeState, str | None] | None = None
     """The account, state and lease under which the indexes have it."""
+
+
+def move_key(node: Node) -> str:
+    """Return the key of the booking on the host that a node is moving to."""
+    return f"{node.id}/move"
 
 
 class State:
@@ -63,7 +76,7 @@ class State:
         self.journal = Journal()
         self.timers = Timers()
         self.queue = Queue()
-        self.last_call = 0
+        self.last_call = self.last_host = 0
 
         self.terms: dict[str, Term] = {}
         self.providers: dict[str, Provider] = {}
@@ -72,6 +85,7 @@ class State:
         self.nodes: dict[str, Node] = {}
         self.watches: dict[str, Watch] = {}
         self.clusters: dict[str, Cluster] = {}
+        self.stacks: dict[str, Stack] = {}
         self.images: dict[str, ImageRecord] = {}
         self.versions: dict[str, Version] = {}
         self.uploads: dict[str, Upload] = {}
@@ -91,6 +105,10 @@ class State:
 
         self.unreviewed: dict[str, None] = {}
         """The leases whose nodes have changed."""
+        self.refused: dict[str, str] = {}
+        """Those of them whose planned host will not have their node, each with the cause."""
+        self.unkept: dict[str, None] = {}
+        """The stacks that may need mending."""
         self.starting = False
         """Whether the providers may yet show that the store is behind. See restores.py."""
         self.reallocate = False
@@ -134,13 +152,26 @@ class State:
 
     def given_up_by(self, lease: Lease) -> frozenset[str]:
         """Return the providers on which the lease has used all its attempts, or has none."""
-        checked = self.uploads.get(lease.checks or "")
-        elsewhere = (name for name in self.providers if checked and name != checked.provider)
+        tie = lease.site or self.uploads.get(lease.checks or "")
+        elsewhere = (name for name in self.providers if tie and name != tie.provider)
         return frozenset(elsewhere).union(
             name
             for name, failures in lease.failures.items()
             if name in self.providers and failures > self.providers[name].policy.launch_retries
         )
+
+    def stack_of(self, lease: Lease | None) -> Stack | None:
+        return self.stacks.get(lease.site.stack) if lease and lease.site else None
+
+    def mind_stack(self, lease: Lease | None) -> None:
+        """Have the lease's stack looked over, if it has one."""
+        if stack := self.stack_of(lease):
+            self.unkept[stack.name] = None
+
+    def keep_room(self, lease: Lease, *, needed: bool) -> None:
+        """Book a member's host in the name of its lease, for as long as it has no node."""
+        if lease.site and (provider := self.providers.get(lease.site.provider)):
+            provider.fleet.book(lease.id, lease.site.booking if needed else None)
 
     def is_inherited(self, node: Node) -> bool:
         """Say whether an earlier term made the node."""
@@ -172,6 +203,12 @@ class State:
             raise Refused("not-found", f"there is no cluster {quote(name)}{hint}")
         return self.clusters[name]
 
+    def find_stack(self, name: str) -> Stack:
+        if name not in self.stacks:
+            hint = suggestion(name, self.stacks)
+            raise Refused("not-found", f"there is no stack {quote(name)}{hint}")
+        return self.stacks[name]
+
     def find_version(self, image: str, number: int) -> Version:
         if (version := self.versions.get(f"{image}:{number}")) is None:
             raise Refused("not-found", f"the image {quote(image)} has no version {number}")
@@ -192,17 +229,26 @@ class State:
             self.nodes[node.id] = provider.nodes[node.id] = node
             self.watches[node.id] = Watch()
         self._refile(node, (self._account(node), node.state, node.lease))
+        if node.booking:
+            account, lease = self._account(node), self.open_lease(node)
+            lasting = account is Account.TAKEN and lease and lease.lasting
+            name = LASTING if lasting else account.name
+            provider.fleet.book(node.id, node.booking, name)
+            provider.fleet.book(move_key(node), node.move.booking if node.move else None, name)
 
     def drop_node(self, node: Node) -> None:
         self.journal.drop(node)
         self._refile(node, None)
         del self.nodes[node.id], self.watches[node.id]
-        del self.providers[node.provider].nodes[node.id]
+        provider = self.providers[node.provider]
+        del provider.nodes[node.id]
+        for key in (node.id, move_key(node)):
+            provider.fleet.book(key, None)
 
     def _account(self, node: Node) -> Account:
         if node.state is NodeState.DELETING:
             return Account.STUCK if self.watches[node.id].stuck else Account.LEAVING
-        free = node.state.is_unused and node.lease is None and node.keys is Keys.NONE
+        free = node.state.is_unused and node.lease is None and not node.is_marked
         return Account.SPARE if free else Account.TAKEN
 
     def _refile(self, node: Node, new: tuple[Account, NodeState, str | None] | None) -> None:

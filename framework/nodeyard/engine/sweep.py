@@ -48,9 +48,15 @@ def owner_of(state: State, provider: Provider, node_id: str) -> Owner:
     return Owner(installation=state.installation, provider=provider.name, node=node_id)
 
 
+def dispose_of(state: State, provider: Provider, owner_id: str) -> None:
+    """Have whatever carries an id of ours deleted, though it never was a node's."""
+    provider.leftovers[owner_id] = Leftover(Remains(), False, state.now, cleared=True)
+    provider.polling.doubts, provider.polling.stirred = True, state.now
+
+
 def _update_leftovers(state: State, provider: Provider, seen: Observation) -> None:
     for node_id, remains in seen.ours.items():
-        if node_id in provider.nodes:
+        if node_id in provider.nodes or node_id in provider.groups:
             continue
         if node_id not in provider.leftovers:
             stray = not was_issued(node_id, state.terms)

@@ -10,6 +10,7 @@ from nodeyard.engine.provider import Provider
 from nodeyard.engine.spares import Spares
 from nodeyard.engine.state import State
 from nodeyard.model.records import Node
+from nodeyard.placement.problem import Booking
 
 _RENEWAL_STEPS = 10
 
@@ -54,9 +55,13 @@ def _fill(state: State, offers: Sequence[Offer], label: str, lacking: int) -> No
             if offer.provider.on_trial(label):
                 count = min(count, 1)
             zone = zones.to_launch_in(offer.provider, label)
-            for _ in range(count):
-                nodes.book(state, offer.provider, label, zone, None)
-            lacking -= count
+            bookings: Sequence[Booking | None] = [None] * count
+            if count and (draft := offer.draft(None, Horizon.NOW)):
+                zone = None
+                bookings = offer.provider.fleet.place(draft, label, count, kept=offer.kept_hosts)
+            for booking in bookings:
+                nodes.book(state, offer.provider, label, zone, None, booking)
+            lacking -= len(bookings)
 
 
 def _stale(state: State, providers: Sequence[Provider], label: str, size: int) -> list[Node]:

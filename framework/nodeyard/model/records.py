@@ -6,6 +6,8 @@ Times are seconds since the epoch. A running engine shows them and decides nothi
 import enum
 from dataclasses import dataclass, field
 
+from nodeyard.placement.problem import Booking
+from nodeyard.placement.stack import StackSpec
 from nodeyard.sdk import Connection, Owner
 
 
@@ -60,6 +62,12 @@ class Hold:
 
 
 @dataclass(kw_only=True, slots=True)
+class Move:
+    booking: Booking
+    sent: bool = False
+
+
+@dataclass(kw_only=True, slots=True)
 class Node:
     id: str
     label: str
@@ -86,6 +94,15 @@ class Node:
     connection: Connection | None = None
     ready_at: float | None = None
     hold: Hold | None = None
+    booking: Booking | None = None
+    move: Move | None = None
+    bespoke: bool = False
+    """Whether it was made for a stack's member, so that it can serve nobody else."""
+
+    @property
+    def is_marked(self) -> bool:
+        """Whether it can serve none but its first lease."""
+        return self.bespoke or self.keys is not Keys.NONE
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -99,6 +116,27 @@ class Request:
     same_provider: bool = True
     ssh_keys: tuple[str, ...] = ()
     metadata: dict[str, str] = field(default_factory=dict)
+    host: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ProviderGroup:
+    """A group that the provider keeps by itself."""
+
+    id: str
+    """Issued like a node's, so that what is made for it has an owner."""
+    type: str
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Site:
+    """Whose node a lease is for in a stack, and where that goes."""
+
+    stack: str
+    member: str
+    provider: str
+    booking: Booking | None = None
+    group: ProviderGroup | None = None
 
 
 @dataclass(kw_only=True, slots=True)
@@ -125,13 +163,14 @@ class Lease:
     ends_with_server: bool = False
     """Its holder is the process that hosts the engine, so it cannot outlive that process."""
     lasting: bool = False
-    """Its holder is a cluster or an image, so it does not expire."""
+    """Its holder is a cluster, a stack or an image, so it does not expire."""
     checks: str | None = None
     """The upload that its node is to prove."""
+    site: Site | None = None
 
     @property
     def is_a_workers(self) -> bool:
-        return self.lasting and not self.checks
+        return self.lasting and not (self.checks or self.site)
 
 
 @dataclass(kw_only=True, slots=True)
@@ -192,6 +231,35 @@ class WorkerRecord:
     """Whether it was chosen with work on it."""
     was_cordoned: bool = False
     """Whether the cordon is somebody else's, and so stays."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class StackRecord:
+    id: str
+    spec: StackSpec
+    provider: str
+    members: tuple[str, ...]
+    has_hosts: bool
+    """Whether we choose its members' hosts."""
+    groups: dict[str, ProviderGroup] = field(default_factory=dict)
+    """If not, its groups by their keys in the spec."""
+    created_at: float
+    serial: int
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class HostRecord:
+    """A host that an operator has disabled."""
+
+    provider: str
+    name: str
+    reason: str
+    evacuate: bool = False
+    replace: bool = False
+
+    @property
+    def id(self) -> str:
+        return f"{self.provider}/{self.name}"
 
 
 @dataclass(kw_only=True, slots=True)
@@ -290,6 +358,8 @@ Record = (
     | ProviderRecord
     | ClusterRecord
     | WorkerRecord
+    | StackRecord
+    | HostRecord
     | ImageRecord
     | Version
     | Upload

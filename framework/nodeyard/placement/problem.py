@@ -169,3 +169,17 @@ class Plan:
     """The members that had no host, heaviest first."""
     least_hosts: int = 0
     """No plan puts them on fewer hosts."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Booking:
+    """Room that is kept on a host. The field names are also the store's format."""
+
+    host: str
+    amounts: dict[str, float]
+    allocation: dict[str, Allocation] = field(default_factory=dict)
+    """By plugin."""
+
+    def clashes_with(self, other: "Booking") -> bool:
+        """Say whether one plugin may have given both the same thing, not knowing of the other."""
+        return not self.allocation.keys().isdisjoint(other.allocation)

@@ -1,5 +1,6 @@
 """One provider's driver, made from its config, carrying out the engine's calls."""
 
+import copy
 import dataclasses
 import hashlib
 import itertools
@@ -18,6 +19,7 @@ from nodeyard.engine.calls import (
     CheckImage,
     Grant,
     Launch,
+    Migrate,
     NodeCall,
     NotStarted,
     Observation,
@@ -29,8 +31,8 @@ from nodeyard.engine.calls import (
     Tend,
     TidyImages,
 )
-from nodeyard.engine.policy import ProviderLabel, ProviderPolicy
-from nodeyard.runtime import clustercalls, imagecalls
+from nodeyard.engine.policy import PlacementPolicy, ProviderLabel, ProviderPolicy
+from nodeyard.runtime import clustercalls, hostcalls, imagecalls
 from nodeyard.runtime.consoles import Consoles
 from nodeyard.runtime.imagefiles import ImageFiles
 from nodeyard.runtime.presenting import Presenter, is_name
@@ -40,6 +42,8 @@ from nodeyard.sdk import (
     Credential,
     Driver,
     DriverError,
+    HostGroup,
+    HostInventory,
     Instance,
     LaunchSpec,
     Listing,
@@ -57,7 +61,7 @@ from nodeyard.sdk import (
 from nodeyard.sdk.capability import checked_listing
 from nodeyard.sdk.ownership import LABEL_TAG
 from nodeyard.sdk.quota import ONE_INSTANCE
-from nodeyard.text import quote
+from nodeyard.text import listed, quote
 
 _MOST_ALARMS = 20
 _CONSOLE_SECONDS = 15.0
@@ -81,6 +85,8 @@ class Backend:
         self.quota = self.driver.quota(self.driver) if self.driver.quota else None
         self.scaler = self.driver.scaler(self.driver) if self.driver.scaler else None
         self.uploader = self.driver.uploader(self.driver) if self.driver.uploader else None
+        inventory = self.driver.inventory(self.driver) if self.driver.inventory else None
+        self.inventory = inventory if inventory and inventory.enabled() else None
         self._consoles, self._files = Consoles(state_dir), ImageFiles(state_dir)
         self._present = Presenter(redact)
         self._revision = next(_revisions)
@@ -129,6 +135,23 @@ class Backend:
             scales=self.scaler is not None,
             drain_is_final=bool(self.scaler and self.scaler.drain_is_final),
             uploads=self.uploader is not None,
+            has_hosts=self.inventory is not None,
+            placement=self._placement(config),
+            migrates=bool(
+                self.inventory and overrides(type(self.inventory), HostInventory, "migrate")
+            ),
+            group_types=tuple(self.launcher.group_types),
+        )
+
+    def _placement(self, config: ProviderConfig) -> PlacementPolicy:
+        settings = config.settings.placement
+        if self.inventory is None and (idle := settings.model_fields_set - {"dead_after"}):
+            keys = listed(sorted(name.replace("_", "-") for name in idle))
+            raise ValueError(f"its placement sets {keys}, but it has no host inventory in use")
+        return PlacementPolicy(
+            spread=settings.strategy == "spread",
+            heartbeats=settings.liveness == "heartbeat",
+            **settings.model_dump(exclude={"strategy", "liveness"}),
         )
 
     def put_in_force(self, config: ProviderConfig) -> None:
@@ -215,6 +238,8 @@ class Backend:
                 return bool(finished and (not probing or self.launcher.probe(call.instance)))
             case Grant():
                 self.launcher.grant(call.instance, call.ssh_keys)
+            case Migrate() if self.inventory:
+                self.inventory.migrate(self._spec(call), call.instance)
             case Tend() if self.scaler:
                 return clustercalls.tend(self.scaler, call, self._present)
             case SendImage() if self.uploader:
@@ -245,13 +270,20 @@ class Backend:
     def _spec(self, call: NodeCall) -> LaunchSpec:
         if call.label not in self.config.labels:
             raise Rejected(f"the label {call.label} is no longer in the config")
+        group = None
+        if call.group:
+            tags = dataclasses.replace(call.owner, node=call.group.id).tags()
+            group = HostGroup(name=_name(call.group.id), tags=tags, type=call.group.type)
         return LaunchSpec(
-            name=f"nodeyard-{call.owner.node.removeprefix('n-')}",
+            name=_name(call.owner.node),
             tags=call.owner.tags() | {LABEL_TAG: call.label},
             label=call.label,
             options=self.config.labels[call.label],
             zone=call.zone,
             image_id=call.image_id,
+            host=call.booking.host if call.booking else None,
+            allocation=copy.deepcopy(call.booking.allocation) if call.booking else {},
+            group=group,
         )
 
     def _launch(self, call: Launch) -> str | Instance:
@@ -274,6 +306,10 @@ class Backend:
         alarms = itertools.islice(self.driver.alarms(), _MOST_ALARMS)
         seen.alarms = tuple(self._present.text(str(alarm)) for alarm in alarms)
         seen.zones, seen.identity = self.zones(), self._present.text(self.driver.identity())
+        if self.inventory:
+            seen.inventory = hostcalls.take_inventory(
+                self.inventory, listing, call.leftovers, self._present
+            )
         if call.with_resources:
             try:
                 with self.driver.call():
@@ -304,6 +340,10 @@ class Backend:
         if instance.error is None:
             return instance
         return dataclasses.replace(instance, error=self._present.error(instance.error))
+
+
+def _name(owner_id: str) -> str:
+    return f"nodeyard-{owner_id.removeprefix('n-')}"
 
 
 def _remains_for(seen: Observation, call: Observe, thing: Instance | Resource) -> Remains | None:

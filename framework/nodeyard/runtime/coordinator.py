@@ -12,7 +12,7 @@ from collections.abc import Callable
 from nodeyard.config.errors import ConfigError, Problem
 from nodeyard.config.loading import Config
 from nodeyard.engine import configuring, dispatch, engine, recovery
-from nodeyard.engine.calls import Call, Launch, LocalCall, SendImage
+from nodeyard.engine.calls import Call, Launch, LocalCall, SendImage, Solve
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.journal import Batch
 from nodeyard.engine.policy import ProviderPolicy
@@ -21,6 +21,7 @@ from nodeyard.model import codec
 from nodeyard.runtime.assembly import Assembler, Setup
 from nodeyard.runtime.backend import Backend
 from nodeyard.runtime.building import Builder
+from nodeyard.runtime.hostcalls import Planner
 from nodeyard.runtime.imagefiles import ImageFiles
 from nodeyard.store.base import Store, StoreError
 
@@ -53,6 +54,7 @@ class Coordinator:
         self._policies: dict[str, ProviderPolicy] = {}
         self._launches: dict[Call, None] = {}
 
+        self.planner = Planner(self.clock)
         self.image_files = ImageFiles(config.settings.state_dir)
         self._builder = Builder(
             self.image_files, config.path.absolute().parent, self.clock, assembler.redact
@@ -67,7 +69,9 @@ class Coordinator:
             raise ConfigError(Problem(config.path, None, str(refusal))) from None
         self.image_files.discard_all_but({each.folder for each in self.state.versions.values()})
 
-    def performer(self, call: Call) -> Backend | Builder:
+    def performer(self, call: Call) -> Backend | Builder | Planner:
+        if isinstance(call, Solve):
+            return self.planner
         return self._builder if isinstance(call, LocalCall) else self.backends[call.provider]
 
     @property

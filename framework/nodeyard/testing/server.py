@@ -12,6 +12,7 @@ from nodeyard.client import Client
 from nodeyard.engine import leases, operators
 from nodeyard.engine.clusters import setup, workers
 from nodeyard.engine.images import versions
+from nodeyard.engine.stacks import committing
 from nodeyard.engine.state import State
 from nodeyard.sdk import Driver
 from nodeyard.testing import configs
@@ -103,6 +104,8 @@ def _wind_up(state: State) -> None:
         for worker in cluster.workers.values():
             workers.follow_lease(state, cluster, worker)
             workers.delete(state, cluster, worker, "the test is over")
+    for name in list(state.stacks):
+        committing.delete(state, name)
     for lease_id in list(state.leases):
         leases.release(state, lease_id)
     for node_id in list(state.nodes):

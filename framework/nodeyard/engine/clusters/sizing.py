@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from nodeyard.engine import keeping
 from nodeyard.engine.clusters import workers
 from nodeyard.engine.clusters.cluster import LEAVING, Cluster, Worker
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.state import State
-from nodeyard.model.records import Deadline, LeaseState, NodeState, Stage
+from nodeyard.model.records import Deadline, NodeState, Stage
 from nodeyard.sdk import ScaleManager, Survey
 from nodeyard.text import plural
 
@@ -46,7 +47,7 @@ def order(
     wanted = plan(state, cluster, size, drain=drain_for is not None, ordered=True)
     if dry_run:
         return wanted
-    if obstacle := why_frozen(state):
+    if obstacle := keeping.why_frozen(state):
         raise Refused("wrong-state", f"cluster {name} cannot be changed: {obstacle}")
     record.ordered, record.drain, cluster.grow_after = True, None, state.now
     if drain_for is not None:
@@ -72,15 +73,6 @@ def end_drain(state: State, cluster: Cluster) -> None:
     cluster.record.drain, cluster.stirred = None, state.now
     state.timers.cancel(("drain", cluster.name))
     state.journal.save(cluster.record)
-
-
-def why_frozen(state: State) -> str | None:
-    if not state.policy.lasting:
-        return "this server lives inside one `nodeyard run`"
-    for provider in state.providers.values():
-        if provider.record.suspended:
-            return f"provider {provider.name} is suspended, so the store may be behind"
-    return None
 
 
 def plan(state: State, cluster: Cluster, size: int, *, drain: bool, ordered: bool) -> Plan:
@@ -156,11 +148,7 @@ def carry_out(state: State, cluster: Cluster, wanted: Plan) -> None:
 
 
 def is_unsent(state: State, worker: Worker) -> bool:
-    """Say whether there is surely no machine yet. One that boots can join, and take work."""
-    lease = state.leases.get(worker.record.id)
-    if lease is None or lease.state is not LeaseState.PENDING:
-        return False
-    return all(not n.progress.is_sent for n in state.nodes_of(lease))
+    return keeping.is_unsent(state, state.leases.get(worker.record.id))
 
 
 def has_idled(state: State, cluster: Cluster, worker: Worker) -> bool:

@@ -3,6 +3,7 @@
 So a cordon can never overtake the call that lifts it.
 """
 
+from nodeyard.engine import keeping
 from nodeyard.engine.calls import Lane, Tend, Tended
 from nodeyard.engine.clusters import autoscaling, matching, sizing, workers
 from nodeyard.engine.clusters.cluster import LEAVING, Cluster, Worker
@@ -48,7 +49,7 @@ def _due(state: State, cluster: Cluster, provider: Provider) -> float:
 
 def _call(state: State, cluster: Cluster, provider: Provider) -> Tend:
     call = cluster.call = Tend(provider=provider.name, cluster=cluster.name)
-    acting = () if sizing.why_frozen(state) or provider.misdirected else cluster.workers.values()
+    acting = () if keeping.why_frozen(state) or provider.misdirected else cluster.workers.values()
     # Lifting cordons comes first; the rest take turns, so that one that fails holds up no other.
     for worker in sorted(
         acting, key=lambda w: (w.record.stage is not Stage.UNCORDONING, w.acted_at)
@@ -104,7 +105,7 @@ def finished(state: State, call: Tend, result: Tended | DriverError) -> None:
         cluster.survey, cluster.fault = None, str(survey)
     else:
         cluster.survey, cluster.fault = survey, survey.failure
-    if not (cluster.is_advisory or sizing.why_frozen(state) or isinstance(survey, RateLimited)):
+    if not (cluster.is_advisory or keeping.why_frozen(state) or isinstance(survey, RateLimited)):
         _decide(state, cluster, call)
     cluster.was_changing = cluster.changing
     raise_alarm(state, cluster)

@@ -1,12 +1,11 @@
 """A worker's life: asked for, joined, cordoned, perhaps drained, deleted, and forgotten."""
 
-from nodeyard import limits
-from nodeyard.engine import leases
+from nodeyard.engine import keeping
 from nodeyard.engine.calls import Tend
 from nodeyard.engine.clusters.cluster import LEAVING, Cluster, Worker
 from nodeyard.engine.state import State
 from nodeyard.engine.timers import backoff
-from nodeyard.model.records import LeaseState, NodeState, Request, Stage, WorkerRecord
+from nodeyard.model.records import LeaseState, NodeState, Stage, WorkerRecord
 from nodeyard.sdk import DriverError, NotFound, RateLimited, Refusal, Rejected, ScaleManager, Survey
 from nodeyard.text import listed
 from nodeyard.units import format_duration
@@ -16,11 +15,7 @@ _REST_SECONDS = 60.0
 
 def add(state: State, cluster: Cluster, label: str) -> None:
     """Ask for a node. Raises Refused if there can never be one."""
-    # A time-out could fall while its node boots, and joins. A long wait is an alarm instead.
-    request = Request(
-        nodes={label: 1}, queue_timeout=limits.DURATION_SECONDS, metadata={"cluster": cluster.name}
-    )
-    lease = leases.create(state, f"cluster:{cluster.name}", request, None, lasting=True)
+    lease = keeping.ask(state, "cluster", cluster.name, label)
     worker = cluster.workers[lease.id] = Worker(WorkerRecord(id=lease.id, cluster=cluster.name))
     _move(state, cluster, worker, Stage.SERVING, "worker-wanted", "the cluster needs a worker")
 
@@ -36,10 +31,8 @@ def follow_lease(state: State, cluster: Cluster, worker: Worker) -> None:
         delete(state, cluster, worker, f"its lease ended: {lease.reason if lease else 'long ago'}")
     elif lease.state is LeaseState.PENDING:
         worker.waiting_since = min(worker.waiting_since, state.now)
-        if state.now > worker.waiting_since + state.policy.queue_timeout:
-            cluster.troubles.append(
-                f"a worker is long in coming; see `nodeyard explain {lease.id}`"
-            )
+        if complaint := keeping.long_wait(state, lease, worker.waiting_since):
+            cluster.troubles.append(f"a worker {complaint}")
     else:
         if record.node is None:
             record.node = next(iter([*state.members.get(lease.id, ()), *lease.lost_nodes]), None)
@@ -75,9 +68,7 @@ def keep(state: State, cluster: Cluster, worker: Worker, reason: str) -> None:
 def delete(state: State, cluster: Cluster, worker: Worker, reason: str) -> None:
     _move(state, cluster, worker, Stage.DELETING, "deleting", reason)
     if lease := state.leases.get(worker.record.id):
-        leases.close(
-            state, lease, LeaseState.RELEASED, f"cluster {cluster.name} let it go: {reason}"
-        )
+        keeping.let_go(state, lease, reason)
 
 
 def drop(state: State, cluster: Cluster, worker: Worker) -> None:

@@ -1,0 +1,127 @@
+"""The routes for stacks."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from fastapi import APIRouter, Response
+
+from nodeyard.api import stackviews as views
+from nodeyard.api.bodies import ApplyRequest, MigrateRequest, PlanRequest, ReplanRequest
+from nodeyard.api.parameters import DEFAULT_LIMIT, Cursor, Limit, States, Wait, chosen_states, page
+from nodeyard.api.routers import new_router
+from nodeyard.engine import operators
+from nodeyard.engine.errors import Refused
+from nodeyard.engine.stacks import committing, members, orders
+from nodeyard.engine.stacks.drafting import Draft
+from nodeyard.engine.stacks.members import StackState
+from nodeyard.engine.state import State
+from nodeyard.placement.errors import Malformed
+from nodeyard.placement.problem import Plan, Status
+from nodeyard.placement.reading import read_stack
+from nodeyard.runtime.service import ANY_CHANGE, Service
+
+_Order = Callable[[State], Sequence[Draft]]
+
+_LISTING_SECONDS = 30.0
+_SEARCHES = 4
+
+
+def routes(service: Service) -> APIRouter:
+    router = new_router("/stacks", "stacks")
+
+    async def look_afresh(names: Sequence[str]) -> None:
+        """Have the hosts listed, so that no refusal rests on what has since left them."""
+
+        def ask(state: State) -> None:
+            for name in names:
+                operators.ask_for_listing(state, name)
+
+        def answered(state: State) -> bool:
+            asked = (each for each in state.providers.values() if each.name in names)
+            return not any(each.polling.asked and each.configured for each in asked)
+
+        await service.command(ask)
+        await service.wait_until(ANY_CHANGE, answered, _LISTING_SECONDS)
+
+    async def carry_out(order: _Order, terms: PlanRequest) -> views.StackChange:
+        """Search on a thread, and have the engine check the plan against what is there by then."""
+
+        def accept(tried: Draft, plan: Plan, state: State) -> views.StackChange | None:
+            if (draft := committing.still_good(order(state), tried, plan)) is None:
+                return None
+            change = views.StackChange.of(state, draft, plan, terms.dry_run)
+            if not terms.dry_run:
+                committing.carry_out(state, draft, plan)
+            return change
+
+        for _ in range(_SEARCHES):
+            drafts = order(service.state)
+            problems = [draft.problem for draft in drafts]
+            search = partial(service.coordinator.planner.search, problems, terms.budget)
+            plans = await service.in_thread(search)
+            if plans[-1].status is not Status.PLACED:
+                raise committing.why_unplaced(drafts, plans)
+            if change := await service.command(partial(accept, drafts[len(plans) - 1], plans[-1])):
+                return change
+        raise Refused("undecided", "the hosts changed during each search; try again")
+
+    @router.post("")
+    async def apply_stack(body: ApplyRequest) -> views.StackChange:
+        """Create or update a stack. All of it is booked, or none."""
+        try:
+            spec = await service.in_thread(partial(read_stack, body.stack))
+        except Malformed as error:
+            raise Refused("invalid-request", str(error)) from None
+        await look_afresh([each.name for each in orders.providers_for(service.state, spec)])
+        return await carry_out(lambda state: orders.apply(state, spec), body)
+
+    @router.get("", response_model=views.StackPage)
+    async def list_stacks(
+        states: States = None, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
+    ) -> Any:
+        """List stacks, oldest first."""
+        state, chosen = service.state, chosen_states(states, StackState)
+        found = (each for each in state.stacks.values() if members.condition(state, each) in chosen)
+        numbered = ((stack.record.serial, stack) for stack in found)
+        return page(numbered, partial(views.Stack.of, state), limit, cursor)
+
+    @router.get("/{name}")
+    async def get_stack(name: str, wait: Wait = 0) -> views.Stack:
+        """Show a stack. `wait` holds the reply until it is no longer changing."""
+        await service.wait_until(
+            ANY_CHANGE,
+            lambda state: members.condition(state, state.find_stack(name)) != StackState.CHANGING,
+            wait,
+        )
+        return views.Stack.of(service.state, service.state.find_stack(name))
+
+    @router.post("/{name}/replan")
+    async def replan_stack(name: str, body: ReplanRequest) -> views.StackChange:
+        """Place anew the members that have not started."""
+        await look_afresh([service.state.find_stack(name).record.provider])
+        return await carry_out(
+            lambda state: orders.replan(state, name, body.members, body.hosts), body
+        )
+
+    @router.post("/{name}/migrate")
+    async def migrate_member(name: str, body: MigrateRequest) -> views.StackChange:
+        """Move a member off its host, keeping every rule."""
+        await look_afresh([service.state.find_stack(name).record.provider])
+        return await carry_out(
+            lambda state: orders.migrate(
+                state, name, body.member, body.excluded_hosts, may_replace=body.replace
+            ),
+            body,
+        )
+
+    @router.delete("/{name}", status_code=204)
+    async def delete_stack(name: str, wait: Wait = 0) -> Response:
+        """Delete a stack and its nodes. `wait` holds the reply until they are gone."""
+        going = await service.command(lambda state: committing.delete(state, name))
+        await service.wait_until(
+            ANY_CHANGE, lambda state: state.nodes.keys().isdisjoint(going), wait
+        )
+        return Response(status_code=204)
+
+    return router

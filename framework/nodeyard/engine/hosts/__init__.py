@@ -1,0 +1,1 @@
+"""The hosts of providers that have an inventory: their books, their health, and moves."""

@@ -1,0 +1,1 @@
+"""Stacks: planning their members, and keeping them whole."""

@@ -1,0 +1,220 @@
+"""A change to a stack, as a problem for the solver. Nothing here changes the state."""
+
+import enum
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from nodeyard.engine.errors import Refused
+from nodeyard.engine.hosts.fleet import YIELDING
+from nodeyard.engine.provider import Provider
+from nodeyard.engine.stacks import members
+from nodeyard.engine.stacks.stack import Stack
+from nodeyard.engine.state import State, move_key
+from nodeyard.model.records import NodeState, StackRecord
+from nodeyard.placement.books import loaded
+from nodeyard.placement.composing import Label, Neighbour, compose
+from nodeyard.placement.errors import Malformed
+from nodeyard.placement.problem import Host, Member, Problem, Rule
+
+
+class Action(enum.StrEnum):
+    ADD = "add"
+    KEEP = "keep"
+    REMOVE = "remove"
+    REPLACE = "replace"  # its node goes, and then another comes
+    REPLAN = "replan"  # it has not started, and may get another host
+    MIGRATE = "migrate"
+    RELOCATE = "relocate"  # another node comes elsewhere, and then its own goes
+
+
+_VACATING = (Action.REMOVE, Action.REPLACE, Action.REPLAN)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Draft:
+    record: StackRecord
+    """The stack as it would be."""
+    actions: Mapping[str, Action]
+    """By member. Those that it leaves alone are not among them."""
+    reason: str
+    problem: Problem | None = None
+    """None if the provider chooses hosts."""
+    lenient: bool = False
+    """Whether it counts on spare nodes giving way, deletes ending, and hosts that refused."""
+
+    def is_like(self, other: "Draft") -> bool:
+        return all(
+            (
+                self.record.provider == other.record.provider,
+                self.record.spec == other.record.spec,
+                self.actions == other.actions,
+                self.lenient == other.lenient,
+            )
+        )
+
+
+def variants(provider: Provider) -> tuple[bool, ...]:
+    """Return the values of `lenient` that are worth a search."""
+    fleet = provider.fleet
+    yielding = any(account in YIELDING for _, account in fleet.bookings.values())
+    return (False, True) if yielding or fleet.refusing else (False,)
+
+
+def pose(
+    state: State,
+    record: StackRecord,
+    actions: Mapping[str, Action],
+    *,
+    roster: Collection[str] | None,
+    lenient: bool,
+    excuse: bool = True,
+    forgive: bool = False,
+) -> Problem:
+    """Ask for hosts for the members that have none, or that have an action.
+
+    Without a `roster`, the members are all that the spec calls for. With `excuse`, it is no
+    obstacle that those which stay break a rule among themselves. `forgive` is the part of
+    `lenient` that lets in the hosts which refused lately.
+    """
+    provider, stack = state.providers[record.provider], state.stacks.get(record.id)
+    places = {
+        member: hosts
+        for member in (stack.record.members if stack else ())
+        if stack and member not in actions and (hosts := members.hosts_of(state, stack, member))
+    }
+    others = [
+        other
+        for other in members.stacks_on(state, provider)
+        if other is not stack and _bears_on_others(other)
+    ]
+    neighbours = [_neighbour(state, other) for other in others]
+    named = {host for each in neighbours for _, host in each.placements}.union(*places.values())
+    ghosts = [
+        Host(name=name, closed="unknown") for name in sorted(named - provider.fleet.hosts.keys())
+    ]
+    try:
+        problem = compose(
+            record.spec,
+            [*_hosts(state, provider, stack, others, actions, lenient, forgive), *ghosts],
+            _labels(provider, record),
+            staying={member: hosts[-1] for member, hosts in places.items()},
+            roster=roster,
+            neighbours=neighbours,
+        )
+    except Malformed as error:
+        raise Refused("invalid-request", str(error)) from None
+
+    def adjusted(member: Member) -> Member:
+        if member.host is not None:
+            is_moving = len(places.get(member.name, ())) > 1
+            return replace(member, excused=True) if excuse or is_moving else member
+        if stack and actions.get(member.name) in (Action.REPLAN, Action.REPLACE):
+            return replace(member, prefer=members.host_of(stack.lease_of(member.name)))
+        return member
+
+    problem = replace(problem, members=[adjusted(member) for member in problem.members])
+    sources = {member: hosts[0] for member, hosts in places.items() if len(hosts) > 1}
+    return _with_sources(problem, record.id, sources)
+
+
+def narrowed(
+    problem: Problem,
+    names: Collection[str],
+    *,
+    candidates: Collection[str] | None = None,
+    excluded: Mapping[str, Collection[str]] | None = None,
+) -> Problem:
+    """Give some members fewer hosts to choose from."""
+
+    def narrow(member: Member) -> Member:
+        if member.name not in names:
+            return member
+        allowed = member.candidates
+        if candidates is not None:
+            allowed = frozenset(candidates) if allowed is None else allowed.intersection(candidates)
+        barred = member.excluded.union((excluded or {}).get(member.name, ()))
+        return replace(member, candidates=allowed, excluded=barred)
+
+    return replace(problem, members=[narrow(member) for member in problem.members])
+
+
+def _bears_on_others(stack: Stack) -> bool:
+    groups = stack.record.spec.groups.values()
+    return any(group.name or group.type is Rule.EXCLUSIVITY for group in groups)
+
+
+def _neighbour(state: State, stack: Stack) -> Neighbour:
+    placements = [
+        (member, host)
+        for member in stack.record.members
+        for host in members.hosts_of(state, stack, member)
+    ]
+    return Neighbour(stack.record.spec, placements)
+
+
+def _labels(provider: Provider, record: StackRecord) -> dict[str, Label]:
+    """A label that has left the config is no obstacle while its members stay."""
+    fleet = provider.fleet
+    return {
+        node.label: Label(
+            fleet.inventory.labels.get(node.label, {}), frozenset(fleet.suited(node.label))
+        )
+        for node in record.spec.nodes.values()
+        if node.label
+    }
+
+
+def _hosts(
+    state: State,
+    provider: Provider,
+    stack: Stack | None,
+    others: list[Stack],
+    actions: Mapping[str, Action],
+    lenient: bool,
+    forgive: bool,
+) -> list[Host]:
+    fleet = provider.fleet
+    familiar: set[str] = set()
+    vacated: set[str] = set()
+    for each in filter(None, (stack, *others)):
+        for member, leases in each.leases.items():
+            nodes = [node for lease in leases for node in state.nodes_of(lease)]
+            keys = [*(lease.id for lease in leases), *(n.id for n in nodes), *map(move_key, nodes)]
+            if each is not stack or actions.get(member) not in _VACATING:
+                familiar.update(keys)
+            elif all(node.state is not NodeState.HELD for node in nodes):
+                vacated.update(keys)
+    hosts = []
+    for host in fleet.books.hosts:
+        counted = {
+            key: booking
+            for key, (booking, account) in fleet.books.on(host.name).items()
+            if key not in vacated and not (lenient and account in YIELDING)
+        }
+        refusing = host.name in fleet.refusing and not (lenient or forgive)
+        hosts.append(
+            replace(
+                loaded(host, list(counted.values())),
+                strangers=host.strangers or not counted.keys() <= familiar,
+                closed=host.closed or ("refusing" if refusing else None),
+            )
+        )
+    return hosts
+
+
+def _with_sources(problem: Problem, stack: str, sources: Mapping[str, str]) -> Problem:
+    """A move can fail, so the rules also see a moving member on the host that it comes from."""
+    twins = {
+        member.name: replace(member, name=f"{stack}/{member.name}", host=sources[member.name])
+        for member in problem.members
+        if member.name in sources
+    }
+    if not twins:
+        return problem
+    groups = [
+        replace(
+            group, members=(*group.members, *(twins[m].name for m in group.members if m in twins))
+        )
+        for group in problem.groups
+    ]
+    return replace(problem, members=[*problem.members, *twins.values()], groups=groups)

@@ -1,0 +1,260 @@
+"""Keeping a stack whole: replacing what is lost, and leaving the hosts that are evacuated."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from nodeyard.engine import keeping
+from nodeyard.engine.calls import Solve, Solved
+from nodeyard.engine.errors import Refused
+from nodeyard.engine.hosts.fleet import Health
+from nodeyard.engine.provider import Provider
+from nodeyard.engine.stacks import committing, members, orders
+from nodeyard.engine.stacks.drafting import Action, Draft, pose, variants
+from nodeyard.engine.stacks.stack import Stack
+from nodeyard.engine.state import State
+from nodeyard.model.records import Lease, LeaseState, NodeState
+from nodeyard.placement import checker
+from nodeyard.placement.problem import Plan, Status
+from nodeyard.sdk import DriverError
+from nodeyard.text import listed
+
+_BUDGET_SECONDS = 5.0
+_LOOK_SECONDS = 30.0
+_LASTING_FAILURES = 3
+_TRIED_ALONE = 4
+
+
+@dataclass(slots=True)
+class _Needs:
+    placing: dict[str, Action] = field(default_factory=dict)
+    causes: dict[str, None] = field(default_factory=dict)
+    leaving: dict[str, bool] = field(default_factory=dict)
+    """The members on evacuated hosts, each with whether it may be replaced."""
+    next_look: float = float("inf")
+
+    def place(self, member: str, action: Action, cause: str) -> None:
+        self.placing[member], self.causes[cause] = action, None
+
+
+def review(state: State, stack: Stack) -> None:
+    provider = state.providers.get(stack.record.provider)
+    obstacle = keeping.why_frozen(state)
+    if provider is None:
+        obstacle = f"its provider {stack.record.provider} is not in the config"
+    elif provider.configured:
+        obstacle = obstacle or orders.why_changed(provider, stack.record)
+    if not obstacle:
+        for member in list(stack.leases):
+            _follow_leases(state, stack, member)
+    needs = _needs(state, stack, provider) if provider else _Needs()
+    if provider and stack.outline.exclusive:
+        members.note_exclusive(state, provider)
+    if provider and stack.displaced and provider.fleet.hosts and not obstacle:
+        _check_rules(state, stack)
+        needs = _needs(state, stack, provider)
+
+    stack.needs_plan = bool(needs.placing or needs.leaving)
+    if not stack.needs_plan:
+        stack.unplaced = None
+        if all(len(leases) == 1 and _serves(state, leases[0]) for leases in stack.leases.values()):
+            stack.failures = 0
+    elif provider and not (obstacle := obstacle or orders.why_not_now(provider)):
+        if state.now < stack.plan_after:
+            needs.next_look = min(needs.next_look, stack.plan_after)
+        elif provider.quota_wanted_after is not None:  # fresh hosts are on their way
+            needs.next_look = min(needs.next_look, state.now + provider.policy.poll_interval)
+        elif stack.call is None:
+            _search(state, stack, provider, needs)
+    if obstacle and stack.needs_plan:
+        needs.next_look = min(needs.next_look, state.now + 1)
+    _raise_alarm(state, stack, obstacle if stack.needs_plan else None)
+    if stack.waiting_since or stack.needs_plan:
+        needs.next_look = min(needs.next_look, state.now + _LOOK_SECONDS)
+    if needs.next_look < float("inf"):
+        state.after(max(needs.next_look - state.now, 0.001), ("stack", stack.name), _wake, stack)
+
+
+def solved(state: State, call: Solve, result: Solved | DriverError) -> None:
+    stack = state.stacks.get(call.stack)
+    if stack is None or stack.call is not call:
+        return
+    tried, stack.call, stack.tried = stack.tried, None, []
+    state.unkept[stack.name] = None
+    provider = state.providers[stack.record.provider]
+    if keeping.why_frozen(state) or orders.why_not_now(provider):
+        return
+    try:
+        if isinstance(result, DriverError):
+            raise Refused("undecided", str(result))
+        if result[-1].status is not Status.PLACED:
+            whole = [draft for draft in tried if draft.actions.keys() >= tried[0].actions.keys()]
+            reason = result[tried.index(whole[-1])].reason
+            raise Refused("impossible", reason or "there is no plan")
+        fresh = _drafts(state, stack, provider, _needs(state, stack, provider))
+        if draft := committing.still_good(fresh, tried[len(result) - 1], result[-1]):
+            committing.carry_out(state, draft, result[-1])
+            stack.unplaced, stack.reshuffle = None, False
+    except Refused as refusal:
+        _fail(state, stack, list(tried[0].actions), str(refusal))
+
+
+def _wake(state: State, stack: Stack) -> None:
+    state.unkept[stack.name] = None
+
+
+def _serves(state: State, lease: Lease) -> bool:
+    node = members.node_of(state, lease)
+    return lease.state is LeaseState.ACTIVE and not (node and node.move)
+
+
+def _follow_leases(state: State, stack: Stack, member: str) -> None:
+    """Drop the member's leases that have ended, and the old one once its successor is up."""
+    for lease in stack.leases[member]:
+        if lease.state is LeaseState.FAILED or lease.closed_at is not None:
+            stack.set_back(state.now, member, lease.reason)
+            members.note(
+                state, stack.record, "member-lost", f"{member} lost its node: {lease.reason}"
+            )
+            keeping.let_go(state, lease, "its node was lost")
+    old, successor = stack.lease_of(member), stack.successor_of(member)
+    if old and successor and successor.state is LeaseState.ACTIVE:
+        keeping.let_go(state, old, f"{member} is now on {members.host_of(successor)}")
+    elif successor and members.has_not_started(state, successor):
+        fleet = state.providers[stack.record.provider].fleet
+        if fleet.hosts and (closed := fleet.why_closed(members.host_of(successor) or "")):
+            stack.set_back(state.now, member, f"the host that it was to move to is {closed}")
+            keeping.let_go(state, successor, f"its host is {closed}")
+    for lease in stack.leases[member]:
+        if lease.state is LeaseState.PENDING:
+            stack.waiting_since.setdefault(lease.id, state.now)
+    stack.leases[member] = stack.open_leases(member)
+    if not stack.leases[member]:
+        del stack.leases[member]
+
+
+def _needs(state: State, stack: Stack, provider: Provider) -> _Needs:
+    fleet, needs = provider.fleet, _Needs()
+    for member in stack.record.members:
+        lease = stack.lease_of(member)
+        if lease is None:
+            needs.place(member, Action.ADD, "a member had no node")
+            continue
+        node, host = members.node_of(state, lease), members.host_of(lease)
+        if stack.successor_of(member):
+            continue
+        if members.has_not_started(state, lease):
+            if host and provider.quota_known and (closed := fleet.why_closed(host)):
+                needs.place(member, Action.REPLAN, f"host {host} is {closed}")
+            elif stack.reshuffle:
+                needs.place(member, Action.REPLAN, "a member landed on another host")
+            continue
+        known, record = fleet.hosts.get(host or ""), fleet.records.get(host or "")
+        broken_since = state.watches[node.id].broken_since if node else None
+        if node and node.state is NodeState.HELD:
+            pass  # an operator wants this very node
+        elif known and known.health is Health.DEAD:
+            needs.place(member, Action.REPLACE, f"host {host} is dead")
+        elif node and broken_since is not None and not fleet.halted:
+            if state.now >= (due := broken_since + fleet.policy.dead_after):
+                needs.place(member, Action.REPLACE, node.reason)
+            else:
+                needs.next_look = min(needs.next_look, due)
+        if record and record.evacuate and member not in needs.placing and _serves(state, lease):
+            needs.leaving[member] = record.replace
+    return needs
+
+
+def _search(state: State, stack: Stack, provider: Provider, needs: _Needs) -> None:
+    try:
+        drafts = _drafts(state, stack, provider, needs)
+    except Refused as refusal:
+        _fail(state, stack, [*needs.placing, *needs.leaving], str(refusal))
+        needs.next_look = min(needs.next_look, stack.plan_after)
+        return
+    problems = [draft.problem for draft in drafts]
+    stack.call, stack.tried = (
+        Solve(stack=stack.name, problems=problems, budget=_BUDGET_SECONDS),
+        drafts,
+    )
+    state.journal.batch.calls.append(stack.call)
+
+
+def _drafts(state: State, stack: Stack, provider: Provider, needs: _Needs) -> list[Draft]:
+    """Try all at once, and then a few alone: some members back are better than none."""
+    reason, drafts = listed(needs.causes, most=3), []
+    if needs.placing and not stack.record.has_hosts:
+        return [Draft(record=stack.record, actions=needs.placing, reason=reason)]
+    for part in _parts(stack, needs.placing):
+        unstarted = (m for m in stack.leases if members.has_not_started(state, stack.lease_of(m)))
+        actions = {m: Action.REPLAN for m in unstarted if m not in needs.placing}
+        actions |= {member: needs.placing[member] for member in part}
+        roster = [m for m in stack.record.members if m in actions or stack.lease_of(m)]
+        for lenient in variants(provider):
+            problem = pose(state, stack.record, actions, roster=roster, lenient=lenient)
+            drafts.append(
+                Draft(
+                    record=stack.record,
+                    actions=actions,
+                    reason=reason,
+                    problem=problem,
+                    lenient=lenient,
+                )
+            )
+    refusal = None
+    for part in _parts(stack, needs.leaving):
+        may_replace = all(needs.leaving[member] for member in part)
+        try:
+            drafts += orders.moves(state, stack, part, (), may_replace, "its host is evacuated")
+        except Refused as error:
+            refusal = error
+    if refusal and not drafts:
+        raise refusal
+    return drafts
+
+
+def _parts(stack: Stack, needy: Mapping[str, object]) -> list[list[str]]:
+    """Return all of them; and then some smaller sets, other ones after each failure."""
+    tied = stack.outline.companions
+    units = list({tied.get(m, [m])[0]: tied.get(m, [m]) for m in needy}.values())
+    if len(units) < 2:
+        return [list(needy)] if needy else []
+    first = stack.failures * _TRIED_ALONE % len(units)
+    some = (units[first:] + units[:first])[:_TRIED_ALONE]
+    return [list(needy), *([member for member in unit if member in needy] for unit in some)]
+
+
+def _fail(state: State, stack: Stack, needy: list[str], cause: str) -> None:
+    stack.reshuffle = False
+    stack.unplaced = f"no place for {listed(needy, most=3)}: {cause}"
+    for member in needy:
+        stack.set_back(state.now, member, f"there is no place for it: {cause}")
+
+
+def _check_rules(state: State, stack: Stack) -> None:
+    stack.displaced = False
+    roster = [member for member in stack.record.members if members.host_of(stack.lease_of(member))]
+    with suppress(Refused):
+        problem = pose(state, stack.record, {}, roster=roster, lenient=False, excuse=False)
+        stack.broken_rules = checker.check(problem, Plan(status=Status.PLACED))
+        stack.reshuffle = bool(stack.broken_rules)
+
+
+def _raise_alarm(state: State, stack: Stack, obstacle: str | None) -> None:
+    troubles = [f"a rule is broken: {rule}" for rule in stack.broken_rules[:3]]
+    if obstacle and state.policy.lasting and not obstacle.endswith("not answered yet"):
+        troubles.append(f"it cannot be mended: {obstacle}")
+    if stack.unplaced:
+        troubles.append(stack.unplaced)
+    elif stack.failures >= _LASTING_FAILURES and stack.setbacks:
+        member, cause = next(reversed(stack.setbacks.items()))
+        troubles.append(f"{member} keeps failing: {cause}")
+    for lease_id, since in list(stack.waiting_since.items()):
+        lease = state.leases.get(lease_id)
+        if lease is None or lease.site is None or lease.state is not LeaseState.PENDING:
+            del stack.waiting_since[lease_id]
+        elif len(troubles) < 5 and (complaint := keeping.long_wait(state, lease, since)):
+            troubles.append(f"{lease.site.member} {complaint}")
+    stack.troubles = troubles
+    message = f"in stack {stack.name}, {'; '.join(troubles)}" if troubles else None
+    state.journal.alarm("stack", stack.name, message, provider=stack.record.provider)

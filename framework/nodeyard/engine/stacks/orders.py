@@ -1,0 +1,304 @@
+"""What an operator can ask of a stack. Each order gives the drafts to try, and changes nothing."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from nodeyard import limits
+from nodeyard.engine import keeping
+from nodeyard.engine.errors import Refused
+from nodeyard.engine.provider import Provider
+from nodeyard.engine.stacks import committing, delegating, members
+from nodeyard.engine.stacks.drafting import Action, Draft, narrowed, pose, variants
+from nodeyard.engine.stacks.stack import Stack
+from nodeyard.engine.state import State
+from nodeyard.model.records import LeaseState, StackRecord
+from nodeyard.placement import checker
+from nodeyard.placement.composing import entry_of, members_of
+from nodeyard.placement.problem import Problem, Strategy
+from nodeyard.placement.stack import NodeSpec, StackSpec
+from nodeyard.text import listed, quote, suggestion
+
+
+def providers_for(state: State, spec: StackSpec) -> list[Provider]:
+    """Return the providers that a stack might be put on, best first."""
+    stack = state.stacks.get(spec.name)
+    if stack and spec.provider not in (None, stack.record.provider):
+        message = f"stack {spec.name} is on {stack.record.provider}; delete it to move it elsewhere"
+        raise Refused("wrong-state", message)
+    for name, node in spec.nodes.items():
+        if node.label is None:
+            message = f"nodes.{name}: a label is needed; only `nodeyard plan` takes plain amounts"
+            raise Refused("invalid-request", message)
+    if chosen := stack.record.provider if stack else spec.provider:
+        return [state.find_provider(chosen)]
+    labels = list(dict.fromkeys(node.label or "" for node in spec.nodes.values()))
+    serving = [provider for provider in state.providers.values() if provider.in_service]
+    made = {label for provider in serving for label in provider.policy.labels}
+    for label in labels:
+        if label not in made:
+            cause = f"no provider makes the label {quote(label)}{suggestion(label, made)}"
+            raise Refused("unservable", cause)
+    makers = [each for each in serving if each.policy.labels.keys() >= set(labels)]
+    if not makers:
+        raise Refused("unservable", f"no single provider makes all of the labels {listed(labels)}")
+    return makers
+
+
+def apply(state: State, spec: StackSpec) -> list[Draft]:
+    _refuse_if_frozen(state, spec.name)
+    drafts: list[Draft] = []
+    refusals: list[Refused] = []
+    for provider in providers_for(state, spec):
+        try:
+            found = list(_apply_on(state, provider, spec))
+            committing.refuse_if_short(state, found[-1])
+            drafts += found
+        except Refused as refusal:
+            refusals.append(refusal)
+    if not drafts:
+        raise Refused(refusals[0].code, "; ".join(map(str, refusals)))
+    return drafts
+
+
+def replan(
+    state: State, name: str, chosen: Collection[str], candidates: Collection[str] | None
+) -> list[Draft]:
+    """Place anew what has not started: the `chosen` members, or all, among `candidates`."""
+    stack, provider = _with_hosts(state, name, chosen, candidates or ())
+    actions = {}
+    for member in stack.record.members:
+        lease = stack.lease_of(member)
+        if lease is None or members.has_not_started(state, lease):
+            actions[member] = Action.REPLAN if lease else Action.ADD
+        elif member in chosen and candidates and (host := members.host_of(lease)) not in candidates:
+            message = f"{member} has started on {host}; `nodeyard stack migrate` can move it"
+            raise Refused("wrong-state", message)
+    drafts = []
+    for lenient in variants(provider):
+        problem = pose(state, stack.record, actions, roster=stack.record.members, lenient=lenient)
+        drafts.append(
+            Draft(
+                record=stack.record,
+                actions=actions,
+                reason="an operator had it replanned",
+                problem=narrowed(problem, chosen or actions, candidates=candidates),
+                lenient=lenient,
+            )
+        )
+    return drafts
+
+
+def migrate(
+    state: State, name: str, member: str, excluded: Collection[str], *, may_replace: bool
+) -> list[Draft]:
+    stack, _ = _with_hosts(state, name, [member], excluded)
+    drafts = moves(state, stack, [member], excluded, may_replace, "an operator moved it")
+    committing.refuse_if_short(state, drafts[0])
+    return drafts
+
+
+def moves(
+    state: State,
+    stack: Stack,
+    leaving: Collection[str],
+    excluded: Collection[str],
+    may_replace: bool,
+    reason: str,
+) -> list[Draft]:
+    """Take members off their hosts: alone, or else with those that affinity ties them to."""
+    provider, record = state.providers[stack.record.provider], stack.record
+    ways = [{member: how_to_move(state, stack, member, may_replace) for member in leaving}]
+    tied = [each for member in leaving for each in stack.outline.companions.get(member, ())]
+    if set(tied).difference(leaving):
+        with suppress(Refused):  # then the others cannot come along
+            ways.append(ways[0] | {m: how_to_move(state, stack, m, may_replace) for m in tied})
+    drafts = []
+    for actions in ways:
+        roster = [m for m in record.members if m in actions or stack.lease_of(m)]
+        barred = {m: [*excluded, members.host_of(stack.lease_of(m)) or ""] for m in actions}
+        for lenient in variants(provider):
+            # A running instance cannot wait for room, so it takes only what is there.
+            waits = lenient and Action.MIGRATE not in actions.values()
+            problem = pose(state, record, actions, roster=roster, lenient=waits, forgive=lenient)
+            drafts.append(
+                Draft(
+                    record=record,
+                    actions=actions,
+                    reason=reason,
+                    problem=narrowed(problem, actions, excluded=barred),
+                    lenient=lenient,
+                )
+            )
+    return drafts
+
+
+def how_to_move(state: State, stack: Stack, member: str, may_replace: bool) -> Action:
+    provider, lease = state.providers[stack.record.provider], stack.lease_of(member)
+    if lease is None:
+        raise Refused("wrong-state", f"{member} has no host at the moment")
+    if target := members.target_of(state, stack, member):
+        raise Refused("wrong-state", f"{member} is moving already, to {target}")
+    if members.has_not_started(state, lease):
+        return Action.REPLAN
+    if not provider.policy.migrates or provider.cannot_migrate:
+        obstacle = provider.cannot_migrate or f"{provider.name} cannot move a running instance"
+    elif (found := members.standing(state, stack, member))[0] is not members.MemberState.READY:
+        obstacle = f"it is {found[0]} ({found[1]})"
+    else:
+        return Action.MIGRATE
+    if not may_replace:
+        cure = "with --replace it gets a new node, and its disk is lost"
+        raise Refused("wrong-state", f"{member} cannot move live: {obstacle}; {cure}")
+    return Action.RELOCATE if lease.state is LeaseState.ACTIVE else Action.REPLACE
+
+
+def why_not_now(provider: Provider) -> str | None:
+    """Say why nothing can be planned on a provider at the moment."""
+    word, reason = provider.condition()
+    return None if word == "ok" else f"provider {provider.name} is {word}: {reason}"
+
+
+def why_changed(provider: Provider, record: StackRecord) -> str | None:
+    if record.has_hosts == provider.policy.has_hosts:
+        return None
+    was, cure = ("with", "on") if record.has_hosts else ("without", "off")
+    return (
+        f"it was made {was} the host inventory of {provider.name}; turn that {cure} again, or "
+        "delete the stack"
+    )
+
+
+def _apply_on(state: State, provider: Provider, spec: StackSpec) -> Iterator[Draft]:
+    stack = state.stacks.get(spec.name)
+    if obstacle := why_not_now(provider) or (stack and why_changed(provider, stack.record)):
+        raise Refused("wrong-state", f"stack {spec.name} cannot be applied: {obstacle}")
+    if spec.strategy in (Strategy.PACK, Strategy.SPREAD):
+        _refuse_if_large(sum(node.count or 1 for node in spec.nodes.values()))
+    record = StackRecord(
+        id=spec.name,
+        spec=spec,
+        provider=provider.name,
+        members=(),
+        has_hosts=provider.policy.has_hosts,
+        created_at=stack.record.created_at if stack else state.journal.wall,
+        serial=stack.record.serial if stack else 0,
+    )
+    actions = _outdated(stack, spec) if stack else {}
+    if not record.has_hosts:
+        yield _delegated(state, provider, stack, record, actions)
+        return
+    same_rules = stack is not None and _rules(stack.record.spec) == _rules(spec)
+    for lenient in variants(provider):
+        problem = pose(state, record, actions, roster=None, lenient=lenient, excuse=same_rules)
+        roster = [member.name for member in problem.members if "/" not in member.name]
+        _refuse_if_large(len(roster))
+        own = _completed(stack, actions | _misplaced(state, stack, spec, problem), roster)
+        if any(own[m] is not Action.ADD for m in own.keys() - actions.keys()):
+            problem = pose(state, record, own, roster=roster, lenient=lenient, excuse=same_rules)
+        yield Draft(
+            record=replace(record, members=tuple(roster)),
+            actions=own,
+            reason="it was applied",
+            problem=problem,
+            lenient=lenient,
+        )
+
+
+def _delegated(
+    state: State,
+    provider: Provider,
+    stack: Stack | None,
+    record: StackRecord,
+    actions: Mapping[str, Action],
+) -> Draft:
+    if not (lack := delegating.why_not(provider, record.spec)):
+        record = replace(record, members=tuple(members_of(record.spec)))
+        actions = _completed(stack, actions, record.members)
+        staying = [member for member in record.members if member not in actions]
+        lack = delegating.why_not_members(state, record, staying)
+    if lack:
+        message = f"provider {provider.name} has no host inventory in use, so it cannot {lack}"
+        raise Refused("unservable", message)
+    return Draft(record=record, actions=actions, reason="it was applied")
+
+
+def _outdated(stack: Stack, spec: StackSpec) -> dict[str, Action]:
+    """Return the members whose nodes cannot serve under the new spec."""
+    actions = {}
+    for member in stack.record.members:
+        old, new = committing.entry(stack.record.spec, member), _entry(spec, member)
+        if new is None:
+            actions[member] = Action.REMOVE
+        elif (old.label, old.resources) != (new.label, new.resources) and stack.lease_of(member):
+            actions[member] = Action.REPLACE
+    return actions
+
+
+def _misplaced(
+    state: State, stack: Stack | None, spec: StackSpec, problem: Problem
+) -> dict[str, Action]:
+    """Return the members that have changed so that their hosts are no longer allowed."""
+    hosts, found = {host.name: host for host in problem.hosts}, {}
+    for member in problem.members:
+        if stack is None or member.host is None or "/" in member.name:
+            continue
+        old, new = (committing.entry(each, member.name) for each in (stack.record.spec, spec))
+        if _wishes(old) != _wishes(new) and checker.why_barred(member, hosts[member.host]):
+            unstarted = members.has_not_started(state, stack.lease_of(member.name))
+            found[member.name] = Action.REPLAN if unstarted else Action.REPLACE
+    return found
+
+
+def _completed(
+    stack: Stack | None, actions: Mapping[str, Action], roster: Collection[str]
+) -> dict[str, Action]:
+    wanted = set(roster)
+    added = {m: Action.ADD for m in roster if not (stack and stack.lease_of(m))}
+    gone = (member for member in (stack.record.members if stack else ()) if member not in wanted)
+    return {**actions, **added, **dict.fromkeys(gone, Action.REMOVE)}
+
+
+def _entry(spec: StackSpec, member: str) -> NodeSpec | None:
+    return spec.nodes.get(entry_of(spec, member) or "")
+
+
+def _wishes(node: NodeSpec) -> object:
+    return node.hosts, node.excluded_hosts, node.zone, node.attributes
+
+
+def _rules(spec: StackSpec) -> object:
+    caps = Counter({name: node.max_per_host or 0 for name, node in spec.nodes.items()})
+    return spec.groups, spec.colocations, +caps
+
+
+def _refuse_if_large(count: int) -> None:
+    if count > limits.MEMBERS_KEPT:
+        message = f"the stack has {count:,} members, and the limit is {limits.MEMBERS_KEPT:,}"
+        raise Refused("invalid-request", message)
+
+
+def _refuse_if_frozen(state: State, name: str) -> None:
+    if obstacle := keeping.why_frozen(state):
+        raise Refused("wrong-state", f"stack {name} cannot be changed: {obstacle}")
+
+
+def _with_hosts(
+    state: State, name: str, named: Collection[str], hosts: Collection[str]
+) -> tuple[Stack, Provider]:
+    stack = state.find_stack(name)
+    provider = state.find_provider(stack.record.provider)
+    _refuse_if_frozen(state, name)
+    if obstacle := why_not_now(provider) or why_changed(provider, stack.record):
+        raise Refused("wrong-state", f"stack {name} cannot be changed: {obstacle}")
+    if not stack.record.has_hosts:
+        message = f"provider {provider.name} has no host inventory in use, so it chooses the hosts"
+        raise Refused("unsupported", message)
+    for member in sorted(set(named).difference(stack.record.members)):
+        hint = suggestion(member, stack.record.members)
+        raise Refused("not-found", f"stack {name} has no member {quote(member)}{hint}")
+    for host in sorted(set(hosts).difference(provider.fleet.hosts)):
+        hint = suggestion(host, provider.fleet.hosts)
+        raise Refused("not-found", f"provider {provider.name} has no host {quote(host)}{hint}")
+    return stack, provider

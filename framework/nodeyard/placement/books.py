@@ -1,0 +1,135 @@
+"""What is booked on each host, and the choice of a host for one more node."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nodeyard.placement.problem import SLACK, Allocation, Booking, Demand, Host, Pool
+from nodeyard.sdk import add
+
+Mask = NDArray[np.bool_]
+"""A truth for each host, in their order."""
+
+
+class Books:
+    """Each booking has a key and an account, so that a question can leave some accounts out."""
+
+    def __init__(self, hosts: Sequence[Host], *, spread: bool = False) -> None:
+        self.hosts = hosts
+        self.spread = spread
+        self.columns = {host.name: column for column, host in enumerate(hosts)}
+        names = sorted({name for host in hosts for name in host.capacity})
+        self.rows = {name: row for row, name in enumerate(names)}
+
+        def table(values: Iterable[float]) -> NDArray[np.float64]:
+            return np.fromiter(values, float).reshape(len(names), len(hosts))
+
+        usable = table(host.usable(name) for name in names for host in hosts)
+        self.capacity = table(host.capacity.get(name, 0) for name in names for host in hosts)
+        self.scale = 1 / np.maximum(usable, SLACK)
+        self.open: Mask = np.fromiter((host.closed is None for host in hosts), bool)
+        self._room = usable - table(host.usage.get(name, 0) for name in names for host in hosts)
+        self._held: dict[str, NDArray[np.float64]] = {}
+        self._on: dict[str, dict[str, tuple[Booking, str]]] = {}
+
+    def add(self, key: str, booking: Booking, account: str = "") -> None:
+        self._on.setdefault(booking.host, {})[key] = (booking, account)
+        self._count(booking, account, 1)
+
+    def remove(self, key: str, host: str) -> None:
+        self._count(*self._on[host].pop(key), -1)
+
+    def on(self, host: str) -> Mapping[str, tuple[Booking, str]]:
+        """Return a host's bookings, each with its account."""
+        return self._on.get(host, {})
+
+    def mask(self, names: Iterable[str]) -> Mask:
+        mask = np.zeros(len(self.hosts), bool)
+        mask[[self.columns[name] for name in names if name in self.columns]] = True
+        return mask
+
+    def draft(self, ignoring: Collection[str] = ()) -> "Draft":
+        """Begin choosing hosts, as if the accounts in `ignoring` were empty."""
+        free = self._room.copy()
+        for account, held in self._held.items():
+            if account not in ignoring:
+                free -= held
+        return Draft(self, free, ignoring)
+
+    def choose(self, demand: Demand) -> Booking | None:
+        return self.draft().take(demand)
+
+    def _count(self, booking: Booking, account: str, sign: int) -> None:
+        if (column := self.columns.get(booking.host)) is None:
+            return
+        if (held := self._held.get(account)) is None:
+            held = self._held[account] = np.zeros_like(self._room)
+        for name, amount in booking.amounts.items():
+            if (row := self.rows.get(name)) is not None:
+                held[row, column] = round(float(held[row, column]) + sign * amount, 6)
+
+
+class Draft:
+    """Choices that count against each other, and leave the books as they are."""
+
+    def __init__(self, books: Books, free: NDArray[np.float64], ignoring: Collection[str]) -> None:
+        self._books, self._free, self._ignoring = books, free, ignoring
+        self._taken: dict[str, list[Booking]] = {}
+
+    def take(self, demand: Demand, allowed: Mask | None = None) -> Booking | None:
+        books = self._books
+        amounts = {name: amount for name, amount in demand.amounts.items() if amount}
+        if not amounts.keys() <= books.rows.keys():
+            return None
+        fits = books.open & allowed if allowed is not None else books.open.copy()
+        left = np.zeros(len(books.hosts))
+        for name, amount in amounts.items():
+            row = books.rows[name]
+            after = self._free[row] - amount
+            fits &= (after >= -SLACK) & (books.capacity[row] >= amount - SLACK)
+            left += after * books.scale[row]
+        rank = np.where(fits, -left if books.spread else left, np.inf)
+        for _ in range(np.count_nonzero(fits)):
+            column = int(rank.argmin())
+            host = books.hosts[column]
+            if (allocation := self._allocate(host, demand)) is not None:
+                for name, amount in amounts.items():
+                    self._free[books.rows[name], column] -= amount
+                booking = Booking(host=host.name, amounts=amounts, allocation=allocation)
+                self._taken.setdefault(host.name, []).append(booking)
+                return booking
+            rank[column] = np.inf
+        return None
+
+    def _allocate(self, host: Host, demand: Demand) -> dict[str, Allocation] | None:
+        if not demand.requests:
+            return {}
+        booked = self._books.on(host.name).values()
+        counted = [booking for booking, account in booked if account not in self._ignoring]
+        pools = _pools_after(host, [*counted, *self._taken.get(host.name, ())])
+        result = {}
+        for name, request in demand.requests.items():
+            allocation = pools[name].allocate(request) if name in pools else None
+            if allocation is None:
+                return None
+            result[name] = allocation
+        return result
+
+
+def loaded(host: Host, bookings: Sequence[Booking]) -> Host:
+    """Return the host with these in its usage."""
+    if not bookings:
+        return host
+    usage = add(host.usage, *(each.amounts for each in bookings))
+    return replace(host, usage=usage, pools=_pools_after(host, bookings))
+
+
+def _pools_after(host: Host, bookings: Iterable[Booking]) -> Mapping[str, Pool]:
+    taken: dict[str, Pool] = {}
+    for booking in bookings:
+        for name, allocation in booking.allocation.items():
+            if name in host.pools:
+                taken[name] = taken.get(name, host.pools[name]).take(allocation)
+    return {**host.pools, **taken} if taken else host.pools
