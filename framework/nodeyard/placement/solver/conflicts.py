@@ -1,0 +1,91 @@
+"""Shrinking an impossible problem to a few members and rules that are impossible by themselves."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from nodeyard.placement.problem import Colocation, Status
+from nodeyard.placement.solver.backtrack import MOST_ITEMS, backtrack
+from nodeyard.placement.solver.budget import Meter
+from nodeyard.placement.solver.causes import plain_cause
+from nodeyard.placement.solver.choosing import best_fit
+from nodeyard.placement.solver.greedy import Greedy
+from nodeyard.placement.solver.layout import Layout
+from nodeyard.placement.solver.model import Model, Part, Source
+from nodeyard.text import listed
+
+_T = TypeVar("_T")
+
+# A smaller cause is a courtesy, so it gets a bounded effort, whatever the budget.
+_SHRINKING_STEPS = 30_000
+_TRIAL_STEPS = 2_000
+
+
+def around(source: Source, names: set[str]) -> Part:
+    """Return these members with the rules that bear on them."""
+    members = [member for member in source.whole.members if member.name in names]
+    kinds = {member.kind for member in members}
+    return Part(
+        members,
+        [
+            group
+            for group in source.whole.groups
+            if group.rule == "exclusivity" or not names.isdisjoint(source.leaves(group))
+        ],
+        [limit for limit in source.whole.colocations if kinds & {limit.beside, limit.of}],
+    )
+
+
+def is_impossible(source: Source, part: Part, meter: Meter, steps: float = _TRIAL_STEPS) -> bool:
+    """Say whether a short search proves that the part cannot be placed."""
+    meter.spend(10 + len(part.members) + len(part.groups) + len(source.fixed) / 10)
+    layout = Layout(Model(source, part), meter)
+    if not (stuck := Greedy(layout, best_fit).run(range(len(layout.items)))):
+        return False
+    layout.lift(range(len(layout.items)))
+    if not all(map(layout.options, stuck)) or plain_cause(layout, stuck):
+        return True
+    doubts = layout.pools.doubts
+    if len(layout.items) > MOST_ITEMS or backtrack(layout, steps) is not Status.IMPOSSIBLE:
+        return False
+    return layout.pools.doubts == doubts
+
+
+def explain(source: Source, part: Part, meter: Meter) -> str:
+    """Name the least of an impossible part that is still provably impossible."""
+    until = meter.steps + _SHRINKING_STEPS
+
+    def shrunk(things: Sequence[_T], trial: Callable[[list[_T]], Part]) -> list[_T]:
+        kept, size = list(things), len(things)
+        while size:
+            end = len(kept)
+            while end > 0 and meter.within(until):
+                start = max(end - size, 0)
+                if is_impossible(source, trial(kept[:start] + kept[end:]), meter):
+                    del kept[start:end]
+                end = start
+            size = (size + 1) // 2 if size > 1 else 0
+        return kept
+
+    part = replace(part, groups=shrunk(part.groups, lambda kept: replace(part, groups=kept)))
+    limits = shrunk(part.colocations, lambda kept: replace(part, colocations=kept))
+    part = replace(part, colocations=limits)
+    part = replace(part, members=shrunk(part.members, lambda kept: replace(part, members=kept)))
+    layout = Layout(Model(source, part), meter)
+    return plain_cause(layout, layout.homeless()) or _described(part)
+
+
+def _described(part: Part) -> str:
+    names = listed(member.name for member in part.members)
+    rules = [f"group {g.name} ({g.level} {g.rule})" for g in part.groups]
+    rules += map(_limit, part.colocations)
+    if len(part.members) == 1:
+        return f"no host with room for member {names} satisfies {listed(rules)}"
+    if rules:
+        return f"members {names} cannot all be placed under {listed(rules)}"
+    return f"members {names} do not fit together on the hosts that they may go to"
+
+
+def _limit(limit: Colocation) -> str:
+    where = "on a host" if limit.beside == limit.of else f"beside {limit.beside}"
+    return f"the limit of {limit.most} {limit.of} {where}"

@@ -1,0 +1,126 @@
+"""Placing items one after another, with no search."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from nodeyard.placement.problem import Level
+from nodeyard.placement.solver.choosing import Fit, choose
+from nodeyard.placement.solver.hostsets import HostSet, from_flags
+from nodeyard.placement.solver.layout import NOWHERE, Layout
+from nodeyard.placement.solver.rules import Together
+
+# How many racks or zones one affinity group tries, before it is left to the search.
+_DOMAINS_TRIED = 16
+
+
+class Greedy:
+    """One pass over the items that have no host."""
+
+    def __init__(self, layout: Layout, fit: Fit, within: HostSet | None = None) -> None:
+        self._layout, self._fit = layout, fit
+        self._within = layout.site.all if within is None else within
+        self._to_come = layout.model.needs[layout.homeless()].sum(axis=0)
+        self._refused: dict[int, HostSet] = defaultdict(int)
+        """By twin: where a plugin has refused."""
+
+    def run(self, order: Iterable[int], stoppable: bool = True) -> list[int]:
+        """Return the items that are left without a host."""
+        layout, tried = self._layout, set()
+        for count, item in enumerate(order):
+            if stoppable and count % 64 == 63 and not layout.meter.within():
+                break
+            if layout.where[item] != NOWHERE or item in tried:
+                continue
+            if layout.model.togethers:
+                self._place_all([item], self._within, set(), tried)
+            else:
+                self.place(item, self._within)
+        return layout.homeless()
+
+    def place(self, item: int, within: HostSet) -> bool:
+        layout = self._layout
+        options = layout.options(item) & within
+        if item in layout.askers:
+            options &= ~self._refused[layout.model.twins[item]]
+        while options:
+            host = choose(layout, item, options, self._fit, self._to_come)
+            layout.meter.spend(1 + layout.site.size / 4000)
+            if layout.place(item, host, reorder=False):
+                self._to_come -= layout.model.needs[item]
+                return True
+            self._refused[layout.model.twins[item]] |= 1 << host
+            options ^= 1 << host
+        return False
+
+    def _place_all(
+        self, items: Sequence[int], within: HostSet, entered: set[Together], tried: set[int]
+    ) -> bool:
+        """Place the items, each with the whole of its widest affinity group that has no domain."""
+        layout = self._layout
+        for item in items:
+            if layout.where[item] != NOWHERE:
+                continue
+            tried.add(item)
+            groups = [
+                tally
+                for tally in layout.items[item].roles
+                if isinstance(tally, Together) and tally not in entered and not tally.barred(None)
+            ]
+            if groups:
+                widest = max(groups, key=lambda tally: tally.level is Level.ZONE)
+                placed = self._place_group(widest, within, {*entered, *groups}, tried)
+            else:
+                placed = self.place(item, within)
+            if not placed:
+                return False
+        return True
+
+    def _place_group(
+        self, group: Together, within: HostSet, entered: set[Together], tried: set[int]
+    ) -> bool:
+        layout, items = self._layout, self._layout.model.takers[group]
+        tried.update(items)
+        domains = layout.site.domains(group.level)
+        options = layout.options(items[0]) & within
+        for room, need in zip(layout.room, layout.model.needs[items].sum(axis=0), strict=True):
+            options &= from_flags((np.bincount(domains.array, room) >= need)[domains.array])
+        for _ in range(_DOMAINS_TRIED):
+            if not options:
+                break
+            hosts = domains.around(choose(layout, items[0], options, self._fit, self._to_come))
+            to_come = self._to_come.copy()
+            if self._place_all(items, within & hosts, entered, tried):
+                return True
+            layout.lift(items)
+            self._to_come = to_come
+            options &= ~hosts
+        return False
+
+
+def take_preferred(layout: Layout) -> None:
+    """Give every item its preferred host, where that breaks no rule so far."""
+    for number, item in enumerate(layout.items):
+        if item.prefer is not None and layout.options(number) >> item.prefer & 1:
+            layout.place(number, item.prefer)
+
+
+def settle(layout: Layout, items: Sequence[int], fit: Fit) -> None:
+    """Move each item of a whole plan to its best option, until that changes nothing."""
+    for _ in range(4):
+        moved = False
+        for item in items:
+            if not layout.meter.within():
+                return
+            before, home = layout.snapshot([item]), layout.where[item]
+            layout.lift([item])
+            host = choose(
+                layout, item, layout.options(item) | 1 << home, fit, layout.model.needs[item]
+            )
+            if host != home and layout.place(item, host):
+                moved = True
+            else:
+                layout.restore(before)
+        if not moved:
+            return
