@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from nodeyard.engine.errors import Refused
-from nodeyard.engine.hosts.fleet import YIELDING
+from nodeyard.engine.hosts.fleet import GOING, YIELDING
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.stacks import members
 from nodeyard.engine.stacks.stack import Stack
@@ -186,16 +186,18 @@ def _hosts(
                 vacated.update(keys)
     hosts = []
     for host in fleet.books.hosts:
+        there = fleet.books.on(host.name)
         counted = {
             key: booking
-            for key, (booking, account) in fleet.books.on(host.name).items()
+            for key, (booking, account) in there.items()
             if key not in vacated and not (lenient and account in YIELDING)
         }
         refusing = host.name in fleet.refusing and not (lenient or forgive)
         hosts.append(
             replace(
                 loaded(host, list(counted.values())),
-                strangers=host.strangers or not counted.keys() <= familiar,
+                strangers=host.strangers
+                or any(key not in familiar and there[key][1] not in GOING for key in counted),
                 closed=host.closed or ("refusing" if refusing else None),
             )
         )

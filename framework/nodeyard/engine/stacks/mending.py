@@ -50,7 +50,8 @@ def review(state: State, stack: Stack) -> None:
     needs = _needs(state, stack, provider) if provider else _Needs()
     if provider and stack.outline.exclusive:
         members.note_exclusive(state, provider)
-    if provider and stack.displaced and provider.fleet.hosts and not obstacle:
+    doubted = stack.displaced or stack.broken_rules
+    if provider and doubted and provider.fleet.hosts and not obstacle:
         _check_rules(state, stack)
         needs = _needs(state, stack, provider)
 
@@ -69,7 +70,7 @@ def review(state: State, stack: Stack) -> None:
     if obstacle and stack.needs_plan:
         needs.next_look = min(needs.next_look, state.now + 1)
     _raise_alarm(state, stack, obstacle if stack.needs_plan else None)
-    if stack.waiting_since or stack.needs_plan:
+    if stack.waiting_since or stack.needs_plan or stack.broken_rules:
         needs.next_look = min(needs.next_look, state.now + _LOOK_SECONDS)
     if needs.next_look < float("inf"):
         state.after(max(needs.next_look - state.now, 0.001), ("stack", stack.name), _wake, stack)
@@ -232,12 +233,12 @@ def _fail(state: State, stack: Stack, needy: list[str], cause: str) -> None:
 
 
 def _check_rules(state: State, stack: Stack) -> None:
-    stack.displaced = False
+    displaced, stack.displaced = stack.displaced, False
     roster = [member for member in stack.record.members if members.host_of(stack.lease_of(member))]
     with suppress(Refused):
         problem = pose(state, stack.record, {}, roster=roster, lenient=False, excuse=False)
         stack.broken_rules = checker.check(problem, Plan(status=Status.PLACED))
-        stack.reshuffle = bool(stack.broken_rules)
+        stack.reshuffle |= displaced and bool(stack.broken_rules)
 
 
 def _raise_alarm(state: State, stack: Stack, obstacle: str | None) -> None:

@@ -1,0 +1,143 @@
+"""Moving a stack's members, one by one or by evacuating their host."""
+
+import pytest
+
+from nodeyard.engine.errors import Refused
+from nodeyard.sdk import DriverError, HostInventory
+from tests.support.simulation import Crash, driver_with
+from tests.support.stacks import Stacks, hosts, lab, stack
+
+APART = stack(rule="diversity", db=("large", 2))
+SLOW = {"migration_time": "30s", "boot_time": "30s"}
+
+
+@pytest.fixture
+def yard(simulate):
+    return Stacks(simulate({"lab": lab(options=SLOW)}))
+
+
+@pytest.fixture
+def rigid(simulate):
+    """Its driver cannot move an instance."""
+    driver = driver_with("inventory", migrate=HostInventory.migrate)
+    return Stacks(simulate({"lab": lab(options=SLOW)}, driver=driver))
+
+
+def test_a_live_move_keeps_the_instance_the_rules_and_both_bookings(yard):
+    before, server = yard.ready(APART), yard.server("db-0")
+    excluded, target = sorted({"h1", "h2", "h3", "h4"} - set(before.values()))
+    assert yard.migrate("db-0", [excluded]) == {"db-0": "migrate", "db-1": "keep"}
+    yard.sim.run(10)
+    yard.sim.restart()
+    yard.sim.run(10)
+    assert yard.booked() == {before["db-0"]: 4, before["db-1"]: 4, target: 4}
+    with pytest.raises(Refused, match="moving already"):
+        yard.migrate("db-0")
+    yard.settle()
+    assert (yard.hosts()["db-0"], yard.server("db-0").id) == (target, server.id)
+    assert (yard.booked(), len(yard.sim.calls("migrate"))) == (yard.used(), 1)
+
+
+def test_no_member_is_placed_on_either_host_of_a_diverse_one_that_moves(simulate):
+    yard = Stacks(simulate({"lab": lab(hosts(2), SLOW)}))
+    yard.ready(stack(rule="diversity", db=("small", 1)))
+    yard.migrate("db-0")
+    with pytest.raises(Refused, match="cannot be placed"):
+        yard.apply(stack(rule="diversity", db=("small", 2)))
+
+
+@pytest.mark.parametrize("fault", ["fails", "refused", "unanswered", "crash"])
+def test_a_move_that_does_not_happen_frees_its_target(yard, fault):
+    before, cloud = yard.ready(APART), yard.sim.cloud
+    if fault == "fails":
+        cloud.behave(faults={"failed-migration": 1})
+    elif fault == "refused":
+        cloud.behave(live_migration=False)
+    else:
+        cloud.fail("migrate", Crash() if fault == "crash" else DriverError("time-out"))
+    yard.migrate("db-0")
+    yard.sim.run(120)
+    assert (yard.state(), yard.hosts(), yard.booked()) == ("ready", before, yard.used())
+    assert len(yard.sim.kinds("node.move-failed")) == 1
+
+
+def test_a_move_whose_reply_is_lost_still_ends(yard):
+    before = yard.ready(APART)
+    yard.sim.cloud.fail("migrate", DriverError("time-out"), after=True)
+    yard.migrate("db-0")
+    yard.settle()
+    assert yard.planned() == yard.hosts() != before
+
+
+def test_members_that_must_share_a_host_move_together(yard):
+    before = yard.ready(stack(rule="affinity", web=("small", 2)))
+    assert yard.migrate("web-0") == {"web-0": "migrate", "web-1": "migrate"}
+    yard.settle()
+    (host,) = set(yard.hosts().values())
+    assert (host != before["web-0"], yard.sim.alarms()) == (True, {})
+
+
+def test_a_member_moves_alone_within_its_rack_if_it_can(yard):
+    yard.ready(stack(rule="affinity", level="rack", web=("small", 2)))
+    assert yard.migrate("web-0") == {"web-0": "migrate", "web-1": "keep"}
+
+
+def test_without_live_migration_it_takes_replace_and_the_old_node_stays_meanwhile(rigid):
+    before, old = rigid.ready(APART), rigid.server("db-0")
+    with pytest.raises(Refused, match="with --replace it gets a new node, and its disk is lost"):
+        rigid.migrate("db-0")
+    assert rigid.migrate("db-0", replace=True)["db-0"] == "relocate"
+    rigid.sim.run(10)
+    rigid.sim.restart()
+    rigid.sim.run(10)
+    assert (len(rigid.sim.servers()), rigid.sim.calls("delete")) == (3, [])
+    rigid.settle()
+    rigid.sim.run(10)
+    assert rigid.hosts()["db-0"] not in before.values()
+    assert old.id not in {server.id for server in rigid.sim.servers()}
+
+
+def test_a_successor_that_never_boots_costs_the_member_nothing(rigid):
+    rigid.ready(APART)
+    old = rigid.server("db-0")
+    rigid.sim.cloud.behave(faults={"boot-failure": 1})
+    rigid.migrate("db-0", replace=True)
+    rigid.settle()
+    assert rigid.server("db-0").id == old.id
+
+
+def test_evacuating_moves_every_stack_and_leaves_leases(yard):
+    for name in ("a", "b"):
+        yard.ready(stack(name, web={"label": "small", "hosts": ["h1"]}))
+        yard.apply(stack(name, web={"label": "small"}))
+    held = yard.sim.active(host="h1")
+    yard.disable("h1", evacuate=True)
+    yard.sim.restart()
+    yard.sim.run(120)
+    assert (yard.used()["h1"], yard.sim.state_of(held), yard.sim.calls("delete")) == (
+        1,
+        "active",
+        [],
+    )
+
+
+def test_an_evacuation_with_no_room_is_an_alarm_until_there_is_some(simulate):
+    yard = Stacks(simulate({"lab": lab(hosts(2))}))
+    host = yard.ready(stack(db=("large", 1)))["db-0"]
+    held = yard.sim.active()
+    yard.disable(host, evacuate=True)
+    yard.sim.run(300)
+    assert "no place for db-0" in yard.sim.alarms()["stack"]
+    yard.sim.release(held)
+    yard.settle()
+    assert (yard.hosts()["db-0"] != host, yard.sim.alarms()) == (True, {})
+
+
+def test_evacuating_loses_no_disk_unless_told_to(rigid):
+    host = rigid.ready(APART)["db-0"]
+    with pytest.raises(Refused, match="with --replace, shop/db-0"):
+        rigid.disable(host, evacuate=True)
+    assert rigid.fleet.records == {}
+    rigid.disable(host, evacuate=True, replace=True)
+    rigid.sim.run(120)
+    assert (rigid.state(), rigid.used()[host]) == ("ready", 0)

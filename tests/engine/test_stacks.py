@@ -1,0 +1,357 @@
+"""Applying stacks, and keeping them whole. Where members are is the fake cloud's word."""
+
+import pytest
+
+from nodeyard.engine import holds, operators
+from nodeyard.engine.errors import Refused
+from nodeyard.engine.stacks import committing, orders
+from nodeyard.placement.reading import read_stack
+from nodeyard.sdk import NoCapacity
+from tests.support.simulation import provider
+from tests.support.stacks import LABELS, Stacks, hosts, lab, stack
+
+APART = stack(rule="diversity", db=("small", 3))
+
+
+@pytest.fixture
+def site(simulate):
+    return lambda *args, pools=None, **more: Stacks(simulate({"lab": lab(*args, **more)}, pools))
+
+
+def distinct(placed):
+    return len(set(placed.values())) == len(placed)
+
+
+def test_a_stack_lands_by_its_rules_and_leaves_nothing(site):
+    yard = site()
+    assert distinct(yard.ready(APART))
+    assert yard.booked() == yard.used()
+    yard.sim.restart()
+    yard.sim.run(86_400 * 2)
+    assert (yard.state(), len(yard.sim.calls("create server"))) == ("ready", 3)
+    yard.delete()
+    yard.sim.run(30)
+    assert (yard.sim.cloud.things(), yard.booked(), yard.sim.alarms()) == ([], {}, {})
+
+
+@pytest.mark.parametrize(
+    ("wanted", "code", "cause"),
+    [
+        (stack(rule="diversity", level="rack", db=("small", 3)), "impossible", "needs 3 racks"),
+        (
+            stack(db=("small", 7)),
+            "no-room",
+            "needs 7 more instances on lab, and our limit leaves 6",
+        ),
+        (stack(db=("tiny", 1)), "unservable", "no provider makes the label 'tiny'"),
+        (stack(db={"resources": {"cores": 1}}), "invalid-request", "a label is needed"),
+    ],
+)
+def test_a_stack_that_does_not_fit_books_nothing(site, wanted, code, cause):
+    yard = site(limits={"instances": 6})
+    with pytest.raises(Refused, match=cause) as refusal:
+        yard.apply(wanted)
+    assert refusal.value.code == code
+    assert (yard.sim.state.stacks, yard.sim.state.leases, yard.booked()) == ({}, {}, {})
+
+
+def test_what_is_booked_and_not_launched_yet_counts(site):
+    yard = site(hosts(2), {"boot_time": "60s"}, workers=1)
+    yard.apply(stack(db=("large", 2)))
+    with pytest.raises(Refused, match="cannot be placed"):
+        yard.apply(stack("other", web=("small", 1)))
+
+
+def test_a_plan_is_dropped_if_its_room_went_during_the_search(site):
+    yard = site(hosts(1))
+    spec = read_stack(stack(db=("large", 1)))
+    (draft,) = orders.apply(yard.sim.state, spec)
+    (plan,) = yard.sim.coordinator.planner.search([draft.problem], 5)
+    assert committing.still_good(orders.apply(yard.sim.state, spec), draft, plan)
+    yard.sim.lease()
+    assert not committing.still_good(orders.apply(yard.sim.state, spec), draft, plan)
+
+
+def test_a_stack_does_not_take_the_quota_that_a_lease_is_waiting_for(site):
+    yard = site(limits={"instances": 3})
+    yard.sim.active({"small": 2})
+    yard.sim.lease({"small": 2})
+    with pytest.raises(Refused, match="leaves 0"):
+        yard.apply(stack(db=("small", 1)))
+
+
+def test_a_stack_goes_to_the_best_provider_that_can_take_it(simulate):
+    yard = Stacks(simulate({"tiny": lab(hosts(2), priority=1), "big": lab(hosts(4))}))
+    yard.ready(APART)
+    assert (len(yard.sim.servers("tiny")), len(yard.sim.servers("big"))) == (0, 3)
+
+
+def test_an_update_touches_only_what_changed(site):
+    yard = site()
+    yard.ready(stack(db=("small", 2), web=("small", 2), cache=("small", 1)))
+    kept = [yard.server(member).id for member in ("db-0", "db-1", "web-0")]
+    update = stack(db=("small", 3), web=("small", 1), cache=("large", 1))
+    expected = {"db-0": "keep", "db-1": "keep", "db-2": "add", "web-0": "keep"}
+    expected |= {"web-1": "remove", "cache-0": "replace"}
+    calls = len(yard.sim.calls("create"))
+    assert yard.apply(update, dry_run=True) == expected
+    yard.sim.run(10)
+    assert len(yard.sim.calls("create")) == calls
+
+    assert yard.apply(update) == expected
+    yard.settle()
+    yard.sim.run(30)
+    assert kept == [yard.server(member).id for member in ("db-0", "db-1", "web-0")]
+    assert sorted(server.cost["cores"] for server in yard.sim.servers()) == [1, 1, 1, 1, 4]
+    assert set(yard.apply(update).values()) == {"keep"}
+
+
+def test_a_member_can_grow_into_the_room_of_its_old_node(site):
+    yard = site(hosts(1), {"delete_time": "20s"}, limits={"cores": 5})
+    yard.ready(stack(db=("small", 1)))
+    yard.ready(stack(db=("large", 1)))
+    assert (yard.used(), yard.sim.kinds("node.launch-failed")) == ({"h1": 4}, [])
+
+
+def test_a_new_rule_that_members_break_fails_the_update(site):
+    yard = site()
+    before = yard.ready(stack(db=("small", 3)))
+    with pytest.raises(Refused, match="cannot be placed"):
+        yard.apply(APART)
+    assert yard.hosts() == before
+
+
+def test_a_member_is_replaced_only_if_its_host_is_no_longer_allowed(site):
+    yard = site()
+    yard.ready(stack(db={"label": "small", "hosts": ["h1"]}))
+    assert yard.apply(stack(db={"label": "small", "hosts": ["h1", "h2"]})) == {"db": "keep"}
+    assert yard.ready(stack(db={"label": "small", "hosts": ["h2"]})) == {"db": "h2"}
+
+
+@pytest.mark.parametrize(("rule", "count"), [("diversity", 4), ("affinity", 1)])
+def test_a_named_group_spans_stacks(site, rule, count):
+    yard = site(hosts(4))
+    first = yard.ready(stack("a", rule, named="db", db=("small", 2)) | {"strategy": "spread"})
+    second = yard.ready(stack("b", rule, named="db", db=("small", 2)) | {"strategy": "spread"})
+    assert len({*first.values(), *second.values()}) == count
+    with pytest.raises(Refused, match="cannot be placed"):
+        yard.apply(stack("c", rule, named="db", db=("small", 1)))
+
+
+def test_an_exclusive_rack_is_kept_from_leases_warm_nodes_and_other_stacks(site):
+    yard = site(pools={"small": {"min-ready": 4}})
+    sim = yard.sim
+    sim.active(host="h1")
+    sim.until(lambda: len(sim.nodes("ready")) == 4)
+    (host,) = yard.ready(stack("vault", "exclusivity", "rack", key=("small", 1))).values()
+    assert host in ("h3", "h4")
+    sim.restart()
+    sim.active({"small": 3})
+    yard.ready(stack(web=("small", 2)))
+    sim.run(60)
+    assert yard.used()["h3"] + yard.used()["h4"] == 1
+    yard.delete("vault")
+    sim.active("large")
+
+
+def test_warm_nodes_give_way_to_a_stack(site):
+    yard = site(hosts(2), pools={"small": {"min-ready": 8}})
+    yard.sim.until(lambda: len(yard.sim.nodes("ready")) == 8)
+    yard.ready(stack(db=("large", 1)))
+    yard.sim.run(60)
+    assert (len(yard.sim.nodes("ready")), yard.sim.kinds("node.launch-failed")) == (4, [])
+
+
+def test_each_puts_a_count_on_every_host_and_is_repeatable(site):
+    yard = site(hosts(3))
+    wanted = stack(agent=("small", 2)) | {"strategy": "each"}
+    yard.ready(wanted)
+    assert yard.used() == {"h1": 2, "h2": 2, "h3": 2}
+    assert set(yard.apply(wanted).values()) == {"keep"}
+
+
+def test_when_a_host_refuses_only_what_has_not_started_is_replanned(site):
+    yard = site(workers=1)
+    sim = yard.sim
+    yard.apply(APART)
+    planned = yard.planned()
+    sim.until(lambda: len(sim.servers()) == 1)
+    sim.cloud.fail("create server", NoCapacity("not here"))
+    yard.settle()
+    assert [member for member, host in yard.hosts().items() if host != planned[member]] == ["db-1"]
+    assert distinct(yard.hosts())
+
+
+def test_replan_binds_unstarted_members_to_candidates(site):
+    yard = site(workers=1)
+    yard.sim.hangs = lambda call: call.lane == "launch"
+    yard.apply(APART)
+    planned = yard.planned()
+    (unused,) = {"h1", "h2", "h3", "h4"} - set(planned.values())
+    assert set(yard.replan().values()) == {"keep"}
+    assert yard.replan(["db-2"], [unused])["db-2"] == "replan"
+    with pytest.raises(Refused, match="db-0 has started"):
+        yard.replan(["db-0"], [unused])
+    with pytest.raises(Refused, match="cannot be placed"):
+        yard.replan(["db-1"], [planned["db-0"]])
+    yard.sim.unhang()
+    yard.settle()
+    assert yard.hosts() == planned | {"db-2": unused}
+
+
+def test_a_member_that_turns_up_elsewhere_is_booked_there_and_a_broken_rule_is_an_alarm(site):
+    yard = site()
+    placed = yard.ready(APART)
+    yard.sim.cloud.change(yard.server("db-0").id, host=placed["db-1"])
+    yard.settle(state="degraded")
+    assert yard.booked() == yard.used()
+    assert "a rule is broken" in yard.sim.alarms()["stack"]
+    yard.migrate("db-0")
+    yard.settle()
+    assert (distinct(yard.hosts()), yard.sim.alarms()) == (True, {})
+
+
+def test_a_dead_hosts_member_comes_back_elsewhere_and_the_old_one_goes_when_it_returns(site):
+    yard = site()
+    before = yard.ready(APART)
+    old = yard.server("db-1")
+    yard.sim.cloud.kill_host(old.host)
+    yard.sim.run(60)
+    assert (yard.state(), yard.hosts()) == ("degraded", before)
+    yard.settle()
+    assert distinct(yard.hosts())
+    assert [m for m, host in yard.hosts().items() if host != before[m]] == ["db-1"]
+    yard.sim.run(3600)
+    yard.sim.cloud.revive_host(old.host)
+    yard.sim.run(70)
+    assert (len(yard.sim.servers()), yard.sim.alarms()) == (3, {})
+    assert yard.booked() == yard.used()
+
+
+def test_a_member_with_nowhere_to_go_is_kept_in_case_its_host_returns(site):
+    yard = site(hosts(3))
+    yard.ready(APART)
+    old = yard.server("db-1")
+    yard.sim.cloud.kill_host(old.host)
+    yard.sim.run(3600)
+    assert "no place for db-1" in yard.sim.alarms()["stack"]
+    yard.sim.cloud.revive_host(old.host)
+    yard.settle()
+    assert (yard.server("db-1").id, yard.sim.calls("delete")) == (old.id, [])
+
+
+def test_as_many_lost_members_come_back_as_there_is_room_for(site):
+    yard = site(hosts(2))
+    yard.ready(stack(web={"label": "small", "count": 4}))
+    host = yard.hosts()["web-0"]
+    yard.sim.active({"small": 2}, host="h2" if host == "h1" else "h1", ttl=7200)
+    yard.sim.cloud.kill_host(host)
+    yard.sim.run(600)
+    assert sum(each != host for each in yard.hosts().values()) == 2
+
+
+@pytest.mark.parametrize("loss", ["vanishes", "deleted", "released"])
+def test_a_lost_member_is_replaced(site, loss):
+    yard = site()
+    yard.ready(APART)
+    old = yard.node("db-0")
+    if loss == "vanishes":
+        yard.sim.cloud.vanish(yard.server("db-0").id)
+    elif loss == "deleted":
+        yard.sim.do(operators.delete, old.id)
+    else:
+        yard.sim.release(old.lease)
+    yard.sim.run(120)
+    assert (yard.state(), len(yard.sim.servers())) == ("ready", 3)
+    assert yard.node("db-0").id != old.id
+    assert distinct(yard.hosts())
+
+
+def test_a_failed_member_gets_time_to_recover_and_a_held_one_is_never_replaced(site):
+    yard = site(placement={"dead-after": "5m"})
+    yard.ready(APART)
+    servers = [yard.server(f"db-{n}") for n in range(3)]
+    yard.sim.do(holds.hold, yard.node("db-2").id, "stopped on purpose", 7200)
+    for server in servers:
+        yard.sim.cloud.change(server.id, fault="it is shut off")
+    yard.sim.run(200)
+    yard.sim.cloud.change(servers[0].id, fault=None)
+    yard.sim.run(1000)
+    assert [yard.server(f"db-{n}").id == servers[n].id for n in range(3)] == [True, False, True]
+
+
+def test_a_label_that_never_boots_is_an_alarm_and_is_tried_ever_more_slowly(site):
+    yard = site(options={"faults": {"boot-failure": 1}})
+    yard.apply(stack(db=("small", 1)))
+    yard.sim.run(3600)
+    assert "db-0 keeps failing" in yard.sim.alarms()["stack"]
+    assert len(yard.sim.calls("create server")) < 80
+    yard.sim.cloud.behave(faults={})
+    yard.settle()
+    assert yard.sim.alarms() == {}
+
+
+def test_a_stack_is_not_mended_while_the_store_may_be_behind(site):
+    yard = site()
+    yard.ready(APART)
+    backup = yard.sim.backup()
+    yard.sim.do(operators.delete, yard.node("db-0").id)
+    yard.sim.run(60)
+    servers = yard.sim.servers()
+    yard.sim.restore(backup)
+    yard.sim.run(600)
+    assert yard.sim.servers() == servers
+    with pytest.raises(Refused, match="suspended"):
+        yard.apply(APART)
+
+
+class TestWithoutAnInventory:
+    @pytest.fixture
+    def yard(self, site):
+        return site(options={"inventory": False})
+
+    def test_the_provider_keeps_a_host_rule_and_its_group_goes_with_the_last_stack(self, yard):
+        first = yard.ready(stack("a", "diversity", named="db", db=("small", 2)))
+        second = yard.ready(stack("b", "diversity", named="db", db=("small", 2)))
+        assert len({*first.values(), *second.values()}) == 4
+        yard.delete("a")
+        yard.sim.restart()
+        yard.sim.run(600)
+        assert len(yard.sim.cloud.things("group")) == 1
+        yard.delete("b")
+        yard.sim.run(60)
+        assert (yard.sim.cloud.things(), yard.sim.kinds("node.leaked")) == ([], [])
+
+    def test_a_crash_after_the_delete_leaks_no_group(self, yard):
+        yard.ready(APART)
+        yard.delete()
+        yard.sim.restart()
+        yard.sim.run(600)
+        assert yard.sim.cloud.things() == []
+
+    def test_a_replacement_and_an_addition_join_the_group(self, yard):
+        yard.ready(APART)
+        yard.sim.cloud.vanish(yard.server("db-0").id)
+        yard.sim.run(120)
+        assert distinct(yard.ready(stack(rule="diversity", db=("small", 4))))
+
+    @pytest.mark.parametrize(
+        ("wanted", "cause"),
+        [
+            (stack(rule="diversity", level="rack", db=("small", 2)), "diversity at the level rack"),
+            (stack(rule="exclusivity", db=("small", 2)), "it keeps affinity, diversity"),
+            (stack(db={"label": "small", "hosts": ["h1"]}), "more than a label and a count"),
+        ],
+    )
+    def test_other_rules_are_refused(self, yard, wanted, cause):
+        with pytest.raises(Refused, match=f"no host inventory in use, so it cannot .*{cause}"):
+            yard.apply(wanted)
+
+    def test_a_running_member_cannot_join_a_group(self, yard):
+        yard.ready(stack(db=("small", 3)))
+        with pytest.raises(Refused, match="put db-0, which exists already, into group rule"):
+            yard.apply(APART)
+
+    def test_a_stack_without_rules_runs_anywhere(self, simulate):
+        yard = Stacks(simulate({"plain": provider(LABELS)}))
+        assert len(yard.ready(stack(db=("small", 2), web=("large", 1)))) == 3
