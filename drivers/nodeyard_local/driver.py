@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Collection, Iterable, Mapping
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -15,20 +15,26 @@ from nodeyard.sdk import (
     Context,
     Driver,
     DriverError,
+    Host,
+    HostInventory,
     Instance,
     LaunchSpec,
+    Listing,
     NodeDeleter,
     NodeLauncher,
     Options,
     Owner,
     Process,
     QuotaSupport,
+    Rejected,
     Size,
     State,
     Unsupported,
+    add,
 )
+from nodeyard_local import hardware
 from nodeyard_local.command import LocalProcess
-from nodeyard_local.machine import COMMAND_MARK, Machine, Record, physical_memory, usable_cpus
+from nodeyard_local.machine import COMMAND_MARK, Machine, Record, host_name
 
 # The rest of the server's environment may hold its token and its cloud credentials.
 _PASSED_ON = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME")
@@ -49,10 +55,21 @@ class LocalLauncher(NodeLauncher):
     driver: "LocalDriver"
 
     def launch(self, spec: LaunchSpec) -> Instance:
-        label: LocalLabel = spec.options
-        record = self.driver.machine.create(
-            spec.name, spec.tags, label.cores, label.memory, label.overcommit
+        given = spec.allocation.get("cpumem", {})
+        if not spec.host or not given.get("cpu_map"):
+            raise Rejected("a local node needs a host, and its cores from the cpumem plugin")
+        memory = given.get("memory_request") or spec.options.memory
+        record = Record(
+            name=spec.name,
+            tags=dict(spec.tags),
+            host=spec.host,
+            cpu_map=dict(given["cpu_map"]),
+            numa_node=given.get("numa_node", ""),
+            memory=memory,
+            memory_cap=max(memory, given.get("memory_limit", 0)),
+            overcommit=spec.options.overcommit,
         )
+        self.driver.machine.create(record)
         return self._instance(record, alive=True)
 
     def list_instances(self) -> Iterable[Instance]:
@@ -82,8 +99,8 @@ class LocalLauncher(NodeLauncher):
             state=State.RUNNING if alive else State.FAILED,
             error=None if alive else DriverError("its keeper process has ended"),
             connection=Connection(type="local", details=details),
-            host=os.uname().nodename,
-            cost={"cores": len(record.cpus), "memory": record.memory},
+            host=record.host,
+            cost=record.cost,
         )
 
 
@@ -96,9 +113,7 @@ class LocalDeleter(NodeDeleter):
 
 class LocalQuota(QuotaSupport):
     def limits(self) -> Amounts:
-        if sys.platform != "linux":
-            raise Unsupported("the local driver needs Linux")
-        return {"cores": len(usable_cpus()), "memory": physical_memory()}
+        return _size()
 
     def cost(self, label: str, options: LocalLabel) -> Amounts:
         return {"cores": options.cores, "memory": options.memory}
@@ -106,6 +121,39 @@ class LocalQuota(QuotaSupport):
     @classmethod
     def resource_names(cls, labels: Collection[LocalLabel]) -> Collection[str]:
         return ("cores", "memory")
+
+
+class LocalInventory(HostInventory):
+    driver: "LocalDriver"
+
+    def list_hosts(self, listing: Listing) -> Iterable[Host]:
+        size, records = _size(), [record for record, _ in self.driver.machine.nodes()]
+        # Not all that the listing lacks: a node that came since may be on the books already.
+        foreign = {instance.id for instance in listing.foreign}
+        others = [record for record in records if record.name in foreign]
+        usage = {
+            "cpu_map": add(*(each.cpu_map for each in others)),
+            "memory": sum(each.memory for each in others),
+            "numa_memory": add(
+                *({each.numa_node: each.memory} for each in others if each.numa_node)
+            ),
+        }
+        yield Host(
+            id=host_name(records),
+            name=host_name(records),
+            capacity=size,
+            usage=add(*(each.cost for each in others)),
+            resources={"cpumem": {"capacity": hardware.capacity(), "usage": usage}},
+        )
+
+    def demand(self, label: str, options: LocalLabel) -> Mapping[str, Any]:
+        return {"cores": options.cores, "memory": options.memory, "cpumem": {"bind": True}}
+
+
+def _size() -> Amounts:
+    if sys.platform != "linux":
+        raise Unsupported("the local driver needs Linux")
+    return {"cores": len(hardware.cpu_map()), "memory": hardware.physical_memory()}
 
 
 class LocalDriver(Driver):
@@ -117,6 +165,7 @@ class LocalDriver(Driver):
     launcher = LocalLauncher
     deleter = LocalDeleter
     quota = LocalQuota
+    inventory = LocalInventory
     listing_lag = 0.0
     poll_interval = 0.02
     idle_poll_interval = 5.0

@@ -11,36 +11,45 @@ import secrets
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO
 
-from nodeyard.sdk import Context, DriverError, NotFound, QuotaExceeded
-from nodeyard_local import procfs
+from nodeyard.sdk import Context, DriverError, NoCapacity, NotFound, shortfall, subtract
+from nodeyard_local import hardware, procfs
 
 # These find a node's processes, even when its keeper has been killed.
 KEEPER_MARK = "NODEYARD_LOCAL_KEEPER"
 COMMAND_MARK = "NODEYARD_LOCAL_MARK"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Record:
     name: str
     tags: Mapping[str, str]
-    cpus: list[int]
+    host: str
+    cpu_map: Mapping[str, int]
+    numa_node: str
     memory: int
+    """What is booked for it."""
+    memory_cap: int
     overcommit: bool
-    mark: str
+    mark: str = field(default_factory=lambda: secrets.token_hex(16))
+
+    @property
+    def cpus(self) -> list[int]:
+        return sorted(map(int, self.cpu_map))
+
+    @property
+    def cost(self) -> dict[str, float]:
+        return {"cores": sum(self.cpu_map.values()) / hardware.SHARES, "memory": self.memory}
 
 
-def usable_cpus() -> list[int]:
-    return sorted(os.sched_getaffinity(os.getpid()))
-
-
-def physical_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+def host_name(records: Sequence[Record]) -> str:
+    """A machine that is renamed keeps its old name while it has nodes, or they would seem lost."""
+    return records[0].host if records else os.uname().nodename
 
 
 class Machine:
@@ -75,21 +84,14 @@ class Machine:
                 except NotFound:
                     continue
 
-    def create(
-        self, name: str, tags: Mapping[str, str], cores: int, memory: int, overcommit: bool
-    ) -> Record:
+    def create(self, record: Record) -> None:
+        name = record.name
         for directory in (self._records, self._homes):
             directory.mkdir(0o700, parents=True, exist_ok=True)
         with self._records_descriptor() as records:
             # Several providers, and several servers, may share the directory.
             fcntl.flock(records, fcntl.LOCK_EX)
-            taken = {cpu for record, _ in self.nodes() for cpu in record.cpus}
-            free = [cpu for cpu in usable_cpus() if cpu not in taken]
-            if len(free) < cores:
-                raise QuotaExceeded(f"{cores} cores are wanted, and {len(free)} are free")
-            record = Record(
-                name, dict(tags), free[:cores], memory, overcommit, secrets.token_hex(16)
-            )
+            self._require_room(record)
             draft = self._records / "draft"
             with draft.open("w") as file, socket.socket(socket.AF_UNIX) as listener:
                 print(json.dumps(asdict(record)), file=file, flush=True)
@@ -101,7 +103,6 @@ class Machine:
                 listener.bind(_socket_path(records, name))
                 listener.listen(socket.SOMAXCONN)
                 self._start_keeper(record, file.fileno(), listener.fileno())
-        return record
 
     def connect(self, name: str) -> socket.socket:
         keeper = socket.socket(socket.AF_UNIX)
@@ -121,8 +122,17 @@ class Machine:
         for suffix in ("sock", "json"):
             (self._records / f"{name}.{suffix}").unlink(missing_ok=True)
 
+    def _require_room(self, record: Record) -> None:
+        others = [other for other, _ in self.nodes()]
+        if record.host != host_name(others):
+            raise NoCapacity(f"there is no host {record.host}; this is {host_name(others)}")
+        cores = dict.fromkeys(record.cpu_map, 0) | hardware.cpu_map()
+        if taken := shortfall(record.cpu_map, subtract(cores, *(each.cpu_map for each in others))):
+            raise NoCapacity(f"core {next(iter(taken))} is not free")
+
     def _start_keeper(self, record: Record, lock: int, listener: int) -> None:
-        numbers = map(str, (lock, listener, record.memory, int(record.overcommit), *record.cpus))
+        bounds = (record.memory_cap, int(record.overcommit), *record.cpus)
+        numbers = map(str, (lock, listener, *bounds))
         package_root = str(Path(__file__).parent.parent)
         inherited = {k: v for k, v in os.environ.items() if k in ("LD_LIBRARY_PATH", "PYTHONHOME")}
         started = subprocess.run(

@@ -140,7 +140,7 @@ def test_bad_drivers_are_listed_with_their_causes_and_harm_nobody_until_configur
         ["quota", "side-resources", "zones", "console", "clusters", "images", *placing],
         None,
     )
-    assert found["local", "nodeyard"]["capabilities"] == ["quota", "commands"]
+    assert found["local", "nodeyard"]["capabilities"] == ["quota", "commands", "hosts"]
     assert "ends the process, with status 3" in found["crashes", "nodeyard-crashes"]["problem"]
     assert found["old", "nodeyard-old"]["problem"].endswith("takes 1; upgrade nodeyard-old")
     clash = "'twin' is taken by each of one 1.2, two 1.2; uninstall all but one"

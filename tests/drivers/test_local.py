@@ -3,12 +3,16 @@
 import os
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from nodeyard.sdk import Command, Context, LaunchSpec, Owner, QuotaExceeded, State, Stream
-from nodeyard_local import procfs
+from nodeyard.placement.books import Books
+from nodeyard.placement.resources import read_demand
+from nodeyard.runtime.hostcalls import as_read
+from nodeyard.sdk import Command, Context, LaunchSpec, NoCapacity, Owner, State, Stream
+from nodeyard_local import hardware, procfs
 from nodeyard_local.driver import LocalDriver, LocalLabel, LocalOptions
 from tests.support.processes import eventually, is_running
 
@@ -19,13 +23,24 @@ class Local:
     def __init__(self, directory, name="here"):
         driver = LocalDriver(LocalOptions(), {}, Context(provider=name, state_dir=directory))
         self.launcher, self.deleter = driver.launcher(driver), driver.deleter(driver)
-        self.quota = driver.quota(driver)
+        self.quota, self.inventory = driver.quota(driver), driver.inventory(driver)
         self.name = name
 
-    def launch(self, name="a", **label):
+    def host(self, installation="test"):
+        (host,) = self.inventory.hosts(self.launcher.observe(installation))
+        return host
+
+    def spec(self, name="a", resources=None, **label):
+        """Place a node beside all that there are, or return None."""
         tags = Owner(installation="test", provider=self.name, node=name).tags()
         options = LocalLabel(**{"memory": "256MiB"} | label)
-        return self.launcher.launch(LaunchSpec(name=name, tags=tags, label="x", options=options))
+        demand = read_demand(self.inventory.demand("x", options), resources or {})
+        booking = Books([as_read(self.host("nobody"))]).choose(demand)
+        place = booking and {"host": booking.host, "allocation": booking.allocation}
+        return place and LaunchSpec(name=name, tags=tags, label="x", options=options, **place)
+
+    def launch(self, name="a", **label):
+        return self.launcher.launch(self.spec(name, **label))
 
     def run(self, instance, *argv):
         process = self.launcher.execute(instance, Command(argv=argv))
@@ -61,8 +76,7 @@ def test_each_node_has_its_own_core_directory_and_session_until_the_machine_is_f
     assert list(map(int, cores)) == CPUS
     assert len(set(homes)) == len(set(sessions) - {str(os.getsid(0))}) == len(CPUS)
 
-    with pytest.raises(QuotaExceeded, match="0 are free"):
-        local.launch("one-too-many")
+    assert local.spec("one-too-many") is None
     local.deleter.delete(nodes[0])
     assert local.launch("next").connection.details["cpus"] == str(CPUS[0])
 
@@ -73,6 +87,44 @@ def test_the_quota_is_the_machine_less_what_other_providers_have(local, director
     total = int(Path("/proc/meminfo").read_text().split()[1]) * 1024
     assert quota.limits == {"cores": len(CPUS), "memory": total}
     assert quota.foreign == {"instances": 1, "cores": 1, "memory": 256 * 2**20}
+
+
+def test_a_core_that_another_provider_took_meanwhile_is_refused_and_then_seen(local, directory):
+    late, sibling = local.spec(), Local(directory, "sibling")
+    sibling.launch("b")
+    with pytest.raises(NoCapacity, match=f"core {CPUS[0]} is not free"):
+        local.launcher.launch(late)
+    assert local.host().resources["cpumem"]["usage"]["cpu_map"] == {str(CPUS[0]): 100}
+    assert (local.host().usage, sibling.host().usage) == ({"cores": 1, "memory": 2**28}, {})
+
+
+def test_a_node_gets_the_very_cores_and_the_memory_limit_that_it_was_given(local):
+    spec = local.spec(memory="50MiB", resources={"cpumem": {"memory-limit": "200MiB"}})
+    half = {"cpumem": spec.allocation["cpumem"] | {"cpu_map": {str(CPUS[-1]): 50}}}
+    nodes = [local.launcher.launch(replace(spec, name=name, allocation=half)) for name in "ab"]
+    code = "import os; b'x' * 100_000_000; print(*os.sched_getaffinity(0))"
+    assert local.python(nodes[1], code) == (0, str(CPUS[-1]))
+    assert nodes[1].cost == {"cores": 0.5, "memory": 50 * 2**20}
+    with pytest.raises(NoCapacity):
+        local.launcher.launch(replace(spec, name="c", allocation=half))
+
+
+def test_a_renamed_machine_keeps_its_name_while_it_has_nodes(local, monkeypatch):
+    node = local.launch()
+    monkeypatch.setattr(os, "uname", lambda: os.uname_result(("Linux", "renamed", "", "", "")))
+    assert local.host().name == node.host != "renamed"
+    local.deleter.delete(node)
+    assert local.host().name == "renamed"
+
+
+def test_cores_and_memory_come_from_one_numa_node(local, tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "NUMA_NODES", tmp_path)
+    for node, cores, kilobytes in ((0, CPUS[:-1], 1000), (1, CPUS[-1:], 300_000)):
+        for core in (*cores, 9000 + node):
+            (tmp_path / f"node{node}/cpu{core}").mkdir(parents=True)
+        (tmp_path / f"node{node}/meminfo").write_text(f"Node {node} MemTotal:  {kilobytes} kB\n")
+    assert local.launch().connection.details["cpus"] == str(CPUS[-1])
+    assert local.host("nobody").resources["cpumem"]["usage"]["numa_memory"] == {"1": 2**28}
 
 
 def test_one_process_cannot_pass_the_memory_cap(local):
