@@ -3,11 +3,21 @@
 import dataclasses
 import socket
 
-from nodeyard.sdk import Credential, DriverError, NotFound, Owner, QuotaExceeded, Rejected, Workload
+from nodeyard.sdk import (
+    Credential,
+    DriverError,
+    NoCapacity,
+    NotFound,
+    Owner,
+    QuotaExceeded,
+    Rejected,
+    Workload,
+)
 from nodeyard_fake import FakeDriver
 from tests.support.simulation import driver_with
 
 Launcher, Deleter, Uploader = FakeDriver.launcher, FakeDriver.deleter, FakeDriver.uploader
+Inventory = FakeDriver.inventory
 
 
 def launching(change):
@@ -93,6 +103,40 @@ def _list_or_nothing(self):
 
 def _cut(tags):
     return {name: value[:40] for name, value in tags.items()}
+
+
+def _make_a_group_each_time(self, spec):
+    if group := spec.group:
+        self.driver.cloud.plant("group", group.tags, name=group.name, policy=group.type)
+    return Launcher.prepare(self, spec)
+
+
+def hosts(change):
+    """Return a driver that changes each host before it lists it."""
+    return driver_with(
+        "inventory", list_hosts=lambda self, seen: map(change, Inventory.list_hosts(self, seen))
+    )
+
+
+def _count_ours_too(self, seen):
+    everyone = dataclasses.replace(seen, ours=(), foreign=seen.ours + seen.foreign)
+    return Inventory.list_hosts(self, everyone)
+
+
+def _launch_anywhere_if_need_be(self, spec):
+    try:
+        return Launcher.launch(self, spec)
+    except NoCapacity:
+        return Launcher.launch(self, dataclasses.replace(spec, host=None))
+
+
+def _refuse_afterwards(self, spec):
+    if _launch_anywhere_if_need_be(self, spec).host != spec.host:
+        raise NoCapacity("it landed elsewhere")
+
+
+def _reject_an_unknown_host(self, spec):
+    raise Rejected(f"HTTP 400: no host {spec.host}")
 
 
 # Each with the case that must catch it, and words from the message that say what to mend.
@@ -248,5 +292,84 @@ BROKEN = {
         driver_with("launcher", prepare=_prepare_untagged),
         "side_resources",
         "put `spec.tags` on it",
+    ),
+    "makes a group for each member": (
+        driver_with("launcher", prepare=_make_a_group_each_time),
+        "group_is_shared",
+        "unless it is there already",
+    ),
+}
+
+# The same, on a cloud that has hosts.
+BROKEN_ON_HOSTS = {
+    "gives two hosts one name": (
+        hosts(lambda host: dataclasses.replace(host, name="compute")),
+        "hosts_are_listed",
+        "gave the name compute to two hosts",
+    ),
+    "gives two hosts one id": (
+        hosts(lambda host: dataclasses.replace(host, id="0")),
+        "hosts_are_listed",
+        "make it unique",
+    ),
+    "puts its hosts in no zone": (
+        hosts(lambda host: dataclasses.replace(host, zone=None)),
+        "hosts_are_listed",
+        "give each its `zone`",
+    ),
+    "demands what no host has": (
+        driver_with("inventory", demand=lambda *_: {"vcpus": 1}),
+        "hosts_are_listed",
+        "use the same names and units",
+    ),
+    "ignores the host": (
+        launching(lambda spec: dataclasses.replace(spec, host=None)),
+        "lands_on_its_host",
+        "pass `spec.host`",
+    ),
+    "names an instance's host otherwise": (
+        listing(lambda _, found: [dataclasses.replace(e, host=f"{e.host}.lan") for e in found]),
+        "lands_on_its_host",
+        "the `name` that list_hosts gives",
+    ),
+    "counts our own in the usage": (
+        driver_with("inventory", list_hosts=_count_ours_too),
+        "usage_is_others",
+        "leave `listing.ours` out",
+    ),
+    "counts nobody in the usage": (
+        hosts(lambda host: dataclasses.replace(host, usage={})),
+        "usage_is_others",
+        "count all that is not in `listing.ours`",
+    ),
+    "takes any host if need be": (
+        driver_with("launcher", launch=_launch_anywhere_if_need_be),
+        "unknown_host_is_refused",
+        "runs although its host does not exist",
+    ),
+    "refuses after it has launched": (
+        driver_with("launcher", launch=_refuse_afterwards),
+        "unknown_host_is_refused",
+        "refuse only if nothing was made",
+    ),
+    "rejects an unknown host": (
+        driver_with("launcher", launch=_reject_an_unknown_host),
+        "unknown_host_is_refused",
+        "raise NoCapacity",
+    ),
+    "does not migrate": (
+        driver_with("inventory", migrate=lambda *_: None),
+        "migration_arrives",
+        "pass `spec.host`",
+    ),
+    "hides a move": (
+        listing(lambda _, found: [dataclasses.replace(each, moving=False) for each in found]),
+        "migration_arrives",
+        "list the instance as `moving`",
+    ),
+    "leaves the group out of the launch": (
+        launching(lambda spec: dataclasses.replace(spec, group=None)),
+        "group_is_shared",
+        "both members are on one host",
     ),
 }

@@ -8,13 +8,13 @@ import pytest
 
 from nodeyard.sdk import Command
 from nodeyard.testing import DriverConformance, VirtualClock, configs
-from nodeyard.testing.conformance import capabilities, single_calls
+from nodeyard.testing.conformance import capabilities, hosts, single_calls
 from nodeyard.testing.conformance.bench import Bench
 from nodeyard.testing.conformance.running import run_all, run_case
 from nodeyard_fake import FakeDriver
 from nodeyard_local.driver import LocalDriver
 from tests.support.simulation import driver_with, provider
-from tests.testing.broken_drivers import BROKEN
+from tests.testing.broken_drivers import BROKEN, BROKEN_ON_HOSTS
 
 SLOW_CLOUD = provider(
     {"small": {"ports": 1, "address": True}},
@@ -27,6 +27,17 @@ SLOW_CLOUD = provider(
         "zones": {"a": {}, "b": {}},
     },
 )
+FEWER_LOOKS = {"poll-interval": "10s"}
+HOST_CASES = [case.__name__ for case in hosts.CASES if case is not hosts.group_is_shared]
+NO_LOGIN = ["credential_expires", "commands_run", "commands_take_signals", "keys_are_granted"]
+
+
+def cloud_with_hosts(inventory=True):
+    host = {"zone": "a", "capacity": {"cores": 3, "memory": "8GiB"}, "usage": {"cores": 1}}
+    options = {"hosts": dict.fromkeys(["h1", "h2", "h3"], host), "inventory": inventory}
+    label = {"ports": 1, "requests": {"cpumem": {"bind": False}}}
+    options |= {"migration_time": "30s"}
+    return provider({"small": label}, SLOW_CLOUD["options"] | options) | FEWER_LOOKS
 
 
 def config_with(section):
@@ -66,6 +77,10 @@ def check(bench):
     return results, cloud.things()[4:]
 
 
+def not_passed(results):
+    return {name: each.outcome for name, each in results.items() if each.outcome != "passed"}
+
+
 def flickering(self):
     """A new server is missing from every other listing until the lag is over, as is allowed."""
     cloud = self.driver.cloud
@@ -81,13 +96,24 @@ def test_a_slow_and_lagging_cloud_passes_and_nothing_is_left(bench_for, flickers
     )
     bench.driver.cloud.behave(listing_lag=0 if flickers else 15)
     results, left = check(bench)
-    assert {
-        name: each.outcome for name, each in results.items() if each.outcome != "passed"
-    } == dict.fromkeys(
-        ["credential_expires", "commands_run", "commands_take_signals", "keys_are_granted"],
-        "skipped",
-    )
-    assert left == []
+    assert (not_passed(results), left) == (dict.fromkeys(NO_LOGIN + HOST_CASES, "skipped"), [])
+
+
+@pytest.mark.parametrize(
+    ("inventory", "skipped"), [(True, ["zones_are_heeded", "group_is_shared"]), (False, HOST_CASES)]
+)
+def test_a_cloud_with_hosts_passes_whoever_chooses_among_them(bench_for, inventory, skipped):
+    results, left = check(bench_for(FakeDriver, cloud_with_hosts(inventory)))
+    assert (not_passed(results), left) == (dict.fromkeys(NO_LOGIN + skipped, "skipped"), [])
+
+
+@pytest.mark.parametrize("fault", BROKEN_ON_HOSTS)
+def test_a_driver_that_is_wrong_about_hosts_is_caught_and_told_what_to_mend(bench_for, fault):
+    driver, case, cure = BROKEN_ON_HOSTS[fault]
+    with bench_for(driver, cloud_with_hosts(case in HOST_CASES)) as bench:
+        result = run_case(bench, getattr(hosts, case))
+    assert (result.outcome, bench.driver.cloud.things()) == ("failed", [])
+    assert cure in result.detail
 
 
 def test_a_neighbours_instance_is_left_alone_even_if_launch_returns_its_id(bench_for):
@@ -104,7 +130,7 @@ def test_a_neighbours_instance_is_left_alone_even_if_launch_returns_its_id(bench
 @pytest.mark.parametrize("fault", BROKEN)
 def test_a_broken_driver_is_caught_and_told_what_to_mend(bench_for, fault):
     driver, case, cure = BROKEN[fault]
-    results, left = check(bench_for(driver))
+    results, left = check(bench_for(driver, SLOW_CLOUD | FEWER_LOOKS))
     assert results[case].outcome == "failed"
     assert cure in results[case].detail
     # All that is provably the kit's is deleted, and it owns up to any instance that is not.
@@ -163,7 +189,7 @@ def test_the_command_prints_a_checklist_and_leaves_a_running_servers_nodes_alone
     assert lines[-3:] == [
         "ok    Nothing that these cases made is left at the provider.",
         "",
-        "25 passed, 0 failed, 9 skipped",
+        "26 passed, 0 failed, 14 skipped",
     ]
     assert (yard.instances(), client.get_lease(lease.id).state, client.status().alarms) == (
         before,

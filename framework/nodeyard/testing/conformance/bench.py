@@ -21,6 +21,7 @@ from nodeyard.sdk import (
     Amounts,
     Clock,
     DriverError,
+    Host,
     Instance,
     LaunchSpec,
     NotFound,
@@ -39,6 +40,7 @@ from nodeyard.sdk.ownership import INSTALLATION_TAG, LABEL_TAG
 from nodeyard.sdk.quota import ONE_INSTANCE
 from nodeyard.testing import configs
 from nodeyard.testing.conformance import calling
+from nodeyard.testing.conformance.placing import Placer
 from nodeyard.testing.conformance.verdicts import Breach, Skipped, require
 from nodeyard.text import listed, quote, suggestion
 from nodeyard.units import format_duration
@@ -91,6 +93,9 @@ class Bench:
         self.policy = self.backend.policy(self.backend.config)
         self.driver, self.launcher = self.backend.driver, self.backend.launcher
         self.deleter, self.quota = self.backend.deleter, self.backend.quota
+        self.inventory = self.backend.inventory
+        """None if it is off."""
+        self._placer: Placer | None = None
 
     @property
     def label(self) -> str:
@@ -154,31 +159,47 @@ class Bench:
         """Return the side resources that carry the bench's tags."""
         return [resource for resource in self.all_resources() if self._is_tagged(resource)]
 
-    def spec(self, *, installation: str | None = None, name: str | None = None) -> LaunchSpec:
+    def hosts(self, installation: str | None = None) -> list[Host]:
+        """List the hosts, as the bench or another installation sees them."""
+        assert self.inventory
+        observe = partial(self.launcher.observe, installation or self.installation)
+        seen = self.call("list_instances", observe)
+        return self.call("list_hosts", partial(self.inventory.hosts, seen))
+
+    def spec(self, *, installation: str | None = None, placed: bool = True) -> LaunchSpec:
         node = f"{self.installation}-{next(self._serials)}"
         owner = Owner(
             installation=installation or self.installation, provider=self.provider, node=f"n-{node}"
         )
-        return LaunchSpec(
-            name=name or f"nodeyard-{node}",
+        spec = LaunchSpec(
+            name=f"nodeyard-{node}",
             tags=owner.tags() | {LABEL_TAG: self.label},
             label=self.label,
             options=self.driver.labels[self.label],
-            zone=next(iter(self.zones), None),
+            zone=None if self.inventory else next(iter(self.zones), None),
         )
+        if not self.inventory or not placed:
+            return spec
+        # A case that goes past the room wants to see the refusal.
+        if (booking := self.placer().book() or self.placer().overbook()) is None:
+            raise Skipped(f"no host has room for {self.label}")
+        return replace(spec, host=booking.host, allocation=booking.allocation)
 
     @cached_property
     def zones(self) -> tuple[str, ...]:
         return self.call("zones", self.backend.zones)
 
-    def launch(self, spec: LaunchSpec) -> str:
-        """Prepare and launch. Return the instance's id."""
+    def prepare(self, spec: LaunchSpec) -> None:
         self.proven_clean = False
         self.until(
             lambda: self.call("prepare", partial(self.launcher.prepare, spec)),
             self.policy.launch_timeout,
             "prepare did not return True",
         )
+
+    def launch(self, spec: LaunchSpec) -> str:
+        """Prepare and launch. Return the instance's id."""
+        self.prepare(spec)
         try:
             result = self.call("launch", partial(self.launcher.launch, spec))
         except Refusal:
@@ -260,6 +281,15 @@ class Bench:
         """Launch an instance, and return it once it is listed."""
         return self.listed(self.launch(spec or self.spec()))
 
+    def settled(self, instance_id: str) -> Instance:
+        """Return an instance once it runs, or says why it does not."""
+
+        def look() -> Instance | None:
+            instance = self.listed(instance_id)
+            return instance if instance.error or instance.state is not State.STARTING else None
+
+        return self.until(look, self.policy.launch_timeout, "it neither ran nor failed")
+
     def ready(self, spec: LaunchSpec | None = None) -> Instance:
         """Launch an instance, and return it once a lease could have it."""
         spec = spec or self.spec()
@@ -298,7 +328,7 @@ class Bench:
     def room(self, least: int = 1) -> int:
         """Return how many instances the bench may have at once. Skips if fewer than `least`."""
         free, cost = self.free_quota()
-        counts = range(self._most, 0, -1)
+        counts = range(self.placer().room(self._most) if self.inventory else self._most, 0, -1)
         fitting = (
             n for n in counts if self.may_have(n, cost) and not shortfall(scale(cost, n), free)
         )
@@ -307,6 +337,21 @@ class Bench:
                 f"it needs room for {least} of {self.label}, and there is room for {count}"
             )
         return count
+
+    def placer(self) -> Placer:
+        """Return what is booked since the last `tidy`."""
+        assert self.inventory
+        if self._placer is None:
+            demand = self.call("demand", self.inventory.demands)[self.label]
+
+            def look() -> bool:
+                self._placer = Placer(self.hosts(), self.label, demand)
+                return self._placer.room(1) > 0
+
+            # What the last case deleted may still be in a host's usage.
+            self.poll(look, self.policy.listing_lag)
+        assert self._placer
+        return self._placer
 
     def may_have(self, count: int, cost: Amounts) -> bool:
         """Say whether the config and the user allow that many, whatever the quota."""
@@ -333,6 +378,7 @@ class Bench:
 
     def tidy(self) -> None:
         """Delete all that the bench has made, until two listings show none of it."""
+        self._placer = None
         if self.proven_clean:
             return
         if self._uncertain:

@@ -97,7 +97,7 @@ def quota_refusal_is_typed(bench: Bench) -> None:
     except DriverError as error:
         raise Breach(f"{describe(error)}: raise QuotaExceeded, so that the lease waits") from None
 
-    instance = _settled(bench, instance_id)
+    instance = bench.settled(instance_id)
     if instance.state is State.RUNNING:
         raise Skipped("the provider does not enforce the quota that it reports")
     require(
@@ -144,12 +144,14 @@ def zones_are_heeded(bench: Bench) -> None:
     """Zones: an instance goes to the zone that its spec names, so an unknown zone is refused."""
     if not bench.zones:
         raise Skipped("the provider has no zones")
+    if bench.inventory:
+        raise Skipped("an instance is in the zone of the host that Nodeyard chooses")
     try:
         instance_id = bench.launch(replace(bench.spec(), zone="nodeyard-no-such-zone"))
     except Refusal:
         return
     require(
-        _settled(bench, instance_id).state is not State.RUNNING,
+        bench.settled(instance_id).state is not State.RUNNING,
         "an instance runs although its zone does not exist: pass `spec.zone` to the provider",
     )
 
@@ -245,14 +247,6 @@ def keys_are_granted(bench: Bench) -> None:
             raise Breach(
                 f"{error}: make grant install the keys for the connection's user"
             ) from None
-
-
-def _settled(bench: Bench, instance_id: str) -> Instance:
-    def look() -> Instance | None:
-        instance = bench.listed(instance_id)
-        return instance if instance.error or instance.state is not State.STARTING else None
-
-    return bench.until(look, bench.policy.launch_timeout, "it neither ran nor failed")
 
 
 def _optional(bench: Bench, method: str) -> Callable[..., Any]:

@@ -4,7 +4,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from nodeyard.testing.conformance import capabilities, clusters, images, sequences, single_calls
+from nodeyard.testing.conformance import (
+    capabilities,
+    clusters,
+    hosts,
+    images,
+    sequences,
+    single_calls,
+)
 from nodeyard.testing.conformance.bench import Bench
 from nodeyard.testing.conformance.calling import describe
 from nodeyard.testing.conformance.verdicts import Breach, Skipped, require
@@ -30,6 +37,7 @@ def nothing_is_left(bench: Bench) -> None:
 CASES: tuple[Case, ...] = (
     *single_calls.CASES,
     *capabilities.CASES,
+    *hosts.CASES,
     *clusters.CASES,
     *images.CASES,
     *sequences.CASES,

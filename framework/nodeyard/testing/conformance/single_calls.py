@@ -25,7 +25,7 @@ def listing_works(bench: Bench) -> None:
             bench.room()
     except Skipped as cause:
         raise Breach(
-            f"{cause}: free some quota, or check what `limits` and `cost` return"
+            f"{cause}: make room, or check what `limits`, `cost` and `demand` return"
         ) from None
 
 
@@ -125,7 +125,9 @@ def delete_twice(bench: Bench) -> None:
 def delete_unknown(bench: Bench) -> None:
     """Deleting an instance that never existed is fine, and harms no other."""
     bystander = bench.started()
-    unknown = replace(bystander, id=unknown_id_like(bystander.id), tags=bench.spec().tags)
+    unknown = replace(
+        bystander, id=unknown_id_like(bystander.id), tags=bench.spec(placed=False).tags
+    )
     _require_harmless(bench, unknown, "deleting an unknown instance")
     require(
         not bench.missing([bystander.id]),
