@@ -12,6 +12,8 @@ from nodeyard.sdk import (
     Context,
     Driver,
     DriverError,
+    Host,
+    HostInventory,
     Instance,
     LaunchSpec,
     Listing,
@@ -40,7 +42,7 @@ def _instance(
         tags=marker.tags,
         state=state,
         error=error,
-        host=machine.place.machine,
+        host=machine.name,
         connection=dataclasses.replace(link, details={**link.details, "directory": directory}),
     )
 
@@ -49,7 +51,6 @@ class StaticLauncher(NodeLauncher):
     driver: "StaticDriver"
 
     def launch(self, spec: LaunchSpec) -> str:
-        self.driver.fleet.look_around()
         return self.driver.fleet.claim(spec).name
 
     def list_instances(self) -> Iterable[Instance]:
@@ -154,6 +155,33 @@ def _slots(label: str) -> str:
     return f"slots/{label}"
 
 
+class StaticInventory(HostInventory):
+    driver: "StaticDriver"
+
+    def list_hosts(self, listing: Listing) -> Iterable[Host]:
+        foreign = {instance.id for instance in listing.foreign}
+        for machine, claims in self.driver.fleet.occupancy().items():
+            known, options = machine.known, self.driver.options.machines.get(machine.name)
+            there = known.markers.keys() | {claim.name for claim in claims}
+            # Until it has answered, all its slots may be others'.
+            taken = len(there & foreign) + known.unreadable if known.surveyed else machine.slots
+            yield Host(
+                id=machine.id,
+                name=machine.name,
+                capacity={"slots": machine.slots},
+                usage={"slots": taken},
+                alive=known.reachable,
+                cordoned=not machine.slots or bool(known.reachable and machine.obstacle()),
+                labels=machine.labels,
+                rack=options.rack if options else None,
+                zone=options.zone if options else None,
+                attributes=options.attributes if options else {},
+            )
+
+    def demand(self, label: str, options: Options) -> Amounts:
+        return {"slots": 1}
+
+
 class StaticDriver(Driver):
     """Existing machines, reached over SSH and cleaned between holders."""
 
@@ -162,6 +190,7 @@ class StaticDriver(Driver):
     launcher = StaticLauncher
     deleter = StaticDeleter
     quota = StaticQuota
+    inventory = StaticInventory
     # A listing reads only what is known here, so it is cheap and never behind.
     listing_lag = 0.0
     poll_interval = 0.05

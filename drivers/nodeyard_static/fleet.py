@@ -38,7 +38,11 @@ class Fleet:
     def machine_at(self, place: Place) -> Machine:
         if machine := self._configured.get(place.key) or self._former.get(place.key):
             return machine
-        return self._former.setdefault(place.key, self._machine(place, 0, frozenset()))
+        machine = self._machine(place, 0, frozenset())
+        namesakes = (*self._configured.values(), *self._former.values())
+        if any(each.name == machine.name for each in namesakes):
+            machine.name += f".{machine.id[:8]}"
+        return self._former.setdefault(place.key, machine)
 
     def occupancy(self) -> dict[Machine, list[Claim]]:
         """Return our claims on each machine that is configured or still has some."""
@@ -61,17 +65,15 @@ class Fleet:
             clock.sleep(min(0.02, self._context.remaining()))
 
     def claim(self, spec: LaunchSpec) -> Claim:
+        """Take a slot of `spec.host`. The machine has the last word, in the background."""
+        machine = next((each for each in self.serving(spec.label) if each.name == spec.host), None)
+        if machine is None:
+            raise NoCapacity(f"there is no machine {spec.host} that serves {spec.label}")
         with self._lock:
-            occupancy = self.occupancy()
-            free = {each: each.free_slots(occupancy[each]) for each in self.serving(spec.label)}
-            if not any(free.values()):
-                obstacles = [obstacle for machine in free if (obstacle := machine.obstacle())]
-                raise NoCapacity("; ".join([f"no machine has room for {spec.label}", *obstacles]))
-            # The machines that serve more labels are kept for those; then the load is spread.
-            machine = min(
-                (machine for machine in free if free[machine]),
-                key=lambda machine: (len(machine.labels), -free[machine] / machine.slots),
-            )
+            if obstacle := machine.obstacle():
+                raise NoCapacity(obstacle)
+            if not machine.untaken(self.occupancy()[machine]):
+                raise NoCapacity(f"machine {machine.name} has no free slot")
             mark = LEAST_MARK + secrets.randbelow(LEAST_MARK)
             marker = Marker(name=spec.name, tags=dict(spec.tags), mark=mark)
             claim = Claim(marker=marker, place=machine.place, paid_for=self.sharing(spec.label))

@@ -45,6 +45,9 @@ class Machine:
     ) -> None:
         """A machine with no slots has left the config, and only has its nodes seen out."""
         self.place = place
+        self.id = hashlib.sha256(repr(place.key).encode()).hexdigest()[:16]
+        self.name = place.machine
+        """As a host."""
         self.slots = slots
         self.labels = labels
         self.remote = Remote(place, options)
@@ -57,9 +60,8 @@ class Machine:
         self._survey_at = -math.inf
         self._clean_at: dict[str, float] = {}
         # Apart, so that one holder's long clean-up keeps nobody from another slot.
-        stem = hashlib.sha256(repr(place.key).encode()).hexdigest()[:16]
         self._looking, self._cleaning = (
-            Chore(work, self._note_failure, claims.directory / f"{stem}.{name}.lock", context)
+            Chore(work, self._note_failure, claims.directory / f"{self.id}.{name}.lock", context)
             for name, work in (("look", self._look), ("clean", self._clean_all))
         )
 
@@ -76,9 +78,11 @@ class Machine:
 
     def free_slots(self, claims: list[Claim]) -> int:
         """`claims` are ours on this machine."""
+        return self.untaken(claims) if self.known.surveyed and not self.obstacle() else 0
+
+    def untaken(self, claims: list[Claim]) -> int:
+        """Count the slots that are not known to be taken."""
         known = self.known
-        if not known.surveyed or self.obstacle():
-            return 0
         taken = len(known.markers.keys() | {claim.name for claim in claims}) + known.unreadable
         return max(self.slots - taken, 0)
 

@@ -26,6 +26,7 @@ def _name(text: str) -> str:
 
 
 _RemotePath = Annotated[str, AfterValidator(_plain)]
+_Text = Annotated[str, Field(min_length=1, max_length=253)]
 _Period = Annotated[Duration, Field(gt=0)]
 _OneOrMore = Annotated[
     list[str],
@@ -62,6 +63,10 @@ class MachineOptions(Host):
     """The labels that it serves. All of the provider's by default."""
     slots: Annotated[int, Field(ge=1, le=1024)] = 1
     """How many nodes it carries at once."""
+    rack: _Text | None = None
+    zone: _Text | None = None
+    attributes: dict[_Text, _Text] = Field(default_factory=dict, max_length=1000)
+    """What a stack can ask its hosts to have."""
     directory: _RemotePath = ".nodeyard"
     """Where its nodes are kept, relative to the user's home."""
     authorized_keys: _RemotePath = ".ssh/authorized_keys"

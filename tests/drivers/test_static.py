@@ -4,6 +4,9 @@ import pytest
 
 from nodeyard.config.errors import ConfigError
 from nodeyard.config.loading import load_config
+from nodeyard.sdk import Context, Listing
+from nodeyard_static.driver import StaticDriver
+from nodeyard_static.machine import Knowledge
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5"
 CONFIG = f"""\
@@ -66,3 +69,28 @@ def test_a_host_key_can_be_pasted_from_a_pub_file_or_from_keyscan(load, written)
 def test_a_mistake_is_named(load, old, new, message):
     with pytest.raises(ConfigError, match=message):
         load(CONFIG.replace(old, new))
+
+
+def test_each_machine_is_a_host_whose_state_is_told_without_a_login(load, tmp_path):
+    options = load(CONFIG.replace("port: 2222", "slots: 3, rack: r1, attributes: {os: rocky}"))
+    driver = StaticDriver(
+        options, dict.fromkeys(["small", "gpu"]), Context(provider="lab", state_dir=tmp_path)
+    )
+    _, machine = driver.fleet.occupancy()
+
+    def host(**known):
+        machine.known = Knowledge(**known)
+        return driver.inventory(driver).hosts(Listing(ours=(), foreign=()))[1]
+
+    well = host(surveyed=True, unreadable=1)
+    assert (well.name, well.rack, well.attributes) == ("m2", "r1", {"os": "rocky"})
+    assert (well.labels, well.capacity, well.usage) == ({"gpu"}, {"slots": 3}, {"slots": 1})
+    assert host(surveyed=False).usage == {"slots": 3}
+    down = host(surveyed=True, reachable=False, trouble="no route")
+    sick, dirty = host(surveyed=True, trouble="failed"), host(surveyed=True, unclean={"n": "stuck"})
+    assert [(each.alive, each.cordoned) for each in (well, down, sick, dirty)] == [
+        (True, False),
+        (False, False),
+        (True, True),
+        (True, True),
+    ]
