@@ -56,7 +56,7 @@ class Chaos:
 
     def _check(self):
         assert self.violation is None, self.sim.trace()
-        refused = [call.error for call in self.sim.calls("") if "is full" in str(call.error)]
+        refused = [call.error for call in self.sim.calls("") if "is short of" in str(call.error)]
         assert not refused, f"a full host was chosen:\n{self.sim.trace()}"
 
     def step(self):
