@@ -18,6 +18,7 @@ PLACEMENT = "Placement"
 Record: TypeAlias = dict[str, Any]
 
 LISTING_TRIES = 4
+TASK_STATE = "OS-EXT-STS:task_state"
 
 
 class Api:
@@ -78,7 +79,9 @@ class Api:
                 raise DriverError(f"{service} answered with something that is no list of {key}")
             found += page[key]
             if (following := _next_place(page, key)) is None:
-                return found
+                following = _place_past_doubles(page[key])
+                if following is None or following == place:
+                    return found
             if not following or following == place:
                 raise DriverError(f"{service} does not say where its next page of {key} starts")
             place = following
@@ -96,6 +99,17 @@ class Api:
         except AuthFailed:
             self.close()  # so that a mended clouds.yaml is read
             raise
+
+
+def _place_past_doubles(items: list[Record]) -> dict[str, str] | None:
+    """Return where to go on if a page without a link may not be the last.
+
+    For a moment a new server is in two of Nova's databases. Nova fills a page, drops the doubles,
+    and then takes the page for too short to need a link.
+    """
+    if any(each.get(TASK_STATE) == "scheduling" for each in items):
+        return {"marker": items[-1]["id"]}
+    return None
 
 
 def _next_place(page: Record, kind: str) -> dict[str, str] | None:

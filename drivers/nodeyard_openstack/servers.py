@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from nodeyard.sdk import Amounts, Connection, DriverError, Instance, LaunchSpec, State
 from nodeyard_openstack import errors
-from nodeyard_openstack.api import Record
+from nodeyard_openstack.api import TASK_STATE, Record
 from nodeyard_openstack.catalog import MIB, Plan
 from nodeyard_openstack.options import OWN_PREFIX, OpenStackLabel
 
@@ -15,7 +15,6 @@ HOST = "OS-EXT-SRV-ATTR:host"
 
 # On the server itself, since its label may change or go while it is leased.
 _SSH_PORT, _SSH_USER = f"{OWN_PREFIX}ssh-port", f"{OWN_PREFIX}ssh-user"
-_TASK = "OS-EXT-STS:task_state"
 # All other statuses pass, such as a holder's reboot or an operator's migration.
 _HALTED = ("SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED", "SHELVED_OFFLOADED")
 
@@ -74,13 +73,13 @@ def instance(server: Record, *, prefer_ipv6: bool, down: Collection[str] = ()) -
         host=server.get(HOST) or server.get("hostId") or None,
         addresses=tuple(address["addr"] for addresses in networks for address in addresses),
         cost=flavor_cost(server.get("flavor") or {}),
-        moving=server["status"] == "MIGRATING" or server.get(_TASK) == "migrating",
+        moving=server["status"] == "MIGRATING" or server.get(TASK_STATE) == "migrating",
     )
 
 
 def _condition(server: Record) -> tuple[State, DriverError | None]:
     status = server["status"]
-    if server.get(_TASK) in ("deleting", "soft-deleting") or "DELETED" in status:
+    if server.get(TASK_STATE) in ("deleting", "soft-deleting") or "DELETED" in status:
         return State.DELETING, None
     if status == "BUILD":
         return State.STARTING, None

@@ -177,6 +177,13 @@ def test_a_listing_that_may_be_partial_fails(driver_on, page, cause):
         driver.launcher(driver).list_instances()
 
 
+def test_a_page_that_lost_its_link_to_a_server_being_scheduled_is_not_the_last(driver_on):
+    new = server("BUILD", id="new", **{"OS-EXT-STS:task_state": "scheduling"})
+    pages = {None: [new], "new": [server(id="old")]}
+    driver = driver_on(lambda service, path, query: {"servers": pages[query.get("marker")]})
+    assert [each.id for each in driver.launcher(driver).list_instances()] == ["new", "old"]
+
+
 def test_a_cloud_may_forbid_the_kinds_that_no_label_uses(driver_on):
     asked = []
 

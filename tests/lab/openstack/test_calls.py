@@ -350,9 +350,12 @@ def test_a_round_is_one_listing_of_servers_however_many_there_are(bench_for, wir
 
     listing = "GET /v2.1/servers/detail"
     calls_in_a_round()  # the first also logs in, and reads the quota
-    rounds = []
+    rounds, launched = [], 0
     for more in (1, 2, 3):
         bench.together(bench.launch, [bench.spec() for _ in range(more)])
+        launched += more
+        assert len(bench.listing()) == launched, "also while Nova has some in two databases"
+        eventually(lambda: all(each.host for each in bench.listing().values()))
         rounds.append(calls_in_a_round())
     del bench.clock.monotonic
     # The lab's pages hold four.
