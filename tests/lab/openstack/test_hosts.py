@@ -1,6 +1,5 @@
 """The inventory and server groups, call by call, on the real control plane."""
 
-import functools
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -23,14 +22,9 @@ from tests.support.processes import eventually
 MIB, GIB = 1 << 20, 1 << 30
 
 
-@functools.cache
-def inventory_of(bench):
-    return bench.driver.inventory(bench.driver)
-
-
 def hosts_of(bench, listing=None):
     listing = listing or bench.launcher.observe(bench.installation)
-    return {host.name: host for host in inventory_of(bench).hosts(listing)}
+    return {host.name: host for host in bench.backend.inventory.hosts(listing)}
 
 
 def usage_of(bench, listing=None):
@@ -73,7 +67,7 @@ def test_hosts_have_their_topology_and_only_others_use(bench_for, project, admin
     assert host.capacity == {"cores": 1000, "memory": 799_488 * MIB, "storage": 600_000 * GIB}
     assert host.overcommit == {"cores": 16, "memory": 1.5, "storage": 1}
     assert host.attributes.items() >= {"disks": "ssd", "COMPUTE_NODE": "true"}.items()
-    assert inventory_of(bench).demands() == {
+    assert bench.backend.inventory.demands() == {
         "small": {"cores": 1, "memory": 512 * MIB, "storage": GIB}
     }
 
