@@ -70,7 +70,7 @@ def test_it_passes_the_conformance_kit_and_leaves_the_machines_as_they_were(lab)
     yard = lab.configure({"m1": one.machine(slots=2), "m2": two.machine()})
     checked = yard.spawn("driver", "check", "lab")
     report = checked.communicate(timeout=280)[0].decode()
-    assert report.endswith("26 passed, 0 failed, 8 skipped\n"), report
+    assert report.endswith("30 passed, 0 failed, 10 skipped\n"), report
     assert "the driver lists no side resources" in report
     for machine in (one, two):
         assert (list(machine.nodes.iterdir()), machine.authorized_keys.read_text()) == ([], keys)
@@ -286,6 +286,15 @@ def test_a_machine_that_never_answers_delays_no_other(lab):
     for nodes in ("c", {"b": 2}, {"a": 1, "any": 2}):
         with pytest.raises(APIError, match="can never be served"):
             client.create_lease(nodes)
+
+
+def test_a_machine_that_is_given_another_address_keeps_its_holder_and_has_room(lab):
+    old, new = lab.sshd("old"), lab.sshd("new")
+    client = lab.configure({"m1": old.machine()}).start().client
+    first = client.acquire("small")
+    lab.configure({"m1": new.machine()}).reload()
+    assert client.acquire("small", queue_timeout=PATIENCE).nodes[0].host == "m1"
+    assert client.run(first.nodes[0].id, ["pwd"]).stdout.startswith(bytes(old.nodes))
 
 
 def test_a_lease_outlives_an_outage_and_a_restart_and_is_cleaned_when_the_machine_returns(lab):
