@@ -366,3 +366,26 @@ def test_node_ssh_opens_a_shell_with_a_key_that_goes_with_the_lease(lab, way):
     yard.client.release(lease.id)
     lab.until_empty()
     assert machine.authorized_keys.read_text() == before
+
+
+def test_a_stack_keeps_to_its_racks_and_leaves_a_machine_that_dies(lab):
+    racks = {"m1": "r1", "m2": "r2", "m3": "r2"}
+    servers = {name: lab.sshd(name) for name in racks}
+    machines = {name: servers[name].machine(rack=rack, slots=2) for name, rack in racks.items()}
+    yard = lab.configure(machines, settings={"placement": {"dead-after": "1s"}}).start()
+    eventually(lambda: [host.resources["slots"].free for host in yard.client.hosts()] == [2, 2, 2])
+    (file := yard.directory / "stack.yaml").write_text(
+        "name: shop\nnodes: {db: {label: small, count: 2}}\n"
+        "groups: {apart: {type: diversity, level: rack, members: [db]}}\n"
+    )
+    yard.cli("stack", "apply", str(file))
+
+    def serving():
+        return {node.host for node in yard.client.nodes() if node.state == "in-use"}
+
+    eventually(lambda: len(serving()) == 2)
+    (doomed,) = serving() - {"m1"}
+    servers[doomed].stop()
+    eventually(lambda: serving() == racks.keys() - {doomed})
+    servers[doomed].start()
+    eventually(lambda: not list(servers[doomed].nodes.iterdir()))
