@@ -241,3 +241,24 @@ def test_the_last_hosts_to_come_back_from_a_partition_get_time_too(site):
     yard.sim.until(lambda: yard.health()["h1"] == "alive")
     yard.sim.run(50)
     assert yard.health()["h3"] == "suspect"
+
+
+def test_a_host_that_runs_more_labels_is_kept_for_them(simulate):
+    one = {"capacity": {"cores": 1, "memory": "1GiB"}}
+    options = {"hosts": {"a-both": one, "b-plain": one | {"labels": ["small"]}}}
+    sim = simulate({"lab": provider(("small", "special"), options)})
+    both = sim.active({"small": 1, "special": 1})
+    sim.release(both)
+    sim.until(lambda: not sim.servers())
+    assert host_of(sim, sim.active()) == "b-plain"
+
+
+@pytest.mark.parametrize(
+    ("cores", "nodes"),
+    [(4, {"a1": 4, "z4": 1}), (6, {"a2": 3, "z3": 2})],
+)
+def test_a_lease_of_mixed_sizes_that_just_fits_is_served(site, cores, nodes):
+    labels = {label: {"cores": int(label[1:])} for label in nodes}
+    yard = site(hosts(2, cores=cores), labels=labels)
+    yard.sim.active(nodes)
+    assert yard.used() == {"h1": cores, "h2": cores}

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from nodeyard.engine import zones
 from nodeyard.engine.hosts.fleet import YIELDING
@@ -96,20 +97,25 @@ class Offer:
     def spares_for(self, shape: Shape, label: str, zone: str | None, horizon: Horizon) -> int:
         return self._spares(label, zone, horizon) if shape.takes_spares else 0
 
-    def draft(self, shape: Shape | None, horizon: Horizon) -> Draft | None:
+    def draft(self, shape: Shape | None, horizon: Horizon, pack: bool = False) -> Draft | None:
         """Begin choosing hosts, if that is for the allocator to do."""
         provider = self.provider
         if not provider.policy.has_hosts or horizon not in _IGNORED_ON_HOSTS:
             return None
         if shape and shape.has_site:
             return None
-        return provider.fleet.books.draft(_IGNORED_ON_HOSTS[horizon])
+        return provider.fleet.books.draft(_IGNORED_ON_HOSTS[horizon], pack=pack)
 
     def has_hosts_for(self, shape: Shape, wanted: Mapping[str, int], zone: str | None) -> bool:
-        draft, place = self.draft(shape, Horizon.NOW), self.provider.fleet.place
-        return draft is None or all(
-            len(place(draft, label, n, zone=zone, host=shape.host, kept=self.kept_hosts)) == n
-            for label, n in wanted.items()
+        fleet = self.provider.fleet
+        where: dict[str, Any] = {"zone": zone, "host": shape.host, "kept": self.kept_hosts}
+        return any(
+            (draft := self.draft(shape, Horizon.NOW, pack)) is None
+            or all(
+                len(fleet.place(draft, label, wanted[label], **where)) == wanted[label]
+                for label in sorted(wanted, key=fleet.ease)
+            )
+            for pack in _packings([self], shape)
         )
 
     def may_have(self, host: str | None) -> bool:
@@ -200,12 +206,28 @@ def fit(group: Sequence[Offer], shape: Shape, horizon: Horizon) -> list[Share] |
         any(offer.provider.spares[label].ready for offer in group) for label, _ in shape.wanted
     ):
         return None  # the usual case while leases wait, and not worth choosing zones for
+    return next(
+        filter(None, (_fit(group, shape, horizon, pack) for pack in _packings(group, shape))), None
+    )
+
+
+def _packings(group: Sequence[Offer], shape: Shape) -> tuple[bool, ...]:
+    """Nodes of several sizes may fit when packed, though not when spread."""
+    mixed = len(shape.wanted) > 1 and any(offer.provider.policy.has_hosts for offer in group)
+    return (False, True) if mixed else (False,)
+
+
+def _fit(group: Sequence[Offer], shape: Shape, horizon: Horizon, pack: bool) -> list[Share] | None:
+    def ease(item: tuple[str, int]) -> tuple[int, list[tuple[int, float]]]:
+        makers = [offer.provider for offer in group if offer.makes(item[0])]
+        return len(makers), [each.fleet.ease(item[0]) for each in makers]
+
     rooms = {offer: offer.room(horizon) for offer in group}
     chosen = {offer: offer.zone_for(shape, horizon) for offer in group}
     drafts: dict[Offer, Draft | None] = {}
     shares = []
-    # A label that few providers make goes first, before the others take its room.
-    for label, left in sorted(shape.wanted, key=lambda item: sum(o.makes(item[0]) for o in group)):
+    # A label that few providers and hosts can take goes first, before the others take its room.
+    for label, left in sorted(shape.wanted, key=ease) if shape.wanted[1:] else shape.wanted:
         for offer in group:
             if not left or not offer.makes(label):
                 continue
@@ -215,7 +237,7 @@ def fit(group: Sequence[Offer], shape: Shape, horizon: Horizon) -> list[Share] |
                 each = offer.provider.charges(label)
                 launches = how_many(each, rooms[offer], left - spares)
                 if launches and offer not in drafts:
-                    drafts[offer] = offer.draft(shape, horizon)
+                    drafts[offer] = offer.draft(shape, horizon, pack)
                 if launches and (draft := drafts[offer]):
                     bookings = offer.provider.fleet.place(
                         draft,

@@ -50,13 +50,13 @@ class Books:
         mask[[self.columns[name] for name in names if name in self.columns]] = True
         return mask
 
-    def draft(self, ignoring: Collection[str] = ()) -> "Draft":
+    def draft(self, ignoring: Collection[str] = (), *, pack: bool = False) -> "Draft":
         """Begin choosing hosts, as if the accounts in `ignoring` were empty."""
         free = self._room.copy()
         for account, held in self._held.items():
             if account not in ignoring:
                 free -= held
-        return Draft(self, free, ignoring)
+        return Draft(self, free, ignoring, self.spread and not pack)
 
     def choose(self, demand: Demand) -> Booking | None:
         return self.draft().take(demand)
@@ -74,8 +74,10 @@ class Books:
 class Draft:
     """Choices that count against each other, and leave the books as they are."""
 
-    def __init__(self, books: Books, free: NDArray[np.float64], ignoring: Collection[str]) -> None:
-        self._books, self._free, self._ignoring = books, free, ignoring
+    def __init__(
+        self, books: Books, free: NDArray[np.float64], ignoring: Collection[str], spread: bool
+    ) -> None:
+        self._books, self._free, self._ignoring, self._spread = books, free, ignoring, spread
         self._taken: dict[str, list[Booking]] = {}
 
     def take(self, demand: Demand, allowed: Mask | None = None) -> Booking | None:
@@ -90,7 +92,7 @@ class Draft:
             after = self._free[row] - amount
             fits &= (after >= -SLACK) & (books.capacity[row] >= amount - SLACK)
             left += after * books.scale[row]
-        rank = np.where(fits, -left if books.spread else left, np.inf)
+        rank = np.where(fits, -left if self._spread else left, np.inf)
         for _ in range(np.count_nonzero(fits)):
             column = int(rank.argmin())
             host = books.hosts[column]

@@ -57,6 +57,7 @@ class Fleet:
     """By the id of a node or a lease, each with its account."""
     _books: Books | None = None
     _masks: dict[tuple[str, str | None], Mask] = field(default_factory=dict)
+    _tiers: list[Mask] | None = None
 
     @property
     def books(self) -> Books:
@@ -69,7 +70,7 @@ class Fleet:
 
     def changed(self) -> None:
         """Note that the hosts, or what they may be used for, are not as they were."""
-        self._books, self._masks, self.freed = None, {}, True
+        self._books, self._masks, self._tiers, self.freed = None, {}, None, True
 
     def book(self, key: str, booking: Booking | None, account: str = LASTING) -> None:
         """Set what is kept under `key`. None is nothing."""
@@ -124,12 +125,27 @@ class Fleet:
             allowed = allowed & self.books.mask([host])
         if kept:
             allowed = allowed & ~self.books.mask(kept)
-        tries = [allowed & ~self.books.mask(self.refusing)] if self.refusing else []
+        tries = [allowed & tier for tier in self._narrowest_first()]
+        if self.refusing:
+            willing = ~self.books.mask(self.refusing)
+            tries = [each & willing for each in (*tries, allowed)]
         found: list[Booking] = []
         for mask in (*tries, allowed):
             while len(found) < count and (booking := draft.take(demand, mask)):
                 found.append(booking)
         return found
+
+    def ease(self, label: str) -> tuple[int, float]:
+        """Rank a label among a lease's: those with fewer hosts, then the larger, go first."""
+        if (demand := self.inventory.demands.get(label)) is None:
+            return 0, 0.0
+        books = self.books
+        shares = (
+            amount * books.scale[books.rows[name]].min()
+            for name, amount in demand.amounts.items()
+            if name in books.rows
+        )
+        return int(self._mask(label, None).sum()), -float(max(shares, default=0))
 
     def is_crowded(self, booking: Booking, others: Iterable[Booking]) -> bool:
         """Say whether the booking, and the others on its host, may not all be had at once."""
@@ -148,6 +164,16 @@ class Fleet:
             or any(map(booking.clashes_with, going))
             or self.is_crowded(booking, (each for each, _ in others))
         )
+
+    def _narrowest_first(self) -> list[Mask]:
+        """Group the hosts by how many labels they run, leaving out those that run most."""
+        if self._tiers is None:
+            names: dict[float, list[str]] = {}
+            for name, known in self.hosts.items():
+                labels = known.seen.reported.labels
+                names.setdefault(math.inf if labels is None else len(labels), []).append(name)
+            self._tiers = [self.books.mask(names[count]) for count in sorted(names)[:-1]]
+        return self._tiers
 
     def _mask(self, label: str, zone: str | None) -> Mask:
         if (label, zone) not in self._masks:
