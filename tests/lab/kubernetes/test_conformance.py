@@ -5,13 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nodeyard.testing import configs
-from nodeyard.testing.conformance import clusters, images
+from nodeyard.testing.conformance import clusters, hosts, images
 from nodeyard.testing.conformance.bench import Bench
 from nodeyard.testing.conformance.running import CASES, run_case
 from tests.lab.kubernetes.cluster import NAMESPACE, SMALL, Place, least_rights
 
 NEVER = {"side_resources", "zones_are_heeded", "keys_are_granted"}
 NEVER |= {case.__name__ for case in (*images.CASES, *clusters.CASES)}  # these rights manage nothing
+NEVER |= {case.__name__ for case in hosts.CASES}  # nor show hosts
 SKIPPED = {
     "pods": NEVER | {"credential_expires"},
     "namespaces": NEVER
@@ -61,3 +62,13 @@ def test_the_manager_conforms(place, tmp_path):
     with Bench(configs.load({"providers": {"k8s": section}}, tmp_path, {}), "k8s") as bench:
         results = [run_case(bench, case) for case in clusters.CASES]
     assert {(each.outcome, each.detail) for each in results} == {("passed", None)}
+
+
+def test_the_inventory_conforms(place, tmp_path):
+    section = place.section({"small": SMALL}, place.placing())
+    with Bench(configs.load({"providers": {"k8s": section}}, tmp_path, {}), "k8s") as bench:
+        results = [run_case(bench, case) for case in hosts.CASES]
+    assert {each.name: each.detail for each in results if each.outcome != "passed"} == {
+        "migration_arrives": "the driver has no `migrate`",
+        "group_is_shared": "the driver keeps no diversity groups",
+    }

@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 
 from nodeyard.testing import DriverConformance, configs
-from nodeyard.testing.conformance import capabilities
+from nodeyard.testing.conformance import capabilities, hosts
 from nodeyard.testing.conformance.bench import Bench
 from nodeyard.testing.conformance.running import run_case
-from tests.support.openstack import EVERYTHING, Project, provider, quota
+from tests.support.openstack import AS_ADMIN, EVERYTHING, Project, provider, quota
 from tests.support.sshd import Sshd, make_key
 
 ADDRESSES = [f"127.30.0.{number}" for number in range(2, 15)]
@@ -73,3 +73,11 @@ def test_the_cases_that_need_a_guest(with_guests, case, tmp_path):
 @pytest.mark.parametrize("case", [capabilities.side_resources, capabilities.quota_counts_others])
 def test_the_cases_that_need_side_resources(openstack_lab, project, case, tmp_path):
     assert outcome_of(case, provider(openstack_lab, {"small": EVERYTHING}), tmp_path) == PASSED
+
+
+def test_the_cases_that_need_an_admin(openstack_lab, admin, tmp_path):
+    """A migration is slow, and test_stacks.py has one."""
+    others = (hosts.migration_arrives, hosts.group_is_shared)
+    cases = [each for each in hosts.CASES if each not in others]
+    section = provider(openstack_lab, options=AS_ADMIN)
+    assert {outcome_of(case, section, tmp_path) for case in cases} == {PASSED}
