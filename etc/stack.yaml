@@ -7,7 +7,7 @@ nodes:
     attributes: {disks: ssd}
     resources:
       volume: {volumes: ["AUTO:/var/lib/db:rw:200GiB"]}
-  web: {label: small, count: 6, max-per-host: 3}
+  web: {label: small, count: 7, max-per-host: 2}
   queue: {label: small}
   cache:
     resources: {cores: 2.5, memory: 8GiB, cpumem: {bind: true}}

@@ -151,9 +151,12 @@ def _note(allocations: Mapping[str, "Allocation"]) -> str | None:
     parts = []
     cpumem, volume = allocations.get("cpumem", {}), allocations.get("volume", {})
     if cores := cpumem.get("cpu_map"):
-        whole = max(SHAREBASE, *cores.values())
-        each = (core if n == whole else f"{n} shares of {core}" for core, n in cores.items())
-        parts.append(f"cores {listed(each)}")
+        base = max(SHAREBASE, *cores.values())
+        if whole := [core for core, shares in cores.items() if shares == base]:
+            parts.append(f"{'cores' if whole[1:] else 'core'} {listed(whole)}")
+        parts += [
+            f"{shares} shares of core {core}" for core, shares in cores.items() if shares < base
+        ]
     if node := cpumem.get("numa_node"):
         parts.append(f"NUMA node {node}")
     for binding, plan in volume.get("volume_plan_request", {}).items():

@@ -4,29 +4,21 @@ The members for one host are a bundle. Bundles only prefer the hosts chosen here
 can still find a way where this choice finds none.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import combinations_with_replacement, islice
 from itertools import count as counting
-from itertools import islice
 
 from nodeyard import limits
 from nodeyard.placement import values
-from nodeyard.placement.draft import Draft
-from nodeyard.placement.grouping import Neighbourhood
-from nodeyard.placement.problem import Group, Host, Level, Member, Problem, Rule, Strategy
-from nodeyard.placement.stack import StackSpec
+from nodeyard.placement.draft import Caps, Draft
+from nodeyard.placement.problem import Group, Host, Level, Problem, Rule, Strategy
+from nodeyard.placement.solver import Budget, solve
+from nodeyard.placement.wish import Wish
+from nodeyard.sdk import lowest
 
-
-@dataclass(frozen=True, slots=True)
-class Wish:
-    stack: StackSpec
-    models: Mapping[str, Member]
-    """By entry: a member that is named for it."""
-    names: Mapping[str, list[str]]
-    """By entry: the members that are known so far."""
-    staying: Mapping[str, str]
-    fixed: bool
-    """Whether those are all that there will be."""
+_SEARCH = Budget(steps=20_000, polish=False)
+_MOST_SEARCHES = 24
 
 
 @dataclass(slots=True)
@@ -36,23 +28,72 @@ class _Bundle:
     new: int = 0
 
 
-def bundle(
-    wish: Wish, problem: Problem, around: Neighbourhood
-) -> tuple[dict[str, list[str]], list[Group], dict[str, str]]:
-    """Return the members by entry, the groups that hold bundles together, and preferred hosts."""
-    draft = Draft(replace(problem, groups=around.groups({each: [each] for each in wish.models})))
-    hosts = {host.name: host for host in problem.hosts}
-    entries = [_Entry(wish, entry, hosts, draft) for entry in wish.models]
+def bundled(wish: Wish) -> Problem:
     # What each node must have comes before "all that can", which might leave it no room.
+    draft, entries = _needed(wish)
+    if wish.fixed or not any(entry.open_ended for entry in entries):
+        return _problem(wish, entries)
+    if not _settled(draft, entries):
+        # What else fits depends on where those go, and only a search can say where.
+        found = _search(wish, [entry.name for entry in entries if entry.may_need_more()])
+        if found is None:
+            return _problem(wish, entries)
+        draft, entries = found
+    while _settled(draft, entries) and _extend(draft, entries):
+        pass
+    return _problem(wish, entries)
+
+
+def _needed(
+    wish: Wish, more: Sequence[str] = (), given: Mapping[str, list[str]] | None = None
+) -> tuple[Draft, list["_Entry"]]:
+    """Make the bundles that there must be, and one for each entry in `more`."""
+    groups = wish.around.groups({entry: [entry] for entry in wish.models})
+    draft = Draft(replace(wish.base, groups=groups))
+    hosts = {host.name: host for host in wish.base.hosts}
+    entries = [_Entry(wish, entry, hosts, draft) for entry in wish.models]
     for entry in entries:
-        entry.choose_needed()
-    if not wish.fixed and all(each.host for entry in entries for each in entry.bundles):
-        total = sum(entry.members() for entry in entries)
+        entry.top_up()
+    for entry in entries:
+        entry.choose_needed(more.count(entry.name), given[entry.name] if given else None)
+    return draft, entries
+
+
+def _settled(draft: Draft, entries: list["_Entry"]) -> bool:
+    return all(each.host for entry in entries for each in entry.bundles) and not draft.crowded()
+
+
+def _search(wish: Wish, in_quorums: list[str]) -> tuple[Draft, list["_Entry"]] | None:
+    """A quorum that few members cannot keep may hold with more, so those are tried too."""
+    sizes = range(min(len(wish.base.hosts) * len(in_quorums), _MOST_SEARCHES) + 1)
+    attempts = (more for size in sizes for more in combinations_with_replacement(in_quorums, size))
+    for more in islice(attempts, _MOST_SEARCHES):
+        _, entries = _needed(wish, more)
+        if found := solve(_problem(wish, entries), _SEARCH).placements:
+            return _needed(wish, more, {entry.name: entry.hosts_in(found) for entry in entries})
+    return None
+
+
+def _extend(draft: Draft, entries: list["_Entry"]) -> bool:
+    """Take every host that can, short of crowding a quorum. Say whether to try once more."""
+    caps: Caps = {}
+    while True:
+        taken, total = [], sum(entry.members() for entry in entries)
         for entry in entries:
             total -= entry.members()
-            entry.choose_all()
+            taken.append(entry.take_all(caps))
             total += entry.members()
             values.at_most(total, limits.STACK_MEMBERS, "members", ("nodes", entry.name, "count"))
+        if not (crowded := draft.crowded()):
+            return bool(caps) and any(taken)
+        for entry, count in zip(entries[::-1], taken[::-1], strict=True):
+            entry.give_back(count)
+        if all(cap >= caps.get(name, cap + 1) for name, cap in crowded.items()):
+            return False
+        caps = lowest(caps, crowded)
+
+
+def _problem(wish: Wish, entries: list["_Entry"]) -> Problem:
     names: dict[str, list[str]] = {}
     groups: list[Group] = []
     preferred: dict[str, str] = {}
@@ -61,7 +102,7 @@ def bundle(
         names[entry.name] = [name for members, _ in named for name in members]
         preferred |= {name: host.name for members, host in named if host for name in members}
         groups += _groups(entry.name, [members for members, _ in named])
-    return names, groups, preferred
+    return wish.problem(names, groups, preferred)
 
 
 class _Entry:
@@ -73,6 +114,7 @@ class _Entry:
         self._model = wish.models[name]
         self._size = 1 if node.count is None else node.count
         self._host_count = node.host_count
+        self.open_ended = self._size > 0 and node.host_count is None
         self._absent = [each for each in wish.names[name] if each not in wish.staying]
         self._sheds = wish.stack.strategy is Strategy.EACH and not wish.fixed
         held: dict[str, list[str]] = {}
@@ -93,15 +135,13 @@ class _Entry:
     def members(self) -> int:
         return sum(len(each.staying) + each.new for each in self.bundles)
 
-    def choose_needed(self) -> None:
-        """Top up the hosts that have the most, then take the roomiest of the rest."""
-        if not self._size:
-            return
-        fixed, wanted = self._wish.fixed, self._host_count
+    def top_up(self) -> None:
+        """Go through the hosts that have some already, those with the most first."""
+        wanted = self._host_count
         absent, full = len(self._absent), self._full(self._held)
         for each in self._held:
             lacking = self._size - len(each.staying)
-            if fixed:
+            if self._wish.fixed:
                 lacking = min(lacking, absent)
             elif wanted and full >= wanted:
                 lacking = 0
@@ -109,29 +149,42 @@ class _Entry:
                 each.new, absent, full = lacking, absent - lacking, full + 1
             if not (self._sheds and wanted) or self._full([each]):
                 self.bundles.append(each)
-        if fixed:
+
+    def choose_needed(self, more: int, given: list[str] | None) -> None:
+        """Add the bundles that it lacks: on the hosts `given`, or else on the roomiest."""
+        if not self._size:
+            return
+        if self._wish.fixed:
+            absent = len(self._absent) - sum(each.new for each in self.bundles)
             sizes = [min(self._size, absent - done) for done in range(0, absent, self._size)]
         else:
-            sizes = [self._size] * ((wanted or 1) - full)
-        roomiest = self._roomiest()
+            lacking = max((self._host_count or 1) - self._full(self.bundles), 0)
+            sizes = [self._size] * (lacking + more)
+        hosts = self._roomiest() if given is None else (self._hosts[name] for name in given)
         for size in sizes:
-            host = next((it for it in roomiest if self._draft.add(self._model, it, size)), None)
+            host = next((it for it in hosts if self._draft.add(self._model, it, size)), None)
             self.bundles.append(_Bundle(host, new=size))
 
-    def choose_all(self) -> None:
-        """With no `host-count`, take every other host that can, short of crowding a quorum."""
-        if self._host_count or not self._size:
-            return
-        draft, model = self._draft, self._model
-        taken = [host for host in self._roomiest() if draft.add(model, host, self._size)]
-        while taken:
-            # The roomiest are at the front, and go last.
-            crowded = next((host for host in reversed(taken) if draft.crowding(model, host)), None)
-            if crowded is None:
-                break
-            taken.remove(crowded)
-            draft.withdraw(model, crowded, self._size)
-        self.bundles += [_Bundle(host, new=self._size) for host in taken]
+    def hosts_in(self, placements: Mapping[str, str]) -> list[str]:
+        """Return where a plan has the bundles that are wholly new."""
+        firsts = (members[0] for members, _ in self.named_bundles())
+        return [placements[name] for name in firsts if name in placements]
+
+    def may_need_more(self) -> bool:
+        return self.open_ended and self._draft.in_quorum(self._model)
+
+    def take_all(self, caps: Caps) -> int:
+        """With no `host-count`, add a bundle on each host that can take one. Return how many."""
+        hosts = self._roomiest() if self.open_ended else ()
+        able = [host for host in hosts if self._draft.add(self._model, host, self._size, caps)]
+        self.bundles += [_Bundle(host, new=self._size) for host in able]
+        return len(able)
+
+    def give_back(self, count: int) -> None:
+        for _ in range(count):
+            host = self.bundles.pop().host
+            assert host is not None
+            self._draft.withdraw(self._model, host, self._size)
 
     def named_bundles(self) -> list[tuple[list[str], Host | None]]:
         numbered = (f"{self.name}-{index}" for index in counting())

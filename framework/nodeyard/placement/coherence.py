@@ -108,10 +108,16 @@ def _check_nesting(stack: StackSpec, key: str) -> None:
 
 
 def _check_size(stack: StackSpec, order: list[str], sizes: dict[str, int]) -> None:
-    everyone, total = sum(sizes.values()), 0
+    """The solver and the checker walk through all that is in each group."""
+    everything, total = sum(sizes.values()) + len(order), 0
+    depths: dict[str, int] = {}
     for key in order:
-        sizes[key] = min(everyone, sum([sizes.get(name, 1) for name in stack.groups[key].members]))
-        total += sizes[key]
+        members = stack.groups[key].members
+        depths[key] = 1 + max([depths.get(name, 0) for name in members], default=0)
+        values.at_most(depths[key], limits.GROUP_DEPTH, "nested groups", ("groups", key))
+        inside = min(everything, sum([sizes.get(name, 1) for name in members]))
+        sizes[key] = inside + 1
+        total += inside
     what = "members of groups, with those of nested groups counted again,"
     values.at_most(total, limits.GROUP_MEMBERSHIPS, what, ("groups",))
 

@@ -1,19 +1,19 @@
 """From a stack, the hosts and what is on them, to the solver's problem."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
 from nodeyard.placement import values
-from nodeyard.placement.bundling import Wish, bundle
 from nodeyard.placement.coherence import hint
 from nodeyard.placement.errors import Malformed
 from nodeyard.placement.grouping import Neighbour, Neighbourhood
 from nodeyard.placement.naming import counts_by_host, entry_of, members_of
-from nodeyard.placement.problem import Colocation, Demand, Group, Host, Member, Problem, Strategy
+from nodeyard.placement.problem import Colocation, Demand, Host, Member, Problem, Strategy
 from nodeyard.placement.resources import read_demand
 from nodeyard.placement.stack import NodeSpec, StackSpec
+from nodeyard.placement.wish import Wish
 from nodeyard.text import quote
 
 __all__ = ["Label", "Neighbour", "compose", "demand_of", "entry_of", "members_of"]
@@ -58,30 +58,19 @@ def compose(
         for entry, node in stack.nodes.items()
         if node.max_per_host is not None
     ]
-    problem = Problem(
+    base = Problem(
         hosts=hosts,
         members=around.members,
         colocations=colocations,
         spread=stack.strategy is not Strategy.PACK,
     )
-    bundles: list[Group] = []
-    preferred: dict[str, str] = {}
-    if counts_by_host(stack):
-        wish = Wish(stack, models, names, staying, fixed=roster is not None)
-        names, bundles, preferred = bundle(wish, problem, around)
-    members = []
-    for entry, model in models.items():
-        # What a label can run on is no reason to move a member that runs.
-        own = _frozen(stack.nodes[entry].hosts)
-        members += [
-            replace(model, name=name, host=staying[name], candidates=own)
-            if name in staying
-            else replace(model, name=name, prefer=preferred.get(name))
-            for name in names[entry]
-        ]
-    return replace(
-        problem, members=[*members, *around.members], groups=[*around.groups(names), *bundles]
-    )
+    wish = Wish(stack, base, around, models, names, staying, fixed=roster is not None)
+    if not counts_by_host(stack):
+        return wish.problem(names, [], {})
+    # It may search, and the solver is slow to import for those who only read files.
+    from nodeyard.placement.bundling import bundled
+
+    return bundled(wish)
 
 
 def demand_of(node: NodeSpec, labels: Mapping[str, Label]) -> Demand:
@@ -102,7 +91,7 @@ def _model(stack: StackSpec, entry: str, labels: Mapping[str, Label]) -> Member:
     node = stack.nodes[entry]
     with values.inside("nodes", entry):
         demand = demand_of(node, labels)
-    candidates = _frozen(node.hosts)
+    candidates = None if node.hosts is None else frozenset(node.hosts)
     if node.label is not None and (able := labels[node.label].hosts) is not None:
         candidates = able if candidates is None else candidates & able
     return Member(
@@ -114,7 +103,3 @@ def _model(stack: StackSpec, entry: str, labels: Mapping[str, Label]) -> Member:
         zone=node.zone,
         attributes=node.attributes,
     )
-
-
-def _frozen(names: Sequence[str] | None) -> frozenset[str] | None:
-    return None if names is None else frozenset(names)

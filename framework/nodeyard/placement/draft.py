@@ -4,6 +4,7 @@ It only proposes. The solver places them, and the checker has the last word.
 """
 
 import math
+from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -21,6 +22,10 @@ from nodeyard.placement.problem import (
 )
 
 Domain = tuple[str | None, ...]
+Caps = Mapping[str, float]
+"""By quorum: the most that one domain may hold."""
+_NO_CAPS: Caps = {}
+_Tally = dict[Domain, Counter[str | None]]
 _Tie = tuple[Group, str | None]
 """A group that a member is in, and the nested group through which it is, if not directly."""
 
@@ -43,16 +48,19 @@ class Draft:
                 self._limits[kind].append(limit)
         self._ties: dict[str, list[_Tie]] = {}
         self._levels = {each.level for each in problem.groups if each.rule is Rule.EXCLUSIVITY}
-        self._units: dict[str, dict[Domain, set[str | None]]] = defaultdict(dict)
-        self._sizes: dict[str, Counter[Domain]] = defaultdict(Counter)
-        self._owners: dict[Domain, set[str | None]] = defaultdict(set)
+        self._units: dict[str, _Tally] = defaultdict(dict)
+        """By group: who is in each domain, by their nested group."""
+        self._ours: dict[str, Counter[Domain]] = defaultdict(Counter)
+        """By quorum: where the members are that are not excused."""
+        self._owners: _Tally = {}
+        """Who is in each domain, by their exclusivity group."""
         self._kinds: dict[str, Counter[str]] = defaultdict(Counter)
         self._booked: dict[str, dict[str, float]] = defaultdict(dict)
-        self._pools: dict[str, Mapping[str, Pool]] = {}
+        self._pools = {host.name: [host.pools] for host in problem.hosts}
         hosts = {host.name: host for host in problem.hosts}
         for host in problem.hosts:
             for level in self._levels if host.strangers else ():
-                self._owners[host.domain(level)].add(None)
+                _tally(self._owners, host.domain(level), None, 1)
         for member in problem.members:
             if member.host is not None:
                 self.note(member, hosts[member.host], 1)
@@ -68,52 +76,54 @@ class Draft:
                 most = min(most, (free + SLACK) // amount)
         return most
 
-    def add(self, member: Member, host: Host, count: int) -> bool:
+    def add(self, member: Member, host: Host, count: int, caps: Caps = _NO_CAPS) -> bool:
         """Put `count` such members on the host, if it can take them all."""
         able = (
             _suits(member, host)
             and self.room(member, host) >= count
             and self._keeps_limits(member, host, count)
-            and self._keeps_rules(member, host, count)
+            and self._keeps_rules(member, host, count, caps)
         )
         if not able or (pools := self._allocated(member, host, count)) is None:
             return False
-        self._pools[host.name] = pools
-        booked = self._booked[host.name]
-        for name, amount in member.demand.amounts.items():
-            booked[name] = booked.get(name, 0) + amount * count
-        self.note(member, host, count)
+        self._pools[host.name].append(pools)
+        self._book(member, host, count)
         return True
+
+    def withdraw(self, member: Member, host: Host, count: int) -> None:
+        """Undo the host's latest `add`."""
+        self._pools[host.name].pop()
+        self._book(member, host, -count)
 
     def note(self, member: Member, host: Host, count: int) -> None:
         """Count members for the rules alone, as those that the host's usage has already."""
         self._kinds[host.name][member.kind] += count
         ties = self._ties_of(member)
         for group, unit in ties:
-            self._units[group.name].setdefault(host.domain(group.level), set()).add(unit)
-        for group in self._quorums(member):
-            self._sizes[group.name][host.domain(group.level)] += count
+            _tally(self._units[group.name], host.domain(group.level), unit, count)
+            if group.rule is Rule.QUORUM and not member.excused:
+                self._ours[group.name][host.domain(group.level)] += count
         for level in self._levels:
-            self._owners[host.domain(level)].add(_owner(ties, level))
+            _tally(self._owners, host.domain(level), _owner(ties, level), count)
 
-    def crowding(self, member: Member, host: Host) -> int:
-        """Return the most members in the host's domain, of a quorum that has too many there."""
-        most = 0
-        for group in self._quorums(member):
-            sizes = self._sizes[group.name]
-            here = sizes[host.domain(group.level)]
-            if here > max(math.ceil(sizes.total() / 2 - 1), 1):
-                most = max(most, here)
-        return most
+    def in_quorum(self, member: Member) -> bool:
+        return any(group.rule is Rule.QUORUM for group, _ in self._ties_of(member))
 
-    def withdraw(self, member: Member, host: Host, count: int) -> None:
-        """Take members out of their quorums again."""
-        for group in self._quorums(member):
-            self._sizes[group.name][host.domain(group.level)] -= count
+    def crowded(self) -> dict[str, int]:
+        """Return the quorums that have too many in one place, each with the most that would do."""
+        caps = {}
+        for name, ours in self._ours.items():
+            sizes = {domain: _size(units) for domain, units in self._units[name].items()}
+            most = max((sizes[domain] for domain in +ours), default=0)
+            if most > 1 and 2 * most >= sum(sizes.values()):
+                caps[name] = _highest_cap(list(sizes.values()))
+        return caps
 
-    def _quorums(self, member: Member) -> list[Group]:
-        ties = self._ties_of(member)
-        return [group for group, unit in ties if group.rule is Rule.QUORUM and unit is None]
+    def _book(self, member: Member, host: Host, count: int) -> None:
+        booked = self._booked[host.name]
+        for name, amount in member.demand.amounts.items():
+            booked[name] = booked.get(name, 0) + amount * count
+        self.note(member, host, count)
 
     def _ties_of(self, member: Member) -> list[_Tie]:
         if member.name not in self._ties:
@@ -125,18 +135,19 @@ class Draft:
             ]
         return self._ties[member.name]
 
-    def _keeps_rules(self, member: Member, host: Host, count: int) -> bool:
+    def _keeps_rules(self, member: Member, host: Host, count: int, caps: Caps) -> bool:
         ties = self._ties_of(member)
         for group, unit in ties:
             taken, domain = self._units[group.name], host.domain(group.level)
             if group.rule is Rule.AFFINITY and taken and domain not in taken:
                 return False
-            if group.rule is Rule.DIVERSITY:
-                there = taken.get(domain, set())
-                if there - {unit} or (unit is None and (there or count > 1)):
+            if most := 1 if group.rule is Rule.DIVERSITY else caps.get(group.name):
+                there = Counter({unit: count}) + taken.get(domain, Counter())
+                if _size(there) > most:
                     return False
         return all(
-            self._owners[host.domain(level)] <= {_owner(ties, level)} for level in self._levels
+            self._owners.get(host.domain(level), {}).keys() <= {_owner(ties, level)}
+            for level in self._levels
         )
 
     def _keeps_limits(self, member: Member, host: Host, count: int) -> bool:
@@ -149,13 +160,30 @@ class Draft:
         )
 
     def _allocated(self, member: Member, host: Host, count: int) -> Mapping[str, Pool] | None:
-        pools = dict(self._pools.get(host.name, host.pools))
+        pools = dict(self._pools[host.name][-1])
         for name, request in member.demand.requests.items():
             for _ in range(count):
                 if name not in pools or (allocation := pools[name].allocate(request)) is None:
                     return None
                 pools[name] = pools[name].take(allocation)
         return pools
+
+
+def _tally(tally: _Tally, domain: Domain, key: str | None, count: int) -> None:
+    tally[domain] = tally.get(domain, Counter()) + Counter({key: count})
+    if not tally[domain]:
+        del tally[domain]
+
+
+def _size(units: Counter[str | None]) -> int:
+    """A nested group counts as one."""
+    return sum(count if unit is None else 1 for unit, count in units.items())
+
+
+def _highest_cap(sizes: list[int]) -> int:
+    """Return the most in one domain that is less than half of all that it leaves, or else 1."""
+    caps = range(2, max(sizes) + 1)
+    return 1 + bisect(caps, False, key=lambda cap: sum(min(n, cap) for n in sizes) <= 2 * cap)
 
 
 def _suits(member: Member, host: Host) -> bool:

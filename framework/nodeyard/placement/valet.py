@@ -40,7 +40,7 @@ def is_request(data: Any) -> bool:
 
 
 def translate(request: Mapping[str, Any]) -> Translation:
-    if (action := values.text(request.get("action", "create"), ("action",))) != "create":
+    if (action := values.text(request.get("action", "create"), ("action",))).lower() != "create":
         raise Malformed(("action",), f"only Valet's create request is read, not {quote(action)}")
     return _Translator(request).translation
 

@@ -117,7 +117,7 @@ def texts(value: Any, place: Place) -> tuple[str, ...]:
 
 def attributes(value: Any, place: Place) -> dict[str, str]:
     return {
-        text(key, (*place, str(key))): any_text(item, (*place, key))
+        text(key, (*place, str(key))): any_text(item, (*place, key)).strip()
         for key, item in mapping(value, place).items()
     }
 
@@ -208,8 +208,8 @@ def amounts(value: Any, place: Place) -> dict[str, float]:
     found = {}
     for key, item in given.items():
         where = (*place, key)
-        if item is not None:
-            found[text(key, where)] = amount(key, item, where)
-        elif ":" in str(key):
-            raise Malformed(where, "it has no amount; put a space after the colon")
+        if item is None:
+            cure = "put a space after the colon" if ":" in str(key) else "give one, or remove it"
+            raise Malformed(where, f"it has no amount; {cure}")
+        found[text(key, where)] = amount(key, item, where)
     return found
