@@ -1,5 +1,7 @@
 """Moving a stack's members, one by one or by evacuating their host."""
 
+from collections import Counter
+
 import pytest
 
 from nodeyard.engine.errors import Refused
@@ -141,3 +143,20 @@ def test_evacuating_loses_no_disk_unless_told_to(rigid):
     rigid.disable(host, evacuate=True, replace=True)
     rigid.sim.run(120)
     assert (rigid.state(), rigid.used()[host]) == ("ready", 0)
+
+
+@pytest.mark.parametrize("cause", ["migrated", "evacuated", "dead"])
+def test_under_each_a_hosts_members_leave_it_together(yard, cause):
+    wanted = stack(agent={"label": "small", "count": 2, "host-count": 3}) | {"strategy": "each"}
+    host = yard.ready(wanted)["agent-2"]
+    yard.sim.cloud.vanish(yard.server("agent-0").id)
+    yard.sim.run(200)
+    if cause == "migrated":
+        yard.migrate("agent-2")
+    elif cause == "evacuated":
+        yard.disable(host, evacuate=True)
+    else:
+        yard.sim.cloud.kill_host(host)
+    yard.sim.run(300)
+    assert Counter(yard.hosts().values()) == dict.fromkeys(set(hosts()) - {host}, 2)
+    assert yard.state() == "ready"

@@ -32,7 +32,7 @@ def draw_hosts(rows: Iterable[Row]) -> None:
     for row in rows:
         by_host.setdefault(row[:3], []).append(row)
     homeless = [row for place in list(by_host) if place[2] is None for row in by_host.pop(place)]
-    places = sorted(by_host, key=lambda place: [_natural(name) for name in place])
+    places = sorted(by_host, key=lambda place: [natural(name) for name in place])
     shown = [row for place in places[:_MOST_HOSTS] for row in by_host[place]]
     levels = [level for level in ("zone", "rack") if any(getattr(row, level) for row in shown)]
     width = min(max((len(row.host or "") for row in shown), default=0), _WIDEST_NAME)
@@ -84,7 +84,7 @@ def _branches(rows: Sequence[Row], levels: Sequence[str], width: int) -> Iterato
 def _host_lines(host: str, rows: Sequence[Row], width: int) -> list[str]:
     """Members with the same note share a line."""
     by_note: dict[str | None, list[str]] = {}
-    for row in sorted(rows, key=lambda row: _natural(row.member)):
+    for row in sorted(rows, key=lambda row: natural(row.member)):
         by_note.setdefault(row.note, []).append(row.member)
     groups = list(by_note.items())
     texts = [
@@ -97,7 +97,7 @@ def _host_lines(host: str, rows: Sequence[Row], width: int) -> list[str]:
     return [f"{' ' * len(head) if index else head}  {text}" for index, text in enumerate(texts)]
 
 
-def _natural(name: str | None) -> tuple[bool, list[str | int], str]:
+def natural(name: str | None) -> tuple[bool, list[str | int], str]:
     """Sort h2 before h10, and the nameless last."""
     parts = _DIGITS.split(name or "")
     return name is None, [int(x) if i % 2 else x for i, x in enumerate(parts)], name or ""

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from nodeyard.cli import output
+from nodeyard.cli.drawing import natural
 from nodeyard.cli.failures import BadInput, Failure
 from nodeyard.cli.options import AsJson, States, duration_option, group, targeted
 from nodeyard.client import Client, Host
@@ -30,6 +31,7 @@ def list_hosts(
     if as_json:
         output.print_items(hosts)
         return
+    hosts = iter(sorted(hosts, key=lambda host: (host.provider, natural(host.name))))
     output.table(
         ("HOST", "PROVIDER", "STATE", "ZONE", "RACK", "NODES", "USED", "REASON"),
         (

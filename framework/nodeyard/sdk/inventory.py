@@ -36,7 +36,9 @@ class HostInventory(Capability, ABC):
     def list_hosts(self, listing: Listing) -> Iterable[Host]:
         """Return every host, dead ones too, or raise. Called after each listing.
 
-        A host's `usage` leaves out `listing.ours`, which the framework has on its own books.
+        A host's `usage` leaves out `listing.ours`, which the framework has on its own books. It
+        counts `listing.foreign`, where instances of ours that have leaked are put too. A provider
+        that cannot overcommit gives ratios of 1, or the config's would apply.
         """
 
     @abstractmethod
