@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGING := setup.cfg setup.py $(wildcard drivers/*/__init__.py)
 
-.PHONY: run test test-lab test-programs test-kubernetes test-openstack bench lint format compiled
+.PHONY: run soak-real test test-lab test-programs test-kubernetes test-openstack bench lint format compiled
 
 # Lease a node on this machine, run a command on it, and release it.
 run: $(VENV)/.installed
@@ -24,6 +24,9 @@ test-programs: compiled
 
 test-kubernetes test-openstack: test-%: compiled
 	$(BIN)/pytest -q tests/lab/$*
+
+soak-real: compiled
+	KILLS=200 FUZZ_EXAMPLES=200 $(BIN)/pytest -qs tests/lab/faults/test_*.py tests/lab/faults/soak_days.py
 
 bench: compiled
 	$(BIN)/python -m benchmarks.image_upload

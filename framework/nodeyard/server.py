@@ -15,6 +15,7 @@ import uvicorn
 
 from nodeyard import __version__, limits, statedir
 from nodeyard.api.app import create_app
+from nodeyard.api.connections import Connection
 from nodeyard.config.loading import Config
 from nodeyard.config.settings import split_address
 from nodeyard.engine import leases
@@ -87,13 +88,14 @@ class Server:
             http = _HTTPServer(
                 uvicorn.Config(
                     create_app(service, self.token, self._temporary),
+                    http=Connection,
                     lifespan="off",
                     log_config=None,
                     access_log=False,
                     server_header=False,
                     timeout_graceful_shutdown=3,
                     # Longer than clients keep idle connections, so that they close first.
-                    timeout_keep_alive=75,
+                    timeout_keep_alive=int(limits.CLIENT_SECONDS),
                     ws="websockets-sansio",
                     ws_max_size=limits.REQUEST_BYTES,
                     # A client that is slow to take a command's output cannot answer pings.
@@ -180,7 +182,7 @@ class BackgroundServer:
 def _allow_many_files() -> None:
     """A running command takes up to six descriptors, and the usual limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 16 * limits.RUNNING_COMMANDS
+    wanted = limits.CONNECTIONS + 8 * limits.RUNNING_COMMANDS
     if 0 <= soft < wanted:
         with suppress(ValueError, OSError):
             resource.setrlimit(

@@ -53,6 +53,11 @@ def is_running(pid):
         return False
 
 
+def memory_of(pid):
+    """Return a process's resident memory, in bytes."""
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
 class Yard:
     """A directory with a config, and the processes that a test starts for it."""
 

@@ -20,6 +20,7 @@ from nodeyard.api import (
 )
 from nodeyard.api.guard import Guard
 from nodeyard.api.routers import DESCRIPTION
+from nodeyard.api.waiting import Waiting
 from nodeyard.runtime.coordinator import Unavailable
 from nodeyard.runtime.service import Service
 
@@ -88,5 +89,6 @@ def _create_app(service: Service, token: str, temporary: bool) -> FastAPI:
         return Response(service.metrics.render(), media_type=_METRICS_TYPE)
 
     problems.install(app)
+    app.add_middleware(Waiting)
     app.add_middleware(Guard, token=token)
     return app

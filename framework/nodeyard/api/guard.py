@@ -18,6 +18,7 @@ class Guard:
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app = app
         self._token = token.encode()
+        self._arriving = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan" or not scope["path"].startswith("/v1"):
@@ -27,7 +28,7 @@ class Guard:
         try:
             self._check_token(headers)
             if scope["type"] == "http" and scope["method"] == "POST":
-                body = await _read_body(headers, receive)
+                body = await self._read_body(headers, receive)
                 if body is None:
                     return
                 # JSON is all that we take, and `curl -d` calls it a form.
@@ -45,19 +46,24 @@ class Guard:
         if not hmac.compare_digest(token.strip().encode("latin-1"), self._token):
             raise Refused("unauthorized", "the token is not valid")
 
-
-async def _read_body(headers: Headers, receive: Receive) -> bytes | None:
-    """Return the body, or None if the client has gone."""
-    body, announced = bytearray(), int(headers.get("content-length", 0))
-    while max(len(body), announced) <= limits.REQUEST_BYTES:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            return None
-        body += message.get("body", b"")
-        if not message.get("more_body") and len(body) <= limits.REQUEST_BYTES:
-            return bytes(body)
-    limit = format_size(limits.REQUEST_BYTES)
-    raise Refused("too-large", f"the body is larger than the limit of {limit}")
+    async def _read_body(self, headers: Headers, receive: Receive) -> bytes | None:
+        """Return the body, or None if the client has gone."""
+        body, announced = bytearray(), int(headers.get("content-length", 0))
+        try:
+            while max(len(body), announced) <= limits.REQUEST_BYTES:
+                message = await receive()
+                if message["type"] == "http.disconnect":
+                    return None
+                body += message.get("body", b"")
+                self._arriving += len(message.get("body", b""))
+                if not message.get("more_body") and len(body) <= limits.REQUEST_BYTES:
+                    return bytes(body)
+                if self._arriving > limits.ARRIVING_BYTES:
+                    raise Refused("unavailable", "too many large requests are arriving at once")
+        finally:
+            self._arriving -= len(body)
+        limit = format_size(limits.REQUEST_BYTES)
+        raise Refused("too-large", f"the body is larger than the limit of {limit}")
 
 
 def _checked(body: bytes) -> bytes:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterable
 from typing import TypeVar
 
+from nodeyard import limits
 from nodeyard.engine import configuring, dispatch, holds, launching, leases, nodes, restores
 from nodeyard.engine.calls import Call, Launch
 from nodeyard.engine.clusters import setup
@@ -89,11 +90,26 @@ def recover(
     for lease in state.leases.values():
         _resume_lease(state, lease)
     review.resume(state)
+    _drop_old_terms(state)
     return state
 
 
 def _all(stored: Stored, kind: type[R]) -> Iterable[R]:
     return (record for record in stored.records if isinstance(record, kind))
+
+
+def _drop_old_terms(state: State) -> None:
+    """What a dropped term left would be a stray and no leak, which is the safe side."""
+    old = sorted(state.terms.values(), key=lambda term: term.last)[: -limits.TERMS_KEPT]
+    if not old:
+        return
+    groups = (each for provider in state.providers.values() for each in provider.groups)
+    ids = (*state.nodes, *state.spared, *state.uploads, *state.unreadable, *groups)
+    in_use = {part for each in ids for part in each.split("-")[1:2]}
+    for term in old:
+        if term.id not in in_use:
+            del state.terms[term.id]
+            state.journal.drop(term)
 
 
 def _note_unreadable(state: State, stored: Stored) -> None:
