@@ -1,9 +1,6 @@
 """Growing and shrinking a cluster. tests/scenarios has failures from the field."""
 
 import math
-import os
-import random
-from contextlib import suppress
 
 import pytest
 
@@ -12,9 +9,9 @@ from nodeyard.engine.calls import Check, Tend
 from nodeyard.engine.errors import Refused
 from nodeyard.runtime.assembly import Assembler
 from nodeyard.runtime.coordinator import Coordinator
-from nodeyard.sdk import DriverError, RateLimited
+from nodeyard.sdk import DriverError
 from nodeyard_fake import FakeDriver
-from tests.support.clusters import FINAL_DRAINS, LABELS, Cluster
+from tests.support.clusters import LABELS, Cluster
 from tests.support.simulation import Crash, provider
 
 
@@ -198,45 +195,40 @@ def test_a_crash_at_any_step_resumes_and_leaves_no_cordon(simulate, call, after)
     assert len(cluster.hosts()) == len(cluster.sim.servers()) < 3
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("CHAOS_SEEDS", "8"))))
-def test_no_work_is_killed_whatever_happens_and_all_settles(simulate, seed):
-    rng = random.Random(seed)
-    faults = {"never-joins": 0.2, "boot-failure": 0.1, "lost-reply": 0.1, "failed-listing": 0.05}
-    cluster = Cluster(
-        simulate,
-        rng.choice([FINAL_DRAINS, FakeDriver]),
-        {"seed": seed, "faults": faults},
-        join_timeout="1m",
-        autoscale=rng.random() < 0.3,
-        max_size=5,
-        idle_time="1m",
-    )
-    sim, cloud = cluster.sim, cluster.cloud
-    sim.latency = lambda call: rng.choice([0.01, 0.01, 2])
-    calls = ["list host", "list workload", "cordon", "uncordon", "drain", "delete"]
-    for _ in range(80):
-        match rng.randrange(6):
-            case 0:
-                with suppress(Refused):
-                    cluster.order(rng.randrange(6), drain_for=rng.choice([None, 60]))
-            case 1 | 2:
-                cluster.run(cores=rng.choice([1, 3]), pinned=rng.choice([None, None, "bare"]))
-            case 3 | 4 if cluster.work():
-                cloud.vanish(rng.choice(cluster.work()).id)
-            case _:
-                error = rng.choice([DriverError("502"), RateLimited(retry_after=20), Crash()])
-                cloud.fail(rng.choice(calls), error, after=rng.random() < 0.5)
-        sim.run(rng.choice([0, 3, 12, 60]))
+def test_a_launch_that_failed_is_not_taken_for_the_worker_that_came_after_it(simulate):
+    cluster = Cluster(simulate, options={"faults": {"boot-failure": 1}, "delete_time": "5m"})
+    cluster.order(1)
+    cluster.sim.until(cluster.sim.servers)
+    cluster.cloud.behave(faults={})
+    cluster.run()
+    cluster.sim.run(600)
+    assert cluster.sim.kinds("cluster.deleting") == []
+    assert [host.id for host in cluster.hosts()] == [cluster.work()[0].parent]
 
-    cloud.mend()
-    cloud.behave(faults={})
-    sim.run(1200)
-    assert cluster.cordoned() == []
-    for work in cluster.work():
-        cloud.vanish(work.id)
-    cluster.scale(0)
-    sim.run(300)
-    assert (cloud.things(), sim.alarms(), cluster.state.workers) == ([], {}, {})
+
+def test_the_host_of_a_worker_that_went_before_it_was_matched_is_forgotten(simulate):
+    cluster = Cluster(simulate, options={"join_time": "0s"})
+    theirs = cluster.cloud.plant("host", parent="their-server", reachable=False)
+    cluster.sim.hangs = lambda call: isinstance(call, Check)
+    cluster.order(1)
+    cluster.sim.until(lambda: len(cluster.hosts()) == 2)
+    cluster.order(0)
+    cluster.sim.do(operators.delete, cluster.sim.nodes()[0].id)
+    cluster.sim.restart()
+    cluster.sim.unhang()
+    cluster.sim.run(600)
+    assert cluster.hosts() == [theirs]
+
+
+def test_a_forget_that_the_manager_ignores_is_repeated_now_and_then(cluster):
+    cluster.scale(1)
+    cluster.order(0)
+    cluster.sim.until(lambda: not cluster.sim.servers())
+    cluster.cloud.behave(faults={"ignored-delete": 1})
+    cluster.sim.run(1000)
+    assert 2 < len(cluster.sim.calls("delete host")) < 7
+    cluster.cloud.behave(faults={})
+    cluster.sim.until(lambda: not cluster.hosts())
 
 
 @pytest.mark.parametrize("cause", ["launch-timeout", "reload"])

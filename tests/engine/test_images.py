@@ -1,5 +1,6 @@
 """Versions of an image: uploaded, checked, rolled out, rolled back and removed."""
 
+import json
 import math
 
 import pytest
@@ -353,3 +354,11 @@ def test_a_version_is_not_checked_on_a_node_that_would_join_a_cluster(simulate):
     assert [event.label for event in images.sim.kinds("node.launching")] == ["small"]
     with pytest.raises(ConfigError, match="only a cluster's label boots it"):
         images.sim.reload({"cloud": provider({"worker": labels["worker"]})})
+
+
+def test_an_upload_that_never_started_costs_no_try_in_the_store_either(images):
+    sim = images.sim
+    images.begin()
+    sim.coordinator.backends["cloud"].context.limiter.pause(60)
+    sim.run(1)
+    assert json.loads(sim.store.items["versions/ubuntu:1"])["tries"] == {"cloud": 0}

@@ -170,3 +170,13 @@ def test_a_store_that_has_lost_its_installation_id_is_refused(simulate):
     del sim.store.items["installation/term1"]
     with pytest.raises(StoreError, match="installation id"):
         sim.restart()
+
+
+def test_forgetting_a_launch_that_failed_does_not_fail_the_lease_that_it_was_for(simulate):
+    sim = simulate(options={"faults": {"boot-failure": 1}, "delete_time": "5m"})
+    lease = sim.lease()
+    sim.until(sim.servers)
+    sim.cloud.behave(faults={})
+    sim.until_state(lease, "active")
+    sim.do(operators.forget, sim.nodes("deleting")[0].id)
+    assert sim.state_of(lease) == "active"

@@ -160,3 +160,16 @@ def test_credentials_that_lead_to_another_account_lose_no_node(simulate):
     sim.cloud.list = listing  # the same place under another name
     sim.run(120)
     assert sim.alarms() == {}
+
+
+def test_the_listing_lag_is_allowed_for_when_a_missing_provider_is_put_back(simulate):
+    providers = {"cloud": provider(options={"listing_lag": "60s"})}
+    sim = simulate(providers)
+    sim.cloud.fail("create server", ConnectionResetError(), after=True)
+    sim.lease()
+    sim.until(sim.servers)
+    (node,) = sim.nodes()
+    sim.restart(providers={})
+    sim.reload(providers)
+    sim.run(50)
+    assert node.id in sim.state.nodes

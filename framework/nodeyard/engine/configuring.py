@@ -94,6 +94,10 @@ def _configure(state: State, provider: Provider, wanted: ProviderPolicy) -> None
     if provider.record.location != _location(wanted):
         provider.record.location = _location(wanted)
         state.journal.save(provider.record)
+    if not old.driver:
+        # A call that was under way when the last term ended has ended by now.
+        for watch in (state.watches[node_id] for node_id in provider.nodes):
+            watch.visible_after = max(watch.visible_after, state.now + wanted.listing_lag)
     if (old.driver, old.revision) != (wanted.driver, wanted.revision):
         # The cause of a failure may have been mended, and a label may cost something else.
         provider.quota, provider.quota_known = Quota(), False

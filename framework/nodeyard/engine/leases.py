@@ -143,7 +143,8 @@ def time_out(state: State, lease: Lease) -> None:
 def lose_node(state: State, node: Node, cause: str) -> None:
     """Fail the lease that has this node. It keeps its nodes until release or expiry."""
     lease = state.open_lease(node)
-    if lease and lease.state is LeaseState.ACTIVE:
+    # One that is deleting may be a failed launch, which still names the lease that it was for.
+    if lease and lease.state is LeaseState.ACTIVE and node.state is not NodeState.DELETING:
         _move(state, lease, LeaseState.FAILED, f"node {node.id} was lost: {cause}")
 
 

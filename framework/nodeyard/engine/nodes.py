@@ -5,6 +5,7 @@ from typing import Any
 
 from nodeyard.engine import removal
 from nodeyard.engine.calls import Lane, Remains
+from nodeyard.engine.clusters import departed
 from nodeyard.engine.hosts.fleet import Health
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
@@ -306,6 +307,9 @@ def retire(state: State, node: Node, reason: str) -> None:
     removal.cancel(provider, state.owner(node))
     for code in ("stuck-delete", "stuck-move", "unknown-lease"):
         state.journal.alarm(code, node.id, None, **about(node))
+    seen = state.watches[node.id].instance
+    if instance_id := seen.id if seen else node.instance_id:
+        departed.note(state, node.label, instance_id)
     note(state, node, "gone", reason)
     state.drop_node(node)
 

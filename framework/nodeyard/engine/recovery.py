@@ -70,7 +70,7 @@ def recover(
     for call in calls:
         state.last_call = max(state.last_call, call.number)
     for node in state.nodes.values():
-        _resume_node(state, node, policy)
+        _resume_node(state, node)
     restores.begin_start(state)
     # A launch that hangs, and whose instance was adopted meanwhile, has no more to say.
     unanswered = [
@@ -141,12 +141,10 @@ def _index(state: State, stored: Stored) -> None:
         state.index_node(node)
 
 
-def _resume_node(state: State, node: Node, policy: Policy) -> None:
-    watch, provider = state.watches[node.id], policy.providers.get(node.provider)
-    # A call that was under way when the last term ended has ended by now.
-    watch.visible_after = state.now + (provider.listing_lag if provider else 0.0)
+def _resume_node(state: State, node: Node) -> None:
     if node.ready_at is not None:
-        watch.ready_since = state.now - max(state.journal.wall - node.ready_at, 0.0)
+        age = max(state.journal.wall - node.ready_at, 0.0)
+        state.watches[node.id].ready_since = state.now - age
 
 
 def _set_deadline(state: State, node: Node) -> None:

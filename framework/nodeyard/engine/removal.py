@@ -1,11 +1,13 @@
 """Deleting until seen gone, the same way for nodes, leaks and purges."""
 
 from nodeyard.engine.calls import Lane, Remains, Remove
+from nodeyard.engine.clusters import departed
 from nodeyard.engine.provider import Provider, Removal
 from nodeyard.engine.state import State
 from nodeyard.engine.timers import backoff
 from nodeyard.model.records import Node
 from nodeyard.sdk import DriverError, Owner, RateLimited
+from nodeyard.sdk.ownership import LABEL_TAG
 
 _FIRST_REPEAT = 5.0
 
@@ -31,6 +33,8 @@ def next_call(state: State, provider: Provider, owner: Owner) -> Remove | None:
         return None
     removal = provider.removals[owner]
     removal.running = True
+    for instance in removal.remains.instances:
+        departed.note(state, instance.tags.get(LABEL_TAG), instance.id)
     watch = state.watches.get(owner.node)
     keep = bool(watch and watch.keep_console and removal.remains.instances)
     return Remove(provider=provider.name, owner=owner, remains=removal.remains, keep_console=keep)

@@ -204,6 +204,8 @@ class ClusterRecord:
     """Until when busy hosts may be drained."""
     strangers: list[str] | None = None
     """The live hosts that were there before the workers that are joining now."""
+    departed: list[str] = field(default_factory=list)
+    """The ids of the last instances to go that may have joined it."""
 
 
 class Stage(enum.StrEnum):

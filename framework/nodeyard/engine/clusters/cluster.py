@@ -71,6 +71,8 @@ class Cluster:
     waiting_since: dict[str, float] = field(default_factory=dict)
     ignored_until: dict[str, float] = field(default_factory=dict)
     """Waiting work that has left an empty worker unused, so it waits for something else."""
+    forget_after: dict[str, float] = field(default_factory=dict)
+    """By host that a departed instance has left behind."""
 
     @property
     def name(self) -> str:

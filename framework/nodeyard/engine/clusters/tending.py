@@ -5,7 +5,7 @@ So a cordon can never overtake the call that lifts it.
 
 from nodeyard.engine import keeping
 from nodeyard.engine.calls import Lane, Tend, Tended
-from nodeyard.engine.clusters import autoscaling, matching, sizing, workers
+from nodeyard.engine.clusters import autoscaling, departed, matching, sizing, workers
 from nodeyard.engine.clusters.cluster import LEAVING, Cluster, Worker
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
@@ -49,14 +49,18 @@ def _due(state: State, cluster: Cluster, provider: Provider) -> float:
 
 def _call(state: State, cluster: Cluster, provider: Provider) -> Tend:
     call = cluster.call = Tend(provider=provider.name, cluster=cluster.name)
-    acting = () if keeping.why_frozen(state) or provider.misdirected else cluster.workers.values()
+    may_act = not (keeping.why_frozen(state) or provider.misdirected)
+    acting = cluster.workers.values() if may_act else ()
     # Lifting cordons comes first; the rest take turns, so that one that fails holds up no other.
     for worker in sorted(
         acting, key=lambda w: (w.record.stage is not Stage.UNCORDONING, w.acted_at)
     ):
         if len(call.stages) < _ACTIONS_IN_A_ROUND and _add_action(state, cluster, worker, call):
             call.stages[worker.record.id], worker.acted_at = worker.record.stage, state.now
-    call.seconds = provider.policy.call_timeout * (len(call.stages) + 2)
+    room = _ACTIONS_IN_A_ROUND - len(call.stages)
+    litter = departed.to_forget(state, cluster, room) if may_act else []
+    call.forget |= {f"host/{host.id}": host for host in litter}
+    call.seconds = provider.policy.call_timeout * (len(call.stages) + len(litter) + 2)
     return call
 
 

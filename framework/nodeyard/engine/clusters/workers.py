@@ -5,7 +5,7 @@ from nodeyard.engine.calls import Tend
 from nodeyard.engine.clusters.cluster import LEAVING, Cluster, Worker
 from nodeyard.engine.state import State
 from nodeyard.engine.timers import backoff
-from nodeyard.model.records import LeaseState, NodeState, Stage, WorkerRecord
+from nodeyard.model.records import Lease, LeaseState, NodeState, Stage, WorkerRecord
 from nodeyard.sdk import DriverError, NotFound, RateLimited, Refusal, Rejected, ScaleManager, Survey
 from nodeyard.text import listed
 from nodeyard.units import format_duration
@@ -35,13 +35,20 @@ def follow_lease(state: State, cluster: Cluster, worker: Worker) -> None:
             cluster.troubles.append(f"a worker {complaint}")
     else:
         if record.node is None:
-            record.node = next(iter([*state.members.get(lease.id, ()), *lease.lost_nodes]), None)
+            record.node = _node_of(state, lease)
             state.journal.save(record)
         if worker.running_since is None:
             worker.running_since = state.now
         worker.lost = lease.state is LeaseState.FAILED
         if (node := state.nodes.get(record.node or "")) and node.state is NodeState.DELETING:
             delete(state, cluster, worker, node.reason)
+
+
+def _node_of(state: State, lease: Lease) -> str | None:
+    """Return the node that was handed over. Launches that failed before it name the lease too."""
+    named = state.members.get(lease.id, {})
+    sound = (node.id for node in state.nodes_of(lease))
+    return next(iter([*sound, *lease.lost_nodes, *reversed(named)]), None)
 
 
 def begin_removal(state: State, cluster: Cluster, worker: Worker, survey: Survey, why: str) -> None:

@@ -61,6 +61,7 @@ def sent(state: State, provider: Provider, call: SendImage, result: str | Driver
         return
     if isinstance(result, NotStarted):
         state.versions[upload.version].tries[provider.name] -= 1
+        state.journal.save(state.versions[upload.version])
         drop(state, upload)
     elif isinstance(result, DriverError) and _is_worth_repeating(state, call, result):
         # Its first call cannot be repeated under the same id, since that may have worked.
