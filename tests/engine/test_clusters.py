@@ -5,14 +5,14 @@ import math
 import pytest
 
 from nodeyard.engine import holds, operators
-from nodeyard.engine.calls import Check, Tend
+from nodeyard.engine.calls import Check, Launch, Tend
 from nodeyard.engine.errors import Refused
 from nodeyard.runtime.assembly import Assembler
 from nodeyard.runtime.coordinator import Coordinator
-from nodeyard.sdk import DriverError
+from nodeyard.sdk import DriverError, QuotaExceeded
 from nodeyard_fake import FakeDriver
 from tests.support.clusters import LABELS, Cluster
-from tests.support.simulation import Crash, provider
+from tests.support.simulation import Crash, driver_with, provider
 
 
 @pytest.fixture
@@ -277,3 +277,34 @@ def test_a_manager_that_has_come_to_lead_elsewhere_costs_no_worker(simulate):
     cluster.sim.run(1800)
     assert cluster.sim.kinds("cluster.deleting") == []
     assert "it now leads to 'there'" in cluster.sim.alarms()["cluster"]
+
+
+@pytest.mark.parametrize("trouble", ["finish hangs", "finish is refused", "listings fail"])
+def test_a_worker_that_is_at_work_outlasts_its_launch_timeout(simulate, trouble):
+    def finish(self, spec, instance):
+        if trouble == "finish is refused":
+            raise QuotaExceeded("no address is left")
+        return True
+
+    cluster = Cluster(simulate, driver_with("launcher", finish=finish), {"join_time": "0s"})
+    sim = cluster.sim
+    sim.hangs = lambda call: trouble == "finish hangs" and isinstance(call, Check)
+    cluster.order(1)
+    work = cluster.run()
+    sim.until(sim.servers)
+    if trouble == "listings fail":
+        cluster.cloud.fail("list server", DriverError("502"), times=30)
+    sim.run(3000)
+    assert [each.id for each in cluster.work() if each.parent] == [work.id]
+    assert len(sim.calls("create server")) == len(sim.nodes("in-use")) == 1
+
+
+def test_a_worker_whose_launch_call_hangs_is_adopted_when_it_shows(simulate):
+    cluster = Cluster(simulate, options={"join_time": "0s", "listing_lag": "3m"})
+    sim = cluster.sim
+    sim.latency = lambda call: 1000 if isinstance(call, Launch) and sim.servers() else 0.01
+    cluster.order(1)
+    cluster.run()
+    sim.run(600)
+    assert [host.id for host in cluster.hosts()] == [cluster.work()[0].parent]
+    assert len(sim.calls("create server")) == 1

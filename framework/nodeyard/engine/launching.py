@@ -87,11 +87,26 @@ def _too_late(state: State, node: Node) -> None:
     if nodes.park(state, node):
         start_deadline(state, node)
         return
+    if _may_be_at_work(state, node):
+        seen = watch.instance.state if watch.instance else None
+        if watch.instance and seen is InstanceState.RUNNING:
+            _make_ready(state, node, watch.instance)  # whether it joins will decide
+            return
+        if seen is InstanceState.UNKNOWN or provider.fault:
+            nodes.note(state, node, "kept", "it is late, but cannot be seen and may be at work")
+            start_deadline(state, node)
+            return
     cause = (watch.instance and watch.instance.error) or watch.error
     message = f"it was not ready within {format_duration(provider.policy.launch_timeout)}"
     # An instance that waited all that time for a host has not failed.
     kind = type(cause) if isinstance(cause, QuotaExceeded | NoCapacity) else TimedOut
     fail(state, node, kind(f"{message}: {cause}" if cause else message))
+
+
+def _may_be_at_work(state: State, node: Node) -> bool:
+    """A worker can join its cluster, and take work, before it is ready."""
+    lease = state.open_lease(node)
+    return bool(lease and lease.is_a_workers and node.progress.is_sent)
 
 
 def prepared(state: State, node: Node, result: bool | DriverError) -> None:
@@ -150,11 +165,11 @@ def launched(state: State, node: Node, result: str | Instance | DriverError) -> 
 def launch_overdue(state: State, node: Node, error: DriverError) -> None:
     """Give up on a launch call that hangs, unless a listing shows that it worked."""
     watch = state.watches[node.id]
-    if node.state is NodeState.LAUNCHING and watch.instance is None:
-        fail(state, node, error)
-    elif watch.instance:
+    if watch.instance:
         watch.call = None
         launched(state, node, watch.instance)
+    elif node.state is NodeState.LAUNCHING and not _may_be_at_work(state, node):
+        fail(state, node, error)
 
 
 def sighted(state: State, node: Node, instance: Instance) -> None:
@@ -215,10 +230,11 @@ def checked(state: State, node: Node, result: bool | DriverError) -> None:
         state.unreviewed[node.lease] = None  # its keys may have waited for this call
     if node.state is not NodeState.LAUNCHING or isinstance(result, RateLimited):
         return
+    may_pass = isinstance(result, NotFound) or _may_be_at_work(state, node)
     if result is True:
         assert watch.instance
         _make_ready(state, node, watch.instance)
-    elif isinstance(result, Refusal) and not isinstance(result, NotFound):
+    elif isinstance(result, Refusal) and not may_pass:
         fail(state, node, result)
     else:
         watch.error = result or TimedOut("it does not pass the readiness check")
