@@ -55,3 +55,6 @@ HOST_CORES = 8_192
 HOST_DEVICES = 1_024
 BINDINGS = 64
 SIZED_BINDINGS = 12  # choosing their devices exactly takes 2**N steps at worst
+
+EXPORT_LENGTH = 4 << 30
+EXPORT_LINE_LENGTH = 256 << 20

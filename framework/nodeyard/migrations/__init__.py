@@ -1,0 +1,1 @@
+"""Converting stored records between two layouts, reversibly. The plugin group is provisional."""

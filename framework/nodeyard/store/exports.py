@@ -1,0 +1,152 @@
+"""A store's records as a file of JSON lines: a header, a line for each record, and a digest.
+
+docs/backup.md specifies it. Every later release must read what this one writes.
+"""
+
+import codecs
+import hashlib
+import io
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TextIO
+
+from nodeyard import __version__, limits
+from nodeyard.store.base import FORMAT_VERSION, Store, StoreError
+
+EXPORT_VERSION = 1
+
+
+class BadExport(Exception):
+    """The file is not a whole export."""
+
+
+@dataclass(frozen=True, slots=True)
+class Export:
+    store_format: int
+    records: dict[str, str]
+
+
+class _Digest:
+    """Of the content and not its spelling, so that other line ends or encodings do no harm."""
+
+    def __init__(self, store_format: int) -> None:
+        self._hash = hashlib.sha256()
+        self.add(str(store_format))
+
+    def add(self, *texts: str) -> None:
+        for data in map(str.encode, texts):
+            self._hash.update(b"%d:%b" % (len(data), data))
+
+    def __str__(self) -> str:
+        return self._hash.hexdigest()
+
+
+def write_export(file: TextIO, items: Iterable[tuple[str, str]]) -> int:
+    """Return the number of records."""
+    header = {
+        "nodeyard_export": EXPORT_VERSION,
+        "format": FORMAT_VERSION,
+        "release": __version__,
+        "created_at": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+    }
+    file.write(json.dumps(header) + "\n")
+    digest, count = _Digest(FORMAT_VERSION), 0
+    for key, value in items:
+        # The value stays text, so that even a damaged record is kept as it is.
+        file.write(json.dumps({"key": key, "value": value}) + "\n")
+        digest.add(key, value)
+        count += 1
+    file.write(json.dumps({"records": count, "sha256": str(digest)}) + "\n")
+    return count
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
+    """Give a private file that takes the name `path` only once it is whole and on disk."""
+    path = path.resolve()
+    descriptor, draft = tempfile.mkstemp(".part", f".{path.name[:100]}.", path.parent)
+    try:
+        with open(descriptor, "w", encoding="utf-8") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def read_export(source: io.BufferedReader, name: str) -> Export:
+    """Return its content once all of it is checked. A newer one raises StoreError."""
+    lines = _lines(source, name)
+    _, header = next(lines, (0, None))
+    version, store_format = map((header or {}).get, ("nodeyard_export", "format"))
+    if type(version) is int and version > EXPORT_VERSION:
+        raise _too_new(name, "export version", version, EXPORT_VERSION)
+    if version != EXPORT_VERSION or type(store_format) is not int or store_format < 1:
+        raise BadExport(f"{name} does not start like a file from `nodeyard store export`")
+    if store_format > FORMAT_VERSION:
+        raise _too_new(name, "format", store_format, FORMAT_VERSION)
+    digest, records = _Digest(store_format), {}
+    for number, fields in lines:
+        if fields and "sha256" in fields:
+            if (fields.get("records"), fields["sha256"]) != (len(records), str(digest)):
+                raise BadExport(f"{name} is damaged: its records do not match its checksum")
+            if extra := next(lines, None):
+                raise BadExport(f"{name} is damaged: it goes on after its end, at line {extra[0]}")
+            return Export(store_format, records)
+        try:
+            key, value = fields["key"], fields["value"]  # type: ignore[index]
+            digest.add(key, value)
+        except (KeyError, TypeError, UnicodeError):
+            fault = "damaged" if next(lines, None) else "cut off"
+            raise BadExport(f"{name} is {fault} at line {number}") from None
+        records[key] = value
+    raise BadExport(f"{name} is cut off: its last line, with the checksum, is missing")
+
+
+def import_into(store: Store, export: Export) -> None:
+    """One commit, so that the store gets all of the records or none."""
+    if next(store.read(), None):
+        raise StoreError(
+            "the store already has records, so nothing was imported; import into a new state-dir, "
+            "or under a new etcd prefix, before a server first starts there"
+        )
+    store.commit(export.records)
+
+
+def _too_new(name: str, what: str, found: int, known: int) -> StoreError:
+    return StoreError(
+        f"{name} has {what} {found}, and this release reads up to {known}; "
+        "import it with the release that wrote it, or a later one"
+    )
+
+
+def _lines(source: io.BufferedReader, name: str) -> Iterator[tuple[int, dict[str, Any] | None]]:
+    """Yield each line that is not blank, with its number. None is one that is no JSON object."""
+    wide = source.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    number = size = 0
+    with io.TextIOWrapper(source, "utf-16" if wide else "utf-8-sig", errors="replace") as file:
+        while line := file.readline(limits.EXPORT_LINE_LENGTH + 1):
+            number, size = number + 1, size + len(line)
+            if len(line) > limits.EXPORT_LINE_LENGTH:
+                most = limits.EXPORT_LINE_LENGTH >> 20
+                raise BadExport(f"line {number} of {name} is longer than the limit of {most} MiB")
+            if size > limits.EXPORT_LENGTH:
+                raise BadExport(f"{name} is over the limit of {limits.EXPORT_LENGTH >> 30} GiB")
+            if line.strip():
+                try:
+                    fields = json.loads(line)
+                except (ValueError, RecursionError):
+                    fields = None
+                yield number, fields if isinstance(fields, dict) else None
