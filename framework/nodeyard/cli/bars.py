@@ -1,4 +1,4 @@
-"""Showing how uploads get on: bars on a terminal, and otherwise a line for each change."""
+"""Showing how long work gets on: bars on a terminal, and otherwise a line for each change."""
 
 import sys
 from typing import TYPE_CHECKING, Self
@@ -11,11 +11,11 @@ if TYPE_CHECKING:
 
 
 class Bars:
-    def __init__(self, quiet: bool) -> None:
+    def __init__(self, quiet: bool, *, in_bytes: bool = True) -> None:
         self._quiet = quiet
         self._told: dict[str, str] = {}
         self._tasks: dict[str, TaskID] = {}
-        self._progress = _drawing() if sys.stderr.isatty() and not quiet else None
+        self._progress = _drawing(in_bytes) if sys.stderr.isatty() and not quiet else None
 
     def __enter__(self) -> Self:
         if self._progress:
@@ -40,14 +40,15 @@ class Bars:
                 remark(f"{name}: {state}{tenths}")
 
 
-def _drawing() -> "Progress":
+def _drawing(in_bytes: bool) -> "Progress":
     from rich import progress
     from rich.console import Console
 
     return progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
-        progress.DownloadColumn(binary_units=True),
+        progress.DownloadColumn(binary_units=True) if in_bytes else progress.MofNCompleteColumn(),
         progress.TextColumn("{task.fields[state]}", markup=False),
         console=Console(stderr=True),
+        redirect_stdout=sys.stdout.isatty(),  # or results that are piped would go to stderr
     )

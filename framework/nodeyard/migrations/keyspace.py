@@ -39,3 +39,10 @@ class Keyspace(ABC):
     @abstractmethod
     def swap(self, seen: Mapping[str, Seen], changes: Values) -> bool:
         """Write all of `changes` if each key is still as it was seen, or else return False."""
+
+    def get_format(self) -> int | None:
+        """Only our own store has one."""
+        return None
+
+    def set_format(self, version: int) -> None:
+        raise NotImplementedError

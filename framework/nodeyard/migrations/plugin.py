@@ -19,6 +19,10 @@ class MigrationError(Exception):
     """The migration cannot start, or cannot go on."""
 
 
+class WrongUse(MigrationError):
+    """The command line names no migration, or no place that suits it."""
+
+
 class BadRecord(Exception):
     """This record cannot be converted. The message says why."""
 
@@ -51,10 +55,9 @@ class Migration(ABC):
 
 
 def find_migration(name: str) -> Migration:
-    """Raise LookupError if there is none of that name."""
     points = entry_points(group=GROUP)
     if name not in points.names:
-        raise LookupError(f"unknown migration {quote(name)}{suggestion(name, points.names)}")
+        raise WrongUse(f"unknown migration {quote(name)}{suggestion(name, points.names)}")
     named = list(points.select(name=name))
     if len(named) > 1:
         sources = listed(sorted(point.value for point in named))
