@@ -173,3 +173,19 @@ def test_the_listing_lag_is_allowed_for_when_a_missing_provider_is_put_back(simu
     sim.reload(providers)
     sim.run(50)
     assert node.id in sim.state.nodes
+
+
+def test_a_queued_node_is_not_launched_at_another_size_while_a_start_waits(simulate):
+    def providers(cores):
+        main = provider({"small": {"cores": cores}}, limits={"cores": 4}, workers=1)
+        return {"main": main, "slow": provider(["other"])}
+
+    sim = simulate(providers(cores=1))
+    for _ in range(4):
+        sim.lease()
+    sim.hangs = lambda call: call.provider == "slow"
+    sim.restart(providers=providers(cores=4))
+    used = []
+    sim.checks.append(lambda: used.append(sim.cloud.used().get("cores", 0)))
+    sim.run(60)
+    assert max(used) == 4

@@ -3,7 +3,7 @@
 import pytest
 
 from nodeyard.engine.errors import Refused
-from nodeyard.sdk import DriverError, HostInventory
+from nodeyard.sdk import DriverError, HostInventory, NoCapacity
 from tests.support.simulation import Crash, driver_with
 from tests.support.stacks import Stacks, hosts, lab, stack
 
@@ -141,3 +141,22 @@ def test_evacuating_loses_no_disk_unless_told_to(rigid):
     rigid.disable(host, evacuate=True, replace=True)
     rigid.sim.run(120)
     assert (rigid.state(), rigid.used()[host]) == ("ready", 0)
+
+
+def test_a_member_that_moves_keeps_its_size_whatever_its_label_has_become(yard):
+    yard.ready(stack(db=("large", 1)))
+    yard.sim.reload({"lab": lab(options=SLOW, labels={"large": {"cores": 1}})})
+    yard.sim.run(10)
+    yard.migrate("db-0")
+    yard.settle()
+    assert yard.booked() == yard.used() == {yard.hosts()["db-0"]: 4}
+
+
+def test_members_that_a_failed_replacement_leaves_apart_are_an_alarm(rigid):
+    sim = rigid.sim
+    rigid.ready(stack(rule="affinity", db=("small", 2)))
+    sim.cloud.fail("create server", NoCapacity("no host has room"))
+    rigid.migrate("db-0", replace=True)
+    sim.run(300)
+    assert len(set(rigid.hosts().values())) == 2
+    assert "a rule is broken" in sim.alarms()["stack"]

@@ -3,6 +3,7 @@
 import pytest
 
 from nodeyard.engine import holds, operators
+from nodeyard.engine.calls import Prepare
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.stacks import committing, orders
 from nodeyard.placement.reading import read_stack
@@ -355,3 +356,14 @@ class TestWithoutAnInventory:
     def test_a_stack_without_rules_runs_anywhere(self, simulate):
         yard = Stacks(simulate({"plain": provider(LABELS)}))
         assert len(yard.ready(stack(db=("small", 2), web=("large", 1)))) == 3
+
+
+def test_a_member_is_planned_anew_if_its_label_changes_before_it_is_launched(simulate):
+    yard = Stacks(simulate({"lab": lab(workers=1)}))
+    yard.sim.hangs = lambda call: isinstance(call, Prepare)
+    yard.apply(stack(db=("small", 3)) | {"strategy": "pack"})
+    yard.sim.reload({"lab": lab(labels={"small": {"cores": 3}})})
+    yard.sim.unhang()
+    yard.settle()
+    assert yard.booked() == yard.used()
+    assert not [call for call in yard.sim.calls("create server") if call.error]

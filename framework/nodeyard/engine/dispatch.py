@@ -52,7 +52,9 @@ def start_calls(state: State, provider: Provider) -> None:
                 _start(state, launching.next_call(state, provider, provider.nodes[owner.node]))
             elif remove := removal.next_call(state, provider, owner):
                 _start(state, remove)
-    if provider.quota_wanted_after is None and _has_worker(provider, Lane.LAUNCH):
+    # While starting, the queue may hold nodes that the config would no longer make.
+    may_launch = provider.quota_wanted_after is None and not state.starting
+    if may_launch and _has_worker(provider, Lane.LAUNCH):
         labels = [
             label for label in provider.launches.labels() if not provider.bar(label, has_image=True)
         ]

@@ -187,6 +187,9 @@ def review(state: State, lease: Lease) -> None:
     if lease.state is not LeaseState.PENDING:
         return
     own = state.nodes_of(lease)
+    if not own and _is_planned_for_another_size(state, lease):
+        close(state, lease, LeaseState.FAILED, "its label has changed since its host was chosen")
+        return
     state.keep_room(lease, needed=not own)
     if missing := Counter(lease.request.nodes) - Counter(node.label for node in own):
         _enqueue(state, lease, own, missing)
@@ -216,6 +219,14 @@ def fail_the_hopeless(state: State) -> None:
         elif cause := feasibility.why_never(state, line[0].shape):
             for waiter in line[::-1]:
                 close(state, waiter.lease, LeaseState.FAILED, f"it can never be served: {cause}")
+
+
+def _is_planned_for_another_size(state: State, lease: Lease) -> bool:
+    site = lease.site
+    if not (site and site.booking and site.recipe and site.provider in state.providers):
+        return False
+    made = state.providers[site.provider].policy.labels
+    return any(made[label].recipe != site.recipe for label in lease.request.nodes if label in made)
 
 
 def _is_sound(state: State, node: Node) -> bool:

@@ -137,6 +137,8 @@ class Site:
     provider: str
     booking: Booking | None = None
     group: ProviderGroup | None = None
+    recipe: str | None = None
+    """That of the label, when the booking was planned."""
 
 
 @dataclass(kw_only=True, slots=True)

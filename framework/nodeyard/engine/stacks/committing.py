@@ -185,14 +185,15 @@ def _act(
     node = members.node_of(state, lease)
     if action in _LAUNCHING:
         keys = [] if record.has_hosts else delegating.keys_of(record.spec, member)
+        label = entry(record.spec, member).label or ""
         site = Site(
             stack=stack.name,
             member=member,
             provider=record.provider,
             booking=booking,
             group=record.groups[keys[0]] if keys else None,
+            recipe=state.providers[record.provider].policy.labels[label].recipe,
         )
-        label = entry(record.spec, member).label or ""
         asked = keeping.ask(state, "stack", stack.name, label, site)
         stack.leases.setdefault(member, []).append(asked)
     elif action is Action.MIGRATE:

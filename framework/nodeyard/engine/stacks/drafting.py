@@ -10,7 +10,7 @@ from nodeyard.engine.provider import Provider
 from nodeyard.engine.stacks import members
 from nodeyard.engine.stacks.stack import Stack
 from nodeyard.engine.state import State, move_key
-from nodeyard.model.records import NodeState, StackRecord
+from nodeyard.model.records import Node, NodeState, StackRecord
 from nodeyard.placement.books import loaded
 from nodeyard.placement.composing import Label, Neighbour, compose
 from nodeyard.placement.errors import Malformed
@@ -108,6 +108,8 @@ def pose(
         if member.host is not None:
             is_moving = len(places.get(member.name, ())) > 1
             return replace(member, excused=True) if excuse or is_moving else member
+        if stack and actions.get(member.name) is Action.MIGRATE:
+            return _as_launched(member, members.node_of(state, stack.lease_of(member.name)))
         if stack and actions.get(member.name) in (Action.REPLAN, Action.REPLACE):
             return replace(member, prefer=members.host_of(stack.lease_of(member.name)))
         return member
@@ -136,6 +138,13 @@ def narrowed(
         return replace(member, candidates=allowed, excluded=barred)
 
     return replace(problem, members=[narrow(member) for member in problem.members])
+
+
+def _as_launched(member: Member, node: Node | None) -> Member:
+    """An instance that moves keeps its size, whatever its label has become."""
+    if node is None or node.booking is None:
+        return member
+    return replace(member, demand=replace(member.demand, amounts=dict(node.booking.amounts)))
 
 
 def _bears_on_others(stack: Stack) -> bool:

@@ -129,6 +129,8 @@ def _follow_leases(state: State, stack: Stack, member: str) -> None:
     for lease in stack.leases[member]:
         if lease.state is LeaseState.PENDING:
             stack.waiting_since.setdefault(lease.id, state.now)
+    # Those that affinity ties may have ended up apart, if only some of them have moved.
+    stack.displaced |= len(stack.leases[member]) > 1 and stack.successor_of(member) is None
     stack.leases[member] = stack.open_leases(member)
     if not stack.leases[member]:
         del stack.leases[member]
