@@ -160,3 +160,14 @@ def test_members_that_a_failed_replacement_leaves_apart_are_an_alarm(rigid):
     sim.run(300)
     assert len(set(rigid.hosts().values())) == 2
     assert "a rule is broken" in sim.alarms()["stack"]
+
+
+def test_an_evacuation_plans_no_successor_that_the_limits_have_no_room_for(simulate):
+    driver = driver_with("inventory", migrate=HostInventory.migrate)
+    yard = Stacks(simulate({"lab": lab(limits={"instances": 1})}, driver=driver))
+    (host,) = yard.ready(stack(db=("small", 1))).values()
+    yard.disable(host, evacuate=True, replace=True)
+    yard.sim.run(60)
+    assert "needs 1 more instances" in yard.sim.alarms()["stack"]
+    yard.enable(host)
+    yard.settle()

@@ -208,7 +208,10 @@ def _drafts(state: State, stack: Stack, provider: Provider, needs: _Needs) -> li
     for part in _parts(stack, needs.leaving):
         may_replace = all(needs.leaving[member] for member in part)
         try:
-            drafts += orders.moves(state, stack, part, (), may_replace, "its host is evacuated")
+            for draft in orders.moves(state, stack, part, (), may_replace, "its host is evacuated"):
+                # A successor would wait for ever for the quota that the old node has.
+                committing.refuse_if_short(state, draft)
+                drafts.append(draft)
         except Refused as error:
             refusal = error
     if refusal and not drafts:
