@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGING := setup.cfg setup.py $(wildcard drivers/*/__init__.py)
 
-.PHONY: run soak-real test test-lab test-programs test-kubernetes test-openstack bench lint format compiled
+.PHONY: run soak soak-simulation soak-real test test-lab test-programs test-kubernetes test-openstack bench lint format compiled
 
 # Lease a node on this machine, run a command on it, and release it.
 run: $(VENV)/.installed
@@ -24,6 +24,15 @@ test-programs: compiled
 
 test-kubernetes test-openstack: test-%: compiled
 	$(BIN)/pytest -q tests/lab/$*
+
+soak: soak-simulation soak-real
+
+FIRST_SEED ?= 0
+SEEDS ?= 10000
+PROCESSES ?= 1
+
+soak-simulation: compiled
+	$(BIN)/python -m tests.simulation --first $(FIRST_SEED) --seeds $(SEEDS) --processes $(PROCESSES)
 
 soak-real: compiled
 	KILLS=200 FUZZ_EXAMPLES=200 $(BIN)/pytest -qs tests/lab/faults/test_*.py tests/lab/faults/soak_days.py

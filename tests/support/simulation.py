@@ -32,11 +32,13 @@ class WatchedStore(MemoryStore):
         super().__init__()
         self.commits = 0
         self.before_commit = self.after_commit = lambda: None
+        self.written = lambda changes: None
 
     def commit(self, changes):
         self.before_commit()
         self.commits += 1
         super().commit(changes)
+        self.written(changes)
         self.after_commit()
 
 
@@ -111,12 +113,15 @@ class Simulation:
     # The server's life
 
     def start(self):
+        self._make_coordinator()
+        self.do(lambda state: None)
+
+    def _make_coordinator(self):
         assembler = Assembler(self.clock, spawn=lambda task: task())
         self.coordinator = Coordinator(
             self.config, self.store, assembler, lambda: next(self._nonces)
         )
         self.coordinator.planner.steps = 2000
-        self.do(lambda state: None)
 
     def stop(self):
         self.coordinator, self._agenda, self._hung = None, [], []
@@ -308,8 +313,7 @@ class Simulation:
             if due > end:
                 self.clock.advance(max(end - self.now, 0))
                 return condition()
-            while self.now < due:  # once is not always enough, with rounding
-                self.clock.advance(max(due - self.now, 1e-9))
+            self._advance_to(due)
             try:
                 if due == call_due:
                     _, _, action, arguments = heapq.heappop(self._agenda)
@@ -319,6 +323,10 @@ class Simulation:
             except Crash:
                 self.recover_from_crash()
         return True
+
+    def _advance_to(self, when):
+        while self.now < when:  # once is not always enough, with rounding
+            self.clock.advance(max(when - self.now, 1e-9))
 
     def recover_from_crash(self):
         while True:

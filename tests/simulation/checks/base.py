@@ -1,0 +1,44 @@
+"""What a check is."""
+
+import copy
+
+
+class Broken(BaseException):
+    """A check has failed. It is no `Exception`, so that no driver takes it for the cloud's."""
+
+    def __init__(self, name, message):
+        super().__init__(f"{name}: {message}")
+        self.name = name
+
+
+class Check:
+    """A check has a method for each of these moments that it cares about.
+
+    began()                        a term has read the store
+    died(), stalled()              the process has ended; it has stood still
+    committed(changes)             the store has written keys, whether or not the server learns so
+    answered(batch, records, first)  replies go out. After a term's first batch, clients read all
+    started(call), performed(call), heard(call, result)
+    listed(call, observation)      the engine is told of a listing that it should heed
+    launching(cloud, owner), created(cloud, thing), deleting(cloud, thing), omitted(cloud, thing)
+    ordering(what, *about)         an order is on its way
+    ordered(what, *about)          it has been acknowledged
+    stepped()                      an action, and the time after it, have passed
+    """
+
+    name = ""
+    rolled_back = ()
+    """The attributes that a restored backup takes back to how they were."""
+
+    def __init__(self, server, witness):
+        self.server, self.witness = server, witness
+
+    def fail(self, message):
+        raise Broken(self.name, message)
+
+    def backing_up(self, memo):
+        memo[self] = {name: copy.copy(getattr(self, name)) for name in self.rolled_back}
+
+    def restored(self, memo):
+        for name, value in memo[self].items():
+            setattr(self, name, copy.copy(value))

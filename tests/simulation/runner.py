@@ -1,0 +1,112 @@
+"""One seed, from its first action until all has settled."""
+
+import tempfile
+import traceback
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from nodeyard.engine.errors import Refused
+from tests.simulation import trace
+from tests.simulation.actions import Actions
+from tests.simulation.checks.base import Broken
+from tests.simulation.checks.deadlines import Deadlines
+from tests.simulation.checks.durability import Durability
+from tests.simulation.checks.holders import Holders
+from tests.simulation.checks.leaks import Leaks
+from tests.simulation.checks.limits import Limits
+from tests.simulation.checks.order import Order
+from tests.simulation.checks.ownership import Ownership
+from tests.simulation.checks.placement import FullHosts, StackRules
+from tests.simulation.checks.work import ClusterWork, ImageUse
+from tests.simulation.faults import Faults
+from tests.simulation.server import Server, Unanswered
+from tests.simulation.settling import Settling
+from tests.simulation.witness import Witness
+from tests.simulation.world import World
+from tests.support.images import GOOD
+
+PROMISES = (Holders, Durability, Limits, Leaks, Ownership, Order, Deadlines)
+CHECKS = (*PROMISES, FullHosts, StackRules, ClusterWork, ImageUse)
+ACTIONS = 40
+_PAUSES = [0, 0, 0.015, 0.5, 3, 10, 20, 60]
+
+
+@dataclass
+class Outcome:
+    world: World
+    entries: list
+    figures: Counter
+    broken: str | None
+    """The name of the check that failed."""
+    message: str
+
+    def trace(self):
+        return trace.lines(self.entries)
+
+    def report(self, last=60):
+        seed = self.world.seed
+        return "\n".join(
+            [
+                f"seed {seed}: {self.message}",
+                f"replay it with: .venv/bin/python -m tests.simulation --replay {seed}",
+                self.world.describe(),
+                *self.trace()[-last:],
+            ]
+        )
+
+
+def run(seed):
+    world, broken, message = World(seed), None, "all is well"
+    with tempfile.TemporaryDirectory(prefix="nodeyard-simulation-") as directory:
+        server = Server(Path(directory), world)
+        try:
+            _play(server)
+        except Broken as failure:
+            broken, message = failure.name, str(failure)
+        except Exception as error:
+            broken, message = "exception", f"{error!r}\n{traceback.format_exc(limit=-6)}"
+    figures = Counter(
+        {
+            "batches": server.batches,
+            "commits": server.store.commits,
+            "calls": server.performed,
+            "terms": server.terms,
+            "virtual seconds": round(server.now - 10_000),
+        }
+    )
+    return Outcome(world, server.lines, figures, broken, message)
+
+
+def _play(server):
+    witness, world, rng = Witness(server), server.world, server.random
+    server.watch(witness, *(check(server, witness) for check in CHECKS))
+    actions = Actions(server, witness)
+    faults = Faults(server, witness, actions)
+    server.start()
+    strangers = faults.plant_strangers()
+    if world.has("heartbeats"):
+        actions.send_heartbeats()
+    if world.has("images"):
+        _attempt(server, lambda: actions.add_version(GOOD))
+    server.run(rng.choice([0, 1, 1]))
+    for action in actions.opening():
+        server.run(1)
+        _attempt(server, action)
+        server.run(rng.choice([0, 45, 45]))
+    choices = actions.choices() | faults.choices()
+    weights = [weight * rng.choice([0.3, 1, 1, 2]) for weight in choices.values()]
+    for action in rng.choices(list(choices), weights, k=ACTIONS):
+        _attempt(server, action)
+        server.run(rng.choice(_PAUSES))
+        server.tell("stepped")
+    Settling(server, witness, actions, faults, strangers).run()
+
+
+def _attempt(server, action):
+    try:
+        action()
+    except Refused as refusal:
+        server.log(f"  refused: {refusal}")
+    except Unanswered:
+        server.log("  no reply")

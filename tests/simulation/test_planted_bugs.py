@@ -1,0 +1,49 @@
+"""The simulator can fail: each bug, planted in the real engine, is caught by the right check."""
+
+from itertools import islice
+
+import pytest
+
+from tests.simulation import bugs
+from tests.simulation.runner import CHECKS, run
+from tests.simulation.world import World
+
+# Each with the check that must catch it, and what a seed needs to have a chance.
+BUGS = {
+    bugs.holders_get_no_time_to_renew_after_an_outage: ("promise 1", {"crashes"}),
+    bugs.a_pause_is_acknowledged_and_not_stored: ("promise 2", set()),
+    bugs.nodes_that_are_deleting_do_not_count: ("promise 3", set()),
+    bugs.a_lost_launch_is_given_up_too_soon: ("promise 4", {"late-listings", "launch-error"}),
+    bugs.a_stray_is_taken_for_a_leak: ("promise 5", {"restores"}),
+    bugs.one_listing_is_enough_to_lose_a_node: ("promise 5", {"partial-listing"}),
+    bugs.the_sweep_never_halts: ("promise 5", {"leaks", "no-capacity", "leases"}),
+    bugs.a_large_lease_does_not_keep_its_turn: ("promise 6", set()),
+    bugs.priority_is_ignored: ("promise 6", set()),
+    bugs.a_blocked_lease_holds_up_all_behind_it: ("promise 6", {"leases"}),
+    bugs.a_pending_lease_never_times_out: ("promise 7", {"leases"}),
+    bugs.a_host_is_not_booked_for_warm_nodes: ("hosts", {"inventory", "pools"}),
+    bugs.the_solver_is_not_told_of_groups: ("stacks", {"inventory", "stacks"}),
+    bugs.a_busy_host_seems_empty: ("clusters", {"cluster"}),
+    bugs.a_version_serves_before_a_node_has_booted_it: ("images", {"images", "pools"}),
+}
+MOST_SEEDS = 60
+
+
+@pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.__name__)
+def test_a_planted_bug_is_caught(bug, monkeypatch):
+    check, needs = BUGS[bug]
+    worlds = map(World, range(10_000))
+    seeds = (world.seed for world in worlds if needs <= {world.theme, *world.on})
+    with monkeypatch.context() as patch:
+        bug(patch)
+        outcomes = map(run, islice(seeds, MOST_SEEDS))
+        caught = next((outcome for outcome in outcomes if outcome.broken == check), None)
+    assert caught, f"{check} missed it in {MOST_SEEDS} seeds"
+    seed = caught.world.seed
+    assert f"seed {seed}: {check}: " in caught.report()
+    assert f"--replay {seed}" in caught.report()
+    assert run(seed).broken is None
+
+
+def test_every_check_has_a_planted_bug():
+    assert {check.name for check in CHECKS} == {check for check, _ in BUGS.values()}
