@@ -111,6 +111,9 @@ class Actions:
 
     def hold(self):
         if node := self._any(self.server.state.nodes):
+            hold = self.server.state.nodes[node].hold
+            if hold and "backup" in hold.reason:  # an operator cuts short the day that it had
+                self.witness.doomed.add(node)
             self.order("hold", [node, 100], holds.hold, node, "to look at", 100)
 
     def delete(self, node=None):

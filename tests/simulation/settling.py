@@ -35,22 +35,21 @@ class Settling:
         if self.world.has("images"):
             number = self.actions.add_version(GOOD)
             self._until("a new version serves", lambda: self._why_not_serving(number))
-        # Until then, the quota may be the one that was read before the faults stopped.
-        self.server.run(
-            max(self._calm_since + _QUOTA_SECONDS - self.server.now, 0)
-            * self.world.has("shrinking-quota")
-        )
-        last = self.actions.ask(Request(nodes={"small": 2, "large": 1}, ttl=10), "last")
-        state_of = self.server.state_of
-        self._until(
-            "a last lease is served", lambda: state_of(last) != "expired" and state_of(last)
-        )
+        self._serve_a_last_lease()
         self.server.reload(self.world.calm_config(pools={}))
         self._until("nothing is left", self._what_is_left, name="promise 4")
         self._until("the books are empty", self._what_is_booked)
         if self._files() and self.world.has("failed-commits"):
             self.server.restart()  # a file whose commit has failed stays until the next start
         self._until("no image file is left", self._files)
+
+    def _serve_a_last_lease(self):
+        server = self.server
+        # The driver keeps the old quota for a while.
+        wait = _QUOTA_SECONDS if self.world.has("shrinking-quota") else 0
+        server.run(max(self._calm_since + wait - server.now, 0))
+        last = self.actions.ask(Request(nodes={"small": 2, "large": 1}, ttl=10), "last")
+        self._until("a last lease is served", lambda: {server.state_of(last)} - {"expired"})
 
     def _files(self):
         return list(self.server.config.settings.state_dir.glob("images/*/*"))

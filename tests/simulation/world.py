@@ -29,6 +29,7 @@ THEMES = {
     "cluster": ("cluster",),
     "images": ("images",),
 }
+# The fake cloud's own faults, each with its chance in one call.
 CLOUD_FAULTS = {
     "launch-error": 0.1,
     "no-capacity": 0.1,

@@ -21,6 +21,8 @@ class Check:
     started(call), performed(call), heard(call, result)
     listed(call, observation)      the engine is told of a listing that it should heed
     launching(cloud, owner), created(cloud, thing), deleting(cloud, thing), omitted(cloud, thing)
+    landing_late(call)             a launch arrives after its process has died
+    backing_up(memo), restored(memo)
     ordering(what, *about)         an order is on its way
     ordered(what, *about)          it has been acknowledged
     stepped()                      an action, and the time after it, have passed

@@ -28,6 +28,7 @@ class Holders(Check):
         """The holders that a restored store has forgotten, by the nodes that it calls unused."""
         self.restore_shows = self.stray_listed = False
         self.began_at = 0
+        self._open_before = set()
 
     def began(self):
         self.began_at, self.stray_listed = self.server.now, False

@@ -52,10 +52,10 @@ class Order(Check):
             for node in fresh if lease.id in had_none else ():
                 other = state.leases[node.lease]
                 if _rank(other) > _rank(lease) and node.state != "deleting":
-                    self._keeps_its_place(lease, other, had_none, fresh)
+                    self._keeps_its_place(lease, other, fresh)
                     self._is_not_starved(lease, node, fresh, troubled_before | self.troubled)
 
-    def _keeps_its_place(self, lease, other, had_none, fresh):
+    def _keeps_its_place(self, lease, other, fresh):
         whole = sum(each.lease == other.id for each in fresh) == sum(other.request.nodes.values())
         if _wish(other) == _wish(lease) and whole and not (other.lasting or other.failures):
             self.fail(f"{other.id} is served before {lease.id}, which is ahead and wants the same")
