@@ -1,4 +1,4 @@
-"""Whole runs on a stand-in for etcd. tests/lab/etcd has the same on a real one."""
+"""Whole runs on a stand-in for etcd."""
 
 import json
 import os

@@ -14,6 +14,7 @@ from nodeyard.cli import (
     hosts,
     images,
     leases,
+    migrate,
     nodes,
     output,
     overview,
@@ -22,6 +23,7 @@ from nodeyard.cli import (
     run,
     serverless,
     stacks,
+    store,
     terminal,
 )
 from nodeyard.cli.options import ConfigOption, Target, TokenOption, UrlOption
@@ -43,6 +45,8 @@ app.add_typer(stacks.app, name="stack")
 app.add_typer(hosts.app, name="host")
 app.add_typer(clusters.app, name="cluster")
 app.add_typer(images.app, name="image")
+app.add_typer(store.app, name="store")
+app.command()(migrate.migrate)
 app.add_typer(drivers.app, name="driver")
 app.add_typer(serverless.config_app, name="config")
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from nodeyard.migrations.plugin import Values
 
+PAGE_KEYS = 1_000
 # etcd takes 128 operations and 1.5 MiB in a transaction.
 TRANSACTION_KEYS = 120
 TRANSACTION_BYTES = 1 << 20

@@ -119,8 +119,8 @@ def import_into(store: Store, export: Export) -> None:
     """One commit, so that the store gets all of the records or none."""
     if next(store.read(), None):
         raise StoreError(
-            "the store already has records, so nothing was imported; import into a new state-dir, "
-            "or under a new etcd prefix, before a server first starts there"
+            "the store already has records, so nothing was imported; import into a new state-dir "
+            "before a server first starts there"
         )
     store.commit(export.records)
 
