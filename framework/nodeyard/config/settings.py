@@ -1,12 +1,13 @@
 """The keys of the config file. docs/configuration.md explains each."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from nodeyard import limits
-from nodeyard.sdk import ConfigPath, Duration, Limits, Options, Rate
+from nodeyard.sdk import ConfigPath, Duration, Limits, Options, Rate, Secret
 from nodeyard.sdk.options import NOT_BOOLEAN
 from nodeyard.statedir import default_state_dir
 from nodeyard.text import quote
@@ -35,6 +36,20 @@ def split_address(address: str) -> tuple[str, int]:
 def _check_address(address: str) -> str:
     split_address(address)
     return address
+
+
+def _check_store(store: str) -> str:
+    if store == "sqlite":
+        return store
+    # The text is not quoted, since people put passwords in URLs.
+    match = re.fullmatch(r"etcd://([^/@]{1,2000})(/[A-Za-z0-9._-]{1,100}){1,10}/?", store)
+    if not match:
+        raise ValueError(
+            "the store is sqlite or etcd://HOST:PORT[,HOST:PORT…]/PREFIX; a login goes under `etcd`"
+        )
+    for address in match[1].split(","):
+        split_address(address)
+    return store
 
 
 def _read_share(text: object) -> float:
@@ -178,10 +193,38 @@ class ImageSettings(Options):
         return self
 
 
+class EtcdSettings(Options):
+    tls: bool = False
+    """Implied by `ca` or `cert`."""
+    ca: ConfigPath | None = None
+    """The authority that signed etcd's certificates."""
+    cert: ConfigPath | None = None
+    """Our client certificate."""
+    key: ConfigPath | None = None
+    user: str | None = None
+    password: Secret | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.cert) != bool(self.key):
+            raise ValueError("cert and key go together")
+        if bool(self.user) != bool(self.password):
+            raise ValueError("user and password go together")
+        return self
+
+    def plain(self) -> tuple[bool, Path | None, Path | None, Path | None, str | None, str | None]:
+        password = self.password.get_secret_value() if self.password else None
+        tls = bool(self.tls or self.ca or self.cert)
+        return tls, self.ca, self.cert, self.key, self.user, password
+
+
 class Settings(Options):
     state_dir: ConfigPath = Field(default_factory=default_state_dir)
     """Holds the store, the admin token and drivers' files."""
-    store: Literal["sqlite"] = "sqlite"
+    store: Annotated[str, AfterValidator(_check_store)] = "sqlite"
+    """`sqlite`, or etcd://HOST:PORT[,HOST:PORT…]/PREFIX."""
+    etcd: EtcdSettings = EtcdSettings()
+    """TLS and the login for etcd."""
     listen: Annotated[str, AfterValidator(_check_address)] = "127.0.0.1:8642"
     """HOST:PORT."""
     leases: LeaseSettings = LeaseSettings()

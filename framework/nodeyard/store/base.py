@@ -14,8 +14,24 @@ class StoreBusy(StoreError):
     """Another server leads."""
 
 
+class Snapshot(ABC):
+    """A store's records at one moment, read without leading."""
+
+    format_version: int
+    leader: str | None
+
+    @abstractmethod
+    def read(self, prefix: str = "") -> Iterator[tuple[str, str]]:
+        """Yield the items whose keys start with `prefix`, in the order of their keys."""
+
+
 class Store(ABC):
     """Keys and JSON values, with one writer. Opening a store takes its leadership."""
+
+    @property
+    def leads(self) -> bool:
+        """False, for good, once another server may lead. Any thread may ask; it does no I/O."""
+        return True
 
     @abstractmethod
     def read(self, prefix: str = "") -> Iterator[tuple[str, str]]:

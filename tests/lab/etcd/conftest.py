@@ -1,0 +1,18 @@
+import uuid
+
+import pytest
+
+from tests.support.etcd import Etcd
+
+
+@pytest.fixture(scope="session")
+def etcd(tmp_path_factory):
+    """One member, shared. A test that harms members starts its own."""
+    with Etcd(tmp_path_factory.mktemp("etcd")) as running:
+        yield running
+
+
+@pytest.fixture
+def etcd_url(etcd):
+    """A prefix that no other test uses."""
+    return etcd.url(uuid.uuid4().hex)
