@@ -4,6 +4,7 @@ import json
 import sqlite3
 from contextlib import closing
 
+from nodeyard.store.sqlite import SQLiteStore
 from tests.support.docs import blocks_of
 from tests.support.processes import ROOT
 
@@ -39,9 +40,8 @@ def test_the_documented_migration_changes_our_format_and_is_restored(yard):
     (info.parent / "rename.py").write_text(source)
     env = {"PYTHONPATH": str(info.parent)}
     yard.fake().cli("store", "import", EXPORT)
-    yard.start()
-    assert "in use" in yard.cli("migrate", "rename", "--upgrade", env=env, status=1).stderr
-    yard.kill()
+    with closing(SQLiteStore(yard.state_dir / "nodeyard.db")):  # as a server leads
+        assert "in use" in yard.cli("migrate", "rename", "--upgrade", env=env, status=1).stderr
     before = content(yard)
     assert "exactly one of" in yard.cli("migrate", "rename", env=env, status=2).stderr
     assert yard.json("migrate", "rename", "--upgrade", env=env)["changed"] == 1
