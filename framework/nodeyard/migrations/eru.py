@@ -29,11 +29,11 @@ def _single(expected: str, zero: Any, *types: type) -> Reader:
     return read
 
 
-def _many(kind: type, read_item: Reader) -> Reader:
+def _many(kind: Any, read_item: Reader) -> Reader:
     def read(value: Any, name: str) -> Any:
         if value is None:
             return None
-        if type(value) is not kind:
+        if not isinstance(value, kind):
             raise BadRecord(f"{name} is not a {'map' if kind is dict else 'list'}")
         if kind is dict:
             return {key: read_item(item, f"{name}[{quote(key)}]") for key, item in value.items()}

@@ -97,7 +97,8 @@ def read_export(source: io.BufferedReader, name: str) -> Export:
         raise BadExport(f"{name} does not start like a file from `nodeyard store export`")
     if store_format > FORMAT_VERSION:
         raise _too_new(name, "format", store_format, FORMAT_VERSION)
-    digest, records = _Digest(store_format), {}
+    digest = _Digest(store_format)
+    records: dict[str, str] = {}
     for number, fields in lines:
         if fields and "sha256" in fields:
             if (fields.get("records"), fields["sha256"]) != (len(records), str(digest)):
