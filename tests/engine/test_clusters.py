@@ -308,3 +308,15 @@ def test_a_worker_whose_launch_call_hangs_is_adopted_when_it_shows(simulate):
     sim.run(600)
     assert [host.id for host in cluster.hosts()] == [cluster.work()[0].parent]
     assert len(sim.calls("create server")) == 1
+
+
+@pytest.mark.parametrize(("boot_time", "launches"), [("5m", 1), ("1h", 2)])
+def test_a_late_worker_is_judged_by_a_listing_from_after_its_deadline(
+    simulate, boot_time, launches
+):
+    cluster = Cluster(simulate, options={"boot_time": boot_time})
+    cluster.order(1)
+    cluster.sim.run(10)
+    cluster.sim.clock.advance(700)
+    cluster.sim.run(60)
+    assert len(cluster.sim.calls("create server")) == launches

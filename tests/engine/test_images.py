@@ -362,3 +362,17 @@ def test_an_upload_that_never_started_costs_no_try_in_the_store_either(images):
     sim.coordinator.backends["cloud"].context.limiter.pause(60)
     sim.run(1)
     assert json.loads(sim.store.items["versions/ubuntu:1"])["tries"] == {"cloud": 0}
+
+
+def test_an_image_that_listings_left_out_is_not_swept_from_under_a_node(images):
+    sim = images.sim
+    images.add()
+    lease = sim.active(ttl=86_400)
+    images.add()
+    sim.do(versions.withdraw, "ubuntu", 1)
+    first = images.cloud.things("image")[0]
+    images.cloud.change(first.id, listed_at=images.cloud.now() + 600)
+    sim.run(3600)
+    assert images.held() == [1, 2]
+    sim.release(lease)
+    sim.until(lambda: images.held() == [2])

@@ -3,7 +3,7 @@
 import pytest
 
 from nodeyard.engine import holds, operators
-from nodeyard.engine.calls import Prepare
+from nodeyard.engine.calls import Prepare, Solve
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.stacks import committing, orders
 from nodeyard.placement.reading import read_stack
@@ -367,3 +367,16 @@ def test_a_member_is_planned_anew_if_its_label_changes_before_it_is_launched(sim
     yard.settle()
     assert yard.booked() == yard.used()
     assert not [call for call in yard.sim.calls("create server") if call.error]
+
+
+def test_a_member_that_fails_on_a_host_where_it_was_not_planned_is_planned_anew(simulate):
+    yard = Stacks(simulate({"lab": lab(hosts(2))}))
+    sim = yard.sim
+    yard.ready(stack("first", rule="exclusivity", db=("small", 1)))
+    sim.cloud.behave(faults={"wrong-host": 1, "boot-failure": 1})
+    yard.apply(stack(db=("small", 1)))
+    sim.until(lambda: sim.kinds("node.launch-failed"))
+    sim.cloud.behave(faults={})
+    sim.latency = lambda call: 30 if isinstance(call, Solve) else 0.01
+    sim.run(300)
+    assert yard.hosts()["db-0"] != yard.hosts("first")["db-0"]

@@ -87,15 +87,21 @@ def _too_late(state: State, node: Node) -> None:
     if nodes.park(state, node):
         start_deadline(state, node)
         return
-    if _may_be_at_work(state, node):
-        seen = watch.instance.state if watch.instance else None
-        if watch.instance and seen is InstanceState.RUNNING:
-            _make_ready(state, node, watch.instance)  # whether it joins will decide
-            return
-        if seen is InstanceState.UNKNOWN or provider.fault:
-            nodes.note(state, node, "kept", "it is late, but cannot be seen and may be at work")
-            start_deadline(state, node)
-            return
+    if not _may_be_at_work(state, node):
+        _time_out(state, node)
+    elif watch.instance and watch.instance.state is InstanceState.RUNNING:
+        _make_ready(state, node, watch.instance)  # whether it joins will decide
+    elif watch.late and not (watch.instance or provider.fault):
+        _time_out(state, node)
+    else:
+        # The last listing may be old, so the next decides.
+        watch.late, provider.polling.stirred = True, state.now
+        nodes.note(state, node, "kept", "it is late, but may be at work")
+        start_deadline(state, node)
+
+
+def _time_out(state: State, node: Node) -> None:
+    provider, watch = state.providers[node.provider], state.watches[node.id]
     cause = (watch.instance and watch.instance.error) or watch.error
     message = f"it was not ready within {format_duration(provider.policy.launch_timeout)}"
     # An instance that waited all that time for a host has not failed.
@@ -185,6 +191,8 @@ def sighted(state: State, node: Node, instance: Instance) -> None:
         fail(state, node, error if isinstance(error, Refusal) else BootFailed(str(error or "")))
     elif instance.state is InstanceState.DELETING:
         fail(state, node, Lost("its instance is being deleted by someone else"))
+    elif instance.state is InstanceState.STARTING and watch.late:
+        _time_out(state, node)
     elif instance.state is not InstanceState.RUNNING:
         if instance.error:
             nodes.set_reason(state, node, f"still starting: {instance.error}")

@@ -187,8 +187,8 @@ def review(state: State, lease: Lease) -> None:
     if lease.state is not LeaseState.PENDING:
         return
     own = state.nodes_of(lease)
-    if not own and _is_planned_for_another_size(state, lease):
-        close(state, lease, LeaseState.FAILED, "its label has changed since its host was chosen")
+    if not own and (cause := _why_plan_anew(state, lease)):
+        close(state, lease, LeaseState.FAILED, cause)
         return
     state.keep_room(lease, needed=not own)
     if missing := Counter(lease.request.nodes) - Counter(node.label for node in own):
@@ -221,12 +221,17 @@ def fail_the_hopeless(state: State) -> None:
                 close(state, waiter.lease, LeaseState.FAILED, f"it can never be served: {cause}")
 
 
-def _is_planned_for_another_size(state: State, lease: Lease) -> bool:
+def _why_plan_anew(state: State, lease: Lease) -> str | None:
+    """Say why a member's booking is no good for another node."""
     site = lease.site
-    if not (site and site.booking and site.recipe and site.provider in state.providers):
-        return False
+    if not (site and site.booking and site.provider in state.providers):
+        return None
+    if site.displaced:
+        return f"its launch failed on host {site.booking.host}, where it was not planned"
     made = state.providers[site.provider].policy.labels
-    return any(made[label].recipe != site.recipe for label in lease.request.nodes if label in made)
+    recipes = {made[label].recipe for label in lease.request.nodes if label in made}
+    changed = site.recipe and recipes - {site.recipe}
+    return "its label has changed since its host was chosen" if changed else None
 
 
 def _is_sound(state: State, node: Node) -> bool:

@@ -45,6 +45,8 @@ class Watch:
     faults: int = 0
     """Listings in a row that showed it broken."""
     launch_began: float | None = None
+    late: bool = False
+    """Whether it is a worker that has passed its launch's deadline."""
     hostless_since: float | None = None
     """Since when its instance has been waiting for a host."""
     ready_since: float = 0.0

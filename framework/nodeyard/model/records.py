@@ -139,6 +139,8 @@ class Site:
     group: ProviderGroup | None = None
     recipe: str | None = None
     """That of the label, when the booking was planned."""
+    displaced: bool = False
+    """Whether the booking follows an instance that turned up where it was not planned."""
 
 
 @dataclass(kw_only=True, slots=True)

@@ -42,6 +42,9 @@ class Deadlines(Check):
         for key, record in batch.changes.items():
             if record is None:
                 self.passing.pop(key.partition("/")[2], None)
+        for event in batch.events:
+            if event.kind == "node.kept" and event.node in self.passing:  # a recorded action
+                self._start(*self.passing[event.node][:2])
         if self.server.now > self.next_due:
             self._look_at_the_overdue()
 

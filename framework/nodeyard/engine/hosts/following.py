@@ -26,8 +26,8 @@ def sighted(state: State, node: Node, instance: Instance, started: float = -math
         nodes.note(state, node, "displaced", f"it is on host {host}, and not on {booking.host}")
         # What the plugins gave was the other host's.
         rebook(state, node, Booking(host=host, amounts=booking.amounts))
-        if stack := state.stack_of(state.open_lease(node)):
-            stack.displaced = True
+        if (lease := state.open_lease(node)) and lease.site and (stack := state.stack_of(lease)):
+            lease.site, stack.displaced = replace(lease.site, displaced=True), True
     elif demand := provider.fleet.inventory.demands.get(node.label):
         rebook(state, node, Booking(host=host, amounts=dict(demand.amounts)))
 

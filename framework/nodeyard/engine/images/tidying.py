@@ -110,10 +110,11 @@ def _deletable(state: State, provider: Provider) -> list[str]:
     if not _may_delete(state, provider):
         return []
     due = [key for key, count in shelf.sightings.items() if count >= 2]
-    if deleting := [each for each in _on(state, provider) if each.state is UploadState.DELETING]:
-        busy = {*shelf.calls, *(node.upload for node in provider.nodes.values())}
-        due += [each.id for each in deleting if each.id in shelf.listed and each.id not in busy]
-    return due
+    deleting = (each.id for each in _on(state, provider) if each.state is UploadState.DELETING)
+    due += [key for key in deleting if key in shelf.listed]
+    # A leak can be in use too: its record goes when two listings have left it out.
+    busy = {*shelf.calls, *(node.upload for node in provider.nodes.values())} if due else set()
+    return [key for key in due if key not in busy]
 
 
 def _may_delete(state: State, provider: Provider) -> bool:
