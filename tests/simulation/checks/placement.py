@@ -100,7 +100,9 @@ class StackRules(Check):
         for server in servers if rule == "exclusivity" else ():
             node = state.nodes[node_of(server)]
             lease = state.leases.get(node.lease)
-            is_kin = lease and lease.site and lease.site.stack == stack.name
+            is_kin = bool(lease and lease.site and lease.site.stack == stack.name)
+            # A restore takes a launching member's node from its lease, and leaves it where it is.
+            is_kin |= node.bespoke and not node.lease and node.id in witness.restored_nodes
             if server.host in hosts and not is_kin:
                 return f"{node.id} shares the exclusive host {server.host}"
         return None
