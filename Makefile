@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGING := setup.cfg setup.py $(wildcard drivers/*/__init__.py)
 
-.PHONY: run soak soak-simulation soak-real test test-lab test-programs test-kubernetes test-openstack bench lint format compiled
+.PHONY: run soak soak-simulation soak-real test test-lab test-programs test-etcd test-kubernetes test-openstack bench lint format compiled
 
 # Lease a node on this machine, run a command on it, and release it.
 run: $(VENV)/.installed
@@ -16,13 +16,13 @@ test: compiled
 # Tests that install packages or need other programs. Each run of pytest starts and stops its own
 # labs. The Kubernetes tests mostly wait, so those that need no lab run beside them.
 test-lab: compiled
-	$(MAKE) -j2 --output-sync -o compiled test-programs test-kubernetes
+	$(MAKE) -j3 --output-sync -o compiled test-etcd test-programs test-kubernetes
 	$(MAKE) -o compiled test-openstack
 
 test-programs: compiled
-	$(BIN)/pytest -q tests/lab --ignore tests/lab/kubernetes --ignore tests/lab/openstack
+	$(BIN)/pytest -q tests/lab --ignore tests/lab/etcd --ignore tests/lab/kubernetes --ignore tests/lab/openstack
 
-test-kubernetes test-openstack: test-%: compiled
+test-etcd test-kubernetes test-openstack: test-%: compiled
 	$(BIN)/pytest -q tests/lab/$*
 
 soak: soak-simulation soak-real

@@ -12,10 +12,12 @@ from concurrent.futures import Future
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 
 import uvicorn
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from nodeyard import __version__, limits, statedir
 from nodeyard.api.app import create_app
 from nodeyard.api.connections import Connection
+from nodeyard.api.problems import problem
 from nodeyard.config.loading import Config
 from nodeyard.config.settings import split_address
 from nodeyard.engine import leases
@@ -24,6 +26,7 @@ from nodeyard.engine.state import State
 from nodeyard.model.records import Stage
 from nodeyard.runtime.assembly import Assembler
 from nodeyard.runtime.coordinator import Coordinator
+from nodeyard.runtime.leadership import Replica
 from nodeyard.runtime.logs import log, start_logging
 from nodeyard.runtime.service import ANY_CHANGE, Service
 from nodeyard.sdk import SystemClock
@@ -58,6 +61,11 @@ class Server:
         token: str | None = None,
     ) -> None:
         """With a `log_level`, it takes over the process's logging."""
+        if config.settings.store != "sqlite":
+            raise StartError(
+                "a store in etcd is served only by `nodeyard serve`; start that, "
+                "or name the replicas with --url"
+            )
         self._temporary = temporary
         self._state_dir = state_dir = config.settings.state_dir
         assembler = Assembler(SystemClock(), lasting=not temporary)
@@ -85,24 +93,7 @@ class Server:
         with self._opened, closing(Service(self._coordinator)) as service:
             # Once costs are known, a lease that can never be served is refused at once.
             await service.wait_until(ANY_CHANGE, _all_answered, _FIRST_LISTING_SECONDS)
-            http = _HTTPServer(
-                uvicorn.Config(
-                    create_app(service, self.token, self._temporary),
-                    http=Connection,
-                    lifespan="off",
-                    log_config=None,
-                    access_log=False,
-                    server_header=False,
-                    timeout_graceful_shutdown=3,
-                    # Longer than clients keep idle connections, so that they close first.
-                    timeout_keep_alive=int(limits.CLIENT_SECONDS),
-                    ws="websockets-sansio",
-                    ws_max_size=limits.REQUEST_BYTES,
-                    # A client that is slow to take a command's output cannot answer pings.
-                    ws_ping_timeout=None,
-                    ws_per_message_deflate=False,
-                )
-            )
+            http = _http_server(create_app(service, self.token, self._temporary))
             serving = asyncio.create_task(http.serve([self._socket]))
             notice = statedir.Notice(self.url, os.getpid(), temporary=self._temporary)
             try:
@@ -112,6 +103,76 @@ class Server:
                 service.begin_stopping()
                 http.should_exit = True
                 await serving
+
+
+def _http_server(app: ASGIApp) -> _HTTPServer:
+    return _HTTPServer(
+        uvicorn.Config(
+            app,
+            http=Connection,
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_graceful_shutdown=3,
+            # Longer than clients keep idle connections, so that they close first.
+            timeout_keep_alive=int(limits.CLIENT_SECONDS),
+            ws="websockets-sansio",
+            ws_max_size=limits.REQUEST_BYTES,
+            # A client that is slow to take a command's output cannot answer pings.
+            ws_ping_timeout=None,
+            ws_per_message_deflate=False,
+        )
+    )
+
+
+async def _serve_as_replica(config: Config, log_level: int) -> None:
+    """Keep the port throughout, and answer 503 while another server leads."""
+    assembler = Assembler(SystemClock(), lasting=True)
+    start_logging(log_level, assembler.redact)
+    state_dir = config.settings.state_dir
+    try:
+        state_dir.mkdir(0o700, parents=True, exist_ok=True)
+        token = _admin_token(config)
+    except OSError as error:
+        raise StartError(f"cannot use the state directory {state_dir}: {error.strerror}") from None
+    assembler.redact.learn([token, *config.secrets])
+    for warning in config.warnings:
+        log.warning("%s", warning)
+    replica = Replica(config, assembler)
+    standby = problem("unavailable", "this server is a standby")
+    app: ASGIApp = standby
+
+    def on_leading(service: Service) -> None:
+        nonlocal app
+        app = create_app(service, token)
+
+    async def switch(scope: Scope, receive: Receive, send: Send) -> None:
+        await (app if replica.leads else standby)(scope, receive, send)
+
+    with _listen(config.settings.listen) as listener:
+        url, http = _url(listener), _http_server(switch)
+        serving = asyncio.create_task(http.serve([listener]))
+        turns = asyncio.create_task(replica.run(on_leading))
+        reloads: set[asyncio.Task[None]] = set()
+
+        def reload() -> None:
+            reloads.add(task := asyncio.create_task(replica.reload()))
+            task.add_done_callback(reloads.discard)
+
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGHUP, reload)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, turns.cancel)
+        notice = statedir.Notice(url, os.getpid(), temporary=False)
+        try:
+            with statedir.announce(state_dir, notice), suppress(asyncio.CancelledError):
+                log.info("Nodeyard %s is listening on %s", __version__, url)
+                await turns
+            log.info("stopping; leases and nodes stay as they are")
+        finally:
+            http.should_exit = True
+            await serving
 
 
 def serve(config: Config, log_level: int) -> None:
@@ -131,7 +192,10 @@ def serve(config: Config, log_level: int) -> None:
             log.info("stopping; leases and nodes stay as they are")
 
     _allow_many_files()
-    asyncio.run(main(Server(config, log_level=log_level)))
+    if config.settings.store == "sqlite":
+        asyncio.run(main(Server(config, log_level=log_level)))
+    else:
+        asyncio.run(_serve_as_replica(config, log_level))
 
 
 class BackgroundServer:

@@ -36,6 +36,14 @@ def random_nonce() -> str:
     return base64.b32encode(os.urandom(5)).decode().lower()
 
 
+def needs_restart(old: Config, new: Config) -> str | None:
+    """Return a changed key that a reload cannot put in force."""
+    for key in ("state_dir", "store", "etcd", "listen"):
+        if getattr(old.settings, key) != getattr(new.settings, key):
+            return key.replace("_", "-")
+    return None
+
+
 class Coordinator:
     def __init__(
         self,
@@ -75,6 +83,10 @@ class Coordinator:
         return self._builder if isinstance(call, LocalCall) else self.backends[call.provider]
 
     @property
+    def leads(self) -> bool:
+        return self._store.leads
+
+    @property
     def available(self) -> bool:
         return self._state is not None
 
@@ -109,6 +121,8 @@ class Coordinator:
         """
         state = self.state
         try:
+            if not self.leads:
+                raise StoreError("this server no longer leads")
             engine.begin(state, self.clock.monotonic(), self.clock.time())
             take_in(state)
             batch = engine.settle(state)
@@ -133,9 +147,8 @@ class Coordinator:
 
     def reconfigure(self, setup: Setup) -> None:
         """Inside a batch, put `setup` in force; or raise Refused and change nothing."""
-        for key in ("state_dir", "store", "listen"):
-            if getattr(setup.config.settings, key) != getattr(self.config.settings, key):
-                raise Refused("bad-config", f"changing {key.replace('_', '-')} needs a restart")
+        if key := needs_restart(self.config, setup.config):
+            raise Refused("bad-config", f"changing {key} needs a restart")
         configuring.apply(self.state, setup.policy)
         self._put_in_force(setup)
 

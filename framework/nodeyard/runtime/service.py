@@ -242,7 +242,12 @@ class Service:
                 self._wake(topic)
 
     def _perform(self, perform: Callable[[Call], object], call: Call) -> None:
-        self._results.append((call, perform(call)))
+        # Asked at the last moment, since the process may have been frozen since the commit.
+        leads = self.coordinator.leads
+        result = (
+            perform(call) if leads else NotStarted("this server no longer leads", retry_after=1)
+        )
+        self._results.append((call, result))
         self._from_thread(self._request_batch)
 
     def _wake_at(self, when: float) -> None:

@@ -146,7 +146,7 @@ class EtcdStore(Store):
             renewal = put(self._leader, self._name, self._lease)
             self._fence = self._gateway.swap({self._leader: fence}, [renewal, *operations])
         if not self._fence:
-            raise StoreError(f"this server no longer leads {self._gateway.url}")
+            raise StoreBusy(f"this server no longer leads {self._gateway.url}")
 
     def _transactions(self, changes: Mapping[str, str | None]) -> Iterator[list[dict[str, Any]]]:
         batch: list[dict[str, Any]] = []

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from nodeyard.store.base import StoreError
 
 _ENDPOINT = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9.-]+)):([0-9]{1,5})")
+_PASSING = ("requested lease not found", "too many requests")
 _STALE_LOGIN = ("invalid auth token", "revision of auth store is old")
 
 
@@ -137,7 +138,8 @@ class Gateway:
                 cause = str(answer["error"])
             except errors.Etcd3Exception as error:
                 cause = _cause(error.detail_text or "")
-                if not isinstance(error, (*passing, errors.InternalServerError)):
+                passes = isinstance(error, (*passing, errors.InternalServerError))
+                if not (passes or any(each in cause for each in _PASSING)):
                     raise StoreError(f"{self.url} refused: {cause}") from None
             except OSError as error:
                 cause = str(error)
