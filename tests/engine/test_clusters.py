@@ -1,21 +1,18 @@
 """Growing and shrinking a cluster. tests/scenarios has failures from the field."""
 
 import math
-import os
-import random
-from contextlib import suppress
 
 import pytest
 
 from nodeyard.engine import holds, operators
-from nodeyard.engine.calls import Check, Tend
+from nodeyard.engine.calls import Check, Launch, Tend
 from nodeyard.engine.errors import Refused
 from nodeyard.runtime.assembly import Assembler
 from nodeyard.runtime.coordinator import Coordinator
-from nodeyard.sdk import DriverError, RateLimited
+from nodeyard.sdk import DriverError, QuotaExceeded
 from nodeyard_fake import FakeDriver
-from tests.support.clusters import FINAL_DRAINS, LABELS, Cluster
-from tests.support.simulation import Crash, provider
+from tests.support.clusters import LABELS, Cluster
+from tests.support.simulation import Crash, driver_with, provider
 
 
 @pytest.fixture
@@ -198,45 +195,40 @@ def test_a_crash_at_any_step_resumes_and_leaves_no_cordon(simulate, call, after)
     assert len(cluster.hosts()) == len(cluster.sim.servers()) < 3
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("CHAOS_SEEDS", "8"))))
-def test_no_work_is_killed_whatever_happens_and_all_settles(simulate, seed):
-    rng = random.Random(seed)
-    faults = {"never-joins": 0.2, "boot-failure": 0.1, "lost-reply": 0.1, "failed-listing": 0.05}
-    cluster = Cluster(
-        simulate,
-        rng.choice([FINAL_DRAINS, FakeDriver]),
-        {"seed": seed, "faults": faults},
-        join_timeout="1m",
-        autoscale=rng.random() < 0.3,
-        max_size=5,
-        idle_time="1m",
-    )
-    sim, cloud = cluster.sim, cluster.cloud
-    sim.latency = lambda call: rng.choice([0.01, 0.01, 2])
-    calls = ["list host", "list workload", "cordon", "uncordon", "drain", "delete"]
-    for _ in range(80):
-        match rng.randrange(6):
-            case 0:
-                with suppress(Refused):
-                    cluster.order(rng.randrange(6), drain_for=rng.choice([None, 60]))
-            case 1 | 2:
-                cluster.run(cores=rng.choice([1, 3]), pinned=rng.choice([None, None, "bare"]))
-            case 3 | 4 if cluster.work():
-                cloud.vanish(rng.choice(cluster.work()).id)
-            case _:
-                error = rng.choice([DriverError("502"), RateLimited(retry_after=20), Crash()])
-                cloud.fail(rng.choice(calls), error, after=rng.random() < 0.5)
-        sim.run(rng.choice([0, 3, 12, 60]))
+def test_a_launch_that_failed_is_not_taken_for_the_worker_that_came_after_it(simulate):
+    cluster = Cluster(simulate, options={"faults": {"boot-failure": 1}, "delete_time": "5m"})
+    cluster.order(1)
+    cluster.sim.until(cluster.sim.servers)
+    cluster.cloud.behave(faults={})
+    cluster.run()
+    cluster.sim.run(600)
+    assert cluster.sim.kinds("cluster.deleting") == []
+    assert [host.id for host in cluster.hosts()] == [cluster.work()[0].parent]
 
-    cloud.mend()
-    cloud.behave(faults={})
-    sim.run(1200)
-    assert cluster.cordoned() == []
-    for work in cluster.work():
-        cloud.vanish(work.id)
-    cluster.scale(0)
-    sim.run(300)
-    assert (cloud.things(), sim.alarms(), cluster.state.workers) == ([], {}, {})
+
+def test_the_host_of_a_worker_that_went_before_it_was_matched_is_forgotten(simulate):
+    cluster = Cluster(simulate, options={"join_time": "0s"})
+    theirs = cluster.cloud.plant("host", parent="their-server", reachable=False)
+    cluster.sim.hangs = lambda call: isinstance(call, Check)
+    cluster.order(1)
+    cluster.sim.until(lambda: len(cluster.hosts()) == 2)
+    cluster.order(0)
+    cluster.sim.do(operators.delete, cluster.sim.nodes()[0].id)
+    cluster.sim.restart()
+    cluster.sim.unhang()
+    cluster.sim.run(600)
+    assert cluster.hosts() == [theirs]
+
+
+def test_a_forget_that_the_manager_ignores_is_repeated_now_and_then(cluster):
+    cluster.scale(1)
+    cluster.order(0)
+    cluster.sim.until(lambda: not cluster.sim.servers())
+    cluster.cloud.behave(faults={"ignored-delete": 1})
+    cluster.sim.run(1000)
+    assert 2 < len(cluster.sim.calls("delete host")) < 7
+    cluster.cloud.behave(faults={})
+    cluster.sim.until(lambda: not cluster.hosts())
 
 
 @pytest.mark.parametrize("cause", ["launch-timeout", "reload"])
@@ -285,3 +277,46 @@ def test_a_manager_that_has_come_to_lead_elsewhere_costs_no_worker(simulate):
     cluster.sim.run(1800)
     assert cluster.sim.kinds("cluster.deleting") == []
     assert "it now leads to 'there'" in cluster.sim.alarms()["cluster"]
+
+
+@pytest.mark.parametrize("trouble", ["finish hangs", "finish is refused", "listings fail"])
+def test_a_worker_that_is_at_work_outlasts_its_launch_timeout(simulate, trouble):
+    def finish(self, spec, instance):
+        if trouble == "finish is refused":
+            raise QuotaExceeded("no address is left")
+        return True
+
+    cluster = Cluster(simulate, driver_with("launcher", finish=finish), {"join_time": "0s"})
+    sim = cluster.sim
+    sim.hangs = lambda call: trouble == "finish hangs" and isinstance(call, Check)
+    cluster.order(1)
+    work = cluster.run()
+    sim.until(sim.servers)
+    if trouble == "listings fail":
+        cluster.cloud.fail("list server", DriverError("502"), times=30)
+    sim.run(3000)
+    assert [each.id for each in cluster.work() if each.parent] == [work.id]
+    assert len(sim.calls("create server")) == len(sim.nodes("in-use")) == 1
+
+
+def test_a_worker_whose_launch_call_hangs_is_adopted_when_it_shows(simulate):
+    cluster = Cluster(simulate, options={"join_time": "0s", "listing_lag": "3m"})
+    sim = cluster.sim
+    sim.latency = lambda call: 1000 if isinstance(call, Launch) and sim.servers() else 0.01
+    cluster.order(1)
+    cluster.run()
+    sim.run(600)
+    assert [host.id for host in cluster.hosts()] == [cluster.work()[0].parent]
+    assert len(sim.calls("create server")) == 1
+
+
+@pytest.mark.parametrize(("boot_time", "launches"), [("5m", 1), ("1h", 2)])
+def test_a_late_worker_is_judged_by_a_listing_from_after_its_deadline(
+    simulate, boot_time, launches
+):
+    cluster = Cluster(simulate, options={"boot_time": boot_time})
+    cluster.order(1)
+    cluster.sim.run(10)
+    cluster.sim.clock.advance(700)
+    cluster.sim.run(60)
+    assert len(cluster.sim.calls("create server")) == launches

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from nodeyard.engine.errors import Refused
-from nodeyard.sdk import DriverError, HostInventory
+from nodeyard.sdk import DriverError, HostInventory, NoCapacity
 from tests.support.simulation import Crash, driver_with
 from tests.support.stacks import Stacks, hosts, lab, stack
 
@@ -160,3 +160,33 @@ def test_under_each_a_hosts_members_leave_it_together(yard, cause):
     yard.sim.run(300)
     assert Counter(yard.hosts().values()) == dict.fromkeys(set(hosts()) - {host}, 2)
     assert yard.state() == "ready"
+
+
+def test_a_member_that_moves_keeps_its_size_whatever_its_label_has_become(yard):
+    yard.ready(stack(db=("large", 1)))
+    yard.sim.reload({"lab": lab(options=SLOW, labels={"large": {"cores": 1}})})
+    yard.sim.run(10)
+    yard.migrate("db-0")
+    yard.settle()
+    assert yard.booked() == yard.used() == {yard.hosts()["db-0"]: 4}
+
+
+def test_members_that_a_failed_replacement_leaves_apart_are_an_alarm(rigid):
+    sim = rigid.sim
+    rigid.ready(stack(rule="affinity", db=("small", 2)))
+    sim.cloud.fail("create server", NoCapacity("no host has room"))
+    rigid.migrate("db-0", replace=True)
+    sim.run(300)
+    assert len(set(rigid.hosts().values())) == 2
+    assert "a rule is broken" in sim.alarms()["stack"]
+
+
+def test_an_evacuation_plans_no_successor_that_the_limits_have_no_room_for(simulate):
+    driver = driver_with("inventory", migrate=HostInventory.migrate)
+    yard = Stacks(simulate({"lab": lab(limits={"instances": 1})}, driver=driver))
+    (host,) = yard.ready(stack(db=("small", 1))).values()
+    yard.disable(host, evacuate=True, replace=True)
+    yard.sim.run(60)
+    assert "needs 1 more instances" in yard.sim.alarms()["stack"]
+    yard.enable(host)
+    yard.settle()

@@ -143,7 +143,8 @@ def time_out(state: State, lease: Lease) -> None:
 def lose_node(state: State, node: Node, cause: str) -> None:
     """Fail the lease that has this node. It keeps its nodes until release or expiry."""
     lease = state.open_lease(node)
-    if lease and lease.state is LeaseState.ACTIVE:
+    # One that is deleting may be a failed launch, which still names the lease that it was for.
+    if lease and lease.state is LeaseState.ACTIVE and node.state is not NodeState.DELETING:
         _move(state, lease, LeaseState.FAILED, f"node {node.id} was lost: {cause}")
 
 
@@ -186,6 +187,9 @@ def review(state: State, lease: Lease) -> None:
     if lease.state is not LeaseState.PENDING:
         return
     own = state.nodes_of(lease)
+    if not own and (cause := _why_plan_anew(state, lease)):
+        close(state, lease, LeaseState.FAILED, cause)
+        return
     state.keep_room(lease, needed=not own)
     if missing := Counter(lease.request.nodes) - Counter(node.label for node in own):
         _enqueue(state, lease, own, missing)
@@ -215,6 +219,19 @@ def fail_the_hopeless(state: State) -> None:
         elif cause := feasibility.why_never(state, line[0].shape):
             for waiter in line[::-1]:
                 close(state, waiter.lease, LeaseState.FAILED, f"it can never be served: {cause}")
+
+
+def _why_plan_anew(state: State, lease: Lease) -> str | None:
+    """Say why a member's booking is no good for another node."""
+    site = lease.site
+    if not (site and site.booking and site.provider in state.providers):
+        return None
+    if site.displaced:
+        return f"its launch failed on host {site.booking.host}, where it was not planned"
+    made = state.providers[site.provider].policy.labels
+    recipes = {made[label].recipe for label in lease.request.nodes if label in made}
+    changed = site.recipe and recipes - {site.recipe}
+    return "its label has changed since its host was chosen" if changed else None
 
 
 def _is_sound(state: State, node: Node) -> bool:

@@ -137,6 +137,10 @@ class Site:
     provider: str
     booking: Booking | None = None
     group: ProviderGroup | None = None
+    recipe: str | None = None
+    """That of the label, when the booking was planned."""
+    displaced: bool = False
+    """Whether the booking follows an instance that turned up where it was not planned."""
 
 
 @dataclass(kw_only=True, slots=True)
@@ -204,6 +208,8 @@ class ClusterRecord:
     """Until when busy hosts may be drained."""
     strangers: list[str] | None = None
     """The live hosts that were there before the workers that are joining now."""
+    departed: list[str] = field(default_factory=list)
+    """The ids of the last instances to go that may have joined it."""
 
 
 class Stage(enum.StrEnum):

@@ -129,6 +129,8 @@ def _follow_leases(state: State, stack: Stack, member: str) -> None:
     for lease in stack.leases[member]:
         if lease.state is LeaseState.PENDING:
             stack.waiting_since.setdefault(lease.id, state.now)
+    # Those that affinity ties may have ended up apart, if only some of them have moved.
+    stack.displaced |= len(stack.leases[member]) > 1 and stack.successor_of(member) is None
     stack.leases[member] = stack.open_leases(member)
     if not stack.leases[member]:
         del stack.leases[member]
@@ -206,7 +208,10 @@ def _drafts(state: State, stack: Stack, provider: Provider, needs: _Needs) -> li
     for part in _parts(stack, needs.leaving):
         may_replace = all(needs.leaving[member] for member in part)
         try:
-            drafts += orders.moves(state, stack, part, (), may_replace, "its host is evacuated")
+            for draft in orders.moves(state, stack, part, (), may_replace, "its host is evacuated"):
+                # A successor would wait for ever for the quota that the old node has.
+                committing.refuse_if_short(state, draft)
+                drafts.append(draft)
         except Refused as error:
             refusal = error
     if refusal and not drafts:
