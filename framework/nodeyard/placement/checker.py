@@ -151,7 +151,8 @@ class _Scene:
         }
 
     def everyone(self, group: Group) -> list[str]:
-        names, seen, waiting = [], {group.name}, [group]
+        names: list[str] = []
+        seen, waiting = {group.name}, [group]
         while waiting:
             inner = waiting.pop()
             names += inner.members

@@ -34,9 +34,10 @@ class _Causes:
     def all(self, suspects: list[int]) -> Iterator[str]:
         if not self._site.size:
             yield "there are no hosts"
-        for item in {
-            self._model.twins[item]: item for item in reversed(suspects)
-        }.values().__reversed__():
+        unlike: dict[int, int] = {}
+        for item in suspects:
+            unlike.setdefault(self._model.twins[item], item)
+        for item in unlike.values():
             for member in self._model.items[item].members:
                 yield from self._member(member)
             yield from self._block(item)

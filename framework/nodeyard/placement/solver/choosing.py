@@ -26,6 +26,12 @@ def best_fit(layout: Layout, item: int, options: HostSet, to_come: Floats) -> in
     return _idle_host(layout, options, to_come)
 
 
+def worst_fit(layout: Layout, item: int, options: HostSet, to_come: Floats) -> int:
+    """Take the host with the most room, idle or not."""
+    hosts = _listed(layout, options)
+    return int(hosts[layout.spare[hosts].argmax()])
+
+
 def spread_fit(layout: Layout, item: int, options: HostSet, to_come: Floats) -> int:
     """Fewest of its kind, then lowest resulting usage, then fewest in the zone and the rack."""
     site = layout.site
@@ -45,7 +51,7 @@ def spread_fit(layout: Layout, item: int, options: HostSet, to_come: Floats) -> 
 
 def choose(layout: Layout, item: int, options: HostSet, fit: Fit, to_come: Floats) -> int:
     """Take the preferred host, or else the best fit among the least crowded of each quorum."""
-    prefer = layout.items[item].prefer
+    prefer: int | None = layout.items[item].prefer
     if prefer is not None and options >> prefer & 1:
         return prefer
     return fit(layout, item, least_crowded(layout, item, options), to_come)

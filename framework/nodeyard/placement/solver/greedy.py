@@ -27,7 +27,8 @@ class Greedy:
 
     def run(self, order: Iterable[int], stoppable: bool = True) -> list[int]:
         """Return the items that are left without a host."""
-        layout, tried = self._layout, set()
+        layout = self._layout
+        tried: set[int] = set()
         for count, item in enumerate(order):
             if stoppable and count % 64 == 63 and not layout.meter.within():
                 break

@@ -55,7 +55,7 @@ class Layout:
         self.spare = self.site.spare.copy()
         """Each host's room as one weighted number."""
         self.in_use = self.site.busy.copy()
-        self.in_use_set = from_flags(self.in_use)
+        self.in_use_set: HostSet = from_flags(self.in_use)
         self.opened = 0
         """How many idle hosts the items have taken: what `pack` keeps low."""
         self.pools = Pools(self.site.hosts, meter)
@@ -74,7 +74,7 @@ class Layout:
         barred = 0
         for tally, role in self.items[item].roles.items():
             barred |= tally.barred(role)
-        allowed = self.items[item].allowed
+        allowed: HostSet = self.items[item].allowed
         return allowed ^ (allowed & barred)
 
     def roomy(self, item: int) -> HostSet:

@@ -155,6 +155,11 @@ class Model:
                         roles[tally] = (*role, unit)
                 elif name in homes:
                     tally.add((unit,), homes[name])
+        # What the members that stay bar is barred for good.
+        for name in self.source.leaves(group) if tally.inside else ():
+            if name in self.number:
+                item = self.items[self.number[name]]
+                item.allowed &= ~tally.barred(item.roles[tally])
 
     def _add_exclusivity(self, level: Level, groups: list[Group]) -> None:
         tally = Tenancy(self.site, level)

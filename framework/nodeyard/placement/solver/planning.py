@@ -11,11 +11,14 @@ from nodeyard.placement.solver.backtrack import backtrack
 from nodeyard.placement.solver.bounds import fewest_hosts
 from nodeyard.placement.solver.budget import Budget, Meter
 from nodeyard.placement.solver.causes import plain_cause
-from nodeyard.placement.solver.choosing import best_fit, spread_fit
+from nodeyard.placement.solver.choosing import Fit, best_fit, spread_fit
 from nodeyard.placement.solver.conflicts import explain
-from nodeyard.placement.solver.greedy import Greedy, take_preferred
+from nodeyard.placement.solver.greedy import Greedy, settle, take_preferred
 from nodeyard.placement.solver.layout import Layout
 from nodeyard.placement.solver.model import Model, Source
+from nodeyard.placement.solver.packing import Packer
+
+_FIRST_STEPS = 5_000
 
 
 def solve(problem: Problem, budget: Budget) -> Plan:
@@ -32,20 +35,11 @@ def solve(problem: Problem, budget: Budget) -> Plan:
     answerable = any(not member.excused for member in source.fixed.values())
     if answerable and (faults := broken_rules(problem, {})):
         return replace(blank, status=Status.IMPOSSIBLE, reason=f"as they are now, {faults[0]}")
-    layout = Layout(model, meter)
-    everything = range(len(model.items))
-    take_preferred(layout)
-    if stuck := Greedy(layout, spread_fit if problem.spread else best_fit).run(everything, False):
-        layout.lift(everything)
-        if cause := plain_cause(layout, stuck):
-            return replace(blank, status=Status.IMPOSSIBLE, reason=cause)
-        doubts = layout.pools.doubts
-        status = backtrack(layout, math.inf)
-        if status is Status.IMPOSSIBLE and doubts == layout.pools.doubts:
-            return replace(blank, status=status, reason=explain(source, source.whole, meter))
-        if status is not Status.PLACED:
-            reason = f"the budget of {meter.limit()} ran out; a larger one may settle it"
-            return replace(blank, status=Status.UNDECIDED, reason=reason)
+    layout, fewest = Layout(model, meter), fewest_hosts(model, site.busy)
+    if refusal := _find_a_plan(layout, spread_fit if problem.spread else best_fit):
+        return replace(blank, status=refusal[0], reason=refusal[1])
+    if budget.polish and not problem.spread:
+        Packer(layout).shrink(fewest)
     plan = replace(
         blank,
         placements={
@@ -62,3 +56,36 @@ def solve(problem: Problem, budget: Budget) -> Plan:
         reason = f"the checker refused the plan that was found: {faults[0]}"
         return replace(blank, status=Status.UNDECIDED, reason=reason)
     return plan
+
+
+def _find_a_plan(layout: Layout, fit: Fit) -> tuple[Status, str] | None:
+    """Fill the layout, or return the verdict and its reason."""
+    meter, source, everything = layout.meter, layout.model.source, range(len(layout.items))
+    take_preferred(layout)
+    if not (stuck := Greedy(layout, fit).run(everything, stoppable=False)):
+        return None
+    partial = layout.snapshot()
+    layout.lift(everything)
+    if cause := plain_cause(layout, stuck):
+        return Status.IMPOSSIBLE, cause
+    # A short exhaustive search settles most small cases, and repairs most large ones.
+    for steps in (_FIRST_STEPS, math.inf):
+        doubts = layout.pools.doubts
+        status = backtrack(layout, steps)
+        if status is Status.IMPOSSIBLE and doubts == layout.pools.doubts:
+            return status, explain(source, source.whole, meter)
+        if status is Status.IMPOSSIBLE:
+            return Status.UNDECIDED, "no order of the plugins' allocations that was tried fits"
+        if status is Status.UNDECIDED and steps < math.inf:
+            layout.restore(partial)
+            if Packer(layout).complete():
+                status = Status.PLACED
+            else:
+                layout.lift(everything)
+        if status is Status.PLACED:
+            if source.problem.spread:
+                settle(layout, everything, fit)
+            return None
+    if meter.within():
+        return Status.UNDECIDED, "no plan was found, and there are too many members to try them all"
+    return Status.UNDECIDED, f"the budget of {meter.limit()} ran out; a larger one may settle it"

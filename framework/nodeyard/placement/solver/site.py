@@ -71,7 +71,8 @@ class Site:
 
     def _table(self, rows: Sequence[Sequence[float]]) -> Floats:
         table = np.array(rows, dtype=float).reshape(len(self.resources), self.size)
-        return np.fmin(table, _VAST)
+        np.fmin(table, _VAST, out=table)
+        return table
 
     def needs(self, member: Member) -> tuple[float, ...]:
         amounts = member.demand.amounts

@@ -1,0 +1,226 @@
+"""Fitting items onto given hosts by overloading them, then moving and swapping the overload away.
+
+A constraint that stays broken gains weight, until breaking another in its place pays.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from nodeyard.placement.solver.foes import Foes
+from nodeyard.placement.solver.hostsets import Flags, Floats, Indexes, to_flags
+from nodeyard.placement.solver.layout import NOWHERE, Layout
+from nodeyard.placement.solver.rules import Tally
+
+_GROWTH = 1.3
+_FORGETTING = 0.9
+_ROUND = 100
+"""After this many raises, every weight is taken to the power of `_FORGETTING`."""
+_CLASH = 0.03
+"""What two foes on one host weigh at first, as an overload by this share of a host."""
+_CANDIDATES = 12
+_MOST_MOVERS = 10
+_EPSILON = 1e-9
+
+
+def repair(
+    layout: Layout,
+    foes: Foes,
+    items: list[int],
+    hosts: list[int],
+    steps: float,
+    dice: np.random.Generator,
+) -> bool:
+    """Put all of `items` on `hosts`, from where they are now; or leave the layout as it was."""
+    before = layout.snapshot(items)
+    layout.lift(items)
+    search = _Search(layout, foes, items, hosts, dice)
+    found = search.start([before.where[item] for item in items]) and search.run(steps)
+    search.withdraw()
+    if found and all(
+        layout.options(item) >> hosts[column] & 1 and layout.place(item, hosts[column])
+        for item, column in zip(items, search.at.tolist(), strict=True)
+    ):
+        return True
+    layout.lift(items)
+    layout.restore(before)
+    return False
+
+
+class _Search:
+    """Room and foes may be violated. Every other rule holds at all times, through its tally."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        foes: Foes,
+        items: list[int],
+        hosts: list[int],
+        dice: np.random.Generator,
+    ) -> None:
+        site, self._meter, self._dice, self._hosts = layout.site, layout.meter, dice, hosts
+        self._meter.spend(20 + len(items) * (3 + site.size / 3000))
+        self._needs = np.ascontiguousarray(layout.model.needs[items].T) / site.scale[:, None]
+        self._excess = -layout.room[:, hosts] / site.scale[:, None]
+        self._weights = np.ones_like(self._excess)
+        columns = np.array(hosts)
+        self._barred = np.array(
+            [~to_flags(layout.permitted(item), site.size)[columns] for item in items]
+        )
+        self._restricted = bool(self._barred.any())
+        self._roles: list[list[tuple[Tally, Any]]] = [
+            [each for each in layout.items[item].roles.items() if each[0] not in foes.tallies]
+            for item in items
+        ]
+        enmity = foes.among(items)
+        self._has_foes = bool(enmity.any())
+        self._enmity = enmity * _CLASH
+        self._clashes = np.zeros((len(hosts), len(items)))
+        """What each item would pay on each host, for the foes that are there."""
+        self.at = np.full(len(items), NOWHERE)
+        self._all = np.arange(len(items))
+
+    def start(self, homes: list[int]) -> bool:
+        """Put the items where they were, and those that had no such host where it hurts least."""
+        columns = {host: column for column, host in enumerate(self._hosts)}
+        for item, home in enumerate(homes):
+            if home in columns:
+                self._put(item, columns[home])
+        for item in np.flatnonzero(self.at == NOWHERE).tolist():
+            costs = self._cost(self._excess + self._needs[:, item, None], self._weights)
+            costs += self._clashes[:, item] - self._cost(self._excess, self._weights)
+            able = (c for c in costs.argsort(kind="stable").tolist() if not self._barred[item, c])
+            if (column := next((c for c in able if self._may(item, c)), None)) is None:
+                return False
+            self._put(item, column)
+        return True
+
+    def run(self, steps: float) -> bool:
+        meter, stuck = self._meter, 0
+        until = meter.steps + steps
+        while len(troubled := self._troubled()):
+            if not meter.within(until):
+                return False
+            column = int(troubled[self._dice.integers(len(troubled))])
+            if not self._improve(column):
+                self._raise_weights(column)
+                if (stuck := stuck + 1) % _ROUND == 0:
+                    self._forget()
+        return True
+
+    def withdraw(self) -> None:
+        for item in np.flatnonzero(self.at != NOWHERE).tolist():
+            self._tally(item, int(self.at[item]), add=False)
+
+    @staticmethod
+    def _cost(excess: Floats, weights: Floats) -> Floats:
+        cost: Floats = (np.maximum(excess, 0) * weights).sum(axis=0)
+        return cost
+
+    def _troubled(self) -> Indexes:
+        troubled: Flags = np.logical_or.reduce(self._excess > 0)
+        if self._has_foes:
+            troubled[self.at[self._clashes[self.at, self._all] > _EPSILON]] = True
+        return troubled.nonzero()[0]
+
+    def _improve(self, column: int) -> bool:
+        """Make the best move or swap of one of a host's items, if any is a gain."""
+        movers = (self.at == column).nonzero()[0]
+        if len(movers) > _MOST_MOVERS:
+            movers = self._dice.choice(movers, _MOST_MOVERS, replace=False)
+        changes = self._changes(column, movers)
+        self._meter.spend(8 + changes.size * len(self._needs) / 1500)
+        for _ in range(_CANDIDATES):
+            row, choice = divmod(int(changes.argmin()), changes.shape[1])
+            if changes[row, choice] > -_EPSILON:
+                return False
+            partner = choice if choice < len(self.at) else None
+            target = int(self.at[choice]) if partner is not None else choice - len(self.at)
+            if self._exchange(int(movers[row]), column, partner, target):
+                return True
+            changes[row, choice] = np.inf
+        return False
+
+    def _changes(self, column: int, movers: Indexes) -> Floats:
+        """Return the change in cost for each mover: swapped with each item, or put on each host."""
+        size, hosts = len(self.at), len(self._hosts)
+        targets = np.concatenate((self.at, np.arange(hosts)))
+        back = np.concatenate((self._needs, np.zeros_like(self._excess)), axis=1)
+        shift = self._needs[:, movers, None] - back[:, None, :]
+        there = np.maximum(self._excess[:, None, targets] + shift, 0)
+        there *= self._weights[:, None, targets]
+        here = np.maximum(self._excess[:, column, None, None] - shift, 0, out=shift)
+        here *= self._weights[:, column, None, None]
+        there += here
+        now = self._cost(self._excess, self._weights)
+        changes: Floats = there.sum(axis=0) - (now[targets] + now[column])
+        if self._has_foes:
+            clashes = self._clashes
+            changes += clashes[:, movers].T[:, targets] - clashes[column, movers, None]
+            changes[:, :size] += (
+                clashes[column] - clashes[self.at, self._all] - 2 * self._enmity[movers]
+            )
+        if self._restricted:
+            changes[self._barred[movers][:, targets]] = np.inf
+            changes[:, :size][:, self._barred[:, column]] = np.inf
+        changes[:, targets == column] = np.inf
+        return changes
+
+    def _exchange(self, item: int, source: int, partner: int | None, target: int) -> bool:
+        moves = [(item, source, target)] + ([] if partner is None else [(partner, target, source)])
+        for each, old, _ in moves:
+            self._tally(each, old, add=False)
+        done = []
+        for each, _, new in moves:
+            if not self._may(each, new):
+                break
+            self._tally(each, new, add=True)
+            done.append((each, new))
+        else:
+            for each, old, new in moves:
+                self._shift(each, old, -1)
+                self._shift(each, new, 1)
+            return True
+        for each, new in done:
+            self._tally(each, new, add=False)
+        for each, old, _ in moves:
+            self._tally(each, old, add=True)
+        return False
+
+    def _may(self, item: int, column: int) -> bool:
+        host = self._hosts[column]
+        self._meter.spend(len(self._roles[item]) / 3)
+        return not any(tally.barred(role) >> host & 1 for tally, role in self._roles[item])
+
+    def _put(self, item: int, column: int) -> None:
+        self._tally(item, column, add=True)
+        self._shift(item, column, 1)
+
+    def _tally(self, item: int, column: int, *, add: bool) -> None:
+        for tally, role in self._roles[item]:
+            (tally.add if add else tally.remove)(role, self._hosts[column])
+
+    def _shift(self, item: int, column: int, sign: int) -> None:
+        self.at[item] = column
+        self._excess[:, column] += sign * self._needs[:, item]
+        if self._has_foes:
+            self._clashes[column] += sign * self._enmity[item]
+
+    def _raise_weights(self, column: int) -> None:
+        self._weights[self._excess[:, column] > 0, column] *= _GROWTH
+        if self._has_foes:
+            guests = (self.at == column).nonzero()[0]
+            among = np.ix_(guests, guests)
+            added = self._enmity[among] * (_GROWTH - 1)
+            self._enmity[among] += added
+            self._clashes[column, guests] += added.sum(axis=0)
+
+    def _forget(self) -> None:
+        """Let old weights fade, which also keeps them finite."""
+        self._weights **= _FORGETTING
+        if self._has_foes:
+            self._meter.spend(self._enmity.size / 2000)
+            grown = np.nonzero(self._enmity > _CLASH)
+            faded = _CLASH * (self._enmity[grown] / _CLASH) ** _FORGETTING
+            np.add.at(self._clashes, (self.at[grown[0]], grown[1]), faded - self._enmity[grown])
+            self._enmity[grown] = faded
