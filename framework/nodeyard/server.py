@@ -139,21 +139,21 @@ async def _serve_as_replica(config: Config, log_level: int) -> None:
     assembler.redact.learn([token, *config.secrets])
     for warning in config.warnings:
         log.warning("%s", warning)
-    replica = Replica(config, assembler)
+    replica = Replica(config, assembler, token, given=bool(_given_token()))
     standby = problem("unavailable", "this server is a standby")
     app: ASGIApp = standby
 
     def on_leading(service: Service) -> None:
         nonlocal app
-        app = create_app(service, token)
+        app = create_app(service, replica.token)
 
     async def switch(scope: Scope, receive: Receive, send: Send) -> None:
         await (app if replica.leads else standby)(scope, receive, send)
 
-    with _listen(config.settings.listen) as listener:
+    with closing(replica), _listen(config.settings.listen) as listener:
         url, http = _url(listener), _http_server(switch)
         serving = asyncio.create_task(http.serve([listener]))
-        turns = asyncio.create_task(replica.run(on_leading))
+        turns = asyncio.create_task(replica.run(url, on_leading))
         reloads: set[asyncio.Task[None]] = set()
 
         def reload() -> None:
@@ -278,8 +278,12 @@ def _is_tidy(state: State) -> bool:
     return not any(map(is_busy, state.providers.values()))
 
 
+def _given_token() -> str:
+    return os.environ.get("NODEYARD_TOKEN", "").strip()
+
+
 def _admin_token(config: Config) -> str:
-    given = os.environ.get("NODEYARD_TOKEN", "").strip()
+    given = _given_token()
     token = given or statedir.ensure_token(config.settings.state_dir)
     if not (token.isascii() and token.isprintable()):
         source = "NODEYARD_TOKEN" if given else config.settings.state_dir / statedir.TOKEN_FILE

@@ -47,7 +47,10 @@ def ensure_token(state_dir: Path) -> str:
     """Return the admin token that is kept here, making one at first."""
     if token := read_token(state_dir):
         return token
-    token = secrets.token_hex(32)
+    return keep_token(state_dir, secrets.token_hex(32))
+
+
+def keep_token(state_dir: Path, token: str) -> str:
     with _published(state_dir / TOKEN_FILE, token):
         return token
 

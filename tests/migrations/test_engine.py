@@ -4,19 +4,15 @@ import json
 import os
 import tracemalloc
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import pytest
 
 from nodeyard.migrations.eru import Eru
 from nodeyard.migrations.journal import Journal
 from nodeyard.migrations.keyspace import TRANSACTION_BYTES, Seen
-from nodeyard.migrations.places import OwnStore
 from nodeyard.migrations.plugin import Migration, MigrationError
 from nodeyard.migrations.running import running
-from nodeyard.store.base import StoreError
-from nodeyard.store.maintenance import MaintainedStore
-from nodeyard.store.sqlite import SQLiteStore
 from tests.support.migrations import StandIn, cluster, node, parsed, workload
 
 W1 = "/deploy/app/run/n1/w1"
@@ -265,35 +261,3 @@ def test_memory_does_not_grow_with_the_records(run, tmp_path):
 
     few = peak(360)
     assert peak(3000) < few + 2640 * 30  # a list of the keys alone would take twice that
-
-
-def test_our_store_is_refused_while_part_way_and_the_next_run_finishes_it(run, tmp_path):
-    class Stopping(Mark):
-        formats = (1, 2)
-
-        def upgrade(self, key, values):
-            if key == "k200" and stops:
-                raise stops.pop()
-            return super().upgrade(key, values)
-
-    path, stops = tmp_path / "store", [Killed]
-    keys = [f"k{number:03}" for number in range(300)]
-    with closing(SQLiteStore(path)) as store:
-        store.commit(dict.fromkeys(keys, "a"))
-
-    def migrate(action):
-        with closing(MaintainedStore(path, snapshot=False, any_format=True)) as store:
-            return run(OwnStore(store, "ours"), action, Stopping())[0], store.get_format()
-
-    with pytest.raises(Killed):
-        migrate("upgrade")
-    with pytest.raises(StoreError, match="has format -2"):
-        SQLiteStore(path)
-    assert migrate("upgrade") == ({"unchanged": 120, "changed": 180}, 2)
-    assert migrate("restore") == ({"changed": 300}, 1)
-    with (
-        closing(MaintainedStore(path, snapshot=True)) as earlier,
-        closing(SQLiteStore(path)) as led,
-    ):
-        led.commit({"k000": "later"})
-        assert dict(earlier.read()) == dict.fromkeys(keys, "a")

@@ -1,15 +1,16 @@
 """A real etcd on loopback, installed from conda-forge at first use."""
 
 import fcntl
+import random
 import signal
 import socket
 import subprocess
-from contextlib import ExitStack, closing
+from contextlib import closing, suppress
 
 import platformdirs
 
 from nodeyard.store.base import StoreError
-from nodeyard.store.gateway import Access, Gateway
+from nodeyard.store.gateway import Access, Gateway, encode
 from tests.support.processes import eventually
 
 
@@ -25,9 +26,13 @@ def program(name):
 
 
 def free_ports(count):
-    with ExitStack() as held:
-        taken = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in taken]
+    """Below those that the kernel hands out, so that a member finds its port free on its return."""
+    ports = set()
+    while len(ports) < count:
+        port = random.SystemRandom().randrange(24_000, 28_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            ports.add(port)
+    return list(ports)
 
 
 class Etcd:
@@ -78,12 +83,32 @@ class Etcd:
     def freeze(self, number):
         self.members[number].send_signal(signal.SIGSTOP)
 
-    def wake(self, number):
-        self.members[number].send_signal(signal.SIGCONT)
+    def mend(self):
+        """Wake the members that are frozen, and start those that were killed."""
+        for member in self.members.values():
+            member.send_signal(signal.SIGCONT)
+        self.start(*(number for number, member in self.members.items() if member.poll()))
+
+    def make_leader(self, number):
+        wanted = self._ask(number, "maintenance/status")["header"]["member_id"]
+
+        def moved():
+            for each in self.members:
+                with suppress(StoreError):  # all but the leader refuse
+                    self._ask(each, "maintenance/transfer-leadership", targetID=wanted)
+            return self._ask(number, "maintenance/status").get("leader") == wanted
+
+        eventually(moved)
+
+    def _ask(self, number, path, **body):
+        with closing(Gateway(f"etcd://127.0.0.1:{self.ports[number]}", self.access)) as gateway:
+            return gateway.call(path, body)
 
     def _answers(self):
-        with closing(Gateway(self.url("probe"), self.access)) as gateway:
+        for number, member in self.members.items():
+            assert member.poll() is None, (self.directory / f"m{number}.log").read_text()
             try:
-                return gateway.revision()
+                self._ask(number, "kv/range", key=encode(b"probe"))
             except StoreError:
-                return None
+                return False
+        return True

@@ -55,6 +55,15 @@ def parsed(items):
     return {key: json.loads(value) for key, value in items.items()}
 
 
+def install(directory, name, class_name, source):
+    """Make a migration a plugin, and return the environment in which it is found."""
+    (info := directory / "site" / f"{name}-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text(f"Name: {name}\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(f"[nodeyard.migrations]\n{name} = {name}:{class_name}\n")
+    (info.parent / f"{name}.py").write_text(source)
+    return {"PYTHONPATH": str(info.parent)}
+
+
 class StandIn(Keyspace):
     identity = "a stand-in"
 

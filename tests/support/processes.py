@@ -28,14 +28,14 @@ def eventually(look, patience=PATIENCE):
     return found
 
 
-def nodeyard(*arguments, status=0, env=None, input=b"", **how):
+def nodeyard(*arguments, status=0, env=None, input=b"", timeout=PATIENCE, **how):
     """Run the command to its end, and check its exit status. Output comes back as text."""
     done = subprocess.run(
         [*NODEYARD, *map(str, arguments)],
         input=input,
         capture_output=True,
         env=os.environ | (env or {}),
-        timeout=PATIENCE,
+        timeout=timeout,
         check=False,
         **how,
     )

@@ -35,7 +35,11 @@ def migrate(
     restore: Annotated[bool, _flag("--restore", "Put the journal's old values back.")] = False,
     dry_run: Annotated[bool, _flag("--dry-run", "Print what would change; write nothing.")] = False,
     store: Annotated[
-        str | None, typer.Option(metavar="URL", help="etcd://HOST:PORT[/PREFIX], in place of -c.")
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="etcd://HOST:PORT[,HOST:PORT…][/PREFIX]. TLS and a login come from -c FILE.",
+        ),
     ] = None,
     journal: Annotated[
         Path | None,

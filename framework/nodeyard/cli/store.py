@@ -1,11 +1,10 @@
 """`nodeyard store`. It works on the store itself, and needs no server."""
 
-import os
 import sys
 from collections import Counter
-from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -15,18 +14,18 @@ from nodeyard.cli.failures import BadInput, Failure, interrupt_on_signals, repor
 from nodeyard.cli.options import AsJson, ConfigFile, config_path, group
 from nodeyard.text import plural
 
+if TYPE_CHECKING:
+    from nodeyard.config.settings import Settings
+
 app = group("Look at the store, back it up, or move it.")
 
 _STANDARD = Path("-")
 
 
-def _store_file(context: typer.Context, config: Path | None) -> Path:
-    from nodeyard.config.document import Document, state_dir_of
+def _settings(context: typer.Context, config: Path | None) -> "Settings":
+    from nodeyard.config.loading import load_store_settings
 
-    path = config_path(context, config)
-    if (Document(path, os.environ, {"store"}).data.get("store") or "sqlite") != "sqlite":
-        raise BadInput("this command works on `store: sqlite` only")
-    return state_dir_of(path, os.environ) / statedir.STORE_FILE
+    return load_store_settings(config_path(context, config))
 
 
 def _tell(as_json: bool, file: Path, count: int, how: str) -> None:
@@ -39,20 +38,17 @@ def _tell(as_json: bool, file: Path, count: int, how: str) -> None:
 @app.command()
 def status(context: typer.Context, config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Show the store's format version, its leader, and how many records it has."""
-    from nodeyard.store.maintenance import MaintainedStore
+    from nodeyard.store.opening import open_snapshot
 
     with reported():
-        path = _store_file(context, config)
-        with closing(MaintainedStore(path, snapshot=True)) as store:
-            version = store.get_format()
+        with open_snapshot(_settings(context, config)) as store:
+            name, version, leader = store.name, store.format_version, store.leader()
             counts = Counter(key.partition("/")[0] for key, _ in store.read())
-        notice = statedir.find_server(path.parent)
-        leader = notice.url if notice else None
         if as_json:
-            facts = {"store": str(path), "format": version, "leader": leader}
+            facts = {"store": name, "format": version, "leader": leader and asdict(leader)}
             output.print_json(facts | {"counts": counts})
             return
-        output.fields(("store", path), ("format", version), ("leader", leader or "none"))
+        output.fields(("store", name), ("format", version), ("leader", leader or "none"))
         output.table(("KIND", "RECORDS"), counts.items(), "It has no records.")
 
 
@@ -65,18 +61,21 @@ def export(
 ) -> None:
     """Write all records as they are at one moment, even while a server runs."""
     from nodeyard.store.exports import replacing, write_export
-    from nodeyard.store.maintenance import MaintainedStore
+    from nodeyard.store.opening import open_snapshot
 
     with reported():
-        path = _store_file(context, config)
-        if str(file.resolve()).removesuffix("-wal") == str(path.resolve()):
+        settings = _settings(context, config)
+        path = settings.state_dir / statedir.STORE_FILE
+        if str(file.resolve()) in (
+            f"{path.resolve()}{end}" for end in ("", "-wal", "-shm", ".lock")
+        ):
             raise BadInput(f"{file} is the store itself; export to another file")
         if file != _STANDARD and file.exists() and not file.is_file():
             raise BadInput(f"{file} is not a plain file; for stdout, give -")
         if not file.resolve().parent.is_dir():
             raise BadInput(f"there is no directory {file.parent}")
         interrupt_on_signals()
-        with closing(MaintainedStore(path, snapshot=True)) as store:
+        with open_snapshot(settings) as store:
             if file == _STANDARD:
                 write_export(sys.stdout, store.read())
                 return
@@ -95,10 +94,10 @@ def import_(
     """Put an export into an empty store: all of it, or nothing."""
     from nodeyard.store.base import FORMAT_VERSION
     from nodeyard.store.exports import BadExport, import_into, read_export
-    from nodeyard.store.sqlite import SQLiteStore
+    from nodeyard.store.opening import open_store
 
     with reported():
-        path = _store_file(context, config)
+        settings = _settings(context, config)
         try:
             with open(0 if file == _STANDARD else file, "rb") as source:
                 content = read_export(source, str(file))
@@ -108,7 +107,7 @@ def import_(
             raise BadInput(f"cannot read {file}: {error.strerror}") from None
         if content.store_format != FORMAT_VERSION:
             raise Failure(f"{file} has the older format {content.store_format}")
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with closing(SQLiteStore(path)) as store:
+        interrupt_on_signals()
+        with open_store(settings) as store:
             import_into(store, content)
         _tell(as_json, file, len(content.records), "Imported {} from {}.")

@@ -266,8 +266,6 @@ class Client:
         self, node_id: str, argv: Sequence[str], *, env: Mapping[str, str] | None = None
     ) -> RemoteProcess:
         """Start a command on a leased or held node. No shell interprets `argv`."""
-        # A command is not safe to repeat, so a request first finds a server that answers.
-        self.get_node(node_id)
         return RemoteProcess(self._transport, node_id, argv, env or {})
 
     def run(

@@ -6,12 +6,15 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from nodeyard import channel, limits
 from nodeyard.client.errors import APIError, Unreachable
-from nodeyard.client.transport import Transport, is_local, refusal, segment
+from nodeyard.client.transport import REPLY_SECONDS, Transport, is_local, segment
 from nodeyard.units import format_size
+
+if TYPE_CHECKING:
+    from websockets.sync.client import ClientConnection
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,24 +49,33 @@ class RemoteProcess:
         self._window = threading.Semaphore(channel.WINDOW)
         self._over = False
         self._faults = (OSError, WebSocketException)
-        url = transport.urls[0]
-        with ExitStack() as opened:
+        path = f"/v1/nodes/{segment(node_id)}/exec"
+
+        def open_socket(url: str) -> "ClientConnection":
             try:
-                self._socket = opened.enter_context(
+                socket = opened.enter_context(
                     connect(
-                        f"ws{url.removeprefix('http')}/v1/nodes/{segment(node_id)}/exec",
+                        f"ws{url.removeprefix('http')}{path}",
                         additional_headers=transport.headers,
                         proxy=None if is_local(url) else True,
                         compression=None,
+                        open_timeout=REPLY_SECONDS,
                         # While our reader is slow, the server's answers to pings wait in line.
                         ping_timeout=None,
                         close_timeout=1,
                     )
                 )
-            except InvalidStatus as error:
-                raise refusal(error.response.status_code, bytes(error.response.body)) from None
             except self._faults as error:
+                if isinstance(error, InvalidStatus):
+                    answer = error.response
+                    transport.take_answer(url, answer.status_code, bytes(answer.body))
                 raise Unreachable(f"cannot reach a Nodeyard server at {url}: {error}") from None
+            transport.take_answer(url)
+            return socket
+
+        with ExitStack() as opened:
+            # Opening the socket is safe to repeat. The command is not, so it is sent once.
+            self._socket = transport.on_a_server(open_socket)
             self._send(request)
             self._receive()
             self._opened = opened.pop_all()

@@ -5,12 +5,14 @@ import json
 import time
 import urllib.parse
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import httpx
 
 from nodeyard.client.errors import APIError, NodeyardError, Unreachable
 from nodeyard.text import quote
+
+T = TypeVar("T")
 
 _CONNECT_SECONDS = 5.0
 REPLY_SECONDS = 30.0
@@ -34,7 +36,7 @@ def is_local(url: str) -> bool:
         return host == "localhost"
 
 
-def refusal(status: int, body: bytes) -> APIError:
+def _refusal(status: int, body: bytes) -> APIError:
     try:
         problem = json.loads(body)
         return APIError(problem["code"], problem["detail"], status)
@@ -91,11 +93,17 @@ class Transport:
         patience: float | None = None,
     ) -> Any:
         """Return the answer's JSON. `timeout` is for each try."""
+        return self.on_a_server(
+            lambda url: self._send(url, method, path, query or {}, body, timeout), patience
+        )
+
+    def on_a_server(self, attempt: Callable[[str], T], patience: float | None = None) -> T:
+        """Give `attempt` each server's URL in turn, for as long as it raises Unreachable."""
         give_up, pause = None, 0.05
         while True:
             for url in list(self.urls):
                 try:
-                    return self._send(url, method, path, query or {}, body, timeout)
+                    return attempt(url)
                 except Unreachable as error:
                     failure = error
             if (moved := self.relocate()) and moved not in self.urls:
@@ -108,6 +116,18 @@ class Transport:
                 raise failure
             time.sleep(pause)
             pause = min(2 * pause, 1.0)
+
+    def take_answer(self, url: str, error_status: int | None = None, body: bytes = b"") -> None:
+        """Note that `url` has answered, and raise what an `error_status` means."""
+        self._has_connected = True
+        refused = _refusal(error_status, body) if error_status else None
+        if refused:
+            from_a_proxy = refused.code == "unknown" and error_status in (502, 504)
+            if error_status == 503 or from_a_proxy:
+                raise Unreachable(f"the server at {url} is unavailable: {refused}")
+        self.urls = [url, *(other for other in self.urls if other != url)]
+        if refused:
+            raise refused
 
     def items(self, path: str, query: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         """Yield the items of every page of a list."""
@@ -148,14 +168,9 @@ class Transport:
             self._has_connected = True
             cause = str(error) or type(error).__name__
             raise Unreachable(f"no answer from {url}: {cause}") from None
-        self._has_connected = True
-        if not response.is_success:
-            refused = refusal(response.status_code, response.content)
-            from_a_proxy = refused.code == "unknown" and response.status_code in (502, 504)
-            if response.status_code == 503 or from_a_proxy:
-                raise Unreachable(f"the server at {url} is unavailable: {refused}")
-            raise refused
-        self.urls = [url, *(other for other in self.urls if other != url)]
+        self.take_answer(
+            url, None if response.is_success else response.status_code, response.content
+        )
         try:
             return response.json() if response.content else None
         except ValueError:

@@ -50,6 +50,12 @@ def load_config(
     return _Loader(Document(path, environ), find_driver).load()
 
 
+def load_store_settings(path: Path, environ: Mapping[str, str] = os.environ) -> Settings:
+    """Read only what leads to the store, which needs neither the drivers nor their secrets."""
+    document = Document(path, environ, {"state-dir", "store", "etcd"})
+    return validate(document, (), document.data, Settings, set())
+
+
 class _Loader:
     def __init__(self, document: Document, find_driver: FindDriver) -> None:
         self._document = document

@@ -1,6 +1,7 @@
 """The keys of the config file. docs/configuration.md explains each."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -38,18 +39,18 @@ def _check_address(address: str) -> str:
     return address
 
 
-def _check_store(store: str) -> str:
+def check_store(store: str) -> str:
     if store == "sqlite":
         return store
-    # The text is not quoted, since people put passwords in URLs.
-    match = re.fullmatch(r"etcd://([^/@]{1,2000})(/[A-Za-z0-9._-]{1,100}){1,10}/?", store)
-    if not match:
-        raise ValueError(
-            "the store is sqlite or etcd://HOST:PORT[,HOST:PORT…]/PREFIX; a login goes under `etcd`"
-        )
-    for address in match[1].split(","):
-        split_address(address)
-    return store
+    if match := re.fullmatch(r"etcd://([^/@]{1,2000})(/[A-Za-z0-9._-]{1,100}){1,10}/?", store):
+        with suppress(ValueError):
+            for address in match[1].split(","):
+                split_address(address)
+            return store
+    # No part of the text is quoted, since people put passwords in URLs.
+    raise ValueError(
+        "the store is sqlite or etcd://HOST:PORT[,HOST:PORT…]/PREFIX; a login goes under `etcd`"
+    )
 
 
 def _read_share(text: object) -> float:
@@ -221,7 +222,7 @@ class EtcdSettings(Options):
 class Settings(Options):
     state_dir: ConfigPath = Field(default_factory=default_state_dir)
     """Holds the store, the admin token and drivers' files."""
-    store: Annotated[str, AfterValidator(_check_store)] = "sqlite"
+    store: Annotated[str, AfterValidator(check_store)] = "sqlite"
     """`sqlite`, or etcd://HOST:PORT[,HOST:PORT…]/PREFIX."""
     etcd: EtcdSettings = EtcdSettings()
     """TLS and the login for etcd."""

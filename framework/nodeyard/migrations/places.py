@@ -1,35 +1,37 @@
 """Opening the place that a migration works on."""
 
-import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
+from itertools import islice
 from pathlib import Path
 
-import httpx
-
-from nodeyard import statedir
-from nodeyard.config.document import state_dir_of
+from nodeyard.config.loading import load_store_settings
+from nodeyard.config.settings import Settings, check_store
 from nodeyard.migrations.keyspace import PAGE_KEYS, Keyspace, Seen
 from nodeyard.migrations.plain_etcd import PlainEtcd
 from nodeyard.migrations.plugin import Migration, Values, WrongUse
-from nodeyard.store.maintenance import MaintainedStore
+from nodeyard.store.base import LastingStore, Records
+from nodeyard.store.gateway import BadURL, Gateway
+from nodeyard.store.opening import access_of, open_snapshot, open_store
 
 
 class OwnStore(Keyspace):
-    def __init__(self, store: MaintainedStore, identity: str) -> None:
-        self._store, self.identity = store, identity
+    """Given a snapshot, it serves a dry run."""
+
+    def __init__(self, records: Records) -> None:
+        self._records, self.identity = records, records.identity
 
     def count(self, prefix: str) -> int:
-        return sum(1 for _ in self.walk(prefix))
+        return sum(1 for _ in self._records.read(prefix))
 
     def walk(self, prefix: str) -> Iterator[str]:
-        after = ""
-        while keys := list(self._store.page(prefix, after, PAGE_KEYS)):
+        start = ""
+        while keys := [key for key, _ in islice(self._records.read(prefix, start), PAGE_KEYS)]:
             yield from keys
-            after = keys[-1]
+            start = keys[-1] + "\1"  # no key holds a NUL
 
     def get(self, keys: Collection[str]) -> dict[str, Seen]:
-        found = self._store.values(list(keys))
+        found = self._records.get(keys)
         return {key: Seen(found.get(key)) for key in keys}
 
     def swap(self, seen: Mapping[str, Seen], changes: Values) -> bool:
@@ -37,10 +39,15 @@ class OwnStore(Keyspace):
         return True
 
     def get_format(self) -> int:
-        return self._store.get_format()
+        return self._records.format_version
 
     def set_format(self, version: int) -> None:
         self._store.set_format(version)
+
+    @property
+    def _store(self) -> LastingStore:
+        assert isinstance(self._records, LastingStore)
+        return self._records
 
 
 @contextmanager
@@ -48,16 +55,30 @@ def open_place(
     migration: Migration, url: str | None, config: Path | None, dry_run: bool
 ) -> Iterator[tuple[Keyspace, Path]]:
     """Give it with the state directory, in which the journal goes by default."""
-    state_dir = state_dir_of(config, os.environ) if config else statedir.default_state_dir()
+    settings = load_store_settings(config) if config else Settings()
     if migration.etcd_prefix:
         if not url:
             raise WrongUse("name the etcd with --store etcd://HOST:PORT[/PREFIX]")
-        with httpx.Client(timeout=30, trust_env=False) as http:
-            yield PlainEtcd(url, migration.etcd_prefix, http), state_dir
+        try:
+            gateway = Gateway(
+                url, access_of(settings), timeout=30, default_prefix=migration.etcd_prefix
+            )
+        except BadURL as error:
+            raise WrongUse(f"--store: {error}") from None
+        with closing(gateway):
+            yield PlainEtcd(gateway), settings.state_dir
         return
-    if url or not config:
-        raise WrongUse("this migration is for Nodeyard's own store; name it with -c FILE alone")
-    path = (state_dir / statedir.STORE_FILE).resolve()
-    store = MaintainedStore(path, snapshot=dry_run, any_format=bool(migration.formats))
-    with closing(store):
-        yield OwnStore(store, str(path)), state_dir
+    if url:
+        try:
+            settings = settings.model_copy(update={"store": check_store(url)})
+        except ValueError as error:
+            raise WrongUse(f"--store: {error}") from None
+    elif not config:
+        raise WrongUse("name Nodeyard's store with -c FILE or --store URL")
+    any_format = bool(migration.formats)
+    with (
+        open_snapshot(settings, any_format=any_format)
+        if dry_run
+        else open_store(settings, create=False, any_format=any_format)
+    ) as records:
+        yield OwnStore(records), settings.state_dir

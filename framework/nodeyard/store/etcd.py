@@ -1,97 +1,139 @@
 """The store of several replicas. docs/replicas.md gives the layout of its keys."""
 
+import heapq
 import json
 import math
-import os
 import secrets
-import socket
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
-from itertools import groupby
+from dataclasses import asdict
+from itertools import count, groupby
 from typing import Any
 
-from nodeyard.store.base import FORMAT_VERSION, Snapshot, Store, StoreBusy, StoreError
-from nodeyard.store.gateway import Access, Gateway, delete, end_of, put
+from nodeyard.store.base import (
+    FORMAT_VERSION,
+    LastingStore,
+    Leader,
+    Snapshot,
+    StoreBusy,
+    StoreError,
+    check_format,
+)
+from nodeyard.store.gateway import Gateway, Item, Unreachable, delete, end_of, put
 
 LEADER_SECONDS = 5
+_RENEWAL_SECONDS = 0.5
 # etcd takes 128 operations and 1.5 MiB in a transaction.
 _OPERATIONS = 120
 _PART_BYTES = 512 << 10
 
 
 class EtcdSnapshot(Snapshot):
-    def __init__(self, gateway: Gateway) -> None:
+    def __init__(
+        self, gateway: Gateway, *, must_exist: bool = True, any_format: bool = False
+    ) -> None:
         self._gateway, self._root = gateway, f"{gateway.prefix}/".encode()
-        self._revision = revision = gateway.revision()
-        found = gateway.get(self._root + b"format", revision)
-        if found is None and next(gateway.range(self._root, revision, page=1), None):
-            raise StoreError(f"{gateway.url} is damaged, or is not a Nodeyard store")
-        if found and found.value != b"%d" % FORMAT_VERSION:
-            raise StoreError(
-                f"the store {gateway.url} has format {found.value[:20].decode(errors='replace')}, "
-                f"and this release reads format {FORMAT_VERSION}; run the release that wrote it, "
-                "or a later one"
-            )
-        self.format_version = FORMAT_VERSION
+        self._records = self._root + b"records/"
+        cluster, self._revision = gateway.moment()
+        self.name, self.identity = gateway.url, f"{gateway.prefix} in the etcd cluster {cluster}"
+        found = self._get(b"format")
+        damaged = StoreError(f"{self.name} is damaged, or is not a Nodeyard store")
+        if not found and next(gateway.range(self._root, self._revision, page=1), None):
+            raise damaged
+        if not found and must_exist:
+            raise StoreError(f"there is no store at {self.name}")
+        try:
+            self.format_version = int(found.value) if found else FORMAT_VERSION
+        except ValueError:
+            raise damaged from None
+        if not any_format:
+            check_format(self.name, self.format_version)
         self.format_revision = found.revision if found else 0
-        leader = gateway.get(self._root + b"leader", revision)
-        self.leader = leader.value.decode().partition("\n")[0] if leader else None
+
+    def leader(self) -> Leader | None:
+        if not (found := self._get(b"leader")):
+            return None
+        fields = _claim(found)
+        return Leader(
+            fields.get("host", "an unknown host"), fields.get("pid", 0), fields.get("url")
+        )
 
     def pending(self) -> dict[str, str | None]:
         """Return the staged batch that is committed, and may not be in the records yet."""
-        if not self._gateway.get(self._root + b"staged/committed", self._revision):
+        if not self._get(b"staged/committed"):
             return {}
         parts = self._gateway.range(self._root + b"staged/parts/", self._revision, page=8)
-        return dict(json.loads(b"".join(part.value for part in parts)))
+        try:
+            return dict(json.loads(b"".join(part.value for part in parts)))
+        except ValueError:
+            raise StoreError(f"{self.name} is damaged: its staged batch is not whole") from None
 
-    def read(self, prefix: str = "") -> Iterator[tuple[str, str]]:
-        records = self._root + b"records/"
-        items = self._gateway.range(records + prefix.encode(), self._revision)
-        stored = (
-            (
-                key[len(records) :].decode(),
-                b"".join(x.value for x in parts).decode(errors="replace"),
-            )
-            for key, parts in groupby(items, lambda item: item.key.partition(b"\0")[0])
+    def read(self, prefix: str = "", start: str = "") -> Iterator[tuple[str, str]]:
+        pending, under = self.pending(), self._records
+        items = self._gateway.range(
+            under + prefix.encode(), self._revision, start=under + start.encode()
         )
-        if not (pending := self.pending()):
-            return stored
-        merged = sorted((dict(stored) | pending).items())
-        return ((k, v) for k, v in merged if v is not None and k.startswith(prefix))
+        stored = (item for item in self._joined(items) if item[0] not in pending)
+        staged = sorted(
+            (key, value)
+            for key, value in pending.items()
+            if value is not None and key.startswith(prefix) and key >= start
+        )
+        return heapq.merge(stored, staged)
+
+    def get(self, keys: Collection[str]) -> dict[str, str]:
+        whole = (self._records + key.encode() for key in keys)
+        items = self._gateway.get_spans(((key, key + b"\1") for key in whole), self._revision)
+        found = dict(self._joined(items)) | self.pending()
+        return {key: value for key in keys if (value := found.get(key)) is not None}
+
+    def _get(self, name: bytes) -> Item | None:
+        return self._gateway.get(self._root + name, self._revision)
+
+    def _joined(self, items: Iterable[Item]) -> Iterator[tuple[str, str]]:
+        for key, parts in groupby(items, lambda item: item.key.partition(b"\0")[0]):
+            value = b"".join(part.value for part in parts)
+            yield key[len(self._records) :].decode(errors="replace"), value.decode(errors="replace")
 
 
-class EtcdStore(Store):
+class EtcdStore(LastingStore):
     """Leads from its opening until its etcd lease may have run out, and never again.
 
     Each write checks the leader key's revision and rewrites the key. That shuts out a deposed
-    leader, and also a write of our own that timed out and arrives late.
+    leader, and lets a write whose answer was lost be sent again: it can take effect only once.
     """
 
-    def __init__(self, url: str, access: Access | None = None) -> None:
-        self._closed, self._sure_until, self._fence = threading.Event(), -math.inf, 0
-        name = f"process {os.getpid()} on {socket.gethostname()}"
-        self._name = f"{name}\n{secrets.token_hex(8)}".encode()
+    def __init__(
+        self,
+        gateway: Gateway,
+        url: str | None = None,
+        *,
+        create: bool = True,
+        any_format: bool = False,
+    ) -> None:
+        """`url` is where this server listens. The caller closes `gateway` after the store."""
+        self._gateway, self._root = gateway, f"{gateway.prefix}/".encode()
+        self._leader, self._format = self._root + b"leader", self._root + b"format"
+        self._claim = asdict(Leader(url=url)) | {"turn": secrets.token_hex(8)}
+        self._closed, self._sure_until = threading.Event(), -math.inf
+        self._writes, self._fence = count(), 0
+
+        seen = EtcdSnapshot(gateway, must_exist=not create, any_format=any_format)
+        self.name, self.identity = seen.name, seen.identity
+        self.format_version = seen.format_version
+        if leader := seen.leader():
+            raise StoreBusy(f"the store {self.name} is in use by its leader ({leader})")
         with ExitStack() as opened:
-            self._gateway = gateway = opened.enter_context(closing(Gateway(url, access, 3.0)))
-            self._root = f"{gateway.prefix}/".encode()
-            self._leader = self._root + b"leader"
-            seen = EtcdSnapshot(gateway)
-            if seen.leader:
-                raise StoreBusy(f"another Nodeyard server leads {url} ({seen.leader})")
             asked = time.monotonic()
             self._lease = int(gateway.call("lease/grant", {"TTL": LEADER_SECONDS})["ID"])
             opened.callback(self._resign)
-            version = self._root + b"format"
-            claim = [put(self._leader, self._name, self._lease)]
-            if not seen.format_revision:
-                claim.append(put(version, b"%d" % FORMAT_VERSION))
-            if not gateway.swap({self._leader: 0, version: seen.format_revision}, claim):
-                raise StoreBusy(f"another Nodeyard server leads {url}")
+            first = [] if seen.format_revision else [put(self._format, b"%d" % FORMAT_VERSION)]
+            if not self._swap({self._leader: 0, self._format: seen.format_revision}, first):
+                raise StoreBusy(f"the store {self.name} is in use by its leader")
             self._sure_until = asked + LEADER_SECONDS
-            renewing = Gateway(url, access, 1.0)
-            threading.Thread(target=self._renew, args=(renewing,), daemon=True).start()
+            threading.Thread(target=self._renew, args=(gateway.twin(1.0),), daemon=True).start()
             self._settle()
             self._opened = opened.pop_all()
 
@@ -101,9 +143,13 @@ class EtcdStore(Store):
             self._closed.set()
         return not self._closed.is_set()
 
-    def read(self, prefix: str = "") -> Iterator[tuple[str, str]]:
+    def read(self, prefix: str = "", start: str = "") -> Iterator[tuple[str, str]]:
         self._settle()
-        return EtcdSnapshot(self._gateway).read(prefix)
+        return self._snapshot().read(prefix, start)
+
+    def get(self, keys: Collection[str]) -> dict[str, str]:
+        self._settle()
+        return self._snapshot().get(keys)
 
     def commit(self, changes: Mapping[str, str | None]) -> None:
         if any("\0" in key for key in changes):
@@ -119,20 +165,25 @@ class EtcdStore(Store):
         for operations in transactions:
             self._write(operations)
 
+    def set_format(self, version: int) -> None:
+        self._settle()
+        self._write([put(self._format, b"%d" % version)])
+        self.format_version = version
+
     def close(self) -> None:
         self._opened.close()
+
+    def _snapshot(self) -> EtcdSnapshot:
+        return EtcdSnapshot(self._gateway, any_format=True)  # only a leader changes the format
 
     def _settle(self) -> None:
         """After a start or a failed write: move the fence, then finish or drop what is staged."""
         if self._fence:
             return
-        found = self._gateway.get(self._leader)
-        if not found or found.value != self._name:
-            self._closed.set()
-        self._fence = found.revision if found else 0
+        self._fence = self._own_revision(self._gateway)
         self._write([])
         fence, self._fence = self._fence, 0
-        pending = EtcdSnapshot(self._gateway).pending()
+        pending = self._snapshot().pending()
         self._fence = fence
         for operations in (*self._transactions(pending), [self._unstage()]):
             self._write(operations)
@@ -143,10 +194,29 @@ class EtcdStore(Store):
     def _write(self, operations: list[dict[str, Any]]) -> None:
         fence, self._fence = self._fence, 0
         if self.leads:
-            renewal = put(self._leader, self._name, self._lease)
-            self._fence = self._gateway.swap({self._leader: fence}, [renewal, *operations])
-        if not self._fence:
-            raise StoreBusy(f"this server no longer leads {self._gateway.url}")
+            self._fence = self._swap({self._leader: fence}, operations)
+        if self._fence:
+            return
+        if self.leads and self._own_revision(self._gateway):
+            raise Unreachable(f"an earlier write reached {self.name} late")
+        raise StoreBusy(f"this server no longer leads {self.name}")
+
+    def _swap(self, expected: Mapping[bytes, int], operations: list[dict[str, Any]]) -> int:
+        """Return the leader key's new revision, or 0 if nothing was written."""
+        claim = json.dumps(self._claim | {"write": next(self._writes)}).encode()
+        operations = [put(self._leader, claim, self._lease), *operations]
+        if revision := self._gateway.swap(expected, operations):
+            return revision
+        found = self._gateway.get(self._leader)  # a try on another member may have made it
+        return found.revision if found and found.value == claim else 0
+
+    def _own_revision(self, gateway: Gateway) -> int:
+        """Return the leader key's revision; or, if the key is not ours, stop leading."""
+        found = gateway.get(self._leader)
+        if found and _claim(found).get("turn") == self._claim["turn"]:
+            return found.revision
+        self._closed.set()
+        return 0
 
     def _transactions(self, changes: Mapping[str, str | None]) -> Iterator[list[dict[str, Any]]]:
         batch: list[dict[str, Any]] = []
@@ -169,17 +239,39 @@ class EtcdStore(Store):
 
     def _renew(self, gateway: Gateway) -> None:
         with closing(gateway):
-            while not self._closed.wait(0.5) and self.leads:
+            while not self._closed.wait(_RENEWAL_SECONDS) and self.leads:
                 asked = time.monotonic()
                 with suppress(StoreError):
                     answer = gateway.call("lease/keepalive", {"ID": str(self._lease)})
-                    if self.leads:
+                    # The lease outlives a key that was deleted. And a member that is cut off may
+                    # still renew it, but cannot answer this read.
+                    if self._own_revision(gateway) and self.leads:
                         self._sure_until = asked + int(answer["result"].get("TTL", 0))
 
     def _resign(self) -> None:
+        # In an outage, trying every member would only hold up the caller.
+        once = not self.leads
         self._closed.set()
         with suppress(StoreError):  # then the lease runs out by itself
-            self._gateway.call("lease/revoke", {"ID": str(self._lease)}, repeat=False)
+            self._gateway.call("lease/revoke", {"ID": str(self._lease)}, once=once)
+
+
+def share_token(gateway: Gateway, own: str) -> str:
+    """Return the admin token of the replicas, which is `own` if they have none yet.
+
+    It is no record, so that no export holds it.
+    """
+    key = f"{gateway.prefix}/admin-token".encode()
+    while not (found := gateway.get(key)) or not found.value.strip():
+        gateway.swap({key: found.revision if found else 0}, [put(key, own.encode())])
+    return found.value.decode(errors="replace").strip()
+
+
+def _claim(leader: Item) -> dict[str, Any]:
+    try:
+        return dict(json.loads(leader.value))
+    except (ValueError, TypeError):
+        return {}
 
 
 def _parts(data: bytes) -> list[bytes]:

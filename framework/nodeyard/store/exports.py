@@ -121,7 +121,7 @@ def import_into(store: Store, export: Export) -> None:
     if next(store.read(), None):
         raise StoreError(
             "the store already has records, so nothing was imported; import into a new state-dir "
-            "before a server first starts there"
+            "or etcd prefix, before a server first starts there"
         )
     store.commit(export.records)
 

@@ -5,8 +5,9 @@ etcd3gw knows one endpoint, no login and no paging, so those are added here.
 
 import json
 import re
+import ssl
 from base64 import b64decode, b64encode
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,8 +15,17 @@ from typing import Any, NamedTuple
 from nodeyard.store.base import StoreError
 
 _ENDPOINT = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9.-]+)):([0-9]{1,5})")
-_PASSING = ("requested lease not found", "too many requests")
+_URL = re.compile(r"etcd://([^/]{1,2000})(/[^@?#\s]{0,1010})?")
+# etcd refuses with these, but they pass without any change on our side.
+_PASSING = (
+    "requested lease not found",
+    "too many requests",
+    "database space exceeded",
+    "revision has been compacted",
+    "context canceled",
+)
 _STALE_LOGIN = ("invalid auth token", "revision of auth store is old")
+_SYSTEM_CAUSE = re.compile(r"\[(?:Errno -?[0-9]+|(SSL: \w+))\] ([^'\"()]+)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +46,11 @@ class Item(NamedTuple):
 
 
 class Unreachable(StoreError):
-    """No member answered. It may pass."""
+    """No member could serve the request. It may pass."""
+
+
+class BadURL(StoreError):
+    """Its message does not quote the URL, since people put passwords there."""
 
 
 def encode(data: bytes) -> str:
@@ -45,7 +59,7 @@ def encode(data: bytes) -> str:
 
 def end_of(prefix: bytes) -> bytes:
     """Return the first key after all that start with `prefix`, which is UTF-8."""
-    return prefix[:-1] + bytes([prefix[-1] + 1]) if prefix else b"\0"
+    return prefix[:-1] + bytes([prefix[-1] + 1])
 
 
 def put(key: bytes, value: bytes, lease: int = 0) -> dict[str, Any]:
@@ -53,27 +67,33 @@ def put(key: bytes, value: bytes, lease: int = 0) -> dict[str, Any]:
 
 
 def delete(key: bytes, end: bytes = b"") -> dict[str, Any]:
-    return {"request_delete_range": {"key": encode(key), "range_end": encode(end)}}
+    return {"request_delete_range": _span(key, end)}
 
 
 class Gateway:
-    """Keys are whole: callers add `prefix`, which is `/PREFIX` or empty."""
+    """For one thread at a time. Keys are whole: callers add `prefix`, `/PREFIX` or empty."""
 
-    def __init__(self, url: str, access: Access | None = None, timeout: float = 5.0) -> None:
-        addresses, _, path = url.removeprefix("etcd://").partition("/")
-        found = [match for each in addresses.split(",") if (match := _ENDPOINT.fullmatch(each))]
-        if not url.startswith("etcd://") or len(found) <= addresses.count(","):
-            raise StoreError("an etcd URL looks like etcd://HOST:PORT[,HOST:PORT…]/PREFIX")
+    def __init__(
+        self,
+        url: str,
+        access: Access | None = None,
+        timeout: float = 10.0,
+        default_prefix: str = "",
+    ) -> None:
+        """`timeout` is for each member that a request is tried on."""
+        endpoints, prefix = _split(url)
         try:
             from etcd3gw.client import Etcd3Client
         except ImportError:
             raise StoreError("etcd needs an extra: pip install 'nodeyard[etcd]'") from None
-        self.url, self.prefix = url, f"/{path.strip('/')}".rstrip("/")
+        self.url, self.prefix = url, prefix or default_prefix
         self._access = access = access or Access()
+        _check_files(access)
+        self._first = 0
         self._clients = [
             Etcd3Client(
-                match[1] or match[2],
-                int(match[3]),
+                host,
+                port,
                 "https" if access.tls else "http",
                 ca_cert=str(access.ca) if access.ca else None,
                 cert_key=str(access.key) if access.key else None,
@@ -81,7 +101,7 @@ class Gateway:
                 timeout=timeout,
                 api_path="/v3/",
             )
-            for match in found
+            for host, port in endpoints
         ]
         for client in self._clients:
             client.session.trust_env = False  # or a proxy or CA bundle there overrides ours
@@ -90,23 +110,46 @@ class Gateway:
         for client in self._clients:
             client.session.close()
 
-    def revision(self) -> int:
+    def twin(self, timeout: float) -> "Gateway":
+        """Return one for another thread, which starts at the member that last answered."""
+        twin = Gateway(self.url, self._access, timeout, self.prefix)
+        twin._first = self._first
+        return twin
+
+    def moment(self) -> tuple[str, int]:
+        """Return the id of the etcd cluster, and its revision now."""
         key = encode(f"{self.prefix}/".encode())
-        return int(self.call("kv/range", {"key": key})["header"]["revision"])
+        header = self.call("kv/range", {"key": key})["header"]
+        return f"{int(header['cluster_id']):x}", int(header["revision"])
+
+    def count(self, prefix: bytes) -> int:
+        request = _span(prefix, end_of(prefix)) | {"count_only": True}
+        return int(self.call("kv/range", request).get("count", 0))
 
     def get(self, key: bytes, revision: int = 0) -> Item | None:
         answer = self.call("kv/range", {"key": encode(key), "revision": revision})
         return next(_items(answer), None)
 
+    def get_spans(self, spans: Iterable[tuple[bytes, bytes]], revision: int = 0) -> list[Item]:
+        """Read up to 128 at one moment. Each is a key and its end, or b"" for the key alone."""
+        reads = [{"request_range": _span(*span) | {"revision": revision}} for span in spans]
+        answers = self.call("kv/txn", {"success": reads}).get("responses", ())
+        return [item for answer in answers for item in _items(answer["response_range"])]
+
     def range(
-        self, prefix: bytes, revision: int = 0, *, start: bytes = b"", page: int = 500
+        self,
+        prefix: bytes,
+        revision: int = 0,
+        *,
+        start: bytes = b"",
+        page: int = 500,
+        keys_only: bool = False,
     ) -> Iterator[Item]:
-        """Yield the items under `prefix` in order, all as of `revision` or of the first page."""
-        start = start or prefix or b"\0"
+        """Yield the items under `prefix` in order, as of `revision`, or as each page finds them."""
+        start = max(start, prefix)
+        how = {"revision": revision, "limit": page, "keys_only": keys_only}
         while True:
-            span = {"key": encode(start), "range_end": encode(end_of(prefix))}
-            answer = self.call("kv/range", span | {"revision": revision, "limit": page})
-            revision = revision or int(answer["header"]["revision"])
+            answer = self.call("kv/range", _span(start, end_of(prefix)) | how)
             for item in _items(answer):
                 start = item.key + b"\0"
                 yield item
@@ -116,53 +159,96 @@ class Gateway:
     def swap(self, expected: Mapping[bytes, int], operations: Sequence[dict[str, Any]]) -> int:
         """Apply `operations` if each key has its expected revision, where 0 means absent.
 
-        Returns the new revision, or 0 if a key differed. After an error the outcome is unknown.
+        Returns the new revision, or 0 if a key differed. That may be by this very swap, if its
+        answer was lost and it was sent again. After an error the outcome is unknown.
         """
         compare = [
             {"key": encode(key), "target": "MOD", "result": "EQUAL", "mod_revision": revision}
             for key, revision in expected.items()
         ]
-        answer = self.call("kv/txn", {"compare": compare, "success": operations}, repeat=False)
+        answer = self.call("kv/txn", {"compare": compare, "success": operations})
         return int(answer["header"]["revision"]) if answer.get("succeeded") else 0
 
-    def call(self, path: str, body: dict[str, Any], *, repeat: bool = True) -> Any:
-        """Try each member in turn. Without `repeat`, stop at one that may have acted."""
+    def call(self, path: str, body: dict[str, Any], *, once: bool = False) -> Any:
+        """Try each member in turn, so the request must be safe to repeat."""
         from etcd3gw import exceptions as errors
 
-        passing = (errors.ConnectionFailedError, errors.ConnectionTimeoutError)
-        for _ in range(len(self._clients)):
+        passing = errors.ConnectionFailedError, errors.ConnectionTimeoutError
+        causes = []
+        for _ in range(1 if once else len(self._clients)):
+            client = self._clients[self._first]
             try:
-                answer = self._post(path, body)
-                if "error" not in answer:  # a stream reports its failure in a 200
-                    return answer
-                cause = str(answer["error"])
+                return self._post(client, path, body)
             except errors.Etcd3Exception as error:
                 cause = _cause(error.detail_text or "")
                 passes = isinstance(error, (*passing, errors.InternalServerError))
                 if not (passes or any(each in cause for each in _PASSING)):
                     raise StoreError(f"{self.url} refused: {cause}") from None
             except OSError as error:
-                cause = str(error)
-            self._clients.append(self._clients.pop(0))
-            if not repeat and "Connection refused" not in cause:
-                break
-        raise Unreachable(f"cannot reach {self.url}: {cause}")
+                cause = _cause(str(error))
+            causes.append(cause)
+            self._first = (self._first + 1) % len(self._clients)
+        raise Unreachable(f"cannot use {self.url}: {'; '.join(dict.fromkeys(causes))}")
 
-    def _post(self, path: str, body: dict[str, Any]) -> Any:
+    def _post(self, client: Any, path: str, body: dict[str, Any]) -> Any:
         from etcd3gw.exceptions import Etcd3Exception
 
-        client, access = self._clients[0], self._access
-        if not access.user or "Authorization" in client.session.headers:
+        access, headers = self._access, client.session.headers
+        if not access.user or "Authorization" in headers:
             try:
-                return client.post(client.get_url(path), json=body)
+                return _send(client, path, body)
             except Etcd3Exception as error:
                 if not (access.user and any(x in str(error.detail_text) for x in _STALE_LOGIN)):
                     raise
-        client.session.headers.pop("Authorization", None)
+        headers.pop("Authorization", None)
         login = {"name": access.user, "password": access.password}
-        answer = client.post(client.get_url("auth/authenticate"), json=login)
-        client.session.headers["Authorization"] = answer["token"]
-        return client.post(client.get_url(path), json=body)
+        headers["Authorization"] = _send(client, "auth/authenticate", login)["token"]
+        return _send(client, path, body)
+
+
+def _split(url: str) -> tuple[list[tuple[str, int]], str]:
+    """Return the endpoints and the prefix."""
+    if parts := _URL.fullmatch(url):
+        found = [_ENDPOINT.fullmatch(each) for each in parts[1].split(",")]
+        endpoints = [(x[1] or x[2], int(x[3])) for x in found if x and int(x[3]) < 65536]
+        if len(endpoints) == len(found) and url.isprintable():
+            return endpoints, f"/{(parts[2] or '').strip('/')}".rstrip("/")
+    raise BadURL(
+        "an etcd URL looks like etcd://HOST:PORT[,HOST:PORT…]/PREFIX; a login goes under `etcd` "
+        "in the config"
+    )
+
+
+def _check_files(access: Access) -> None:
+    """Otherwise a bad file would pass for an outage, and a server would wait for ever."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        if access.ca:
+            what = f"the certificate {access.ca}"
+            context.load_verify_locations(access.ca)
+        if access.cert:
+            what = f"the certificate {access.cert} with the key {access.key}"
+            context.load_cert_chain(access.cert, access.key, password="")
+    except ssl.SSLError as error:
+        cause = "they do not match" if "MISMATCH" in str(error) else "expected unencrypted PEM"
+        raise StoreError(f"cannot use {what} for etcd: {cause}") from None
+    except OSError as error:
+        raise StoreError(f"cannot use {what} for etcd: {error.strerror}") from None
+
+
+def _send(client: Any, path: str, body: dict[str, Any]) -> Any:
+    from etcd3gw.exceptions import ConnectionFailedError
+
+    match client.post(client.get_url(path), json=body):
+        case {"error": error}:  # a stream reports its failure in a 200
+            raise ConnectionFailedError(json.dumps(error))
+        case {"header": _} | {"result": _} as answer:
+            return answer
+    raise ConnectionFailedError("the answer is not etcd's")
+
+
+def _span(key: bytes, end: bytes) -> dict[str, Any]:
+    return {"key": encode(key), "range_end": encode(end)}
 
 
 def _items(answer: Any) -> Iterator[Item]:
@@ -175,4 +261,7 @@ def _cause(text: str) -> str:
     try:
         return str(json.loads(text)["message"])
     except (ValueError, KeyError, TypeError):
-        return "Connection refused" if "Connection refused" in text else text.strip()[:400]
+        # requests wraps the cause in several layers of its own objects.
+        if found := _SYSTEM_CAUSE.search(text):
+            return ": ".join(filter(None, found.groups())).strip()
+        return "timed out" if "timed out" in text else " ".join(text.split())[:400]

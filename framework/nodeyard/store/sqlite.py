@@ -3,37 +3,117 @@
 import fcntl
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from nodeyard.store.base import FORMAT_VERSION, Store, StoreBusy, StoreError
+from nodeyard import statedir
+from nodeyard.store.base import (
+    FORMAT_VERSION,
+    LastingStore,
+    Leader,
+    Records,
+    Snapshot,
+    StoreBusy,
+    StoreError,
+    check_format,
+)
 
 _APPLICATION_ID = int.from_bytes(b"NYRD")
 
 
-class SQLiteStore(Store):
-    def __init__(self, path: Path) -> None:
+class _File(Records):
+    _db: sqlite3.Connection
+    _opened: ExitStack
+
+    def __init__(self, path: Path, *, must_exist: bool) -> None:
         # Resolved, so that a second name for the file leads to the same lock.
         self._path = path.resolve()
+        self.name = self.identity = str(self._path)
+        if must_exist and not self._path.exists():
+            raise StoreError(f"there is no store at {self._path}")
+
+    def read(self, prefix: str = "", start: str = "") -> Iterator[tuple[str, str]]:
+        with self._explained():
+            yield from self._db.execute(
+                "SELECT key, value FROM records WHERE key >= ? AND key < ? ORDER BY key",
+                (max(prefix, start), prefix + "\U0010ffff"),
+            )
+
+    def get(self, keys: Collection[str]) -> dict[str, str]:
+        query = f"SELECT key, value FROM records WHERE key IN ({','.join('?' * len(keys))})"
+        with self._explained():
+            return dict(self._db.execute(query, list(keys)))
+
+    def close(self) -> None:
+        self._opened.close()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise StoreError(f"cannot use the store {self._path}: {error}") from error
+
+    def _check_file(self, any_format: bool) -> None:
+        # Given an empty file, SQLite would start a new database and throw its log away.
+        size, log = self._path.stat().st_size, Path(f"{self._path}-wal")
+        crashed = log.exists() and log.stat().st_size > 0
+        if not size or self._pragma("application_id") != _APPLICATION_ID:
+            raise StoreError(f"{self._path} is damaged, or is not a Nodeyard store")
+        self.format_version = self._pragma("user_version")
+        if not any_format:
+            check_format(self._path, self.format_version)
+        # SQLite reads the missing end of a page as zeros, which can pass for having no records.
+        if size % self._pragma("page_size") and not crashed:
+            raise StoreError(f"the store {self._path} is damaged: its end is cut off")
+        (verdict,) = self._db.execute("PRAGMA quick_check(1)").fetchone()
+        if verdict != "ok":
+            raise StoreError(f"the store {self._path} is damaged: {' '.join(verdict.split())}")
+
+    def _pragma(self, name: str) -> int:
+        return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
+
+
+class SQLiteSnapshot(_File, Snapshot):
+    def __init__(self, path: Path, *, any_format: bool = False) -> None:
+        super().__init__(path, must_exist=True)
+        # Read-only, SQLite would leave a new log behind; otherwise it would fold in an old one.
+        mode = "ro" if Path(f"{self._path}-wal").exists() else "rw"
+        with self._explained(), ExitStack() as opened:
+            uri = f"{self._path.as_uri()}?mode={mode}"
+            self._db = sqlite3.connect(uri, uri=True, isolation_level=None)
+            opened.callback(self._db.close)
+            self._db.execute("PRAGMA query_only = ON")
+            self._db.execute("BEGIN")
+            self._check_file(any_format)
+            self._opened = opened.pop_all()
+
+    def leader(self) -> Leader | None:
+        if notice := statedir.find_server(self._path.parent):
+            return Leader(pid=notice.pid, url=notice.url)
+        with suppress(FileNotFoundError, ValueError), open(f"{self._path}.lock") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return Leader(pid=int(lock.read(20)))
+        return None
+
+
+class SQLiteStore(_File, LastingStore):
+    def __init__(self, path: Path, *, create: bool = True, any_format: bool = False) -> None:
+        super().__init__(path, must_exist=not create)
         with self._explained(), ExitStack() as opened:
             self._lock(opened)
             if not self._path.exists():
                 self._create()
             self._db = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
             opened.callback(self._db.close)
-            self._check_file()
+            self._check_file(any_format)
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = FULL")
             self._db.execute("PRAGMA fullfsync = ON")  # macOS needs it to reach the disk
             self._opened = opened.pop_all()
-
-    def read(self, prefix: str = "") -> Iterator[tuple[str, str]]:
-        with self._explained():
-            yield from self._db.execute(
-                "SELECT key, value FROM records WHERE key >= ? AND key < ? ORDER BY key",
-                (prefix, prefix + "\U0010ffff"),
-            )
 
     def commit(self, changes: Mapping[str, str | None]) -> None:
         with self._explained(), self._db:
@@ -47,15 +127,10 @@ class SQLiteStore(Store):
                 [(key,) for key, value in changes.items() if value is None],
             )
 
-    def close(self) -> None:
-        self._opened.close()
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError) as error:
-            raise StoreError(f"cannot use the store {self._path}: {error}") from error
+    def set_format(self, version: int) -> None:
+        with self._explained():
+            self._db.execute(f"PRAGMA user_version = {version:d}")
+        self.format_version = version
 
     def _lock(self, opened: ExitStack) -> None:
         # SQLite's own locks last for one transaction. The kernel drops this one when we die.
@@ -97,24 +172,3 @@ class SQLiteStore(Store):
             os.fsync(directory)
         finally:
             os.close(directory)
-
-    def _check_file(self) -> None:
-        # Given an empty file, SQLite would start a new database and throw its log away.
-        size, log = self._path.stat().st_size, Path(f"{self._path}-wal")
-        crashed = log.exists() and log.stat().st_size > 0
-        if not size or self._pragma("application_id") != _APPLICATION_ID:
-            raise StoreError(f"{self._path} is damaged, or is not a Nodeyard store")
-        if (version := self._pragma("user_version")) != FORMAT_VERSION:
-            raise StoreError(
-                f"the store {self._path} has format {version}, and this release reads format "
-                f"{FORMAT_VERSION}; run the release that wrote it, or a later one"
-            )
-        # SQLite reads the missing end of a page as zeros, which can pass for having no records.
-        if size % self._pragma("page_size") and not crashed:
-            raise StoreError(f"the store {self._path} is damaged: its end is cut off")
-        (verdict,) = self._db.execute("PRAGMA quick_check(1)").fetchone()
-        if verdict != "ok":
-            raise StoreError(f"the store {self._path} is damaged: {' '.join(verdict.split())}")
-
-    def _pragma(self, name: str) -> int:
-        return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])

@@ -1,7 +1,9 @@
 import uuid
+from contextlib import closing
 
 import pytest
 
+from nodeyard.store.gateway import Gateway
 from tests.support.etcd import Etcd
 
 
@@ -16,3 +18,9 @@ def etcd(tmp_path_factory):
 def etcd_url(etcd):
     """A prefix that no other test uses."""
     return etcd.url(uuid.uuid4().hex)
+
+
+@pytest.fixture
+def gateway(etcd_url):
+    with closing(Gateway(etcd_url)) as gateway:
+        yield gateway

@@ -1,39 +1,37 @@
-"""`nodeyard migrate eru` on a real etcd, which must be on the PATH."""
+"""`nodeyard migrate` on the plain keys of a real etcd."""
 
 import json
-import socket
 import subprocess
-from contextlib import suppress
 
-import httpx
 import pytest
 
 from nodeyard.migrations.keyspace import Seen
 from nodeyard.migrations.plain_etcd import PlainEtcd
-from nodeyard.migrations.plugin import MigrationError
-from tests.support.migrations import cluster
+from tests.support.migrations import cluster, install
 from tests.support.processes import NODEYARD, eventually, nodeyard
+
+# It reports its own peak, since a child's `ru_maxrss` starts from its parent's.
+SHOUT = """
+import atexit, sys
+from pathlib import Path
+from nodeyard.migrations.plugin import Migration
+
+atexit.register(lambda: print(Path("/proc/self/status").read_text(), file=sys.stderr))
+
+class Shout(Migration):
+    walks = ("/",)
+    etcd_prefix = "/shout"
+
+    def upgrade(self, key, values):
+        return {key: values[key].upper()}
+
+    downgrade = upgrade
+"""
 
 
 @pytest.fixture
-def eru(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    urls = [f"--{what}-client-urls=http://{address}" for what in ("listen", "advertise")]
-    command = ["etcd", "--data-dir=data", "--listen-peer-urls=http://127.0.0.1:0", *urls]
-
-    def connect():
-        with suppress(MigrationError):
-            return PlainEtcd(f"etcd://{address}", "/eru", http)
-
-    with (
-        subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as server,
-        httpx.Client(timeout=60, trust_env=False) as http,
-    ):
-        try:
-            yield eventually(connect), f"etcd://{address}"
-        finally:
-            server.kill()
+def keys(gateway):
+    return PlainEtcd(gateway)
 
 
 def chunks(items):
@@ -45,13 +43,12 @@ def content(keys):
     return {k: seen.value for part in chunks(keys.walk("")) for k, seen in keys.get(part).items()}
 
 
-def test_an_upgrade_of_several_pages_is_killed_resumed_and_restored(eru, tmp_path):
-    keys, url = eru
+def test_an_upgrade_of_several_pages_is_killed_resumed_and_restored(keys, etcd_url, tmp_path):
     before = cluster(5, 1100) | {"/deploy/a/b/c/bad": "\udcff"}
     for part in chunks(before.items()):
         keys.swap({}, dict(part))
     journal = tmp_path / "journal"
-    command = ("migrate", "eru", "--store", url, "--journal", str(journal), "--json")
+    command = ("migrate", "eru", "--store", etcd_url, "--journal", str(journal), "--json")
 
     def run(*flags, status):
         done = nodeyard(*command, *flags, status=status)
@@ -66,12 +63,33 @@ def test_an_upgrade_of_several_pages_is_killed_resumed_and_restored(eru, tmp_pat
         first.kill()
     report = run("--upgrade", status=1)
     assert report["changed"] + report["unchanged"] == 1105
-    assert [each["key"] for each in report["records"]] == ["/eru/deploy/a/b/c/bad"]
+    assert 0 < report["changed"] < 1105, "the kill did not come in the middle"
+    assert [each["key"] for each in report["records"]] == [f"{keys.prefix}/deploy/a/b/c/bad"]
     assert sum("engine_args" in value for value in content(keys).values()) == 3300
     assert run("--restore", status=0)["changed"] == 1105
     assert content(keys) == before
 
+
+def test_a_swap_fails_once_another_writer_has_been_there(keys):
+    keys.swap({}, {"/node/n1": "first"})
     seen = keys.get(["/node/n1"])
     assert keys.swap(seen | {"/new": Seen(None)}, {"/node/n1": "theirs"})
     assert not keys.swap(seen, {"/node/n1": "ours"})
     assert not keys.swap({"/node/n1": Seen(None)}, {"/node/n1": "ours"})
+
+
+def test_100_000_records_take_no_more_memory_than_5_000(keys, etcd_url, tmp_path):
+    env = install(tmp_path, "shout", "Shout", SHOUT)
+
+    def peak_kib(folder, size):
+        for part in chunks(range(size)):
+            keys.swap({}, {f"/{folder}/{number:06}": "a" for number in part})
+        command = ("migrate", "shout", "--upgrade", "--store", f"{etcd_url}/{folder}", "--json")
+        done = nodeyard(*command, env=env, timeout=600)
+        report = json.loads(done.stdout)
+        assert (report["changed"], report["unchanged"]) == (size, 0)
+        return int(done.stderr.partition("VmHWM:")[2].split()[0])
+
+    few, many = peak_kib("few", 5_000), peak_kib("many", 100_000)
+    print(f"peak memory: {few} KiB, then {many} KiB")
+    assert many < few + 3_000  # a list of the keys alone would take twice that
