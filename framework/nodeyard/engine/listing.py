@@ -169,6 +169,9 @@ def _inspect(
 ) -> None:
     """Look over the instance of a node that has been ready."""
     fault = _fault_of(node, instance)
+    if node.bespoke and (fault == _UNREACHABLE) is (watch.unreachable_since is None):
+        watch.unreachable_since = state.now if fault == _UNREACHABLE else None
+        state.mind_stack(state.open_lease(node))
     if fault is None:
         watch.faults = 0
         if watch.broken_since is not None:

@@ -56,6 +56,8 @@ class Watch:
     keep_console: bool = False
     broken_since: float | None = None
     """For a stack's member, since when its instance has been reported failed."""
+    unreachable_since: float | None = None
+    """And since when its provider has been unable to tell."""
     move_began: float | None = None
     move_asked: float = -math.inf
     standstills: int = 0
@@ -169,6 +171,13 @@ class State:
         """Have the lease's stack looked over, if it has one."""
         if stack := self.stack_of(lease):
             self.unkept[stack.name] = None
+
+    def doubt_rules(self, provider: Provider, *, only_exclusive: bool = False) -> None:
+        """Have the rules of the provider's stacks checked against where things are now."""
+        for stack in self.stacks.values():
+            concerned = stack.record.provider == provider.name
+            if concerned and (not only_exclusive or stack.outline.exclusive):
+                stack.displaced, self.unkept[stack.name] = True, None
 
     def keep_room(self, lease: Lease, *, needed: bool) -> None:
         """Book a member's host in the name of its lease, for as long as it has no node."""

@@ -4,11 +4,13 @@ import math
 from dataclasses import replace
 
 from nodeyard.engine import nodes
+from nodeyard.engine.hosts import health
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
 from nodeyard.model.records import Move, Node, NodeState
 from nodeyard.placement.problem import Booking
 from nodeyard.sdk import DriverError, Instance, RateLimited, Refusal, Unsupported
+from nodeyard.sdk import State as InstanceState
 from nodeyard.units import format_duration
 
 _REFUSAL_SECONDS = 300.0
@@ -17,11 +19,16 @@ _REFUSAL_SECONDS = 300.0
 def sighted(state: State, node: Node, instance: Instance, started: float = -math.inf) -> None:
     """Take in where an instance is, by a listing that began at `started`."""
     provider = state.providers[node.provider]
-    if node.move and node.state is not NodeState.DELETING:
+    if node.move:
         _watch_move(state, provider, node, node.move, instance, started)
-    host, booking = instance.host, node.booking
+    host, booking, known = instance.host, node.booking, provider.fleet.hosts
+    is_lost = node.bespoke and instance.state is InstanceState.UNKNOWN
+    if is_lost and booking and provider.quota_known and booking.host not in known:
+        health.miss(state, provider, booking.host)
     if not provider.policy.has_hosts or not host or node.move or (booking and booking.host == host):
         return
+    if provider.fleet.is_exclusive(host):
+        state.doubt_rules(provider, only_exclusive=True)
     if booking:
         nodes.note(state, node, "displaced", f"it is on host {host}, and not on {booking.host}")
         # What the plugins gave was the other host's.
@@ -95,7 +102,9 @@ def _watch_move(
         rebook(state, node, move.booking)
         nodes.note(state, node, "moved", f"it is now on host {target}")
     elif not move.sent:
-        if closed := provider.fleet.why_closed(target):
+        if node.state is NodeState.DELETING:
+            _end_move(state, node)
+        elif closed := provider.fleet.why_closed(target):
             _give_up(state, node, move, f"that host is {closed}")
         elif overdue:
             _give_up(state, node, move, f"it could not begin within {format_duration(timeout)}")
@@ -103,7 +112,7 @@ def _watch_move(
             nodes.enqueue(state, node)
     elif instance.moving:
         watch.standstills = 0
-        if overdue:
+        if overdue and node.state is not NodeState.DELETING:
             message = f"node {node.id} is still moving to {target} after {format_duration(timeout)}"
             state.journal.alarm("stuck-move", node.id, message, **nodes.about(node))
     elif watch.call is None and started > watch.move_asked:
@@ -114,6 +123,8 @@ def _watch_move(
 
 def _give_up(state: State, node: Node, move: Move, cause: str) -> None:
     _end_move(state, node)
+    if node.state is NodeState.DELETING:
+        return
     pass_over(state, state.providers[node.provider], move.booking.host)
     message = f"its move to host {move.booking.host} failed: {cause}"
     nodes.note(state, node, "move-failed", message)

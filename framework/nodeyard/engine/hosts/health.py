@@ -3,11 +3,13 @@
 import math
 
 from nodeyard.engine import nodes
-from nodeyard.engine.calls import Inventory
+from nodeyard.engine.calls import Inventory, SeenHost
 from nodeyard.engine.hosts.fleet import Health, KnownHost
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
 from nodeyard.model.records import NodeState
+from nodeyard.placement import problem
+from nodeyard.sdk import Host
 from nodeyard.text import listed
 from nodeyard.units import format_duration
 
@@ -20,17 +22,50 @@ def take_in(state: State, provider: Provider, inventory: Inventory, started: flo
     relabelled = inventory.labels != fleet.inventory.labels
     fleet.inventory = inventory
     if now != before or relabelled:
+        stood = _standings(provider)
         for seen in inventory.hosts:
-            if seen.host.name not in fleet.hosts:
-                state.last_host += 1
-                fleet.hosts[seen.host.name] = KnownHost(seen, state.last_host, state.now)
-            fleet.hosts[seen.host.name].seen = seen
+            _know(state, provider, seen)
         for name, known in fleet.hosts.items():
             known.listed = name in now
         fleet.changed()
         state.rejudge = True
         state.unkept.update(dict.fromkeys(state.stacks))
+        if _standings(provider) != stood:
+            state.doubt_rules(provider)
     judge(state, provider, started)
+
+
+def miss(state: State, provider: Provider, name: str) -> None:
+    """Begin to time a host that has a member, and that left the listing before we started."""
+    seen = SeenHost(Host(id=name, name=name), problem.Host(name=name))
+    _know(state, provider, seen).listed = False
+    provider.fleet.changed()
+    judge(state, provider)
+
+
+def _know(state: State, provider: Provider, seen: SeenHost) -> KnownHost:
+    hosts, name = provider.fleet.hosts, seen.host.name
+    if name not in hosts:
+        state.last_host += 1
+        hosts[name] = KnownHost(seen, state.last_host, state.now)
+    hosts[name].seen = seen
+    return hosts[name]
+
+
+def _standings(provider: Provider) -> list[object]:
+    """Return all about the hosts that a rule can depend on."""
+    fleet = provider.fleet
+    return [
+        (
+            known.listed,
+            host.zone,
+            host.rack,
+            host.attributes,
+            bool(fleet.exclusive) and host.strangers,
+        )
+        for known in fleet.hosts.values()
+        for host in [known.seen.host]
+    ]
 
 
 def hear(state: State, provider: Provider, known: KnownHost) -> None:
@@ -59,6 +94,8 @@ def judge(state: State, provider: Provider, listed_at: float = -math.inf) -> Non
             due = min(due, known.heard + policy.suspect_after)
         if silence is None and known.health is not Health.ALIVE:
             changed = True
+            if known.health is Health.DEAD:  # others may have been placed without its members
+                state.doubt_rules(provider)
             _set(state, provider, name, Health.ALIVE, "it answers again")
             _delete_again(state, provider, name)
         elif silence and known.health is Health.ALIVE:

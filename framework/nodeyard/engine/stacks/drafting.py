@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from nodeyard.engine.errors import Refused
-from nodeyard.engine.hosts.fleet import GOING, YIELDING
+from nodeyard.engine.hosts.fleet import GOING, YIELDING, Health
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.stacks import members
 from nodeyard.engine.stacks.stack import Stack
@@ -153,10 +153,13 @@ def _bears_on_others(stack: Stack) -> bool:
 
 
 def _neighbour(state: State, stack: Stack) -> Neighbour:
+    """Affinity to a member on a dead host would keep each stack there for the other's sake."""
+    known, tied = state.providers[stack.record.provider].fleet.hosts, stack.outline.companions
     placements = [
         (member, host)
         for member in stack.record.members
         for host in members.hosts_of(state, stack, member)
+        if not (member in tied and host in known and known[host].health is Health.DEAD)
     ]
     return Neighbour(stack.record.spec, placements)
 

@@ -73,6 +73,16 @@ def has_not_started(state: State, lease: Lease | None) -> bool:
     return node is None or node.progress is Progress.BOOKED
 
 
+def is_off_the_map(state: State, provider: Provider, lease: Lease) -> bool:
+    """Say whether a member runs on a host that the inventory lacks, as after a change of config."""
+    node, host = node_of(state, lease), host_of(lease)
+    known = provider.fleet.hosts.get(host or "")
+    if node is None or host is None or not provider.quota_known or (known and known.listed):
+        return False
+    watch = state.watches[node.id]
+    return provider.policy.has_hosts and watch.instance is not None and watch.faults < 2
+
+
 def standing(state: State, stack: Stack, member: str) -> tuple[MemberState, str]:
     lease = stack.lease_of(member)
     if lease is None:
@@ -81,6 +91,8 @@ def standing(state: State, stack: Stack, member: str) -> tuple[MemberState, str]
     if target := target_of(state, stack, member):
         return MemberState.MOVING, f"it is moving to {target}"
     known = provider.fleet.hosts.get(host_of(lease) or "") if provider else None
+    if provider and lease.state is LeaseState.ACTIVE and is_off_the_map(state, provider, lease):
+        return MemberState.READY, "its provider does not list its host"
     if known and known.health is not Health.ALIVE:
         return MemberState.FAILING, f"its host is {known.health}"
     if node is None or lease.state is LeaseState.PENDING:

@@ -12,17 +12,19 @@ from nodeyard.engine.provider import Provider
 from nodeyard.engine.stacks import committing, members, orders
 from nodeyard.engine.stacks.drafting import Action, Draft, pose, variants
 from nodeyard.engine.stacks.stack import Stack
-from nodeyard.engine.state import State
+from nodeyard.engine.state import State, Watch
 from nodeyard.model.records import Lease, LeaseState, NodeState
 from nodeyard.placement import checker
 from nodeyard.placement.problem import Plan, Status
 from nodeyard.sdk import DriverError
 from nodeyard.text import listed
+from nodeyard.units import format_duration
 
 _BUDGET_SECONDS = 5.0
 _LOOK_SECONDS = 30.0
 _LASTING_FAILURES = 3
 _TRIED_ALONE = 4
+_NO_PLACE = "there is no place for it"
 
 
 @dataclass(slots=True)
@@ -31,10 +33,18 @@ class _Needs:
     causes: dict[str, None] = field(default_factory=dict)
     leaving: dict[str, bool] = field(default_factory=dict)
     """The members on evacuated hosts, each with whether it may be replaced."""
+    complaints: list[str] = field(default_factory=list)
+    """What only an operator can mend."""
     next_look: float = float("inf")
 
     def place(self, member: str, action: Action, cause: str) -> None:
         self.placing[member], self.causes[cause] = action, None
+
+    def has_come(self, now: float, due: float) -> bool:
+        """Say whether it is time. If not, look again when it is."""
+        if now < due:
+            self.next_look = min(self.next_look, due)
+        return now >= due
 
 
 def review(state: State, stack: Stack) -> None:
@@ -52,10 +62,13 @@ def review(state: State, stack: Stack) -> None:
         members.note_exclusive(state, provider)
     doubted = stack.displaced or stack.broken_rules
     if provider and doubted and provider.fleet.hosts and not obstacle:
-        _check_rules(state, stack)
+        _check_rules(state, stack, provider)
         needs = _needs(state, stack, provider)
 
     stack.needs_plan = bool(needs.placing or needs.leaving)
+    for member in stack.setbacks.keys() - needs.placing.keys() - needs.leaving.keys():
+        if stack.setbacks[member].startswith(_NO_PLACE):
+            del stack.setbacks[member]
     if not stack.needs_plan:
         stack.unplaced = None
         if all(len(leases) == 1 and _serves(state, leases[0]) for leases in stack.leases.values()):
@@ -69,8 +82,8 @@ def review(state: State, stack: Stack) -> None:
             _search(state, stack, provider, needs)
     if obstacle and stack.needs_plan:
         needs.next_look = min(needs.next_look, state.now + 1)
-    _raise_alarm(state, stack, obstacle if stack.needs_plan else None)
-    if stack.waiting_since or stack.needs_plan or stack.broken_rules:
+    _raise_alarm(state, stack, obstacle if stack.needs_plan else None, needs.complaints)
+    if stack.waiting_since or stack.needs_plan or stack.troubles:
         needs.next_look = min(needs.next_look, state.now + _LOOK_SECONDS)
     if needs.next_look < float("inf"):
         state.after(max(needs.next_look - state.now, 0.001), ("stack", stack.name), _wake, stack)
@@ -153,16 +166,23 @@ def _needs(state: State, stack: Stack, provider: Provider) -> _Needs:
                 needs.place(member, Action.REPLAN, "a member landed on another host")
             continue
         known, record = fleet.hosts.get(host or ""), fleet.records.get(host or "")
-        broken_since = state.watches[node.id].broken_since if node else None
+        watch, patience = state.watches[node.id] if node else Watch(), fleet.policy.dead_after
         if node and node.state is NodeState.HELD:
             pass  # an operator wants this very node
+        elif members.is_off_the_map(state, provider, lease):
+            needs.complaints.append(f"{member} runs on {host}, which {provider.name} does not list")
         elif known and known.health is Health.DEAD:
             needs.place(member, Action.REPLACE, f"host {host} is dead")
-        elif node and broken_since is not None and not fleet.halted:
-            if state.now >= (due := broken_since + fleet.policy.dead_after):
+        elif node and watch.broken_since is not None and not fleet.halted:
+            if needs.has_come(state.now, watch.broken_since + patience):
                 needs.place(member, Action.REPLACE, node.reason)
-            else:
-                needs.next_look = min(needs.next_look, due)
+        elif node and watch.unreachable_since is not None:
+            is_timed = known and known.health is Health.SUSPECT
+            if not is_timed and needs.has_come(state.now, watch.unreachable_since + patience):
+                needs.complaints.append(
+                    f"{member} has been out of reach for {format_duration(patience)}; "
+                    f"`nodeyard node delete {node.id}` has it replaced"
+                )
         if record and record.evacuate and member not in needs.placing and _serves(state, lease):
             needs.leaving[member] = record.replace
     return needs
@@ -186,9 +206,10 @@ def _search(state: State, stack: Stack, provider: Provider, needs: _Needs) -> No
 def _drafts(state: State, stack: Stack, provider: Provider, needs: _Needs) -> list[Draft]:
     """Try all at once, and then a few alone: some members back are better than none."""
     reason, drafts = listed(needs.causes, most=3), []
-    if needs.placing and not stack.record.has_hosts:
-        return [Draft(record=stack.record, actions=needs.placing, reason=reason)]
-    for part in _parts(stack, needs.placing):
+    placing, refusal = _servable(state, stack, needs.placing)
+    if placing and not stack.record.has_hosts:
+        return [Draft(record=stack.record, actions=placing, reason=reason)]
+    for part in _parts(stack, placing):
         unstarted = (m for m in stack.leases if members.has_not_started(state, stack.lease_of(m)))
         actions = {m: Action.REPLAN for m in unstarted if m not in needs.placing}
         actions |= {member: needs.placing[member] for member in part}
@@ -204,7 +225,6 @@ def _drafts(state: State, stack: Stack, provider: Provider, needs: _Needs) -> li
                     lenient=lenient,
                 )
             )
-    refusal = None
     for part in _parts(stack, needs.leaving):
         may_replace = all(needs.leaving[member] for member in part)
         try:
@@ -217,6 +237,25 @@ def _drafts(state: State, stack: Stack, provider: Provider, needs: _Needs) -> li
     if refusal and not drafts:
         raise refusal
     return drafts
+
+
+def _servable(
+    state: State, stack: Stack, placing: Mapping[str, Action]
+) -> tuple[dict[str, Action], Refused | None]:
+    """Leave out the members whose label cannot be had, so that they hold up no others."""
+    by_label: dict[str | None, dict[str, Action]] = {}
+    for member, action in placing.items():
+        by_label.setdefault(committing.entry(stack.record.spec, member).label, {})[member] = action
+    servable, refusal = dict[str, Action](), None
+    for actions in by_label.values():
+        try:
+            committing.refuse_if_unservable(
+                state, Draft(record=stack.record, actions=actions, reason="")
+            )
+            servable |= actions
+        except Refused as error:
+            refusal = error
+    return servable, refusal
 
 
 def _parts(stack: Stack, needy: Mapping[str, object]) -> list[list[str]]:
@@ -234,20 +273,27 @@ def _fail(state: State, stack: Stack, needy: list[str], cause: str) -> None:
     stack.reshuffle = False
     stack.unplaced = f"no place for {listed(needy, most=3)}: {cause}"
     for member in needy:
-        stack.set_back(state.now, member, f"there is no place for it: {cause}")
+        stack.set_back(state.now, member, f"{_NO_PLACE}: {cause}")
 
 
-def _check_rules(state: State, stack: Stack) -> None:
+def _check_rules(state: State, stack: Stack, provider: Provider) -> None:
     displaced, stack.displaced = stack.displaced, False
-    roster = [member for member in stack.record.members if members.host_of(stack.lease_of(member))]
+    hosts = {name: known.seen.host for name, known in provider.fleet.hosts.items() if known.listed}
+    roster = [m for m in stack.record.members if members.host_of(stack.lease_of(m)) in hosts]
     with suppress(Refused):
         problem = pose(state, stack.record, {}, roster=roster, lenient=False, excuse=False)
         stack.broken_rules = checker.check(problem, Plan(status=Status.PLACED))
+        stack.broken_rules += [
+            f"member {member.name} is misplaced: {cause}"
+            for member in problem.members
+            if member.host in hosts and "/" not in member.name
+            if (cause := checker.why_barred(member, hosts[member.host]))
+        ]
         stack.reshuffle |= displaced and bool(stack.broken_rules)
 
 
-def _raise_alarm(state: State, stack: Stack, obstacle: str | None) -> None:
-    troubles = [f"a rule is broken: {rule}" for rule in stack.broken_rules[:3]]
+def _raise_alarm(state: State, stack: Stack, obstacle: str | None, complaints: list[str]) -> None:
+    troubles = [f"a rule is broken: {rule}" for rule in stack.broken_rules[:3]] + complaints[:2]
     if obstacle and state.policy.lasting and not obstacle.endswith("not answered yet"):
         troubles.append(f"it cannot be mended: {obstacle}")
     if stack.unplaced:

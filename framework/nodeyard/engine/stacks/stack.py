@@ -23,7 +23,7 @@ class Stack:
     setbacks: dict[str, str] = field(default_factory=dict)
     """By member, what last went wrong with placing, launching or moving it."""
     displaced: bool = True
-    """Whether a member may have turned up where it was not planned."""
+    """Whether a member may be where it was not planned, or the hosts not as they were."""
     reshuffle: bool = False
     """Whether that broke a rule, which those that have not started may yet mend."""
     broken_rules: list[str] = field(default_factory=list)
