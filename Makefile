@@ -3,7 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGING := setup.cfg setup.py $(wildcard drivers/*/__init__.py)
 
-.PHONY: run soak soak-simulation soak-real test test-lab test-programs test-etcd test-kubernetes test-openstack bench lint format compiled
+.PHONY: run soak soak-simulation soak-real test test-lab test-programs test-etcd test-kubernetes test-openstack \
+	bench bench-placement bench-images lint format compiled
 
 # Lease a node on this machine, run a command on it, and release it.
 run: $(VENV)/.installed
@@ -37,7 +38,15 @@ soak-simulation: compiled
 soak-real: compiled
 	KILLS=200 FUZZ_EXAMPLES=200 $(BIN)/pytest -qs tests/lab/faults/test_*.py tests/lab/faults/soak_days.py
 
-bench: compiled
+# One at a time, since each wants the machine to itself.
+bench:
+	$(MAKE) bench-placement
+	$(MAKE) bench-images
+
+bench-placement: compiled
+	$(BIN)/python -m benchmarks.placement $(INSTANCES)
+
+bench-images: compiled
 	$(BIN)/python -m benchmarks.image_upload
 
 lint: $(VENV)/.dev-installed

@@ -132,6 +132,27 @@ def random_problem(random, most_hosts=4, most_new=5):
     return Problem(hosts=site, members=people, groups=groups, colocations=limits)
 
 
+def tight_problem(random, count=None, per_host=3):
+    """Cut full hosts into members, and keep some apart that came from different hosts."""
+
+    def cut(whole):
+        marks = [0, *sorted(random.sample(range(1, whole), per_host - 1)), whole]
+        return [end - start for start, end in itertools.pairwise(marks)]
+
+    site = hosts(count or random.randint(3, 6), cores=64, memory=256)
+    pieces = [
+        [member(f"m{n}x{k}", *size) for k, size in enumerate(zip(cut(64), cut(256), strict=True))]
+        for n in range(len(site))
+    ]
+    groups = [
+        group(f"g{n}", "diversity", "host", map(random.choice, random.sample(pieces, 3)))
+        for n in range(random.randint(1, len(site)))
+    ]
+    people = [each for piece in pieces for each in piece]
+    random.shuffle(people)
+    return Problem(hosts=site, members=people, groups=groups)
+
+
 def valid_placements(problem):
     """Try every way to place the new members."""
     new = [each.name for each in problem.members if each.host is None]

@@ -73,14 +73,13 @@ class _Causes:
         needs = np.array(site.needs(member))
         yield from self._shortage(who, needs.tolist(), hosts)
         for row, resource in enumerate(site.resources):
-            if not (large := hosts & covering(site.real[row : row + 1], needs[row : row + 1])):
+            if not hosts & covering(site.real[row : row + 1], needs[row : row + 1]):
                 most = max(site.hosts[host].capacity.get(resource, 0) for host in each(hosts))
                 yield (
                     f"{who} needs {_amount(resource, needs[row])} {resource}; overcommit aside, "
                     f"the largest host has {_amount(resource, most)}"
                 )
-            hosts = large
-        hosts &= covering(site.room, needs)
+        hosts &= covering(site.real, needs) & covering(site.room, needs)
         if not hosts:
             yield f"{who} needs {self._spelled(needs.tolist())}; no host has all of that free"
         pools = self._layout.pools

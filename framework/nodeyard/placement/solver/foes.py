@@ -28,6 +28,16 @@ class Foes:
             elif len(set(units)) == 2:
                 pairs.append(items)
         self._pairs = np.array(pairs, dtype=np.intp).reshape(-1, 2)
+        if model.feuds:
+            self.tallies.add(model.feuds)
+            self._pairs = np.concatenate((self._pairs, model.feuds.pairs))
+
+    def counts(self) -> Indexes:
+        """Return about how many foes each item has."""
+        counts = np.bincount(self._pairs.ravel(), minlength=self._size)
+        for members, _ in self._groups:
+            counts[members] += len(members) - 1
+        return counts
 
     def among(self, items: list[int]) -> Flags:
         """Return a row and a column for each of these items."""

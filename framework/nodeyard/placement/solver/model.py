@@ -10,8 +10,11 @@ import numpy as np
 
 from nodeyard.placement.problem import Colocation, Group, Level, Member, Problem, Rule
 from nodeyard.placement.solver.hostsets import HostSet
-from nodeyard.placement.solver.rules import Apart, Neighbours, Tally, Tenancy, Together
+from nodeyard.placement.solver.rules import Apart, Feuds, Neighbours, Tally, Tenancy, Together
 from nodeyard.placement.solver.site import Site, covering
+
+# Up to here each pair keeps a tally of its own, which gives better proofs and causes.
+_MANY_PAIRS = 200
 
 
 @dataclass(slots=True, eq=False)
@@ -75,11 +78,12 @@ class Model:
         self.site = site = source.site
         self.aparts: list[Apart] = []
         self.togethers: list[Together] = []
+        self.feuds: Feuds | None = None
         self.levels = {group.level for group in part.groups}
         self._make_items(self._blocks())
         self.number = {m.name: n for n, item in enumerate(self.items) for m in item.members}
         exclusive = defaultdict(list)
-        for group in part.groups:
+        for group in self._take_pairs():
             if group.rule is Rule.AFFINITY:
                 self._add_affinity(group)
             elif group.rule is Rule.EXCLUSIVITY:
@@ -129,6 +133,23 @@ class Model:
         order = np.argsort(-sizes, kind="stable")
         self.items = [items[number] for number in order.tolist()]
         self.needs, self.sizes = table[order], sizes[order]
+
+    def _take_pairs(self) -> Sequence[Group]:
+        """Make one tally of the host diversities of two items, if many. Return the other groups."""
+        pairs, others = [], []
+        for group in self.part.groups:
+            plain = group.rule is Rule.DIVERSITY and group.level is Level.HOST and not group.groups
+            ends = [self.number.get(name) for name in group.members] if plain else []
+            if len(ends) == 2 and None not in ends and ends[0] != ends[1]:
+                pairs.append(ends)
+            else:
+                others.append(group)
+        if len(pairs) <= _MANY_PAIRS:
+            return self.part.groups
+        self.feuds = Feuds(self.site, len(self.items), np.array(pairs, dtype=np.intp))
+        for number in np.unique(self.feuds.pairs).tolist():
+            self.items[number].roles[self.feuds] = number
+        return others
 
     def _add_affinity(self, group: Group) -> None:
         leaves, homes = self.source.leaves(group), self.source.homes

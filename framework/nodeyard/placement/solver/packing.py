@@ -1,12 +1,15 @@
 """From a first plan to one on fewer hosts; and from a partial plan to a whole one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import reduce
+from itertools import islice
+from operator import or_
 
 import numpy as np
 
 from nodeyard.placement.problem import Rule, Status
 from nodeyard.placement.solver.backtrack import backtrack
-from nodeyard.placement.solver.choosing import best_fit, first_fit, worst_fit
+from nodeyard.placement.solver.choosing import Fit, best_fit, first_fit, worst_fit
 from nodeyard.placement.solver.foes import Foes
 from nodeyard.placement.solver.greedy import Greedy
 from nodeyard.placement.solver.hostsets import each
@@ -17,9 +20,14 @@ _EXACT_ITEMS = 24
 _EXACT_STEPS = 4_000
 _WHOLE_ITEMS = 1_500
 """Up to here a repair moves every item; beyond, only those of a window of hosts."""
-_WINDOW_ITEMS = 300
+_WINDOW_ITEMS, _WINDOW_STEPS, _WINDOW_HOMELESS = 300, 3_000, 8
 _MOST_IDLE_HOSTS = 300
-_TRIES = 6
+_TRIES, _WINDOW_TRIES = 6, 200
+_STRIDE_STEPS = 100.0
+"""For each item."""
+_SHARE_FOR_PASSES = 0.4
+_SHARES_OF_FOES = (0.5, 0.3, 0.9, 0.15, 0.7)
+"""How much an item's foes count beside its size, in the order of a pass."""
 _LEVEL_MARGIN = 0.2
 """The level pass starts with the fewest hosts, and this share of the best plan's surplus."""
 
@@ -29,39 +37,28 @@ class Packer:
 
     def __init__(self, layout: Layout) -> None:
         self._layout, self._meter = layout, layout.meter
+        self._foes = Foes(layout.model)
         self._dice = np.random.default_rng(0)
         self._loose = [n for n, item in enumerate(layout.items) if layout.where[n] != item.prefer]
         self._is_loose = set(self._loose)
-        # Effort grows with the size, so that a small stack never takes the whole budget.
-        self._patience = min(20 * len(self._loose) ** 2, 200 * _WHOLE_ITEMS**2)
+        self._kept = layout.site.busy.copy()
+        """The hosts that cannot be emptied."""
+        self._kept[[host for n, host in enumerate(layout.where) if n not in self._is_loose]] = True
 
-    def complete(self) -> bool:
+    def complete(self, steps: float) -> bool:
         """Find hosts for the items that the greedy pass left without."""
-        layout, foes = self._layout, Foes(self._layout.model)
-        until, most = self._meter.steps + self._patience, _WINDOW_ITEMS
+        layout, until = self._layout, self._meter.steps + steps
+        whole = len(layout.items) <= _WHOLE_ITEMS
         while (homeless := layout.homeless()) and self._meter.within(until):
-            if len(layout.items) <= _WHOLE_ITEMS:
-                most = _WHOLE_ITEMS
-            else:
-                homeless = homeless[:8]
-            hosts = self._window(
-                most, self._dice.permutation(np.flatnonzero(layout.in_use)).tolist()
-            )
-            wanted = 0
-            for item in homeless:
-                wanted |= layout.items[item].allowed
-            hosts += list(each(wanted & ~layout.in_use_set))[:_MOST_IDLE_HOSTS]
-            items = [*homeless, *(item for host in hosts for item in layout.guests.get(host, ()))]
+            homeless = homeless if whole else homeless[:_WINDOW_HOMELESS]
+            used = self._dice.permutation(np.flatnonzero(layout.in_use)).tolist()
+            wanted = reduce(or_, (layout.items[item].allowed for item in homeless))
+            hosts = self._window(_WHOLE_ITEMS if whole else _WINDOW_ITEMS, used)
+            hosts += islice(each(wanted & ~layout.in_use_set), _MOST_IDLE_HOSTS)
             if not hosts:
                 break
-            repair(
-                layout,
-                foes,
-                items,
-                hosts,
-                min(self._patience / _TRIES, 50 * len(items) ** 2),
-                self._dice,
-            )
+            items = [*homeless, *(item for host in hosts for item in layout.guests.get(host, ()))]
+            self._repair(items, hosts, until - self._meter.steps if whole else _WINDOW_STEPS)
         return not layout.homeless()
 
     def shrink(self, fewest: int) -> None:
@@ -73,14 +70,29 @@ class Packer:
         if len(self._loose) <= _EXACT_ITEMS and self._search_exactly(fewest):
             return
         self._start_over(fewest)
-        foes, failures = Foes(layout.model), 0
-        whole = len(self._loose) <= _WHOLE_ITEMS
-        while (
-            layout.opened > fewest
-            and failures < (_TRIES if whole else 200)
-            and self._meter.within()
-        ):
-            failures = 0 if self._empty_a_host(foes, failures, whole) else failures + 1
+        if len(self._loose) <= _WHOLE_ITEMS:
+            self._stride(fewest)
+            # Effort grows with the size, so that a small stack never takes the whole budget.
+            self._creep(fewest, _TRIES, _WHOLE_ITEMS, 3.5 * len(self._loose) ** 2)
+        else:
+            self._creep(fewest, _WINDOW_TRIES, _WINDOW_ITEMS, _WINDOW_STEPS)
+
+    def _stride(self, fewest: int) -> None:
+        """Empty ever more hosts at a time, while that takes little more effort than the last."""
+        count, steps = 1, _STRIDE_STEPS * len(self._loose)
+        while (count := min(count, self._layout.opened - fewest)) > 0 and self._meter.within():
+            before = self._meter.steps
+            if not self._empty(self._lightest()[:count], _WHOLE_ITEMS, steps):
+                return
+            count *= 2
+            steps = min(steps, 3 * (self._meter.steps - before) + 10 * len(self._loose))
+
+    def _creep(self, fewest: int, tries: int, most_items: int, steps: float) -> None:
+        """Empty one host at a time, until the lightest few have all resisted."""
+        failures = 0
+        while self._layout.opened > fewest and failures < tries and self._meter.within():
+            victims = self._lightest()[failures : failures + 1]
+            failures = 0 if self._empty(victims, most_items, steps) else failures + 1
 
     def _search_exactly(self, fewest: int) -> bool:
         """Say whether the plan is now known to be the best."""
@@ -102,40 +114,52 @@ class Packer:
         """Try other greedy passes, and keep the best."""
         layout = self._layout
         used = layout.opened_hosts()
-        for way in ("first", "level"):
-            if layout.opened <= fewest or self._meter.used() > 0.4:
+        for order, fit in self._passes():
+            if layout.opened <= fewest or self._meter.used() > _SHARE_FOR_PASSES:
                 return
             before, opened = layout.snapshot(self._loose), layout.opened
             layout.lift(self._loose)
-            if way == "level":
+            if fit is worst_fit:
                 # Filling the hosts evenly keeps resources in balance, and replicas apart.
                 count = fewest + int((opened - fewest) * _LEVEL_MARGIN)
                 within = layout.in_use_set | sum(1 << host for host in used[:count])
-                Greedy(layout, worst_fit, within).run(self._loose)
-            stuck = Greedy(layout, first_fit if way == "first" else best_fit).run(self._loose)
+                Greedy(layout, worst_fit, within).run(order)
+            stuck = Greedy(layout, best_fit if fit is worst_fit else fit).run(order)
             if stuck or layout.opened >= opened:
                 layout.lift(self._loose)
                 layout.restore(before)
 
-    def _empty_a_host(self, foes: Foes, failures: int, whole: bool) -> bool:
+    def _passes(self) -> Iterator[tuple[list[int], Fit]]:
+        yield self._loose, first_fit
+        yield self._loose, worst_fit
+        loose = np.array(self._loose)
+        sizes, enemies = self._layout.model.sizes[loose], self._foes.counts()[loose]
+        for share in _SHARES_OF_FOES if enemies.any() and sizes.any() else ():
+            hardness = (1 - share) * sizes / sizes.mean() + share * enemies / enemies.mean()
+            order = loose[np.argsort(-hardness, kind="stable")].tolist()
+            yield order, best_fit
+            yield order, first_fit
+
+    def _lightest(self) -> list[int]:
+        """Return the hosts that could be emptied, the least loaded first."""
+        layout = self._layout
+        idle = np.flatnonzero(layout.in_use & ~self._kept)
+        order = np.argsort(layout.site.spare[idle] - layout.spare[idle], kind="stable")
+        return list(idle[order].tolist())
+
+    def _empty(self, victims: list[int], most_items: int, steps: float) -> bool:
         layout = self._layout
         self._meter.spend(5 + layout.site.size / 200)
-        used = np.flatnonzero(layout.in_use)
-        idle = used[~layout.site.busy[used]]
-        lightest = idle[np.argsort(layout.site.spare[idle] - layout.spare[idle], kind="stable")]
-        able = (h for h in map(int, lightest) if self._is_loose.issuperset(layout.guests[h]))
-        victim = next((host for rank, host in enumerate(able) if rank == failures), None)
-        if victim is None:
-            return False
+        used = np.setdiff1d(np.flatnonzero(layout.in_use), victims, assume_unique=True)
         # The roomiest hosts are the likeliest to help.
         order = np.argsort(-layout.spare[used] * self._dice.random(len(used)), kind="stable")
-        others = (host for host in used[order].tolist() if host != victim)
-        hosts = self._window(_WHOLE_ITEMS if whole else _WINDOW_ITEMS, others)
-        items = [
-            n for h in (victim, *hosts) for n in layout.guests.get(h, ()) if n in self._is_loose
-        ]
-        steps = self._patience / _TRIES if whole else 10 * len(items)
-        return bool(hosts) and repair(layout, foes, items, hosts, steps, self._dice)
+        hosts = self._window(most_items, used[order].tolist())
+        guests = (item for host in (*victims, *hosts) for item in layout.guests.get(host, ()))
+        items = [item for item in guests if item in self._is_loose]
+        return bool(victims and hosts) and self._repair(items, hosts, steps)
+
+    def _repair(self, items: list[int], hosts: list[int], steps: float) -> bool:
+        return repair(self._layout, self._foes, items, hosts, steps, self._dice)
 
     def _window(self, most_items: int, hosts: Iterable[int]) -> list[int]:
         chosen: list[int] = []

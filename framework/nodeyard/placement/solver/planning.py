@@ -1,6 +1,5 @@
 """The order in which the methods are tried, and the plan that comes of it."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +17,8 @@ from nodeyard.placement.solver.layout import Layout
 from nodeyard.placement.solver.model import Model, Source
 from nodeyard.placement.solver.packing import Packer
 
-_FIRST_STEPS = 5_000
+_TURNS = [5_000 * 3**turn for turn in range(12)]
+"""The steps of each exhaustive search."""
 
 
 def solve(problem: Problem, budget: Budget) -> Plan:
@@ -68,17 +68,18 @@ def _find_a_plan(layout: Layout, fit: Fit) -> tuple[Status, str] | None:
     layout.lift(everything)
     if cause := plain_cause(layout, stuck):
         return Status.IMPOSSIBLE, cause
-    # A short exhaustive search settles most small cases, and repairs most large ones.
-    for steps in (_FIRST_STEPS, math.inf):
+    # Exhaustive search settles small cases and repair suits large ones, so they take turns.
+    packer = Packer(layout)
+    for steps in _TURNS:
         doubts = layout.pools.doubts
         status = backtrack(layout, steps)
         if status is Status.IMPOSSIBLE and doubts == layout.pools.doubts:
             return status, explain(source, source.whole, meter)
         if status is Status.IMPOSSIBLE:
             return Status.UNDECIDED, "no order of the plugins' allocations that was tried fits"
-        if status is Status.UNDECIDED and steps < math.inf:
+        if status is Status.UNDECIDED:
             layout.restore(partial)
-            if Packer(layout).complete():
+            if packer.complete(4 * steps + 100 * len(layout.items)):
                 status = Status.PLACED
             else:
                 layout.lift(everything)
@@ -86,6 +87,9 @@ def _find_a_plan(layout: Layout, fit: Fit) -> tuple[Status, str] | None:
             if source.problem.spread:
                 settle(layout, everything, fit)
             return None
-    if meter.within():
-        return Status.UNDECIDED, "no plan was found, and there are too many members to try them all"
-    return Status.UNDECIDED, f"the budget of {meter.limit()} ran out; a larger one may settle it"
+        if not meter.within():
+            return (
+                Status.UNDECIDED,
+                f"the budget of {meter.limit()} ran out; a larger one may settle it",
+            )
+    return Status.UNDECIDED, "no plan was found, and there are too many members to try them all"

@@ -12,7 +12,7 @@ from nodeyard.placement.solver.hostsets import Flags, Floats, Indexes, to_flags
 from nodeyard.placement.solver.layout import NOWHERE, Layout
 from nodeyard.placement.solver.rules import Tally
 
-_GROWTH = 1.3
+_GROWTH, _FOE_GROWTH = 1.3, 1.15
 _FORGETTING = 0.9
 _ROUND = 100
 """After this many raises, every weight is taken to the power of `_FORGETTING`."""
@@ -77,7 +77,10 @@ class _Search:
         self._enmity = enmity * _CLASH
         self._clashes = np.zeros((len(hosts), len(items)))
         """What each item would pay on each host, for the foes that are there."""
-        self.at = np.full(len(items), NOWHERE)
+        self._targets = np.concatenate((np.full(len(items), NOWHERE), np.arange(len(hosts))))
+        self._back = np.concatenate((self._needs, np.zeros_like(self._excess)), axis=1)
+        """A move is a swap with nothing, so each host follows the items as one more partner."""
+        self.at = self._targets[: len(items)]
         self._all = np.arange(len(items))
 
     def start(self, homes: list[int]) -> bool:
@@ -117,10 +120,13 @@ class _Search:
         cost: Floats = (np.maximum(excess, 0) * weights).sum(axis=0)
         return cost
 
+    def _own_clashes(self) -> Floats:
+        return self._clashes.take(self.at * len(self.at) + self._all)
+
     def _troubled(self) -> Indexes:
         troubled: Flags = np.logical_or.reduce(self._excess > 0)
         if self._has_foes:
-            troubled[self.at[self._clashes[self.at, self._all] > _EPSILON]] = True
+            troubled[self.at[self._own_clashes() > _EPSILON]] = True
         return troubled.nonzero()[0]
 
     def _improve(self, column: int) -> bool:
@@ -143,27 +149,24 @@ class _Search:
 
     def _changes(self, column: int, movers: Indexes) -> Floats:
         """Return the change in cost for each mover: swapped with each item, or put on each host."""
-        size, hosts = len(self.at), len(self._hosts)
-        targets = np.concatenate((self.at, np.arange(hosts)))
-        back = np.concatenate((self._needs, np.zeros_like(self._excess)), axis=1)
-        shift = self._needs[:, movers, None] - back[:, None, :]
-        there = np.maximum(self._excess[:, None, targets] + shift, 0)
-        there *= self._weights[:, None, targets]
-        here = np.maximum(self._excess[:, column, None, None] - shift, 0, out=shift)
-        here *= self._weights[:, column, None, None]
-        there += here
+        size, targets, back = len(self.at), self._targets, self._back
+        sent = self._needs.T[movers]
+        there = self._excess.take(targets, axis=1) - back + sent[:, :, None]
+        here = back + (self._excess[:, column] - sent)[:, :, None]
+        np.maximum(there, 0, out=there)
+        np.maximum(here, 0, out=here)
+        changes: Floats = np.einsum("mrt,rt->mt", there, self._weights.take(targets, axis=1))
+        changes += np.einsum("mrt,r->mt", here, self._weights[:, column])
         now = self._cost(self._excess, self._weights)
-        changes: Floats = there.sum(axis=0) - (now[targets] + now[column])
+        changes -= now.take(targets) + now[column]
         if self._has_foes:
             clashes = self._clashes
-            changes += clashes[:, movers].T[:, targets] - clashes[column, movers, None]
-            changes[:, :size] += (
-                clashes[column] - clashes[self.at, self._all] - 2 * self._enmity[movers]
-            )
+            changes += (clashes.T[movers] - clashes[column, movers, None]).take(targets, axis=1)
+            changes[:, :size] += clashes[column] - self._own_clashes() - 2 * self._enmity[movers]
         if self._restricted:
             changes[self._barred[movers][:, targets]] = np.inf
             changes[:, :size][:, self._barred[:, column]] = np.inf
-        changes[:, targets == column] = np.inf
+        changes[:, (targets == column).nonzero()[0]] = np.inf
         return changes
 
     def _exchange(self, item: int, source: int, partner: int | None, target: int) -> bool:
@@ -209,18 +212,20 @@ class _Search:
     def _raise_weights(self, column: int) -> None:
         self._weights[self._excess[:, column] > 0, column] *= _GROWTH
         if self._has_foes:
-            guests = (self.at == column).nonzero()[0]
-            among = np.ix_(guests, guests)
-            added = self._enmity[among] * (_GROWTH - 1)
-            self._enmity[among] += added
-            self._clashes[column, guests] += added.sum(axis=0)
+            # All of an item's foes gain weight, or it would only go from one to the next.
+            for item in ((self.at == column) & (self._clashes[column] > _EPSILON)).nonzero()[0]:
+                added = self._enmity[item] * (_FOE_GROWTH - 1)
+                self._enmity[item] += added
+                self._enmity[:, item] += added
+                self._clashes[column] += added
+                self._clashes[:, item] += np.bincount(self.at, added, len(self._hosts))
 
     def _forget(self) -> None:
         """Let old weights fade, which also keeps them finite."""
         self._weights **= _FORGETTING
         if self._has_foes:
             self._meter.spend(self._enmity.size / 2000)
-            grown = np.nonzero(self._enmity > _CLASH)
-            faded = _CLASH * (self._enmity[grown] / _CLASH) ** _FORGETTING
-            np.add.at(self._clashes, (self.at[grown[0]], grown[1]), faded - self._enmity[grown])
-            self._enmity[grown] = faded
+            self._enmity = _CLASH * (self._enmity / _CLASH) ** _FORGETTING
+            self._clashes[:] = 0
+            for item, column in enumerate(self.at.tolist()):
+                self._clashes[column] += self._enmity[item]

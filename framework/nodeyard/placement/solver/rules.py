@@ -9,8 +9,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from nodeyard.placement.problem import Colocation, Group, Level
-from nodeyard.placement.solver.hostsets import HostSet
+from nodeyard.placement.solver.hostsets import HostSet, Indexes, from_flags
 from nodeyard.placement.solver.site import Site
 
 
@@ -119,6 +121,32 @@ class Apart(Tally):
                     self._homes[unit] ^= hosts
         if not units:
             del self.inside[domain]
+
+
+class Feuds(Tally):
+    """Many pairs of items that may not share a host, as one tally. A role is an item's number."""
+
+    __slots__ = ("_foes", "_size", "_where", "level", "pairs")
+
+    def __init__(self, site: Site, items: int, pairs: Indexes) -> None:
+        self.level, self.pairs = Level.HOST, pairs
+        both = np.concatenate((pairs, pairs[:, ::-1]))
+        both = both[both[:, 0].argsort()]
+        self._foes = np.split(both[:, 1], both[:, 0].searchsorted(np.arange(1, items)))
+        self._size = site.size
+        self._where = np.full(items, site.size)
+        """One past the last host means none."""
+
+    def barred(self, role: int) -> HostSet:
+        flags = np.zeros(self._size + 1, dtype=bool)
+        flags[self._where[self._foes[role]]] = True
+        return from_flags(flags[:-1])
+
+    def add(self, role: int, host: int) -> None:
+        self._where[role] = host
+
+    def remove(self, role: int, host: int) -> None:
+        self._where[role] = self._size
 
 
 class Tenancy(Tally):
