@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from nodeyard.engine import holds
 from nodeyard.engine.errors import Refused
 from nodeyard.sdk import DriverError, HostInventory, NoCapacity
 from tests.support.simulation import Crash, driver_with
@@ -190,3 +191,52 @@ def test_an_evacuation_plans_no_successor_that_the_limits_have_no_room_for(simul
     assert "needs 1 more instances" in yard.sim.alarms()["stack"]
     yard.enable(host)
     yard.settle()
+
+
+@pytest.mark.parametrize(("inner", "outer", "second"), [("host", "rack", 2), ("rack", "zone", 3)])
+def test_members_that_must_be_apart_do_not_trade_places(yard, inner, outer, second):
+    wanted = stack(rule="diversity", level=inner, db=("large", 2))
+    wanted["groups"]["near"] = {"type": "affinity", "level": outer, "members": ["rule"]}
+    wanted["nodes"]["db"]["hosts"] = ["h1", "h2", "h3"][:second]
+    yard.ready(wanted)
+    with pytest.raises(Refused, match="db-0 of stack shop cannot be moved"):
+        yard.migrate("db-0", ["h2"] if inner == "rack" else [])
+
+
+def test_no_more_companions_lose_their_disks_than_must(rigid):
+    wanted = stack(rule="affinity", web=("small", 2))
+    wanted["nodes"]["db"] = {"label": "small"}
+    wanted["groups"]["near"] = {"type": "affinity", "level": "rack", "members": ["rule", "db"]}
+    rigid.ready(wanted)
+    expected = {"web-0": "relocate", "web-1": "relocate", "db": "keep"}
+    assert rigid.migrate("web-0", replace=True) == expected
+
+
+def test_a_held_member_is_not_replaced_to_evacuate_its_host(rigid):
+    rigid.ready(stack(db=("small", 1)))
+    held = rigid.node("db-0")
+    rigid.sim.do(holds.hold, held.id, "a look at its disk", 600)
+    rigid.disable(held.host, evacuate=True, replace=True)
+    rigid.sim.run(100)
+    assert (rigid.node("db-0").id, "is held" in rigid.sim.alarms()["stack"]) == (held.id, True)
+
+
+def test_under_each_companions_are_those_on_one_host_whatever_their_numbers(yard):
+    for count in (1, 2):
+        agent = {"label": "small", "count": count, "host-count": 2}
+        placed = yard.ready(stack(agent=agent) | {"strategy": "each"})
+    moved = [member for member, action in yard.migrate("agent-0").items() if action == "migrate"]
+    assert [placed[member] for member in moved] == [placed["agent-0"]] * 2
+
+
+@pytest.mark.parametrize("strategy", ["each", "fill"])
+def test_a_node_that_is_on_every_host_leaves_one_that_it_excludes(yard, strategy):
+    placed = yard.ready(stack(agent={"label": "small"}) | {"strategy": strategy})
+    less = stack(agent={"label": "small", "excluded-hosts": ["h2"]}) | {"strategy": strategy}
+    assert yard.apply(less) == {m: "remove" if at == "h2" else "keep" for m, at in placed.items()}
+
+
+def test_a_member_with_no_other_host_is_told_so(yard):
+    yard.ready(stack(db={"label": "small", "hosts": ["h1"]}))
+    with pytest.raises(Refused, match="h1 is the host that it leaves"):
+        yard.migrate("db")

@@ -6,7 +6,10 @@ from nodeyard.engine import holds, operators
 from nodeyard.engine.calls import Prepare, Solve
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.stacks import committing, orders
+from nodeyard.engine.stacks.footholds import Footholds, SearchFirst
+from nodeyard.placement import bundling
 from nodeyard.placement.reading import read_stack
+from nodeyard.placement.solver import solve
 from nodeyard.sdk import NoCapacity
 from tests.support.simulation import provider
 from tests.support.stacks import LABELS, Stacks, hosts, lab, stack
@@ -380,3 +383,32 @@ def test_a_member_that_fails_on_a_host_where_it_was_not_planned_is_planned_anew(
     sim.latency = lambda call: 30 if isinstance(call, Solve) else 0.01
     sim.run(300)
     assert yard.hosts()["db-0"] != yard.hosts("first")["db-0"]
+
+
+@pytest.mark.parametrize(
+    ("wish", "cause"),
+    [
+        ({"hosts": ["h2"]}, "to go to: h2 cannot run the label large$"),
+        ({}, "to go to: h1 cannot run the label large, h2 cannot"),
+        ({"hosts": ["h22"]}, "nodes.db.hosts: there is no host 'h22'"),
+    ],
+)
+def test_a_refusal_says_why_no_host_suits(site, wish, cause):
+    with pytest.raises(Refused, match=cause):
+        site(hosts(labels=["small"])).apply(stack(db={"label": "large"} | wish))
+
+
+def test_the_search_that_each_can_need_is_left_to_a_worker(site, monkeypatch):
+    yard, footholds = site(hosts(6)), Footholds()
+    spec = read_stack(
+        stack(rule="quorum-diversity", level="rack", db=("small", 2)) | {"strategy": "each"}
+    )
+    monkeypatch.delattr(bundling, "solve")
+    with pytest.raises(SearchFirst) as need:
+        orders.apply(yard.sim.state, spec, footholds)
+    monkeypatch.setattr(bundling, "solve", solve, raising=False)
+    need.value.search()
+    monkeypatch.delattr(bundling, "solve")
+    yard.order(lambda state: orders.apply(state, spec, footholds))
+    yard.settle()
+    assert yard.used() == dict.fromkeys(hosts(6), 2)

@@ -78,6 +78,11 @@ def test_valets_request_is_applied(server):
         (stack(rule="diversity", level="rack", db=("small", 3)), "impossible", "needs 3 racks"),
         (stack(db=("small", -1)), "invalid-request", "nodes.db.count"),
         (stack(db=("small", 10_001)), "invalid-request", "the limit is 10,000"),
+        (
+            stack(db={"label": "small", "count": 400, "host-count": 1000}) | {"strategy": "each"},
+            "invalid-request",
+            "400,000 members, and the limit is 10,000",
+        ),
         (SHOP | {"provider": "lob"}, "not-found", "did you mean 'lab'"),
     ],
 )
@@ -113,3 +118,12 @@ def test_heartbeats_are_taken_for_known_hosts():
 def test_bad_placement_settings_are_refused(settings, cause):
     with pytest.raises(ConfigError, match=cause):
         Server({"providers": lab(**settings)})
+
+
+def test_each_with_a_quorum_is_planned_and_a_likely_slip_is_a_warning(server):
+    agent = {"label": "small", "count": 2, "excluded-hosts": ["h11"]}
+    wanted = stack(rule="quorum-diversity", agent=agent) | {"strategy": "each"}
+    change = server.client.apply_stack(wanted, dry_run=True)
+    assert len(change.members) == 8
+    (warning,) = change.warnings
+    assert warning.startswith("nodes.agent.excluded-hosts: there is no host 'h11'")

@@ -39,7 +39,14 @@ def test_a_member_has_its_labels_demand_and_its_own_wishes():
     problem = compose(spec, HOSTS, {"small": Label({"cores": 1}, frozenset({"h1", "h2"}))})
     db, _, web = problem.members
     assert (db.name, db.kind, db.demand.amounts) == ("db-0", "db", {"cores": 1, "gpu": 1})
-    assert (db.candidates, db.excluded, web.candidates) == ({"h1"}, {"h2"}, {"h1", "h2"})
+    assert (db.candidates, db.excluded, web.candidates) == (
+        {"h0", "h1"},
+        {"h0", "h2"},
+        {"h1", "h2"},
+    )
+    assert planned(
+        compose(stack(hosts=["h0", "h1"]), HOSTS, {"small": Label({}, frozenset({"h1"}))})
+    ).placements == dict.fromkeys(["db-0", "db-1", "web"], "h1")
     assert problem.colocations == [Colocation(beside="db", of="db", most=1)]
 
 

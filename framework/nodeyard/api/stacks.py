@@ -14,6 +14,7 @@ from nodeyard.engine import operators
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.stacks import committing, members, orders
 from nodeyard.engine.stacks.drafting import Draft
+from nodeyard.engine.stacks.footholds import Footholds, SearchFirst
 from nodeyard.engine.stacks.members import StackState
 from nodeyard.engine.state import State
 from nodeyard.placement.errors import Malformed
@@ -21,7 +22,7 @@ from nodeyard.placement.problem import Plan, Status
 from nodeyard.placement.reading import read_stack
 from nodeyard.runtime.service import ANY_CHANGE, Service
 
-_Order = Callable[[State], Sequence[Draft]]
+_Order = Callable[[State, Footholds], Sequence[Draft]]
 
 _LISTING_SECONDS = 30.0
 _SEARCHES = 4
@@ -44,11 +45,22 @@ def routes(service: Service) -> APIRouter:
         await service.command(ask)
         await service.wait_until(ANY_CHANGE, answered, _LISTING_SECONDS)
 
+    async def drafted(order: _Order, footholds: Footholds) -> Sequence[Draft]:
+        while True:
+            try:
+                return order(service.state, footholds)
+            except SearchFirst as need:
+                await service.in_thread(need.search)
+
     async def carry_out(order: _Order, terms: PlanRequest) -> views.StackChange:
         """Search on a thread, and have the engine check the plan against what is there by then."""
 
         def accept(tried: Draft, plan: Plan, state: State) -> views.StackChange | None:
-            if (draft := committing.still_good(order(state), tried, plan)) is None:
+            try:
+                fresh = order(state, footholds)
+            except SearchFirst:
+                return None
+            if (draft := committing.still_good(fresh, tried, plan)) is None:
                 return None
             change = views.StackChange.of(state, draft, plan, terms.dry_run)
             if not terms.dry_run:
@@ -56,7 +68,8 @@ def routes(service: Service) -> APIRouter:
             return change
 
         for _ in range(_SEARCHES):
-            drafts = order(service.state)
+            footholds = Footholds()
+            drafts = await drafted(order, footholds)
             problems = [draft.problem for draft in drafts]
             search = partial(service.coordinator.planner.search, problems, terms.budget)
             plans = await service.in_thread(search)
@@ -74,7 +87,7 @@ def routes(service: Service) -> APIRouter:
         except Malformed as error:
             raise Refused("invalid-request", str(error)) from None
         await look_afresh([each.name for each in orders.providers_for(service.state, spec)])
-        return await carry_out(lambda state: orders.apply(state, spec), body)
+        return await carry_out(lambda state, found: orders.apply(state, spec, found), body)
 
     @router.get("", response_model=views.StackPage)
     async def list_stacks(
@@ -101,7 +114,7 @@ def routes(service: Service) -> APIRouter:
         """Place anew the members that have not started."""
         await look_afresh([service.state.find_stack(name).record.provider])
         return await carry_out(
-            lambda state: orders.replan(state, name, body.members, body.hosts), body
+            lambda state, _: orders.replan(state, name, body.members, body.hosts), body
         )
 
     @router.post("/{name}/migrate")
@@ -109,7 +122,7 @@ def routes(service: Service) -> APIRouter:
         """Move a member off its host, keeping every rule."""
         await look_afresh([service.state.find_stack(name).record.provider])
         return await carry_out(
-            lambda state: orders.migrate(
+            lambda state, _: orders.migrate(
                 state, name, body.member, body.excluded_hosts, may_replace=body.replace
             ),
             body,

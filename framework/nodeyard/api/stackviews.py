@@ -91,6 +91,7 @@ class StackChange(BaseModel):
     members: list[MemberChange]
     weights: dict[str, float] = Field(description="How scarce each resource is.")
     order: list[str] = Field(description="The members that were placed, heaviest first.")
+    warnings: list[str] = Field(description="What is valid in the stack, but likely a slip.")
 
     @classmethod
     def of(cls, state: State, draft: Draft, plan: Plan, dry_run: bool) -> Self:
@@ -102,6 +103,7 @@ class StackChange(BaseModel):
             members=[MemberChange.model_validate(each, from_attributes=True) for each in found],
             weights=dict(plan.weights),
             order=list(plan.order),
+            warnings=committing.warnings(draft),
         )
 
 

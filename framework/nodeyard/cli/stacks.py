@@ -161,6 +161,8 @@ def _report(
     client: Client, change: StackChange, timeout: str | None, quiet: bool, as_json: bool
 ) -> None:
     """Print a change; and with a `timeout`, wait for it and print what came of it."""
+    for warning in change.warnings:
+        output.remark(f"warning: {warning}")
     if not as_json:
         _print_change(change)
     if change.dry_run or timeout is None:
@@ -212,7 +214,7 @@ def _print_change(change: StackChange) -> None:
     if changed[_MOST_ROWS:]:
         output.say(f"and {len(changed) - _MOST_ROWS:,} more, which --json shows")
     counts = Counter(each.action for each in change.members)
-    summary = ", ".join(f"{action} {count:,}" for action, count in counts.items())
+    summary = ", ".join(f"{action} {count:,}" for action, count in counts.items()) or "no members"
     note = " Nothing was changed." * change.dry_run
     output.say(f"Stack {change.stack} on {change.provider}: {summary}.{note}")
     if lost := [m.member for m in changed if m.action in ("replace", "relocate", "remove")]:

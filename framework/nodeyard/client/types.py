@@ -296,6 +296,7 @@ class StackChange(_Answer):
     members: list[MemberChange]
     weights: dict[str, float]
     order: list[str]
+    warnings: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)

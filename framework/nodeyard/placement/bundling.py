@@ -6,15 +6,17 @@ can still find a way where this choice finds none.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import combinations_with_replacement, islice
 from itertools import count as counting
 
 from nodeyard import limits
 from nodeyard.placement import values
 from nodeyard.placement.draft import Caps, Draft
+from nodeyard.placement.nesting import reached
 from nodeyard.placement.problem import Group, Host, Level, Problem, Rule, Strategy
 from nodeyard.placement.solver import Budget, solve
-from nodeyard.placement.wish import Wish
+from nodeyard.placement.wish import Foothold, Search, Wish
 from nodeyard.sdk import lowest
 
 _SEARCH = Budget(steps=20_000, polish=False)
@@ -28,24 +30,24 @@ class _Bundle:
     new: int = 0
 
 
-def bundled(wish: Wish) -> Problem:
+def bundled(wish: Wish, search: Search | None = None) -> Problem:
     # What each node must have comes before "all that can", which might leave it no room.
     draft, entries = _needed(wish)
     if wish.fixed or not any(entry.open_ended for entry in entries):
         return _problem(wish, entries)
     if not _settled(draft, entries):
         # What else fits depends on where those go, and only a search can say where.
-        found = _search(wish, [entry.name for entry in entries if entry.may_need_more()])
-        if found is None:
+        seek = partial(_seek, wish, [entry.name for entry in entries if entry.may_need_more()])
+        if (found := search(seek) if search else seek()) is None:
             return _problem(wish, entries)
-        draft, entries = found
+        draft, entries = _needed(wish, found.more, found.hosts)
     while _settled(draft, entries) and _extend(draft, entries):
         pass
     return _problem(wish, entries)
 
 
 def _needed(
-    wish: Wish, more: Sequence[str] = (), given: Mapping[str, list[str]] | None = None
+    wish: Wish, more: Sequence[str] = (), given: Mapping[str, Sequence[str]] | None = None
 ) -> tuple[Draft, list["_Entry"]]:
     """Make the bundles that there must be, and one for each entry in `more`."""
     groups = wish.around.groups({entry: [entry] for entry in wish.models})
@@ -63,15 +65,28 @@ def _settled(draft: Draft, entries: list["_Entry"]) -> bool:
     return all(each.host for entry in entries for each in entry.bundles) and not draft.crowded()
 
 
-def _search(wish: Wish, in_quorums: list[str]) -> tuple[Draft, list["_Entry"]] | None:
+def _seek(wish: Wish, in_quorums: list[str]) -> Foothold | None:
     """A quorum that few members cannot keep may hold with more, so those are tried too."""
     sizes = range(min(len(wish.base.hosts) * len(in_quorums), _MOST_SEARCHES) + 1)
     attempts = (more for size in sizes for more in combinations_with_replacement(in_quorums, size))
     for more in islice(attempts, _MOST_SEARCHES):
         _, entries = _needed(wish, more)
-        if found := solve(_problem(wish, entries), _SEARCH).placements:
-            return _needed(wish, more, {entry.name: entry.hosts_in(found) for entry in entries})
+        problem = _problem(wish, entries)
+        if found := solve(problem, _SEARCH).placements:
+            return Foothold(more, {entry.name: entry.hosts_in(found) for entry in entries})
+        if in_quorums and not more and not solve(_without_quorums(problem), _SEARCH).placements:
+            break  # something else is in the way, and more members will not mend it
     return None
+
+
+def _without_quorums(problem: Problem) -> Problem:
+    """Leave the quorums out, and the groups around them, which only makes it easier."""
+    outer: dict[str, list[str]] = {}
+    for group in problem.groups:
+        for name in group.groups:
+            outer.setdefault(name, []).append(group.name)
+    gone = set(reached((each.name for each in problem.groups if each.rule is Rule.QUORUM), outer))
+    return replace(problem, groups=[each for each in problem.groups if each.name not in gone])
 
 
 def _extend(draft: Draft, entries: list["_Entry"]) -> bool:
@@ -150,7 +165,7 @@ class _Entry:
             if not (self._sheds and wanted) or self._full([each]):
                 self.bundles.append(each)
 
-    def choose_needed(self, more: int, given: list[str] | None) -> None:
+    def choose_needed(self, more: int, given: Sequence[str] | None) -> None:
         """Add the bundles that it lacks: on the hosts `given`, or else on the roomiest."""
         if not self._size:
             return
@@ -160,7 +175,7 @@ class _Entry:
         else:
             lacking = max((self._host_count or 1) - self._full(self.bundles), 0)
             sizes = [self._size] * (lacking + more)
-        hosts = self._roomiest() if given is None else (self._hosts[name] for name in given)
+        hosts = self._roomiest() if given is None else filter(None, map(self._hosts.get, given))
         for size in sizes:
             host = next((it for it in hosts if self._draft.add(self._model, it, size)), None)
             self.bundles.append(_Bundle(host, new=size))

@@ -49,9 +49,9 @@ def check(problem: Problem, plan: Plan) -> list[str]:
 def why_barred(member: Member, host: Host) -> str | None:
     """Say which of the member's own wishes the host fails: candidates, zone or attributes."""
     if member.candidates is not None and host.name not in member.candidates:
-        return f"{host.name} is not one of its candidate hosts"
+        return f"{host.name} {member.obstacles.get(host.name, 'is not one of its candidate hosts')}"
     if host.name in member.excluded:
-        return f"{host.name} is one of its excluded hosts"
+        return f"{host.name} {member.obstacles.get(host.name, 'is one of its excluded hosts')}"
     if member.zone is not None and host.zone != member.zone:
         return f"{host.name} is not in zone {member.zone}"
     for key, value in member.attributes.items():

@@ -13,7 +13,7 @@ from nodeyard.placement.naming import counts_by_host, entry_of, members_of
 from nodeyard.placement.problem import Colocation, Demand, Host, Member, Problem, Strategy
 from nodeyard.placement.resources import read_demand
 from nodeyard.placement.stack import NodeSpec, StackSpec
-from nodeyard.placement.wish import Wish
+from nodeyard.placement.wish import Search, Wish
 from nodeyard.text import quote
 
 __all__ = ["Label", "Neighbour", "compose", "demand_of", "entry_of", "members_of"]
@@ -35,14 +35,24 @@ def compose(
     staying: Mapping[str, str] = MappingProxyType({}),
     roster: Collection[str] | None = None,
     neighbours: Sequence[Neighbour] = (),
+    search: Search | None = None,
 ) -> Problem:
     """The stack's members are those of `roster`, or else all that it calls for.
 
     Those in `staying` are on the host given, whose usage includes them. A member that is on none of
-    `hosts` is left out, as is any name that the stack no longer calls for.
+    `hosts` is left out, as is any name that the stack no longer calls for. With no `roster`, `each`
+    and `fill` can need a long search, which `search` may have made elsewhere.
     """
-    models = {entry: _model(stack, entry, labels) for entry in stack.nodes}
     known = {host.name for host in hosts}
+    unable = {
+        name: dict.fromkeys(known - label.hosts, f"cannot run the label {name}")
+        for name, label in labels.items()
+        if label.hosts is not None
+    }
+    models = {
+        entry: _model(stack, entry, labels, unable.get(node.label or "", {}))
+        for entry, node in stack.nodes.items()
+    }
     around = Neighbourhood(stack, neighbours, known)
     names: dict[str, list[str]] = {entry: [] for entry in stack.nodes}
     if roster is None and not counts_by_host(stack):
@@ -70,7 +80,7 @@ def compose(
     # It may search, and the solver is slow to import for those who only read files.
     from nodeyard.placement.bundling import bundled
 
-    return bundled(wish)
+    return bundled(wish, search)
 
 
 def demand_of(node: NodeSpec, labels: Mapping[str, Label]) -> Demand:
@@ -86,20 +96,26 @@ def demand_of(node: NodeSpec, labels: Mapping[str, Label]) -> Demand:
         raise Malformed(("label",), f"with what {node.label} demands, {error}") from None
 
 
-def _model(stack: StackSpec, entry: str, labels: Mapping[str, Label]) -> Member:
+def _model(
+    stack: StackSpec, entry: str, labels: Mapping[str, Label], unable: Mapping[str, str]
+) -> Member:
     """Return a member of the entry that has no host yet."""
     node = stack.nodes[entry]
     with values.inside("nodes", entry):
         demand = demand_of(node, labels)
     candidates = None if node.hosts is None else frozenset(node.hosts)
-    if node.label is not None and (able := labels[node.label].hosts) is not None:
-        candidates = able if candidates is None else candidates & able
+    excluded = frozenset(node.excluded_hosts)
+    if candidates is not None:  # a refusal speaks of the candidates, so they stay as listed
+        excluded |= {host for host in candidates if host in unable}
+    elif unable:
+        candidates = labels[node.label or ""].hosts
     return Member(
         name=entry,
         kind=entry,
         demand=demand,
         candidates=candidates,
-        excluded=frozenset(node.excluded_hosts),
+        excluded=excluded,
+        obstacles=unable,
         zone=node.zone,
         attributes=node.attributes,
     )

@@ -112,6 +112,8 @@ class Member:
     candidates: frozenset[str] | None = None
     """The hosts that it may go to; None is all."""
     excluded: frozenset[str] = frozenset()
+    obstacles: Mapping[str, str] = field(default_factory=dict)
+    """For messages: why a host is no candidate or is excluded, where the stack does not say so."""
     zone: str | None = None
     attributes: Mapping[str, str] = field(default_factory=dict)
     """What its host must have."""

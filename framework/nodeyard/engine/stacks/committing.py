@@ -18,8 +18,9 @@ from nodeyard.engine.stacks.stack import Stack
 from nodeyard.engine.state import State
 from nodeyard.model.ids import serial_of
 from nodeyard.model.records import Lease, LeaseState, NodeState, Site
-from nodeyard.placement import checker
+from nodeyard.placement import checker, doubts
 from nodeyard.placement.composing import entry_of
+from nodeyard.placement.errors import Malformed
 from nodeyard.placement.problem import Booking, Plan, Status
 from nodeyard.placement.stack import NodeSpec, StackSpec
 from nodeyard.sdk import add, shortfall, subtract
@@ -48,10 +49,23 @@ def why_unplaced(drafts: Sequence[Draft], plans: Sequence[Plan]) -> Refused:
     undecided = any(plan.status is Status.UNDECIDED for plan in plans)
     causes = "; ".join(f"on {name}, {plan.reason}" for name, plan in last.items())
     verdict = "was not placed" if undecided else "cannot be placed"
+    moving = [
+        m for m, does in drafts[0].actions.items() if does in (Action.MIGRATE, Action.RELOCATE)
+    ]
+    subject, hints = f"stack {drafts[0].record.id}", ""
+    if moving:
+        subject, verdict = f"{listed(moving)} of {subject}", verdict.replace("placed", "moved")
+    else:
+        hints = "".join(f" ({warning})" for warning in warnings(drafts[-1]))
     return Refused(
-        "undecided" if undecided else "impossible",
-        f"stack {drafts[0].record.id} {verdict}: {causes}",
+        "undecided" if undecided else "impossible", f"{subject} {verdict}: {causes}{hints}"
     )
+
+
+def warnings(draft: Draft) -> list[str]:
+    """List what is valid in the stack but likely a slip, such as a host that there is not."""
+    found = doubts.about_stack(draft.record.spec, draft.problem.hosts) if draft.problem else ()
+    return [str(Malformed(*doubt)) for doubt in found]
 
 
 def still_good(fresh: Sequence[Draft], tried: Draft, plan: Plan) -> Draft | None:

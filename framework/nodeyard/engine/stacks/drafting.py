@@ -15,6 +15,7 @@ from nodeyard.placement.books import loaded
 from nodeyard.placement.composing import Label, Neighbour, compose
 from nodeyard.placement.errors import Malformed
 from nodeyard.placement.problem import Host, Member, Problem, Rule
+from nodeyard.placement.wish import Search
 
 
 class Action(enum.StrEnum):
@@ -69,6 +70,7 @@ def pose(
     lenient: bool,
     excuse: bool = True,
     forgive: bool = False,
+    search: Search | None = None,
 ) -> Problem:
     """Ask for hosts for the members that have none, or that have an action.
 
@@ -100,6 +102,7 @@ def pose(
             staying={member: hosts[-1] for member, hosts in places.items()},
             roster=roster,
             neighbours=neighbours,
+            search=search,
         )
     except Malformed as error:
         raise Refused("invalid-request", str(error)) from None
@@ -124,18 +127,26 @@ def narrowed(
     names: Collection[str],
     *,
     candidates: Collection[str] | None = None,
-    excluded: Mapping[str, Collection[str]] | None = None,
+    excluded: Mapping[str, Mapping[str, str]] | None = None,
 ) -> Problem:
-    """Give some members fewer hosts to choose from."""
+    """Give some members fewer hosts to choose from. `excluded` has the reason for each host."""
 
     def narrow(member: Member) -> Member:
         if member.name not in names:
             return member
-        allowed = member.candidates
+        barred = dict((excluded or {}).get(member.name, {}))
         if candidates is not None:
-            allowed = frozenset(candidates) if allowed is None else allowed.intersection(candidates)
-        barred = member.excluded.union((excluded or {}).get(member.name, ()))
-        return replace(member, candidates=allowed, excluded=barred)
+            barred |= {
+                host: member.obstacles.get(host, "is not among its hosts in the stack")
+                for host in candidates
+                if member.candidates is not None and host not in member.candidates
+            }
+        return replace(
+            member,
+            candidates=member.candidates if candidates is None else frozenset(candidates),
+            excluded=member.excluded.union(barred),
+            obstacles={**member.obstacles, **barred} if barred else member.obstacles,
+        )
 
     return replace(problem, members=[narrow(member) for member in problem.members])
 
@@ -154,7 +165,8 @@ def _bears_on_others(stack: Stack) -> bool:
 
 def _neighbour(state: State, stack: Stack) -> Neighbour:
     """Affinity to a member on a dead host would keep each stack there for the other's sake."""
-    known, tied = state.providers[stack.record.provider].fleet.hosts, stack.outline.companions
+    known = state.providers[stack.record.provider].fleet.hosts
+    tied = {member for _, tie in stack.outline.ties for member in tie}
     placements = [
         (member, host)
         for member in stack.record.members
@@ -168,11 +180,9 @@ def _labels(provider: Provider, record: StackRecord) -> dict[str, Label]:
     """A label that has left the config is no obstacle while its members stay."""
     fleet = provider.fleet
     return {
-        node.label: Label(
-            fleet.inventory.labels.get(node.label, {}), frozenset(fleet.suited(node.label))
-        )
-        for node in record.spec.nodes.values()
-        if node.label
+        label: Label(fleet.inventory.labels.get(label, {}), frozenset(fleet.suited(label)))
+        for label in dict.fromkeys(node.label for node in record.spec.nodes.values())
+        if label
     }
 
 

@@ -16,6 +16,9 @@ from nodeyard.model.records import (
     Progress,
     StackRecord,
 )
+from nodeyard.placement.naming import counts_by_host, entry_of
+from nodeyard.placement.outline import Companions, joined
+from nodeyard.placement.problem import Level
 
 
 class MemberState(enum.StrEnum):
@@ -63,6 +66,17 @@ def target_of(state: State, stack: Stack, member: str) -> str | None:
 def hosts_of(state: State, stack: Stack, member: str) -> list[str]:
     """Return a member's host; and then the next, if it is moving."""
     return list(filter(None, (host_of(stack.lease_of(member)), target_of(state, stack, member))))
+
+
+def companions(stack: Stack, up_to: Level = Level.ZONE) -> Companions:
+    """Return who is tied to whom at a level or below: by affinity, or by `each` and `fill`."""
+    spec, levels = stack.record.spec, list(Level)
+    bundles: dict[tuple[str | None, str | None], list[str]] = {}
+    for member in stack.leases if counts_by_host(spec) else ():
+        if host := host_of(stack.lease_of(member)):
+            bundles.setdefault((entry_of(spec, member), host), []).append(member)
+    ties = (tie for level, tie in stack.outline.ties if levels.index(level) <= levels.index(up_to))
+    return joined([*bundles.values(), *ties])
 
 
 def has_not_started(state: State, lease: Lease | None) -> bool:

@@ -260,7 +260,7 @@ def _servable(
 
 def _parts(stack: Stack, needy: Mapping[str, object]) -> list[list[str]]:
     """Return all of them; and then some smaller sets, other ones after each failure."""
-    tied = stack.outline.companions
+    tied = members.companions(stack) if len(needy) > 1 else {}
     units = list({tied.get(m, [m])[0]: tied.get(m, [m]) for m in needy}.values())
     if len(units) < 2:
         return [list(needy)] if needy else []

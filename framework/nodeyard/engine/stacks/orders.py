@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from nodeyard import limits
 from nodeyard.engine import keeping
@@ -11,12 +12,14 @@ from nodeyard.engine.errors import Refused
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.stacks import committing, delegating, members
 from nodeyard.engine.stacks.drafting import Action, Draft, narrowed, pose, variants
+from nodeyard.engine.stacks.footholds import Footholds
 from nodeyard.engine.stacks.stack import Stack
 from nodeyard.engine.state import State
-from nodeyard.model.records import LeaseState, StackRecord
+from nodeyard.model.records import LeaseState, NodeState, StackRecord
 from nodeyard.placement import checker
 from nodeyard.placement.composing import entry_of, members_of
-from nodeyard.placement.problem import Problem, Strategy
+from nodeyard.placement.naming import counts_by_host
+from nodeyard.placement.problem import Level, Problem
 from nodeyard.placement.stack import NodeSpec, StackSpec
 from nodeyard.text import listed, quote, suggestion
 
@@ -46,13 +49,14 @@ def providers_for(state: State, spec: StackSpec) -> list[Provider]:
     return makers
 
 
-def apply(state: State, spec: StackSpec) -> list[Draft]:
+def apply(state: State, spec: StackSpec, footholds: Footholds | None = None) -> list[Draft]:
+    """With `footholds`, it raises SearchFirst where it would otherwise search on this thread."""
     _refuse_if_frozen(state, spec.name)
     drafts: list[Draft] = []
     refusals: list[Refused] = []
     for provider in providers_for(state, spec):
         try:
-            found = list(_apply_on(state, provider, spec))
+            found = list(_apply_on(state, provider, spec, footholds))
             committing.refuse_if_short(state, found[-1])
             drafts += found
         except Refused as refusal:
@@ -107,17 +111,19 @@ def moves(
     may_replace: bool,
     reason: str,
 ) -> list[Draft]:
-    """Take members off their hosts: alone, or else with those that affinity ties them to."""
+    """Take members off their hosts: alone, or else with as few of their companions as will do."""
     provider, record = state.providers[stack.record.provider], stack.record
     ways = [{member: how_to_move(state, stack, member, may_replace) for member in leaving}]
-    tied = [each for member in leaving for each in stack.outline.companions.get(member, ())]
-    if set(tied).difference(leaving):
-        with suppress(Refused):  # then the others cannot come along
-            ways.append(ways[0] | {m: how_to_move(state, stack, m, may_replace) for m in tied})
+    with suppress(Refused):  # then the others cannot come along
+        for level in Level:
+            companions = members.companions(stack, up_to=level)
+            tied = dict.fromkeys(each for member in leaving for each in companions.get(member, ()))
+            if more := [member for member in tied if member not in ways[-1]]:
+                ways.append(ways[-1] | {m: how_to_move(state, stack, m, may_replace) for m in more})
     drafts = []
     for actions in ways:
         roster = [m for m in record.members if m in actions or stack.lease_of(m)]
-        barred = {m: [*excluded, members.host_of(stack.lease_of(m)) or ""] for m in actions}
+        barred = _barred(provider, stack, actions, excluded)
         for lenient in variants(provider):
             # A running instance cannot wait for room, so it takes only what is there.
             waits = lenient and Action.MIGRATE not in actions.values()
@@ -134,6 +140,34 @@ def moves(
     return drafts
 
 
+def _barred(
+    provider: Provider, stack: Stack, actions: Mapping[str, Action], excluded: Collection[str]
+) -> dict[str, dict[str, str]]:
+    """Say where each that moves may not go, and why.
+
+    None takes another's place: they would meet there, and for good if one of the moves failed.
+    """
+    hosts = {name: known.seen.host for name, known in provider.fleet.hosts.items()}
+    sources = {member: members.host_of(stack.lease_of(member)) or "" for member in actions}
+    running = {sources[m] for m, action in actions.items() if action is not Action.REPLAN}
+    levels = {level for member in actions for level in stack.outline.apart.get(member, ())}
+    level = max(levels, key=list(Level).index, default=Level.HOST)
+    taken = {hosts[name].domain(level) for name in running if name in hosts}
+    near = {name: host.domain(level) for name, host in hosts.items() if host.domain(level) in taken}
+    by_source = {
+        source: {
+            name: f"is in the {level} of another that moves"
+            for name, domain in near.items()
+            if domain != near.get(source)
+        }
+        | dict.fromkeys(running, "is the host of another that moves")
+        | dict.fromkeys(excluded, "is excluded")
+        | {source: "is the host that it leaves"}
+        for source in set(sources.values())
+    }
+    return {member: by_source[source] for member, source in sources.items()}
+
+
 def how_to_move(state: State, stack: Stack, member: str, may_replace: bool) -> Action:
     provider, lease = state.providers[stack.record.provider], stack.lease_of(member)
     if lease is None:
@@ -148,6 +182,8 @@ def how_to_move(state: State, stack: Stack, member: str, may_replace: bool) -> A
         obstacle = f"it is {found[0]} ({found[1]})"
     else:
         return Action.MIGRATE
+    if (node := members.node_of(state, lease)) and node.state is NodeState.HELD:
+        raise Refused("wrong-state", f"{member} cannot move live: {obstacle}; its node is held")
     if not may_replace:
         cure = "with --replace it gets a new node, and its disk is lost"
         raise Refused("wrong-state", f"{member} cannot move live: {obstacle}; {cure}")
@@ -170,12 +206,14 @@ def why_changed(provider: Provider, record: StackRecord) -> str | None:
     )
 
 
-def _apply_on(state: State, provider: Provider, spec: StackSpec) -> Iterator[Draft]:
+def _apply_on(
+    state: State, provider: Provider, spec: StackSpec, footholds: Footholds | None
+) -> Iterator[Draft]:
     stack = state.stacks.get(spec.name)
     if obstacle := why_not_now(provider) or (stack and why_changed(provider, stack.record)):
         raise Refused("wrong-state", f"stack {spec.name} cannot be applied: {obstacle}")
-    if spec.strategy in (Strategy.PACK, Strategy.SPREAD):
-        _refuse_if_large(sum(node.count or 1 for node in spec.nodes.values()))
+    counts = ((1 if n.count is None else n.count, n.host_count or 1) for n in spec.nodes.values())
+    _refuse_if_large(sum(count * hosts for count, hosts in counts))
     record = StackRecord(
         id=spec.name,
         spec=spec,
@@ -190,13 +228,25 @@ def _apply_on(state: State, provider: Provider, spec: StackSpec) -> Iterator[Dra
         yield _delegated(state, provider, stack, record, actions)
         return
     same_rules = stack is not None and _rules(stack.record.spec) == _rules(spec)
+
+    def posed(actions: Mapping[str, Action], roster: list[str] | None, lenient: bool) -> Problem:
+        question = (provider.name, lenient, *actions.items())
+        search = partial(footholds.answer, question) if footholds else None
+        return pose(
+            state, record, actions, roster=roster, lenient=lenient, excuse=same_rules, search=search
+        )
+
     for lenient in variants(provider):
-        problem = pose(state, record, actions, roster=None, lenient=lenient, excuse=same_rules)
+        problem, known = posed(actions, None, lenient), actions
+        misplaced = _misplaced(state, stack, spec, problem)
+        if misplaced and counts_by_host(spec):  # with fewer hosts, it may call for fewer members
+            known = actions | misplaced
+            problem = posed(known, None, lenient)
         roster = [member.name for member in problem.members if "/" not in member.name]
         _refuse_if_large(len(roster))
-        own = _completed(stack, actions | _misplaced(state, stack, spec, problem), roster)
-        if any(own[m] is not Action.ADD for m in own.keys() - actions.keys()):
-            problem = pose(state, record, own, roster=roster, lenient=lenient, excuse=same_rules)
+        own = _completed(stack, actions | misplaced, roster)
+        if any(own[m] is not Action.ADD for m in own.keys() - known.keys()):
+            problem = posed(own, roster, lenient)
         yield Draft(
             record=replace(record, members=tuple(roster)),
             actions=own,
