@@ -22,6 +22,8 @@ from tests.support.problems import (
 )
 
 CASES = int(os.environ.get("SOLVER_CASES", "250"))
+ROUNDING_SEED = 4504
+"""Here rounding leaves a load on a full host that has no member to move."""
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +85,7 @@ def test_moves_and_swaps_alone_break_no_rule(monkeypatch, whole):
     monkeypatch.setattr(packing, "_WINDOW_ITEMS", min(whole + 3, 300))
     repaired, repair = [], packing.repair
     monkeypatch.setattr(packing, "repair", lambda *a: repaired.append(repair(*a)) or repaired[-1])
-    for seed in range(CASES):
+    for seed in (*range(CASES), ROUNDING_SEED):
         problem = random_problem(random.Random(seed), most_hosts=7, most_new=12)
         plan = solve(problem, Budget(steps=600))
         assert "checker" not in (plan.reason or ""), seed

@@ -20,7 +20,7 @@ _CLASH = 0.03
 """What two foes on one host weigh at first, as an overload by this share of a host."""
 _CANDIDATES = 12
 _MOST_MOVERS = 10
-_EPSILON = 1e-9
+_EPSILON, _ROUNDING = 1e-9, 1e-12
 
 
 def repair(
@@ -124,7 +124,7 @@ class _Search:
         return self._clashes.take(self.at * len(self.at) + self._all)
 
     def _troubled(self) -> Indexes:
-        troubled: Flags = np.logical_or.reduce(self._excess > 0)
+        troubled: Flags = np.logical_or.reduce(self._excess > _ROUNDING)
         if self._has_foes:
             troubled[self.at[self._own_clashes() > _EPSILON]] = True
         return troubled.nonzero()[0]
@@ -132,6 +132,9 @@ class _Search:
     def _improve(self, column: int) -> bool:
         """Make the best move or swap of one of a host's items, if any is a gain."""
         movers = (self.at == column).nonzero()[0]
+        if not len(movers):  # only rounding can overload a host that has none
+            self._excess[:, column] = self._excess[:, column].clip(max=0)
+            return True
         if len(movers) > _MOST_MOVERS:
             movers = self._dice.choice(movers, _MOST_MOVERS, replace=False)
         changes = self._changes(column, movers)
