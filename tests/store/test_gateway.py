@@ -29,6 +29,13 @@ def test_a_bad_url_is_not_quoted(url, tmp_path):
     assert "hunter2" not in f"{in_the_config.value} {as_an_option.value}"
 
 
+def test_a_password_that_lacks_its_space_is_not_quoted(tmp_path):
+    (config := tmp_path / "config.yaml").write_text("etcd: {user: root, password:hunter2}")
+    with pytest.raises(ConfigError, match="'password:…'; put a space") as refusal:
+        load_store_settings(config)
+    assert "hunter2" not in str(refusal.value)
+
+
 @pytest.mark.parametrize(("name", "cause"), [("missing", "No such file"), ("text", "PEM")])
 def test_a_bad_certificate_file_is_named_and_is_no_outage(tmp_path, name, cause):
     (tmp_path / "text").write_text("text")

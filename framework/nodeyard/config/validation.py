@@ -72,6 +72,8 @@ def _problem(
     place, error = (*place, *detail["loc"]), detail.get("ctx", {}).get("error")
     if isinstance(error, UnknownKey) and not detail["loc"]:
         error = UnknownKey(error.key, {*error.known, *beside})
+    if isinstance(error, UnknownKey) and error.unspaced:
+        return document.problem(place, str(error))  # the key's own place would show its value
     if (
         isinstance(error, UnknownKey)
         and "options" in error.known

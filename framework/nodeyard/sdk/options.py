@@ -22,9 +22,12 @@ class ItemError(ValueError):
 
 class UnknownKey(ItemError):
     def __init__(self, key: str, known: set[str]) -> None:
-        unspaced = key.partition(":")[0] in known
-        hint = "; put a space after the colon" if unspaced else suggestion(key, known)
-        super().__init__(key, f"unknown key {quote(key)}{hint}")
+        name = key.partition(":")[0]
+        self.unspaced = name in known
+        # What follows the colon is then a value, and may be a secret.
+        shown = f"{name}:…" if self.unspaced else key
+        hint = "; put a space after the colon" if self.unspaced else suggestion(key, known)
+        super().__init__(key, f"unknown key {quote(shown)}{hint}")
         self.known = known
 
 

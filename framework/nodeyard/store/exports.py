@@ -110,7 +110,7 @@ def read_export(source: io.BufferedReader, name: str) -> Export:
             key, value = fields["key"], fields["value"]  # type: ignore[index]
             digest.add(key, value)
         except (KeyError, TypeError, UnicodeError):
-            fault = "damaged" if next(lines, None) else "cut off"
+            fault = "damaged" if next(lines, None) else "cut off or damaged"
             raise BadExport(f"{name} is {fault} at line {number}") from None
         records[key] = value
     raise BadExport(f"{name} is cut off: its last line, with the checksum, is missing")

@@ -1,15 +1,19 @@
-"""`nodeyard migrate` on the plain keys of a real etcd."""
+"""`nodeyard migrate` on the plain keys of a real etcd, and its memory at size."""
 
 import json
+import os
 import subprocess
 
 import pytest
 
+from nodeyard.config.loading import load_store_settings
 from nodeyard.migrations.keyspace import Seen
 from nodeyard.migrations.plain_etcd import PlainEtcd
+from nodeyard.store.opening import open_store
 from tests.support.migrations import cluster, install
 from tests.support.processes import NODEYARD, eventually, nodeyard
 
+SLACK_KIB = 2_500
 # It reports its own peak, since a child's `ru_maxrss` starts from its parent's.
 SHOUT = """
 import atexit, sys
@@ -20,7 +24,6 @@ atexit.register(lambda: print(Path("/proc/self/status").read_text(), file=sys.st
 
 class Shout(Migration):
     walks = ("/",)
-    etcd_prefix = "/shout"
 
     def upgrade(self, key, values):
         return {key: values[key].upper()}
@@ -78,18 +81,39 @@ def test_a_swap_fails_once_another_writer_has_been_there(keys):
     assert not keys.swap({"/node/n1": Seen(None)}, {"/node/n1": "ours"})
 
 
-def test_100_000_records_take_no_more_memory_than_5_000(keys, etcd_url, tmp_path):
-    env = install(tmp_path, "shout", "Shout", SHOUT)
+def peak_kib(size, *arguments, env):
+    command = ("migrate", "shout", "--upgrade", "--json", *arguments)
+    done = nodeyard(*command, env=env, timeout=600)
+    report = json.loads(done.stdout)
+    assert (report["changed"], report["unchanged"]) == (size, 0)
+    peak = int(done.stderr.partition("VmHWM:")[2].split()[0])
+    print(f"{size:,} records: {peak:,} KiB at the peak")
+    return peak
 
-    def peak_kib(folder, size):
-        for part in chunks(range(size)):
-            keys.swap({}, {f"/{folder}/{number:06}": "a" for number in part})
-        command = ("migrate", "shout", "--upgrade", "--store", f"{etcd_url}/{folder}", "--json")
-        done = nodeyard(*command, env=env, timeout=600)
-        report = json.loads(done.stdout)
-        assert (report["changed"], report["unchanged"]) == (size, 0)
-        return int(done.stderr.partition("VmHWM:")[2].split()[0])
 
-    few, many = peak_kib("few", 5_000), peak_kib("many", 100_000)
-    print(f"peak memory: {few} KiB, then {many} KiB")
-    assert many < few + 3_000  # a list of the keys alone would take twice that
+def records(size):
+    """With keys so long that a list of 15,000 takes more than SLACK_KIB."""
+    return {f"/{number:0200}": "a" for number in range(size)}
+
+
+def test_memory_is_constant_on_etcd(keys, etcd_url, tmp_path):
+    env = install(tmp_path, "shout", "Shout", SHOUT + "    etcd_prefix = '/shout'")
+
+    def peak(size):
+        for part in chunks(records(size).items()):
+            keys.swap({}, {f"/{size}{key}": value for key, value in part})
+        return peak_kib(size, "--store", f"{etcd_url}/{size}", env=env)
+
+    assert peak(int(os.environ.get("RECORDS", "20000"))) < peak(3_000) + SLACK_KIB
+
+
+def test_memory_is_constant_for_100_000_records_in_sqlite(yard):
+    env = install(yard.directory, "shout", "Shout", SHOUT)
+
+    def peak(size):
+        yard.configure({}, **{"state-dir": f"state-{size}"})
+        with open_store(load_store_settings(yard.config)) as store:
+            store.commit(records(size))
+        return peak_kib(size, "-c", yard.config, env=env)
+
+    assert peak(100_000) < peak(10_000) + SLACK_KIB
