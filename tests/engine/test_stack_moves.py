@@ -240,3 +240,16 @@ def test_a_member_with_no_other_host_is_told_so(yard):
     yard.ready(stack(db={"label": "small", "hosts": ["h1"]}))
     with pytest.raises(Refused, match="h1 is the host that it leaves"):
         yard.migrate("db")
+
+
+@pytest.mark.parametrize("other", ["shop", "more"])
+def test_a_member_that_moves_counts_once_in_its_quorum(simulate, other):
+    yard = Stacks(simulate({"lab": lab(hosts(8), SLOW)}))
+    counts = {"shop": 4} if other == "shop" else {"shop": 2, "more": 2}
+    for name, count in counts.items():
+        yard.ready(stack(name, "quorum-diversity", "rack", named="votes", db=("small", count)))
+    yard.migrate("db-0")
+    yard.migrate("db-1", name=other)
+    yard.sim.run(120)
+    racks = {hosts(8)[host]["rack"] for host in yard.used()}
+    assert (len(racks), yard.sim.alarms()) == (4, {})

@@ -412,3 +412,29 @@ def test_the_search_that_each_can_need_is_left_to_a_worker(site, monkeypatch):
     yard.order(lambda state: orders.apply(state, spec, footholds))
     yard.settle()
     assert yard.used() == dict.fromkeys(hosts(6), 2)
+
+
+def test_a_quorum_cannot_shrink_to_where_those_that_stay_break_it(site):
+    yard = site(hosts(6))
+    yard.ready(stack(rule="quorum-diversity", level="rack", db=("small", 5)))
+    with pytest.raises(Refused, match="allows 1 in a rack"):
+        yard.apply(stack(rule="quorum-diversity", level="rack", db=("small", 4)))
+
+
+def test_the_same_demand_in_other_words_replaces_nothing(site):
+    def wanted(size):
+        volume = {"volumes": [f"AUTO:/data:rw:{size}"]}
+        return stack(db={"label": "small", "resources": {"volume": volume}})
+
+    yard = site(hosts(resources={"volume": {"capacity": {"volumes": {"/a": "100GiB"}}}}))
+    yard.ready(wanted("1GiB"))
+    assert yard.apply(wanted("1024MiB")) == {"db": "keep"}
+    assert yard.apply(wanted("2GiB")) == {"db": "replace"}
+
+
+def test_a_members_lease_and_node_say_whose_they_are(site):
+    yard = site()
+    yard.ready(APART)
+    node = yard.node("db-1")
+    for reason in (node.reason, yard.sim.reason_of(node.lease)):
+        assert reason.endswith("as db-1 of stack shop")

@@ -41,8 +41,8 @@ def test_a_stack_is_applied_drawn_moved_and_deleted(yard):
 
     yard.client.disable_host(placed["db-0"])
     stuck = yard.cli("host", "disable", first.host, "--evacuate", status=1)
-    assert "shop/db-0 did not leave it" in stuck.stderr
-    assert "evacuated: disabled by an operator" in yard.cli("host", "list").stdout
+    assert "shop/db-0 did not leave it, and the server goes on: there is no place" in stuck.stderr
+    assert "evacuating: disabled by an operator" in yard.cli("host", "list").stdout
     yard.client.enable_host(placed["db-0"])
     eventually(lambda: yard.client.get_host(placed["db-0"]).members == ["shop/db-0"])
 
@@ -127,3 +127,15 @@ def test_each_with_a_quorum_is_planned_and_a_likely_slip_is_a_warning(server):
     assert len(change.members) == 8
     (warning,) = change.warnings
     assert warning.startswith("nodes.agent.excluded-hosts: there is no host 'h11'")
+
+
+def test_an_evacuation_ends_with_an_empty_host_whatever_else_troubles_the_stack(yard):
+    options = {"hosts": hosts(), "live-migration": False, "delete-time": "0.5s"}
+    yard.configure(lab(options=options, **{"poll-interval": "0.1s"})).start()
+    client = yard.client
+    client.apply_stack(stack(db={"label": "small", "hosts": ["h3"]}, web=("large", 1)))
+    web = client.get_stack("shop", wait=30).members[1]
+    client.disable_host("h3", evacuate=True)
+    eventually(lambda: client.get_stack("shop").reason)
+    emptied = yard.cli("host", "disable", web.host, "--evacuate", "--replace")
+    assert "It is empty." in emptied.stdout

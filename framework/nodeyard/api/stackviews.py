@@ -124,6 +124,7 @@ class Host(BaseModel):
     closed: str | None = Field(description="Why it gets nothing new.")
     disabled: str | None = Field(description="The operator's reason.")
     evacuating: bool
+    obstacle: str | None = Field(description="Set once none of its members can leave, with why.")
     zone: str | None
     rack: str | None
     attributes: dict[str, str]
@@ -139,6 +140,11 @@ class Host(BaseModel):
         ours = add(*(booking.amounts for booking, _ in books.on(name).values()))
         nodes = [provider.nodes[key] for key in books.on(name) if key in provider.nodes]
         sites = [lease.site for node in nodes if (lease := state.open_lease(node))]
+        causes = [
+            stack.stuck.get(site.member)
+            for site in sites
+            if site and (stack := state.stacks.get(site.stack))
+        ]
         resources = {
             each: HostResource(
                 capacity=capacity,
@@ -157,6 +163,7 @@ class Host(BaseModel):
             closed=fleet.why_closed(name),
             disabled=record.reason if record else None,
             evacuating=bool(record and record.evacuate),
+            obstacle=causes[0] if causes and all(causes) else None,
             zone=host.zone if host else None,
             rack=host.rack if host else None,
             attributes=dict(host.attributes) if host else {},

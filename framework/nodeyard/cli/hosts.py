@@ -66,14 +66,14 @@ def disable(
     host = client.disable_host(
         name, provider=provider, reason=reason, evacuate=evacuate, replace=replace
     )
-    obstacle = None
     if evacuate and wait:
-        host, obstacle = _await_evacuation(client, host, timeout)
+        host = _await_evacuation(client, host, timeout)
     left = f"It still has {plural(len(host.nodes), 'node')}: {listed(host.nodes)}."
     output.result(
         host, as_json, f"Host {name} is disabled. {left if host.nodes else 'It is empty.'}"
     )
-    if obstacle:
+    if evacuate and wait and host.members:
+        obstacle = host.obstacle or f"{timeout} have passed"
         raise Failure(
             f"{listed(host.members)} did not leave it, and the server goes on: {obstacle}"
         )
@@ -95,20 +95,20 @@ def heartbeat(client: Client, name: Name, provider: Provider = None) -> None:
     client.send_heartbeat(name, provider=provider)
 
 
-def _await_evacuation(client: Client, host: Host, timeout: str) -> tuple[Host, str | None]:
-    """Return the host once no member is on it, or with the reason why one stays."""
+def _await_evacuation(client: Client, host: Host, timeout: str) -> Host:
+    """Return the host once its members have left, or cannot."""
     give_up = time.monotonic() + parse_duration(timeout)
-    while host.members:
-        stacks = [client.get_stack(name) for name in {m.partition("/")[0] for m in host.members}]
-        moving = any(member.state == "moving" for stack in stacks for member in stack.members)
-        if not moving and all(stack.reason for stack in stacks):
-            host = client.get_host(host.name, provider=host.provider)
-            return host, stacks[0].reason if host.members else None
-        if time.monotonic() >= give_up:
-            return host, f"{timeout} have passed"
+    while not host.obstacle and _is_emptying(client, host) and time.monotonic() < give_up:
         time.sleep(_LOOK_SECONDS)
         host = client.get_host(host.name, provider=host.provider)
-    return host, None
+    return client.get_host(host.name, provider=host.provider) if not host.members else host
+
+
+def _is_emptying(client: Client, host: Host) -> bool:
+    """The old nodes count too, since a delete cannot end once the host is switched off."""
+    if host.members or not host.nodes or host.state != "alive":
+        return bool(host.members)
+    return any(node.id in host.nodes for node in client.nodes(states=["deleting"]))
 
 
 def _used(host: Host) -> str:
@@ -120,5 +120,6 @@ def _used(host: Host) -> str:
 
 def _reason(host: Host) -> str | None:
     if host.disabled:
-        return f"{'evacuated' if host.evacuating else 'disabled'}: {host.disabled}"
+        emptied = "evacuating" if host.members else "evacuated"
+        return f"{emptied if host.evacuating else 'disabled'}: {host.disabled}"
     return host.closed if host.closed != host.state else None

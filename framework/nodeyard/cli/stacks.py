@@ -142,7 +142,8 @@ def delete(
     client: Client, name: Name, wait: Wait = True, timeout: Timeout = "10m", as_json: AsJson = False
 ) -> None:
     """Delete a stack and all of its nodes."""
-    nodes = {member.node.id for member in client.get_stack(name).members if member.node}
+    had = [member.node for member in client.get_stack(name).members if member.node]
+    nodes, held = {node.id for node in had}, [node.id for node in had if node.state == "held"]
     client.delete_stack(name)
     give_up = time.monotonic() + parse_duration(timeout) * wait
     while (left := nodes & {each.id for each in client.nodes(states=["deleting"])}) and (
@@ -152,7 +153,8 @@ def delete(
     if as_json:
         output.print_json({"stack": name, "nodes": sorted(nodes), "deleting": sorted(left)})
     else:
-        output.say(f"Stack {name} is deleted.")
+        kept = f" Held nodes stay until their holds end: {listed(held)}." if held else ""
+        output.say(f"Stack {name} is deleted.{kept}")
     if wait and left:
         raise Failure(f"not gone within {timeout}, and the server goes on: {listed(sorted(left))}")
 

@@ -316,6 +316,7 @@ class Host(_Answer):
     closed: str | None
     disabled: str | None
     evacuating: bool
+    obstacle: str | None
     zone: str | None
     rack: str | None
     attributes: dict[str, str]

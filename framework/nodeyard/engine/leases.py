@@ -205,9 +205,10 @@ def review(state: State, lease: Lease) -> None:
             if node.keys is not Keys.INSTALLED:
                 launching.grant(state, node)
     else:
+        role = f", as {lease.site.member} of stack {lease.site.stack}" if lease.site else ""
         for node in own:
-            nodes.move(state, node, NodeState.IN_USE, f"handed to lease {lease.id}")
-        _move(state, lease, LeaseState.ACTIVE, f"it has {plural(len(own), 'node')}")
+            nodes.move(state, node, NodeState.IN_USE, f"handed to lease {lease.id}{role}")
+        _move(state, lease, LeaseState.ACTIVE, f"it has {plural(len(own), 'node')}{role}")
         expire_in(state, lease, lease.ttl)
 
 

@@ -19,6 +19,11 @@ class Neighbour:
     """Each member and its host. One that is moving is there twice."""
 
 
+def second_place(name: str) -> str:
+    """Return what stands in a problem for a neighbour's member on the host that it moves to."""
+    return f"{name}/2"
+
+
 @dataclass(slots=True)
 class _Share:
     """What the neighbours put into a group."""
@@ -80,7 +85,7 @@ class Neighbourhood:
             stem = member.rpartition("-")[0]
             entry = entry_of(stack, member) or (stem if stem in stack.nodes else member)
             twins = names.setdefault(member, [])
-            name = f"{stack.name}/{member}" + (f"/{len(twins) + 1}" if twins else "")
+            name = second_place(twins[-1]) if twins else f"{stack.name}/{member}"
             twins.append(name)
             if entry != member:
                 names.setdefault(entry, []).append(name)

@@ -46,6 +46,13 @@ def disable(
         provider=provider.name, name=name, reason=reason, evacuate=evacuate, replace=replace
     )
     state.journal.save(record)
+    for stack in members.stacks_on(state, provider) if evacuate else ():
+        for member in stack.leases:
+            # What is told of it from now on is about this order, and not an earlier one.
+            if members.host_of(stack.lease_of(member)) == name:
+                stack.setbacks.pop(member, None)
+                stack.stuck.pop(member, None)
+                stack.failures = 0
     health.note(state, provider, name, "disabled", f"is disabled: {reason}")
     _reconsider(state, provider)
 

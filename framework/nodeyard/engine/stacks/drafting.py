@@ -14,7 +14,8 @@ from nodeyard.model.records import Node, NodeState, StackRecord
 from nodeyard.placement.books import loaded
 from nodeyard.placement.composing import Label, Neighbour, compose
 from nodeyard.placement.errors import Malformed
-from nodeyard.placement.problem import Host, Member, Problem, Rule
+from nodeyard.placement.grouping import second_place
+from nodeyard.placement.problem import Group, Host, Level, Member, Problem, Rule
 from nodeyard.placement.wish import Search
 
 
@@ -119,7 +120,7 @@ def pose(
 
     problem = replace(problem, members=[adjusted(member) for member in problem.members])
     sources = {member: hosts[0] for member, hosts in places.items() if len(hosts) > 1}
-    return _with_sources(problem, record.id, sources)
+    return _counted_once(_with_sources(problem, record.id, sources), record.id)
 
 
 def narrowed(
@@ -242,3 +243,27 @@ def _with_sources(problem: Problem, stack: str, sources: Mapping[str, str]) -> P
         for group in problem.groups
     ]
     return replace(problem, members=[*problem.members, *twins.values()], groups=groups)
+
+
+def _counted_once(problem: Problem, stack: str) -> Problem:
+    """A member that is on two hosts must not make its quorum larger, and so more lenient."""
+    names = {member.name for member in problem.members}
+    groups, pairs = [], dict[str, tuple[str, str]]()
+    for group in problem.groups:
+        twins = {
+            member: twin
+            for member in (group.members if group.rule is Rule.QUORUM else ())
+            if (twin := second_place(member) if "/" in member else f"{stack}/{member}") in names
+        }
+        if not twins:
+            groups.append(group)
+            continue
+        nested = {f"{member} (moving)": (member, twin) for member, twin in twins.items()}
+        paired, pairs = {*twins, *twins.values()}, pairs | nested
+        single = tuple(member for member in group.members if member not in paired)
+        groups.append(replace(group, members=single, groups=(*group.groups, *nested)))
+    groups += [
+        Group(name=name, rule=Rule.AFFINITY, level=Level.HOST, members=pair)
+        for name, pair in pairs.items()
+    ]
+    return replace(problem, groups=groups)

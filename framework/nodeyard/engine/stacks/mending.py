@@ -82,7 +82,14 @@ def review(state: State, stack: Stack) -> None:
             _search(state, stack, provider, needs)
     if obstacle and stack.needs_plan:
         needs.next_look = min(needs.next_look, state.now + 1)
-    _raise_alarm(state, stack, obstacle if stack.needs_plan else None, needs.complaints)
+    if not (obstacle and stack.needs_plan) or obstacle.endswith("not answered yet"):
+        obstacle = None
+    _raise_alarm(state, stack, obstacle, needs.complaints)
+    stack.stuck = {
+        member: cause
+        for member in (*needs.placing, *needs.leaving)
+        if (cause := obstacle or _lasting_setback(stack, member))
+    }
     if stack.waiting_since or stack.needs_plan or stack.troubles:
         needs.next_look = min(needs.next_look, state.now + _LOOK_SECONDS)
     if needs.next_look < float("inf"):
@@ -111,6 +118,11 @@ def solved(state: State, call: Solve, result: Solved | DriverError) -> None:
             stack.unplaced, stack.reshuffle = None, False
     except Refused as refusal:
         _fail(state, stack, list(tried[0].actions), str(refusal))
+
+
+def _lasting_setback(stack: Stack, member: str) -> str | None:
+    cause = stack.setbacks.get(member, "")
+    return cause if cause.startswith(_NO_PLACE) or stack.failures >= _LASTING_FAILURES else None
 
 
 def _wake(state: State, stack: Stack) -> None:
@@ -294,7 +306,7 @@ def _check_rules(state: State, stack: Stack, provider: Provider) -> None:
 
 def _raise_alarm(state: State, stack: Stack, obstacle: str | None, complaints: list[str]) -> None:
     troubles = [f"a rule is broken: {rule}" for rule in stack.broken_rules[:3]] + complaints[:2]
-    if obstacle and state.policy.lasting and not obstacle.endswith("not answered yet"):
+    if obstacle and state.policy.lasting:
         troubles.append(f"it cannot be mended: {obstacle}")
     if stack.unplaced:
         troubles.append(stack.unplaced)

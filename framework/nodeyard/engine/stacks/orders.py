@@ -18,8 +18,10 @@ from nodeyard.engine.state import State
 from nodeyard.model.records import LeaseState, NodeState, StackRecord
 from nodeyard.placement import checker
 from nodeyard.placement.composing import entry_of, members_of
+from nodeyard.placement.errors import Malformed
 from nodeyard.placement.naming import counts_by_host
-from nodeyard.placement.problem import Level, Problem
+from nodeyard.placement.problem import Level, Problem, Rule
+from nodeyard.placement.resources import read_demand
 from nodeyard.placement.stack import NodeSpec, StackSpec
 from nodeyard.text import listed, quote, suggestion
 
@@ -223,17 +225,20 @@ def _apply_on(
         created_at=stack.record.created_at if stack else state.journal.wall,
         serial=stack.record.serial if stack else 0,
     )
-    actions = _outdated(stack, spec) if stack else {}
+    actions = _outdated(provider, stack, spec) if stack else {}
     if not record.has_hosts:
         yield _delegated(state, provider, stack, record, actions)
         return
     same_rules = stack is not None and _rules(stack.record.spec) == _rules(spec)
+    has_quorum = any(group.type is Rule.QUORUM for group in spec.groups.values())
 
     def posed(actions: Mapping[str, Action], roster: list[str] | None, lenient: bool) -> Problem:
         question = (provider.name, lenient, *actions.items())
         search = partial(footholds.answer, question) if footholds else None
+        # A smaller quorum allows fewer in one place, so it is a new rule.
+        excuse = same_rules and not (has_quorum and Action.REMOVE in actions.values())
         return pose(
-            state, record, actions, roster=roster, lenient=lenient, excuse=same_rules, search=search
+            state, record, actions, roster=roster, lenient=lenient, excuse=excuse, search=search
         )
 
     for lenient in variants(provider):
@@ -274,16 +279,27 @@ def _delegated(
     return Draft(record=record, actions=actions, reason="it was applied")
 
 
-def _outdated(stack: Stack, spec: StackSpec) -> dict[str, Action]:
+def _outdated(provider: Provider, stack: Stack, spec: StackSpec) -> dict[str, Action]:
     """Return the members whose nodes cannot serve under the new spec."""
     actions = {}
     for member in stack.record.members:
         old, new = committing.entry(stack.record.spec, member), _entry(spec, member)
         if new is None:
             actions[member] = Action.REMOVE
-        elif (old.label, old.resources) != (new.label, new.resources) and stack.lease_of(member):
+        elif stack.lease_of(member) and not _is_same_kind(provider, old, new):
             actions[member] = Action.REPLACE
     return actions
+
+
+def _is_same_kind(provider: Provider, old: NodeSpec, new: NodeSpec) -> bool:
+    """No disk is lost because the same demand is written in another way."""
+    if old.label != new.label or old.resources == new.resources:
+        return old.label == new.label
+    base = provider.fleet.inventory.labels.get(new.label or "", {})
+    try:
+        return read_demand(base, old.resources) == read_demand(base, new.resources)
+    except Malformed:
+        return False
 
 
 def _misplaced(

@@ -28,6 +28,8 @@ class Stack:
     """Whether that broke a rule, which those that have not started may yet mend."""
     broken_rules: list[str] = field(default_factory=list)
     troubles: list[str] = field(default_factory=list)
+    stuck: dict[str, str] = field(default_factory=dict)
+    """By member that needs another host, why it is not expected to get one soon."""
 
     needs_plan: bool = False
     unplaced: str | None = None
