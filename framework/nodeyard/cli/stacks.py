@@ -65,7 +65,7 @@ def list_stacks(client: Client, states: States = None, as_json: AsJson = False) 
                 f"{sum(m.state == 'ready' for m in each.members)}/{len(each.members)}",
                 len({member.host for member in each.members} - {None}) or None,
                 output.age(each.created_at),
-                each.reason,
+                _cause(each) if each.state == "degraded" else None,
             )
             for each in stacks
         ),

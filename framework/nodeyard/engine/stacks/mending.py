@@ -9,7 +9,7 @@ from nodeyard.engine.calls import Solve, Solved
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.hosts.fleet import Health
 from nodeyard.engine.provider import Provider
-from nodeyard.engine.stacks import committing, members, orders
+from nodeyard.engine.stacks import committing, members, moving, orders
 from nodeyard.engine.stacks.drafting import Action, Draft, pose, variants
 from nodeyard.engine.stacks.stack import Stack
 from nodeyard.engine.state import State, Watch
@@ -24,6 +24,7 @@ _BUDGET_SECONDS = 5.0
 _LOOK_SECONDS = 30.0
 _LASTING_FAILURES = 3
 _TRIED_ALONE = 4
+_EVACUATED = "its host is evacuated"
 _NO_PLACE = "there is no place for it"
 
 
@@ -240,7 +241,7 @@ def _drafts(state: State, stack: Stack, provider: Provider, needs: _Needs) -> li
     for part in _parts(stack, needs.leaving):
         may_replace = all(needs.leaving[member] for member in part)
         try:
-            for draft in orders.moves(state, stack, part, (), may_replace, "its host is evacuated"):
+            for draft in moving.drafts_for(state, stack, part, (), may_replace, _EVACUATED):
                 # A successor would wait for ever for the quota that the old node has.
                 committing.refuse_if_short(state, draft)
                 drafts.append(draft)
