@@ -3,7 +3,8 @@
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,9 @@ class Thing:
     """A group's: `affinity` or `diversity`."""
 
 
+_FIELDS = [each.name for each in fields(Thing)]
+
+
 class Shelf:
     def __init__(self, directory: Path | None) -> None:
         self.used: Amounts = {}
@@ -77,16 +81,19 @@ class Shelf:
     def put(self, thing: Thing) -> None:
         """Keep a new thing, or write down a change to one."""
         if self._directory:
-            path, draft = self._path(thing), self._directory / f".{thing.id}.{os.getpid()}.new"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_text(json.dumps(asdict(thing)))
-            self._versions[thing.id] = _version(draft.stat())
-            draft.rename(path)
+            path, draft = self._path(thing), f"{self._directory}/.{thing.id}.{os.getpid()}.new"
+            content = json.dumps({name: getattr(thing, name) for name in _FIELDS}).encode()
+            try:
+                self._versions[thing.id] = _write(content, draft, path)
+            except FileNotFoundError:
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                self._versions[thing.id] = _write(content, draft, path)
         self._remember(thing)
 
     def remove(self, thing: Thing) -> None:
         if self._directory:
-            self._path(thing).unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                os.unlink(self._path(thing))
         self._forget(thing.id)
 
     def sync(self) -> None:
@@ -120,10 +127,9 @@ class Shelf:
             self._remember(Thing(id=thing_id, kind=SERVER, cost={"instances": 1}))
         return True
 
-    def _path(self, thing: Thing) -> Path:
-        assert self._directory
+    def _path(self, thing: Thing) -> str:
         folder = "instances" if thing.kind == SERVER else "resources"
-        return self._directory / folder / f"{thing.id}.json"
+        return f"{self._directory}/{folder}/{thing.id}.json"
 
     def _remember(self, thing: Thing) -> None:
         old = self._things.get(thing.id)
@@ -136,6 +142,19 @@ class Shelf:
         self._versions.pop(thing_id, None)
         if thing := self._things.pop(thing_id, None):
             self.used = add(self.used, scale(thing.cost, -1))
+
+
+def _write(content: bytes, draft: str, path: str) -> tuple[int, int]:
+    """Few system calls, since each gives up the interpreter's lock while we hold the cloud's."""
+    file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+    try:
+        while content:
+            content = content[os.write(file, content) :]
+        version = _version(os.fstat(file))
+    finally:
+        os.close(file)
+    os.rename(draft, path)
+    return version
 
 
 def _version(status: os.stat_result) -> tuple[int, int]:

@@ -7,17 +7,16 @@ import resource
 import signal
 import socket
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
-from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 
-import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from nodeyard import __version__, limits, statedir
 from nodeyard.api.app import create_app
-from nodeyard.api.connections import Connection
 from nodeyard.api.problems import problem
+from nodeyard.api.serving import http_server
 from nodeyard.config.loading import Config
 from nodeyard.config.settings import split_address
 from nodeyard.engine import leases
@@ -37,12 +36,6 @@ _FIRST_LISTING_SECONDS = 1.0
 
 class StartError(Exception):
     """The server cannot start, for a cause outside its config and its store."""
-
-
-class _HTTPServer(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # they are ours to handle
 
 
 class Server:
@@ -93,7 +86,7 @@ class Server:
         with self._opened, closing(Service(self._coordinator)) as service:
             # Once costs are known, a lease that can never be served is refused at once.
             await service.wait_until(ANY_CHANGE, _all_answered, _FIRST_LISTING_SECONDS)
-            http = _http_server(create_app(service, self.token, self._temporary))
+            http = http_server(create_app(service, self.token, self._temporary))
             serving = asyncio.create_task(http.serve([self._socket]))
             notice = statedir.Notice(self.url, os.getpid(), temporary=self._temporary)
             try:
@@ -103,27 +96,6 @@ class Server:
                 service.begin_stopping()
                 http.should_exit = True
                 await serving
-
-
-def _http_server(app: ASGIApp) -> _HTTPServer:
-    return _HTTPServer(
-        uvicorn.Config(
-            app,
-            http=Connection,
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            server_header=False,
-            timeout_graceful_shutdown=3,
-            # Longer than clients keep idle connections, so that they close first.
-            timeout_keep_alive=int(limits.CLIENT_SECONDS),
-            ws="websockets-sansio",
-            ws_max_size=limits.REQUEST_BYTES,
-            # A client that is slow to take a command's output cannot answer pings.
-            ws_ping_timeout=None,
-            ws_per_message_deflate=False,
-        )
-    )
 
 
 async def _serve_as_replica(config: Config, log_level: int) -> None:
@@ -151,7 +123,7 @@ async def _serve_as_replica(config: Config, log_level: int) -> None:
         await (app if replica.leads else standby)(scope, receive, send)
 
     with closing(replica), _listen(config.settings.listen) as listener:
-        url, http = _url(listener), _http_server(switch)
+        url, http = _url(listener), http_server(switch)
         serving = asyncio.create_task(http.serve([listener]))
         turns = asyncio.create_task(replica.run(url, on_leading))
         reloads: set[asyncio.Task[None]] = set()

@@ -1,12 +1,16 @@
 """Bounding what connections cost: how many there are, and how long a client may dawdle."""
 
 import asyncio
+from typing import Any, cast
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from nodeyard import limits
 
 _PROGRESS_BYTES = 64 << 10
+
+GONE, WHEN_GONE = "nodeyard.gone", "nodeyard.when-gone"
+"""Keys of a request's scope: that its client has left, and what to call when it does."""
 
 
 class Connection(H11Protocol):
@@ -27,6 +31,11 @@ class Connection(H11Protocol):
         if self._watchdog:
             self._watchdog.cancel()
         super().connection_lost(exc)
+        if self.cycle:
+            scope = cast(dict[str, Any], self.cycle.scope)
+            scope[GONE] = True
+            if WHEN_GONE in scope:
+                scope[WHEN_GONE]()
 
     def data_received(self, data: bytes) -> None:
         self._received += len(data)

@@ -68,6 +68,8 @@ class Inventory:
 class Observation:
     ours: dict[str, Remains]
     """By node id."""
+    changed: list[str]
+    """The ids for which that differs from the call's `previous`."""
     others: dict[Owner, Remains]
     """What other installations made."""
     quota: Quota | DriverError
@@ -98,6 +100,8 @@ class Observe(Call):
     with_resources: bool
     refresh_quota: bool
     leftovers: frozenset[str] = frozenset()
+    previous: "Mapping[str, Remains]" = field(default_factory=dict, repr=False)
+    """The `ours` of the last listing that the engine took in. Nobody may change it."""
 
 
 @dataclass(eq=False, kw_only=True, slots=True)

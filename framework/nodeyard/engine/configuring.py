@@ -32,6 +32,7 @@ def apply(state: State, policy: Policy) -> None:
     state.providers = {name: state.providers[name] for name in best_first} | state.providers
 
     for provider in state.providers.values():
+        provider.unsettled.update(dict.fromkeys(provider.nodes))
         nodes.review_unused(state, provider)
     state.unreviewed.update(dict.fromkeys(state.queue.waiters))
     setup.apply(state, policy)

@@ -20,6 +20,9 @@ class Launches:
     def __contains__(self, node: Node) -> bool:
         return node.id in self._entries
 
+    def __len__(self) -> int:
+        return len(self._entries)
+
     def labels(self) -> list[str]:
         return list(self._lines)
 

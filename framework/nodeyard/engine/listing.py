@@ -5,6 +5,7 @@ from nodeyard.engine.calls import Inventory, Launch, Observation, Observe, Prepa
 from nodeyard.engine.hosts import following, health
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State, Watch
+from nodeyard.model.ids import serial_of
 from nodeyard.model.records import Node, NodeState, Progress
 from nodeyard.sdk import (
     DriverError,
@@ -45,11 +46,16 @@ def finished(
         _note_resources(state, provider, result.resources_error)
     _note_driver_alarms(state, provider, result.alarms)
     # First, because a stray suspends the provider before anything is handed over or deleted.
-    sweep.take_in(state, provider, result)
+    ids = _to_look_at(provider, call, result)
+    sweep.take_in(state, provider, result, ids)
     if isinstance(result.inventory, Inventory) and provider.policy.has_hosts:
         health.take_in(state, provider, result.inventory, call.started)
-    for node in list(provider.nodes.values()):
-        _compare(state, provider, node, call, result)
+    for node_id in sorted((each for each in ids if each in provider.nodes), key=serial_of):
+        if node := provider.nodes.get(node_id):
+            _compare(state, provider, node, call, result)
+    provider.unsettled = {
+        each: None for each in ids | provider.unsettled if not _is_steady(state, provider, each)
+    }
     if isinstance(result.quota, DriverError):
         _failed(state, provider, "reading its quota", result.quota)
     elif isinstance(result.inventory, DriverError):
@@ -58,11 +64,32 @@ def finished(
         poll.failures = 0
         _set_fault(state, provider, None)
         _take_quota(state, provider, call, result.quota)
-    sweep.count(provider, result)
+    sweep.count(provider)
     zones.take_in(state, provider, result.zones)
     if first:
         nodes.review_unused(state, provider)
     state.reallocate = True
+
+
+def _to_look_at(provider: Provider, call: Observe, seen: Observation) -> dict[str, None]:
+    """The worker has found what changed, so that a listing costs nothing for a steady node."""
+    changed = seen.changed if call.previous is provider.seen else (*seen.ours, *provider.seen)
+    provider.seen = seen.ours
+    return provider.unsettled | dict.fromkeys(changed)
+
+
+def _is_steady(state: State, provider: Provider, node_id: str) -> bool:
+    """Say whether the same sight again would change nothing, until the node itself changes."""
+    node, remains = provider.nodes.get(node_id), provider.seen.get(node_id)
+    if node is None or not (node.progress.is_sent or node.state is NodeState.DELETING):
+        return remains is None
+    watch = state.watches[node_id]
+    if node_id in provider.changing or node.move or watch.misses or watch.faults or watch.call:
+        return False
+    if remains is None or len(remains.instances) != 1 or remains.instances[0] is not watch.instance:
+        return False
+    booked = node.booking.host if node.booking else None
+    return not provider.policy.has_hosts or remains.instances[0].host in (None, booked)
 
 
 def _failed(state: State, provider: Provider, doing: str, error: DriverError) -> None:

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nodeyard.engine import zones
 from nodeyard.engine.hosts.fleet import YIELDING
@@ -13,9 +13,11 @@ from nodeyard.engine.ledger import Account, Charges, Key
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.queue import Shape
 from nodeyard.model.records import NodeState
-from nodeyard.placement.books import Draft
 from nodeyard.placement.problem import Booking
 from nodeyard.sdk import add, scale, subtract
+
+if TYPE_CHECKING:
+    from nodeyard.placement.books import Draft
 
 
 class Horizon(enum.Enum):
@@ -97,7 +99,7 @@ class Offer:
     def spares_for(self, shape: Shape, label: str, zone: str | None, horizon: Horizon) -> int:
         return self._spares(label, zone, horizon) if shape.takes_spares else 0
 
-    def draft(self, shape: Shape | None, horizon: Horizon, pack: bool = False) -> Draft | None:
+    def draft(self, shape: Shape | None, horizon: Horizon, pack: bool = False) -> "Draft | None":
         """Begin choosing hosts, if that is for the allocator to do."""
         provider = self.provider
         if not provider.policy.has_hosts or horizon not in _IGNORED_ON_HOSTS:

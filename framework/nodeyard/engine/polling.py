@@ -1,8 +1,9 @@
 """When to list a provider, and when to leave it alone."""
 
 import math
+from itertools import chain
 
-from nodeyard.engine.calls import Lane, Observe
+from nodeyard.engine.calls import Check, Lane, Launch, Observe, Prepare
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
 from nodeyard.engine.timers import backoff
@@ -75,6 +76,7 @@ def next_call(state: State, provider: Provider) -> Observe | None:
         with_resources=provider.policy.has_resources and _needs_resources(state, provider),
         refresh_quota=provider.quota_wanted_after is not None,
         leftovers=frozenset(provider.leftovers),
+        previous=provider.seen,
     )
 
 
@@ -86,11 +88,20 @@ def _due(provider: Provider) -> float:
         return polling.ended + backoff(polling.failures)
     if provider.quota_wanted_after is not None:
         return polling.ended + policy.poll_interval
-    if provider.changing or polling.doubts or provider.removals:
+    if _awaits_a_listing(provider) or polling.doubts or provider.removals:
         # The longer nothing has happened, the longer the gap; and a slow listing gets a rest.
         gap = max(policy.poll_interval, (polling.ended - polling.stirred) / 10, 2 * polling.took)
         return polling.ended + min(gap, policy.idle_poll_interval)
     return polling.ended + policy.idle_poll_interval
+
+
+def _awaits_a_listing(provider: Provider) -> bool:
+    """A node that is queued for its launch, or in a call, has nothing to learn from one."""
+    calls = chain(provider.running[Lane.LAUNCH], provider.running[Lane.CHECK])
+    answering = sum(
+        isinstance(call, Prepare | Launch | Check) and not call.overdue for call in calls
+    )
+    return len(provider.changing) > len(provider.launches) + answering
 
 
 def _needs_resources(state: State, provider: Provider) -> bool:
@@ -100,5 +111,5 @@ def _needs_resources(state: State, provider: Provider) -> bool:
         or provider.leftovers
         or provider.record.purging
         or state.now >= polling.resources_listed + provider.policy.idle_poll_interval
-        or any(provider.nodes[node].state is NodeState.DELETING for node in provider.changing)
+        or any(n and state is NodeState.DELETING for (_, state), n in provider.counts.items())
     )

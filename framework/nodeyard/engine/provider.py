@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from nodeyard.engine.calls import Call, Lane, Remains
@@ -103,6 +104,10 @@ class Provider:
         self.nodes: dict[str, Node] = {}
         self.changing: set[str] = set()
         """The nodes that are launching or deleting."""
+        self.seen: Mapping[str, Remains] = {}
+        """What the last listing showed, by node id."""
+        self.unsettled: dict[str, None] = {}
+        """The ids that the next listing must look at, though it shows no change in them."""
         self.counts: Counter[tuple[str, NodeState]] = Counter()
         self.spares: defaultdict[str, Spares] = defaultdict(Spares)
         self.ledger = Ledger()

@@ -239,6 +239,8 @@ class State:
         if node.id not in self.nodes:
             self.nodes[node.id] = provider.nodes[node.id] = node
             self.watches[node.id] = Watch()
+        if node.progress.is_sent or node.state is NodeState.DELETING:
+            provider.unsettled[node.id] = None
         self._refile(node, (self._account(node), node.state, node.lease))
         if node.booking:
             account, lease = self._account(node), self.open_lease(node)
@@ -253,6 +255,7 @@ class State:
         del self.nodes[node.id], self.watches[node.id]
         provider = self.providers[node.provider]
         del provider.nodes[node.id]
+        provider.unsettled[node.id] = None
         for key in (node.id, move_key(node)):
             provider.fleet.book(key, None)
 

@@ -1,5 +1,7 @@
 """What carries our tags and has no record: leaks, which are deleted, and strays, which are not."""
 
+from collections.abc import Iterable
+
 from nodeyard.engine import removal, restores
 from nodeyard.engine.calls import Observation, Remains
 from nodeyard.engine.ledger import WHOLE, Charges, charges
@@ -17,19 +19,20 @@ from nodeyard.text import listed, plural, printable, shorten
 UNUSUAL_LEAKS = 10
 
 
-def take_in(state: State, provider: Provider, seen: Observation) -> None:
-    _update_leftovers(state, provider, seen)
+def take_in(state: State, provider: Provider, seen: Observation, ids: Iterable[str]) -> None:
+    """`ids` include all that the listing shows and that is no steady node's."""
+    _update_leftovers(state, provider, seen, ids)
     restores.look_for_unsent(state, provider, seen)
     _handle_strays(state, provider)
     _handle_leaks(state, provider)
     _continue_purge(state, provider, seen)
 
 
-def count(provider: Provider, seen: Observation) -> None:
+def count(provider: Provider) -> None:
     """Book the instances and side resources that no node accounts for."""
     instances = [each for left in provider.leftovers.values() for each in left.remains.instances]
-    for node_id, remains in seen.ours.items():
-        if node_id not in provider.leftovers:
+    for node_id in provider.unsettled:
+        if node_id not in provider.leftovers and (remains := provider.seen.get(node_id)):
             instances += remains.instances[1:]
     resources = (each for left in provider.leftovers.values() for each in left.remains.resources)
     provider.ledger.leaked = add(
@@ -54,9 +57,12 @@ def dispose_of(state: State, provider: Provider, owner_id: str) -> None:
     provider.polling.doubts, provider.polling.stirred = True, state.now
 
 
-def _update_leftovers(state: State, provider: Provider, seen: Observation) -> None:
-    for node_id, remains in seen.ours.items():
-        if node_id in provider.nodes or node_id in provider.groups:
+def _update_leftovers(
+    state: State, provider: Provider, seen: Observation, ids: Iterable[str]
+) -> None:
+    for node_id in ids:
+        remains = seen.ours.get(node_id)
+        if remains is None or node_id in provider.nodes or node_id in provider.groups:
             continue
         if node_id not in provider.leftovers:
             stray = not was_issued(node_id, state.terms)

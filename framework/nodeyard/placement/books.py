@@ -1,13 +1,12 @@
 """What is booked on each host, and the choice of a host for one more node."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nodeyard.placement.problem import SLACK, Allocation, Booking, Demand, Host, Pool
-from nodeyard.sdk import add
+from nodeyard.placement.loading import pools_after
+from nodeyard.placement.problem import SLACK, Allocation, Booking, Demand, Host
 
 Mask = NDArray[np.bool_]
 """A truth for each host, in their order."""
@@ -110,7 +109,7 @@ class Draft:
             return {}
         booked = self._books.on(host.name).values()
         counted = [booking for booking, account in booked if account not in self._ignoring]
-        pools = _pools_after(host, [*counted, *self._taken.get(host.name, ())])
+        pools = pools_after(host, [*counted, *self._taken.get(host.name, ())])
         result = {}
         for name, request in demand.requests.items():
             allocation = pools[name].allocate(request) if name in pools else None
@@ -118,20 +117,3 @@ class Draft:
                 return None
             result[name] = allocation
         return result
-
-
-def loaded(host: Host, bookings: Sequence[Booking]) -> Host:
-    """Return the host with these in its usage."""
-    if not bookings:
-        return host
-    usage = add(host.usage, *(each.amounts for each in bookings))
-    return replace(host, usage=usage, pools=_pools_after(host, bookings))
-
-
-def _pools_after(host: Host, bookings: Iterable[Booking]) -> Mapping[str, Pool]:
-    taken: dict[str, Pool] = {}
-    for booking in bookings:
-        for name, allocation in booking.allocation.items():
-            if name in host.pools:
-                taken[name] = taken.get(name, host.pools[name]).take(allocation)
-    return {**host.pools, **taken} if taken else host.pools

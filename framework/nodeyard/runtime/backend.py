@@ -25,7 +25,6 @@ from nodeyard.engine.calls import (
     Observation,
     Observe,
     Prepare,
-    Remains,
     Remove,
     SendImage,
     Tend,
@@ -35,6 +34,7 @@ from nodeyard.engine.policy import PlacementPolicy, ProviderLabel, ProviderPolic
 from nodeyard.runtime import clustercalls, hostcalls, imagecalls
 from nodeyard.runtime.consoles import Consoles
 from nodeyard.runtime.imagefiles import ImageFiles
+from nodeyard.runtime.owning import sort_by_owner
 from nodeyard.runtime.presenting import Presenter, is_name
 from nodeyard.sdk import (
     Command,
@@ -298,11 +298,12 @@ class Backend:
     def _observe(self, call: Observe) -> Observation:
         listing = self.launcher.observe(call.installation)
         seen = Observation(
-            ours={}, others={}, quota=self._read_quota(call, listing), has_resources=False
+            ours={},
+            changed=[],
+            others={},
+            quota=self._read_quota(call, listing),
+            has_resources=False,
         )
-        for instance in (*listing.ours, *listing.foreign):
-            if remains := _remains_for(seen, call, instance):
-                remains.instances.append(self._cleaned(instance))
         alarms = itertools.islice(self.driver.alarms(), _MOST_ALARMS)
         seen.alarms = tuple(self._present.text(str(alarm)) for alarm in alarms)
         seen.zones, seen.identity = self.zones(), self._present.text(self.driver.identity())
@@ -310,17 +311,16 @@ class Backend:
             seen.inventory = hostcalls.take_inventory(
                 self.inventory, listing, call.leftovers, self._present
             )
+        resources: list[Resource] = []
         if call.with_resources:
             try:
                 with self.driver.call():
                     resources = list(checked_listing(self.deleter.list_resources(), Resource))
+                seen.has_resources = True
             except DriverError as error:
                 seen.resources_error = self._present.error(error)
-                return seen
-            seen.has_resources = True
-            for resource in resources:
-                if remains := _remains_for(seen, call, resource):
-                    remains.resources.append(resource)
+        instances = map(self._cleaned, itertools.chain(listing.ours, listing.foreign))
+        sort_by_owner(seen, call, instances, resources)
         return seen
 
     def _read_quota(self, call: Observe, listing: Listing) -> Quota | DriverError:
@@ -344,16 +344,6 @@ class Backend:
 
 def _name(owner_id: str) -> str:
     return f"nodeyard-{owner_id.removeprefix('n-')}"
-
-
-def _remains_for(seen: Observation, call: Observe, thing: Instance | Resource) -> Remains | None:
-    owner = Owner.of(thing.tags)
-    if owner is None:
-        return None
-    if owner.installation != call.installation:
-        return seen.others.setdefault(owner, Remains())
-    # Another of our providers may share the account, and looks after its own.
-    return seen.ours.setdefault(owner.node, Remains()) if owner.provider == call.provider else None
 
 
 def _seconds(driver: Driver, name: str, least: float) -> float:

@@ -7,7 +7,6 @@ from nodeyard.engine.calls import Call, Inventory, SeenHost, Solve, Solved
 from nodeyard.placement import problem, resources
 from nodeyard.placement.errors import Malformed
 from nodeyard.placement.problem import Plan, Problem, Status
-from nodeyard.placement.solver import Budget, solve
 from nodeyard.runtime.presenting import Presenter, is_name
 from nodeyard.sdk import Clock, DriverError, Host, HostInventory, Listing, Owner
 
@@ -76,6 +75,8 @@ class Planner:
 
     def search(self, problems: Sequence[Problem | None], seconds: float) -> Solved:
         """Return a plan for each in turn, up to the first that is placed. None needs no search."""
+        from nodeyard.placement.solver import Budget, solve  # and NumPy with it
+
         plans, end = [], self._clock.monotonic() + seconds
         for done, each in enumerate(problems):
             share = max(end - self._clock.monotonic(), 0) / min(len(problems) - done, 2)

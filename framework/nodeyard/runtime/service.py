@@ -86,6 +86,8 @@ class Service:
 
         Returns False if the time runs out or the server is stopping.
         """
+        if self.coordinator.available and condition(self.state):
+            return True
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while not (self.coordinator.available and condition(self.state)):
@@ -196,7 +198,12 @@ class Service:
             return
         for answer in answers:
             _resolve(*answer)
-        self._act_on(batch)
+        if self._waiters:
+            looks = (*map(listing_of, batch.listed), *map(survey_of, batch.surveyed))
+            for topic in (*batch.changes, *looks, ANY_CHANGE):
+                self._wake(topic)
+        # After the replies that are now due, and before any other batch.
+        self._loop.call_soon(self._act_on, batch)
         self._wake_at(self.state.timers.next_due())
 
     def _try_batch(self, take_in: Callable[[State], None]) -> Batch | None:
@@ -226,7 +233,7 @@ class Service:
             self.coordinator.report(*self._results.popleft())
 
     def _act_on(self, batch: Batch) -> None:
-        for call in batch.calls:
+        for call in () if self._closed else batch.calls:
             perform = self.coordinator.performer(call).perform
             try:
                 self._workers.start(partial(self._perform, perform, call))
@@ -236,10 +243,6 @@ class Service:
         for event in batch.events:
             log_event(event)
             self.metrics.record(event)
-        if self._waiters:
-            looks = (*map(listing_of, batch.listed), *map(survey_of, batch.surveyed))
-            for topic in (*batch.changes, *looks, ANY_CHANGE):
-                self._wake(topic)
 
     def _perform(self, perform: Callable[[Call], object], call: Call) -> None:
         # Asked at the last moment, since the process may have been frozen since the commit.
@@ -248,7 +251,8 @@ class Service:
             perform(call) if leads else NotStarted("this server no longer leads", retry_after=1)
         )
         self._results.append((call, result))
-        self._from_thread(self._request_batch)
+        if not self._requested:  # or else that batch has yet to take the results
+            self._from_thread(self._request_batch)
 
     def _wake_at(self, when: float) -> None:
         if self._timer:

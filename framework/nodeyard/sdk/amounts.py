@@ -18,26 +18,34 @@ _DIGITS = 6
 K = TypeVar("K")
 
 
+def _rounded(amount: float) -> float:
+    # Most amounts are whole, and `round` is slow.
+    return round(amount, _DIGITS) if amount % 1 else amount
+
+
 def add(*amounts: Mapping[K, float]) -> dict[K, float]:
     """Return the sum of costs or usages."""
     total: dict[K, float] = {}
     for each in amounts:
         for name, amount in each.items():
-            total[name] = round(total.get(name, 0) + amount, _DIGITS)
+            total[name] = _rounded(total.get(name, 0) + amount)
     return total
 
 
 def scale(amounts: Mapping[K, float], factor: float) -> dict[K, float]:
     """Return a cost taken `factor` times."""
-    return {name: round(amount * factor, _DIGITS) for name, amount in amounts.items()}
+    return {name: _rounded(amount * factor) for name, amount in amounts.items()}
 
 
 def subtract(limits: Mapping[K, float], *usages: Mapping[K, float]) -> dict[K, float]:
     """Return the room left under `limits`. It is negative where a limit is passed."""
-    return {
-        name: round(limit - sum(usage.get(name, 0) for usage in usages), _DIGITS)
-        for name, limit in limits.items()
-    }
+    room = {}
+    for name, limit in limits.items():
+        used: float = 0
+        for usage in usages:
+            used += usage.get(name, 0)
+        room[name] = _rounded(limit - used)
+    return room
 
 
 def lowest(*limits: Mapping[K, float]) -> dict[K, float]:
@@ -53,7 +61,7 @@ def lowest(*limits: Mapping[K, float]) -> dict[K, float]:
 def shortfall(cost: Mapping[K, float], room: Mapping[K, float]) -> dict[K, float]:
     """Return by how much `cost` overruns `room`. It is empty when the cost fits."""
     return {
-        name: round(amount - room[name], _DIGITS)
+        name: _rounded(amount - room[name])
         for name, amount in cost.items()
         if amount > 0 and amount > room.get(name, UNLIMITED)
     }
@@ -69,7 +77,7 @@ def checked(amounts: object, source: str, *, are_limits: bool = False) -> dict[s
             if are_limits and amount in (-1, UNLIMITED):
                 continue
             if 0 <= amount < 2**63:
-                result[name] = round(amount, _DIGITS)
+                result[name] = _rounded(amount)
                 continue
         raise TypeError(f"{source} has {name!r}: {amount!r}, which is not a valid amount")
     return result

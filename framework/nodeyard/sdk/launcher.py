@@ -2,12 +2,13 @@
 
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import ClassVar, final
 
 from nodeyard.sdk.capability import Capability, checked_listing
 from nodeyard.sdk.errors import DriverError, Unsupported
-from nodeyard.sdk.ownership import Owner
+from nodeyard.sdk.ownership import Owner, node_of
 from nodeyard.sdk.process import Command, Process
 from nodeyard.sdk.records import Credential, Instance, LaunchSpec, Listing, State
 from nodeyard.sdk.ssh import SSH
@@ -125,22 +126,27 @@ class NodeLauncher(Capability, ABC):
         """
         raise Unsupported(f"the nodes of provider {self.context.provider} have no credential")
 
+    __last: Mapping[str, Instance] = MappingProxyType({})
+
     @final
     def observe(self, installation: str) -> Listing:
         """List the instances, check the answer, and split this provider's from the rest."""
         by_id: dict[str, Instance] = {}
+        last = self.__last
         with self.driver.call():
             for instance in checked_listing(self.list_instances(), Instance):
                 # Paging can repeat an item; one id with two owners makes deleting unsafe.
                 earlier = by_id.get(instance.id)
                 if earlier and Owner.of(earlier.tags) != Owner.of(instance.tags):
                     raise TypeError(f"list_instances gave the id {instance.id} to two instances")
-                by_id[instance.id] = instance
+                # Keeping the old object spares a second copy of a large fleet.
+                before = last.get(instance.id)
+                kept = before if before == instance else instance
+                by_id[kept.id] = kept
+        self.__last = by_id
         ours: list[Instance] = []
         foreign: list[Instance] = []
-        us = (installation, self.context.provider)
         for instance in by_id.values():
-            owner = Owner.of(instance.tags)
-            is_ours = owner is not None and (owner.installation, owner.provider) == us
+            is_ours = node_of(instance.tags, installation, self.context.provider) is not None
             (ours if is_ours else foreign).append(instance)
         return Listing(ours=tuple(ours), foreign=tuple(foreign), installation=installation)

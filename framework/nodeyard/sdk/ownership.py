@@ -37,3 +37,9 @@ class Owner:
             PROVIDER_TAG: self.provider,
             NODE_TAG: self.node,
         }
+
+
+def node_of(tags: Mapping[str, str], installation: str, provider: str) -> str | None:
+    """Return the node that `tags` name, if it is this installation's and provider's."""
+    is_ours = tags.get(INSTALLATION_TAG) == installation and tags.get(PROVIDER_TAG) == provider
+    return tags.get(NODE_TAG) if is_ours else None

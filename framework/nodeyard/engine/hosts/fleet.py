@@ -1,17 +1,23 @@
 """All that the engine knows of one provider's hosts. Only each `record` is stored."""
 
+from __future__ import annotations
+
 import enum
 import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from nodeyard.engine.calls import Inventory, SeenHost
 from nodeyard.engine.ledger import Account
 from nodeyard.engine.policy import PlacementPolicy
 from nodeyard.model.records import HostRecord
-from nodeyard.placement.books import Books, Draft, Mask, loaded
+from nodeyard.placement.loading import loaded
 from nodeyard.placement.problem import SLACK, Booking, Host, Level
 from nodeyard.sdk import lowest
+
+if TYPE_CHECKING:
+    from nodeyard.placement.books import Books, Draft, Mask
 
 LASTING = "LASTING"
 """An account beside the ledger's: what a stack or a cluster has, and will not release soon."""
@@ -62,6 +68,9 @@ class Fleet:
     @property
     def books(self) -> Books:
         if self._books is None:
+            # NumPy takes 12 MB, which a server without hosts is spared.
+            from nodeyard.placement.books import Books
+
             hosts = [self._as_it_stands(known) for known in self.hosts.values()]
             self._books = Books(hosts, spread=self.policy.spread)
             for key, (booking, account) in self.bookings.items():

@@ -1,0 +1,38 @@
+"""The web server under the application."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from nodeyard import limits
+from nodeyard.api.connections import Connection
+
+
+class _HTTPServer(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # they are ours to handle
+
+
+def http_server(app: ASGIApp) -> _HTTPServer:
+    return _HTTPServer(
+        uvicorn.Config(
+            app,
+            http=Connection,
+            proxy_headers=False,
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_graceful_shutdown=3,
+            # Longer than clients keep idle connections, so that they close first.
+            timeout_keep_alive=int(limits.CLIENT_SECONDS),
+            ws="websockets-sansio",
+            ws_max_size=limits.REQUEST_BYTES,
+            # A client that is slow to take a command's output cannot answer pings.
+            ws_ping_timeout=None,
+            ws_per_message_deflate=False,
+        )
+    )
