@@ -1,3 +1,6 @@
+import json
+import socket
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -8,6 +11,7 @@ from nodeyard.store import gateway as gateway_module
 from nodeyard.store.base import StoreError
 from nodeyard.store.etcd import EtcdSnapshot, EtcdStore
 from nodeyard.store.gateway import Gateway, Unreachable, delete, encode, put
+from nodeyard.store.opening import open_store
 from tests.store.commands import CommandSuite
 from tests.store.suite import StoreSuite
 from tests.support.processes import eventually
@@ -57,6 +61,16 @@ def test_an_idle_leader_notices_that_its_key_is_gone(gateway):
     with closing(EtcdStore(gateway)) as store:
         gateway.swap({}, [delete(f"{gateway.prefix}/leader".encode())])
         eventually(lambda: not store.leads)
+
+
+def test_a_command_waits_out_the_lease_of_one_that_was_killed(etcd_url, gateway):
+    with subprocess.Popen(["true"]) as dead:
+        claim = json.dumps({"host": socket.gethostname(), "pid": dead.pid}).encode()
+    lease = int(gateway.call("lease/grant", {"TTL": 2})["ID"])
+    root = f"{gateway.prefix}/".encode()
+    gateway.swap({}, [put(root + b"format", b"1"), put(root + b"leader", claim, lease)])
+    with open_store(Settings(store=etcd_url)) as store:
+        assert store.leads
 
 
 @pytest.fixture
