@@ -3,13 +3,13 @@
 It has Nodeyard's web stack and store, and none of its engine. It prints its URL.
 """
 
-import asyncio
 import hmac
 import itertools
 import socket
 import sys
 from pathlib import Path
 
+import uvloop
 from fastapi import FastAPI, HTTPException, Request
 
 from nodeyard.api.serving import http_server
@@ -35,7 +35,7 @@ def main(directory: str, token: str) -> None:
     listener.listen()
     print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
     app = application(SQLiteStore(Path(directory, "floor.db")), token)
-    asyncio.run(http_server(app).serve([listener]))
+    uvloop.run(http_server(app).serve([listener]))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
 
+import uvloop
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from nodeyard import __version__, limits, statedir
@@ -165,9 +166,9 @@ def serve(config: Config, log_level: int) -> None:
 
     _allow_many_files()
     if config.settings.store == "sqlite":
-        asyncio.run(main(Server(config, log_level=log_level)))
+        uvloop.run(main(Server(config, log_level=log_level)))
     else:
-        asyncio.run(_serve_as_replica(config, log_level))
+        uvloop.run(_serve_as_replica(config, log_level))
 
 
 class BackgroundServer:

@@ -92,17 +92,44 @@ def test_clients_that_stall_are_dropped_and_one_that_waits_is_not(crowd, monkeyp
 
 def test_a_client_that_reads_no_replies_is_dropped(crowd, monkeypatch):
     monkeypatch.setattr(limits, "CLIENT_SECONDS", 1)
+    monkeypatch.setattr(limits, "PIPELINED", 1000)
     peer = crowd.connect()
     peer.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
     peer.sendall(crowd.head("GET /openapi.json") * 300)
 
     def was_reset():
         try:
-            peer.send(b" ")
+            peer.send(b"\r\n")
         except ConnectionError:
             return True
 
     eventually(was_reset)
+
+
+def test_headers_that_never_end_are_cut_off(crowd, monkeypatch):
+    monkeypatch.setattr(limits, "CLIENT_SECONDS", 3600)
+    peer = crowd.connect()
+    peer.sendall(b"GET /healthz HTTP/1.1\r\nX: " + b"x" * limits.HEAD_BYTES)
+    assert is_dropped(peer)
+
+
+def test_requests_may_be_sent_ahead_but_only_so_many(crowd, monkeypatch):
+    monkeypatch.setattr(limits, "CLIENT_SECONDS", 3600)
+    peer, request = crowd.connect(), crowd.head("GET /healthz")
+    peer.sendall(request * 20 + crowd.head("GET /healthz", "Connection: close"))
+    with peer.makefile("rb") as replies:
+        assert replies.read().count(b"200 OK") == 21
+    peer = crowd.waiter()
+    peer.sendall(request * 2 * limits.PIPELINED)
+    assert is_dropped(peer)
+
+
+def test_an_offer_of_http2_is_declined_and_the_body_is_read(crowd):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AA"}
+    for ttl in (300, 400):
+        path = f"/v1/leases/{crowd.holder.id}/renew"
+        reply = crowd.http.post(path, json={"ttl": f"{ttl}s"}, headers=offer)
+        assert reply.json()["ttl_seconds"] == ttl
 
 
 def test_connections_are_limited(crowd, monkeypatch):

@@ -3,7 +3,8 @@
 import asyncio
 from typing import Any, cast
 
-from uvicorn.protocols.http.h11_impl import H11Protocol
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from nodeyard import limits
 
@@ -13,10 +14,11 @@ GONE, WHEN_GONE = "nodeyard.gone", "nodeyard.when-gone"
 """Keys of a request's scope: that its client has left, and what to call when it does."""
 
 
-class Connection(H11Protocol):
+class Connection(HttpToolsProtocol):
     """uvicorn times idle connections only: not a request that trickles, nor a reply left unread."""
 
     _received = 0
+    _since_progress = 0
     _mark: object = None
     _watchdog: asyncio.TimerHandle | None = None
 
@@ -39,7 +41,49 @@ class Connection(H11Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._received += len(data)
-        super().data_received(data)
+        # The parser itself bounds neither headers nor requests that are sent ahead.
+        self._since_progress += len(data)
+        self._unset_keepalive_if_required()
+        try:
+            self._parse(data)
+        except httptools.HttpParserError:
+            self.send_400_response("Invalid HTTP request received.")
+        if self._since_progress > limits.HEAD_BYTES or len(self.pipeline) > limits.PIPELINED:
+            self.transport.abort()
+
+    def on_headers_complete(self) -> None:
+        self._since_progress = 0
+        if len(self.pipeline) > limits.PIPELINED:
+            raise ValueError("too many requests were sent ahead")
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._since_progress = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+
+    def _parse(self, data: bytes) -> None:
+        while True:
+            try:
+                self.parser.feed_data(data)
+                return
+            except httptools.HttpParserUpgrade as upgrade:
+                method = self.parser.get_method()
+                if method == b"CONNECT":
+                    raise httptools.HttpParserError from None
+                if self._should_upgrade():
+                    self.scope["method"] = method.decode()
+                    self.handle_websocket_upgrade()
+                    return
+                # Java and `curl --http2` offer h2c, and the parser then skips their bodies.
+                lines = [b"%s: %s" % each for each in self.headers if each[0] != b"upgrade"]
+                head = b"\r\n".join([b"%s %s HTTP/1.1" % (method, self.url), *lines, b"", b""])
+                data = head + data[upgrade.args[0] :]
+                self.parser = httptools.HttpRequestParser(self)
 
     def _look(self) -> None:
         """Drop a client whose turn it was at the last look too, and that has hardly got on."""

@@ -62,7 +62,8 @@ def key_of(record: Record) -> str:
 
 
 def encode(record: Record) -> str:
-    return _ADAPTERS[_PREFIXES[type(record)]].dump_json(record, exclude_none=True).decode()
+    serializer = _ADAPTERS[_PREFIXES[type(record)]].serializer
+    return serializer.to_json(record, exclude_none=True).decode()
 
 
 def decode(items: Iterable[tuple[str, str]]) -> Stored:

@@ -19,7 +19,7 @@ from nodeyard.engine.state import State
 from nodeyard.runtime.assembly import Setup
 from nodeyard.runtime.backend import Backend
 from nodeyard.runtime.coordinator import Coordinator, Unavailable
-from nodeyard.runtime.logs import log_event
+from nodeyard.runtime.logs import log_events
 from nodeyard.runtime.metrics import Metrics
 from nodeyard.runtime.workers import Workers
 from nodeyard.sdk.errors import TimedOut
@@ -240,8 +240,8 @@ class Service:
             except RuntimeError as error:  # the system has no thread to spare
                 self._results.append((call, NotStarted(str(error), retry_after=1)))
                 self._request_batch()
+        log_events(batch.events)
         for event in batch.events:
-            log_event(event)
             self.metrics.record(event)
 
     def _perform(self, perform: Callable[[Call], object], call: Call) -> None:
@@ -258,7 +258,9 @@ class Service:
         if self._timer:
             self._timer.cancel()
         if when < math.inf:
+            # uvloop counts whole milliseconds, and would wake us just too early.
             delay = when - self.coordinator.clock.monotonic()
+            delay += 0.001 if delay > 0 else 0
             self._timer = self._loop.call_later(delay, self._request_batch)
 
 

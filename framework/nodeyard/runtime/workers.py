@@ -3,8 +3,8 @@
 The standard executor joins its threads at exit, so one hung driver would keep the server alive.
 """
 
-import queue
 import threading
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
@@ -35,26 +35,48 @@ def within(seconds: float, work: Callable[[], T]) -> T:
 
 
 class Workers:
-    """Starts each task at once, on an idle thread if there is one. Callers bound the tasks."""
+    """Has a thread ready for each task. Callers bound the tasks.
+
+    Waking a thread costs more than a quick task does. So one is woken at a time, and it wakes
+    the next before it begins, if any task is left.
+    """
 
     def __init__(self) -> None:
-        self._tasks: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._idle = threading.Semaphore(0)
+        self._changed = threading.Condition(threading.Lock())
+        self._tasks: deque[Callable[[], None]] = deque()
+        self._idle = 0
+        self._waking = False
 
     def start(self, task: Callable[[], None]) -> None:
-        if not self._idle.acquire(blocking=False):
-            threading.Thread(target=self._work, name="worker", daemon=True).start()
-        self._tasks.put(task)
+        with self._changed:
+            if self._idle <= len(self._tasks):
+                threading.Thread(target=self._work, name="worker", daemon=True).start()
+                self._idle += 1
+                self._waking = True
+            self._tasks.append(task)
+            self._wake_one()
+
+    def _wake_one(self) -> None:
+        if self._tasks and not self._waking:
+            self._waking = True
+            self._changed.notify()
 
     def _work(self) -> None:
-        while True:
-            try:
-                task = self._tasks.get(timeout=_IDLE_SECONDS)
-            except queue.Empty:
-                # If this fails, a task has just been promised to us.
-                if self._idle.acquire(blocking=False):
-                    return
-                continue
+        while task := self._take():
             task()
             del task
-            self._idle.release()
+            with self._changed:
+                self._idle += 1
+
+    def _take(self) -> Callable[[], None] | None:
+        """Return None if no task has come for a long time."""
+        with self._changed:
+            patient = True
+            while not self._tasks and patient:
+                self._waking = False
+                patient = self._changed.wait(_IDLE_SECONDS)
+            self._idle -= 1
+            self._waking = False
+            task = self._tasks.popleft() if self._tasks else None
+            self._wake_one()
+            return task
