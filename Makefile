@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PACKAGING := setup.cfg setup.py $(wildcard drivers/*/__init__.py)
 
 .PHONY: run soak soak-simulation soak-real test test-lab test-programs test-etcd test-kubernetes test-openstack \
-	bench bench-placement bench-images lint format compiled
+	lane-of-large-labs lane-of-the-rest bench bench-placement bench-images lint format compiled
 
 # Lease a node on this machine, run a command on it, and release it.
 run: $(VENV)/.installed
@@ -15,10 +15,17 @@ test: compiled
 	$(BIN)/pytest -q -rfEs -n 3 --dist loadscope --ignore tests/lab
 
 # Tests that install packages or need other programs. Each run of pytest starts and stops its own
-# labs. The Kubernetes tests mostly wait, so those that need no lab run beside them.
+# labs. The tests mostly wait, so they go in two lanes; the two large labs never run together.
 test-lab: compiled
-	$(MAKE) -j3 --output-sync -o compiled test-etcd test-programs test-kubernetes
+	$(MAKE) -j2 --output-sync -o compiled lane-of-large-labs lane-of-the-rest
+
+lane-of-large-labs:
+	$(MAKE) -o compiled test-kubernetes
 	$(MAKE) -o compiled test-openstack
+
+lane-of-the-rest:
+	$(MAKE) -o compiled test-programs
+	$(MAKE) -o compiled test-etcd
 
 test-programs: compiled
 	$(BIN)/pytest -q tests/lab --ignore tests/lab/etcd --ignore tests/lab/kubernetes --ignore tests/lab/openstack

@@ -284,6 +284,22 @@ def test_a_failed_member_gets_time_to_recover_and_a_held_one_is_never_replaced(s
     assert [yard.server(f"db-{n}").id == servers[n].id for n in range(3)] == [True, False, True]
 
 
+def test_members_that_all_stop_at_once_are_kept_and_the_last_to_return_gets_its_time(site):
+    yard = site(placement={"dead-after": "5m"})
+    yard.ready(APART)
+    servers = [yard.server(f"db-{n}") for n in range(3)]
+    for server in servers:
+        yard.sim.cloud.change(server.id, fault="it is shut off")
+    yard.sim.run(3600)
+    assert "3 of the 3 members on lab have failed at once" in yard.sim.alarms()["stack"]
+    for server in servers[:2]:
+        yard.sim.cloud.change(server.id, fault=None)
+    yard.sim.run(200)
+    assert {each.id for each in yard.sim.servers()} == {each.id for each in servers}
+    yard.sim.run(400)
+    assert [yard.server(f"db-{n}").id == servers[n].id for n in range(3)] == [True, True, False]
+
+
 def test_a_label_that_never_boots_is_an_alarm_and_is_tried_ever_more_slowly(site):
     yard = site(options={"faults": {"boot-failure": 1}})
     yard.apply(stack(db=("small", 1)))

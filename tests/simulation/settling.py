@@ -1,5 +1,6 @@
 """When the faults stop, and an operator does what the alarms say, all settles."""
 
+import re
 from collections import Counter
 from contextlib import suppress
 
@@ -110,6 +111,9 @@ class Settling:
                     actions.purge(name, nodes)
             elif code == "sweep-halted":
                 actions.resume(name)
+            elif code == "stack" and "have failed at once" in alarm.message:
+                for node_id in re.findall(r"node delete (n-[\w-]+)", alarm.message):
+                    actions.delete(node_id)
             elif code == "images":
                 self._tidy_images(self.server.clouds[name], alarm.message)
         for name, provider in state.providers.items():

@@ -85,14 +85,15 @@ class _Builder:
         if isinstance(event, events.AliasEvent):
             if event.anchor not in self._anchors:
                 hint = suggestion(event.anchor, self._anchors)
-                self._refuse(line, f"no anchor {quote(event.anchor)} is complete above{hint}")
+                # Neither this nor a tag is shown: it may be a password that lacks its quotes.
+                self._refuse(line, f"this `*` names no anchor that is complete above{hint}")
             source = self._anchors[event.anchor]
             self._measure(line, source.size, depth + source.depth)
             return Item(source.line, source.value, source.plain, source.size, source.depth)
 
         assert isinstance(event, events.ScalarEvent | events.CollectionStartEvent)
         if event.tag and event.tag not in _STANDARD_TAGS:
-            self._refuse(line, f"the tag {quote(event.tag)} is not supported")
+            self._refuse(line, "the tag is not supported; put text that starts with `!` in quotes")
         before = self._values
         # Long text counts for more, or aliases of it could fill the memory.
         self._measure(line, 1 + len(getattr(event, "value", "")) // 256, depth)

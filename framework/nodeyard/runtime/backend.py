@@ -145,7 +145,9 @@ class Backend:
 
     def _placement(self, config: ProviderConfig) -> PlacementPolicy:
         settings = config.settings.placement
-        if self.inventory is None and (idle := settings.model_fields_set - {"dead_after"}):
+        if self.inventory is None and (
+            idle := settings.model_fields_set - {"dead_after", "max_silent"}
+        ):
             keys = listed(sorted(name.replace("_", "-") for name in idle))
             raise ValueError(f"its placement sets {keys}, but it has no host inventory in use")
         return PlacementPolicy(

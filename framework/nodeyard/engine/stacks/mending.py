@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 from nodeyard.engine import keeping
 from nodeyard.engine.calls import Solve, Solved
@@ -164,6 +165,7 @@ def _follow_leases(state: State, stack: Stack, member: str) -> None:
 
 def _needs(state: State, stack: Stack, provider: Provider) -> _Needs:
     fleet, needs = provider.fleet, _Needs()
+    many_have_failed = cache(partial(_many_have_failed, state, provider))
     for member in stack.record.members:
         lease = stack.lease_of(member)
         if lease is None:
@@ -187,7 +189,15 @@ def _needs(state: State, stack: Stack, provider: Provider) -> _Needs:
         elif known and known.health is Health.DEAD:
             needs.place(member, Action.REPLACE, f"host {host} is dead")
         elif node and watch.broken_since is not None and not fleet.halted:
-            if needs.has_come(state.now, watch.broken_since + patience):
+            if many := many_have_failed():
+                fleet.many_failed_at = state.now
+                needs.complaints.append(
+                    f"{member} is kept, since {many}; "
+                    f"`nodeyard node delete {node.id}` has it replaced"
+                )
+            elif needs.has_come(
+                state.now, max(watch.broken_since, fleet.many_failed_at) + patience
+            ):
                 needs.place(member, Action.REPLACE, node.reason)
         elif node and watch.unreachable_since is not None:
             is_timed = known and known.health is Health.SUSPECT
@@ -199,6 +209,19 @@ def _needs(state: State, stack: Stack, provider: Provider) -> _Needs:
         if record and record.evacuate and member not in needs.placing and _serves(state, lease):
             needs.leaving[member] = record.replace
     return needs
+
+
+def _many_have_failed(state: State, provider: Provider) -> str | None:
+    """After a power cut all are stopped, and their disks are sound."""
+    leases = (
+        stack.lease_of(m) for stack in members.stacks_on(state, provider) for m in stack.leases
+    )
+    found = (members.node_of(state, lease) for lease in leases if lease)
+    used = [node for node in found if node and node.state is NodeState.IN_USE]
+    failed, total = sum(state.watches[node.id].broken_since is not None for node in used), len(used)
+    if failed <= max(1, total * provider.fleet.policy.max_silent):
+        return None
+    return f"{failed:,} of the {total:,} members on {provider.name} have failed at once"
 
 
 def _search(state: State, stack: Stack, provider: Provider, needs: _Needs) -> None:

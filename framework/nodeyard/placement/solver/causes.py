@@ -145,7 +145,11 @@ class _Causes:
         share = f", with at most {tally.most} in each" if tally.most > 1 else ""
         found = sum(domain not in tally.inside for domain in having)
         have = {0: "none has", 1: "1 has"}.get(found, f"{found:,} have")
-        yield f"{who} needs {wanted}{share}; {have} room"
+        narrowed = any(self._model.items[item].allowed != self._site.open for item in items)
+        where = (
+            " among the hosts that its members may go to" if narrowed and not tally.inside else ""
+        )
+        yield f"{who} needs {wanted}{share}; {have} room{where}"
 
     def _affinity(self, name: str, level: Level, items: list[int]) -> Iterator[str]:
         site, domains = self._site, self._site.domains(level)
