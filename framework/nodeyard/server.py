@@ -24,6 +24,7 @@ from nodeyard.engine import leases
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
 from nodeyard.model.records import Stage
+from nodeyard.runtime import interpreter
 from nodeyard.runtime.assembly import Assembler
 from nodeyard.runtime.coordinator import Coordinator
 from nodeyard.runtime.leadership import Replica
@@ -165,8 +166,11 @@ def serve(config: Config, log_level: int) -> None:
             log.info("stopping; leases and nodes stay as they are")
 
     _allow_many_files()
+    interpreter.tune()
     if config.settings.store == "sqlite":
-        uvloop.run(main(Server(config, log_level=log_level)))
+        with interpreter.loading():
+            server = Server(config, log_level=log_level)
+        uvloop.run(main(server))
     else:
         uvloop.run(_serve_as_replica(config, log_level))
 

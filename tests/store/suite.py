@@ -53,6 +53,15 @@ class StoreSuite:
             store.commit({"big": "small"})
             assert list(store.read("big")) == [("big", "small")]
 
+    def test_a_large_value_of_an_earlier_leader_shrinks_whole(self, settings):
+        with open_store(settings) as store:
+            store.commit(dict.fromkeys(("read", "unread"), "é" * 300_000))
+        with open_store(settings) as store:
+            store.commit({"unread": "small"})
+            assert len(dict(store.read())) == 2
+            store.commit({"read": "small"})
+            assert dict(store.read()) == {"read": "small", "unread": "small"}
+
     def test_one_leads_at_a_time_and_closing_hands_over_at_once(self, settings):
         with open_store(settings), pytest.raises(StoreBusy, match="in use"), open_store(settings):
             pass

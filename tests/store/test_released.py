@@ -35,7 +35,8 @@ def dropped(items):
     """Return the values that would be gone or different once their records are saved again."""
     stored = codec.decode(items.items())
     assert not stored.unreadable
-    again = {codec.key_of(each): json.loads(codec.encode(each)) for each in stored.records}
+    records = (each for kind in stored.records.values() for each in kind)
+    again = {codec.key_of(each): json.loads(codec.encode(each)) for each in records}
     before = {key: json.loads(value) for key, value in items.items()}
     return set(leaves(before)) - set(leaves(again))
 
@@ -56,7 +57,7 @@ def test_a_dropped_field_would_be_seen():
 
 def test_every_kind_of_record_is_in_some_fixture():
     stored = (codec.decode(exported(release).items()) for release in RELEASES)
-    kinds = {type(record) for each in stored for record in each.records}
+    kinds = {kind for each in stored for kind in each.records}
     assert kinds == set(typing.get_args(Record))
 
 

@@ -73,7 +73,7 @@ class Node(BaseModel):
             zone=node.zone,
             host=node.booking.host if node.booking else node.host,
             connection=node.connection,
-            cost=node.cost,
+            cost=dict(node.cost),
             hold=Hold(reason=hold.reason, expires_at=format_time(hold.expires_at))
             if hold
             else None,

@@ -27,8 +27,8 @@ def settle(state: State) -> Batch:
     Timers fire last, so that a renewal or an answer that came with its deadline still counts.
     """
     _catch_up(state)
-    for action in state.timers.due(state.now):
-        action()
+    for timer in state.timers.due(state.now):
+        timer.action(*timer.args)
     _catch_up(state)
     setup.drop_the_emptied(state)
     configuring.drop_the_drained(state)

@@ -1,6 +1,6 @@
 """A lease's life: pending, active, ended, and forgotten a day later."""
 
-from collections import Counter
+import sys
 from dataclasses import replace
 
 from nodeyard import limits
@@ -103,10 +103,16 @@ def expire_in(state: State, lease: Lease, seconds: float) -> None:
     if lease.lasting:
         state.timers.cancel(deadline(lease))
         return
-    lease.expires_at = state.journal.wall + seconds
-    state.journal.save(lease)
+    # A start gives most leases the time that they had, and need not write them all again.
+    if abs(state.journal.wall + seconds - (lease.expires_at or 0)) > 1e-4:
+        lease.expires_at = state.journal.wall + seconds
+        state.journal.save(lease)
+    state.after(seconds, deadline(lease), _expire, lease)
+
+
+def _expire(state: State, lease: Lease) -> None:
     reason = f"it was not renewed within its ttl of {format_duration(lease.ttl)}"
-    state.after(seconds, deadline(lease), close, lease, LeaseState.EXPIRED, reason)
+    close(state, lease, LeaseState.EXPIRED, reason)
 
 
 def grace(period: float) -> float:
@@ -191,7 +197,7 @@ def review(state: State, lease: Lease) -> None:
         close(state, lease, LeaseState.FAILED, cause)
         return
     state.keep_room(lease, needed=not own)
-    if missing := Counter(lease.request.nodes) - Counter(node.label for node in own):
+    if missing := _missing(lease, own):
         _enqueue(state, lease, own, missing)
     elif not all(_is_sound(state, node) for node in own):
         _set_reason(state, lease, "waiting for its nodes to launch")
@@ -220,6 +226,13 @@ def fail_the_hopeless(state: State) -> None:
         elif cause := feasibility.why_never(state, line[0].shape):
             for waiter in line[::-1]:
                 close(state, waiter.lease, LeaseState.FAILED, f"it can never be served: {cause}")
+
+
+def _missing(lease: Lease, own: list[Node]) -> dict[str, int]:
+    counts = dict(lease.request.nodes)
+    for node in own:
+        counts[node.label] -= 1
+    return {label: count for label, count in counts.items() if count > 0}
 
 
 def _why_plan_anew(state: State, lease: Lease) -> str | None:
@@ -251,7 +264,7 @@ def _give_up_on(state: State, node: Node) -> None:
         nodes.detach(state, node, reason)
 
 
-def _enqueue(state: State, lease: Lease, own: list[Node], missing: Counter[str]) -> None:
+def _enqueue(state: State, lease: Lease, own: list[Node], missing: dict[str, int]) -> None:
     given_up = state.given_up_by(lease)
     whole = whole_shape(lease.request, given_up)
     if cause := feasibility.why_never(state, whole):
@@ -288,7 +301,7 @@ def _move(state: State, lease: Lease, target: LeaseState, reason: str) -> None:
     state.lease_counts[lease.state] -= 1
     state.lease_counts[target] += 1
     state.queue.shortages.pop(lease.id, None)
-    lease.state, lease.reason = target, reason
+    lease.state, lease.reason = target, sys.intern(reason)
     state.review_images |= bool(lease.checks)
     state.mind_stack(lease)
     state.journal.save(lease)

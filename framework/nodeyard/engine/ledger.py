@@ -4,7 +4,8 @@ import enum
 from collections.abc import Mapping
 
 from nodeyard.engine.policy import ProviderPolicy
-from nodeyard.sdk import Amounts, Quota, add, lowest, scale, subtract
+from nodeyard.sdk import Amounts, Quota, add, lowest, subtract
+from nodeyard.sdk.amounts import rounded
 
 Key = tuple[str, str]
 """A label, or WHOLE, and a resource."""
@@ -33,7 +34,7 @@ def _keyed(scope: str, amounts: Amounts) -> dict[Key, float]:
 
 class Ledger:
     def __init__(self) -> None:
-        self.accounts: dict[Account, Charges] = {account: {} for account in Account}
+        self.accounts: dict[Account, dict[Key, float]] = {account: {} for account in Account}
         self.leaked: Charges = {}
         """What carries our tags but is no node's instance."""
         self.capacity: Charges = {}
@@ -48,16 +49,20 @@ class Ledger:
         self.capacity = lowest(own, _keyed(WHOLE, quota.limits))
         self.ceiling = lowest(own, _keyed(WHOLE, subtract(quota.limits, quota.foreign)))
 
-    def transfer(self, amount: Charges, source: Account | None, target: Account | None) -> None:
-        if source:
-            self.accounts[source] = add(self.accounts[source], scale(amount, -1))
-        if target:
-            self.accounts[target] = add(self.accounts[target], amount)
+    def transfer(
+        self, label: str, cost: Amounts, source: Account | None, target: Account | None
+    ) -> None:
+        for account, sign in ((source, -1), (target, 1)):
+            if account:
+                used = self.accounts[account]
+                for resource, amount in cost.items():
+                    for key in ((WHOLE, resource), (label, resource)):
+                        used[key] = rounded(used.get(key, 0) + sign * amount)
 
     def ours(self) -> Charges:
         return add(*self.accounts.values())
 
     def room(self, *ignoring: Account) -> Charges:
         """Return the room that is left, or that would be if some accounts were empty."""
-        counted = (used for account, used in self.accounts.items() if account not in ignoring)
+        counted = [used for account, used in self.accounts.items() if account not in ignoring]
         return subtract(self.ceiling, self.leaked, *counted)

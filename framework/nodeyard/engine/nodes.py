@@ -88,7 +88,7 @@ def book(
         image=upload.version if upload else None,
         state=NodeState.LAUNCHING,
         reason=f"wanted by lease {lease.id}" if lease else "wanted by the warm pool",
-        cost=dict(provider.quota.costs[label]),
+        cost=provider.quota.costs[label],
         recipe=provider.policy.labels[label].recipe,
         created_at=state.journal.wall,
         booking=booking,

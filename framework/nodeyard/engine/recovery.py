@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from nodeyard import limits
 from nodeyard.engine import configuring, dispatch, holds, launching, leases, nodes, restores
@@ -95,7 +95,7 @@ def recover(
 
 
 def _all(stored: Stored, kind: type[R]) -> Iterable[R]:
-    return (record for record in stored.records if isinstance(record, kind))
+    return cast(list[R], stored.records.get(kind, []))
 
 
 def _drop_old_terms(state: State) -> None:

@@ -7,7 +7,6 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from nodeyard.engine.calls import Build, NodeCall
@@ -15,7 +14,7 @@ from nodeyard.engine.clusters.cluster import Cluster
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.hosts.fleet import LASTING
 from nodeyard.engine.journal import Journal
-from nodeyard.engine.ledger import Account, charges
+from nodeyard.engine.ledger import Account
 from nodeyard.engine.policy import Policy
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.queue import Queue
@@ -131,7 +130,7 @@ class State:
 
     def after(self, seconds: float, slot: Slot, action: Callable[..., None], *args: Any) -> None:
         """Call `action(self, *args)` later, in place of what `slot` held."""
-        self.timers.set(slot, self.now + seconds, partial(action, self, *args))
+        self.timers.set(slot, self.now + seconds, action, self, *args)
 
     def is_due(self, slot: Slot, when: float) -> bool:
         """Say whether `when` has come. If not, see to it that the engine wakes then."""
@@ -156,6 +155,8 @@ class State:
 
     def given_up_by(self, lease: Lease) -> frozenset[str]:
         """Return the providers on which the lease has used all its attempts, or has none."""
+        if not (lease.site or lease.checks or lease.failures):
+            return frozenset()
         tie = lease.site or self.uploads.get(lease.checks or "")
         elsewhere = (name for name in self.providers if tie and name != tie.provider)
         return frozenset(elsewhere).union(
@@ -241,9 +242,10 @@ class State:
             self.watches[node.id] = Watch()
         if node.progress.is_sent or node.state is NodeState.DELETING:
             provider.unsettled[node.id] = None
-        self._refile(node, (self._account(node), node.state, node.lease))
+        account = self._account(node)
+        self._refile(node, (account, node.state, node.lease))
         if node.booking:
-            account, lease = self._account(node), self.open_lease(node)
+            lease = self.open_lease(node)
             lasting = account is Account.TAKEN and lease and lease.lasting
             name = LASTING if lasting else account.name
             provider.fleet.book(node.id, node.booking, name)
@@ -274,11 +276,13 @@ class State:
         watch.filed = new
 
         if account is not old_account:
-            provider.ledger.transfer(charges(node.label, node.cost), old_account, account)
+            provider.ledger.transfer(node.label, node.cost, old_account, account)
         # The end of a launch may also end a label's trial.
         if account is not old_account or account is Account.SPARE or provider.on_trial(node.label):
             self.reallocate = True
-        provider.spares[node.label].file(node, is_spare=account is Account.SPARE)
+        spares = provider.spares[node.label]
+        if Account.SPARE in (account, old_account):
+            spares.file(node, is_spare=account is Account.SPARE)
 
         if old_state:
             provider.counts[node.label, old_state] -= 1
@@ -295,4 +299,6 @@ class State:
                 del self.members[old_lease]
         if lease:
             self.members.setdefault(lease, {})[node.id] = node
-        self.unreviewed.update(dict.fromkeys(filter(None, (old_lease, lease))))
+        for each in (old_lease, lease):
+            if each:
+                self.unreviewed[each] = None

@@ -4,6 +4,7 @@ import heapq
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 Slot = tuple[str, str]
 """What a timer is for, and whose it is. Setting a slot replaces its timer."""
@@ -14,19 +15,26 @@ def backoff(failures: int, *, first: float = 1.0, longest: float = 60.0) -> floa
     return min(first * 2.0 ** min(failures - 1, 30), longest)
 
 
+class Timer(NamedTuple):
+    when: float
+    order: int
+    slot: Slot
+    action: Callable[..., None]
+    args: tuple[Any, ...]
+
+
 class Timers:
     def __init__(self) -> None:
-        self._live: dict[Slot, tuple[float, int, Callable[[], None]]] = {}
-        self._heap: list[tuple[float, int, Slot]] = []
+        self._live: dict[Slot, Timer] = {}
+        self._heap: list[Timer] = []
         self._order = itertools.count()
 
-    def set(self, slot: Slot, when: float, action: Callable[[], None]) -> None:
-        order = next(self._order)
-        self._live[slot] = (when, order, action)
-        heapq.heappush(self._heap, (when, order, slot))
+    def set(self, slot: Slot, when: float, action: Callable[..., None], *args: Any) -> None:
+        timer = self._live[slot] = Timer(when, next(self._order), slot, action, args)
+        heapq.heappush(self._heap, timer)
         # Replaced timers stay in the heap until they surface, so renewals would pile up.
-        if len(self._heap) > 2 * len(self._live) + 100:
-            self._heap = [(when, order, slot) for slot, (when, order, _) in self._live.items()]
+        if len(self._heap) > 1.25 * len(self._live) + 100:
+            self._heap = list(self._live.values())
             heapq.heapify(self._heap)
 
     def cancel(self, slot: Slot) -> None:
@@ -34,17 +42,16 @@ class Timers:
 
     def when(self, slot: Slot) -> float | None:
         timer = self._live.get(slot)
-        return timer[0] if timer else None
+        return timer.when if timer else None
 
     def next_due(self) -> float:
         while self._heap:
-            when, order, slot = self._heap[0]
-            if (timer := self._live.get(slot)) and timer[1] == order:
-                return when
+            if self._live.get(self._heap[0].slot) is self._heap[0]:
+                return self._heap[0].when
             heapq.heappop(self._heap)
         return math.inf
 
-    def due(self, now: float) -> Iterator[Callable[[], None]]:
-        """Remove and yield the actions that are due, earliest first."""
+    def due(self, now: float) -> Iterator[Timer]:
+        """Remove and yield those that are due, earliest first."""
         while self.next_due() <= now:
-            yield self._live.pop(heapq.heappop(self._heap)[2])[2]
+            yield self._live.pop(heapq.heappop(self._heap).slot)

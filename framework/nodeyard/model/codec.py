@@ -42,13 +42,15 @@ _PREFIXES: dict[type, str] = {
 _ADAPTERS: dict[str, TypeAdapter[Any]] = {
     prefix: TypeAdapter(kind) for kind, prefix in _PREFIXES.items()
 }
+_NUMBERED = (Node, Lease, WorkerRecord)
 
 
 @dataclass
 class Stored:
     """The content of a store."""
 
-    records: list[Record] = field(default_factory=list)
+    records: dict[type, list[Record]] = field(default_factory=dict)
+    """By kind."""
     unreadable: dict[str, str] = field(default_factory=dict)
     """The keys whose values make no sense, each with the cause."""
 
@@ -71,7 +73,8 @@ def decode(items: Iterable[tuple[str, str]]) -> Stored:
     stored = Stored()
     for key, value in items:
         try:
-            stored.records.append(_decode_one(key, value))
+            record = _decode_one(key, value)
+            stored.records.setdefault(type(record), []).append(record)
         except ValidationError as error:
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"]))
@@ -85,9 +88,9 @@ def _decode_one(key: str, value: str) -> Record:
     adapter = _ADAPTERS.get(key.partition("/")[0])
     if adapter is None:
         raise ValueError("no such kind of record")
-    record: Record = adapter.validate_json(value)
+    record: Record = adapter.validator.validate_json(value)
     if key_of(record) != key:
         raise ValueError("its id does not match its key")
-    if isinstance(record, Node | Lease | WorkerRecord):
+    if isinstance(record, _NUMBERED):
         serial_of(record.id)
     return record

@@ -4,6 +4,7 @@ Times are seconds since the epoch. A running engine shows them and decides nothi
 """
 
 import enum
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from nodeyard.placement.problem import Booking
@@ -74,7 +75,7 @@ class Node:
     provider: str
     state: NodeState
     reason: str
-    cost: dict[str, float]
+    cost: Mapping[str, float]
     recipe: str
     """A digest of the label's options. A warm node made from other options is replaced."""
     created_at: float

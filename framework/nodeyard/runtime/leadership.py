@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, suppress
 from nodeyard import statedir
 from nodeyard.config.errors import ConfigError
 from nodeyard.config.loading import Config, load_config
+from nodeyard.runtime import interpreter
 from nodeyard.runtime.assembly import Assembler
 from nodeyard.runtime.coordinator import Coordinator, needs_restart
 from nodeyard.runtime.logs import log
@@ -100,7 +101,8 @@ class Replica:
 
     async def _lead(self, store: Store, on_leading: Callable[[Service], None]) -> None:
         try:
-            coordinator = Coordinator(self._config, store, self._assembler)
+            with interpreter.loading():
+                coordinator = Coordinator(self._config, store, self._assembler)
         except StoreError:
             if store.leads:
                 raise

@@ -18,7 +18,7 @@ _DIGITS = 6
 K = TypeVar("K")
 
 
-def _rounded(amount: float) -> float:
+def rounded(amount: float) -> float:
     # Most amounts are whole, and `round` is slow.
     return round(amount, _DIGITS) if amount % 1 else amount
 
@@ -28,13 +28,13 @@ def add(*amounts: Mapping[K, float]) -> dict[K, float]:
     total: dict[K, float] = {}
     for each in amounts:
         for name, amount in each.items():
-            total[name] = _rounded(total.get(name, 0) + amount)
+            total[name] = rounded(total.get(name, 0) + amount)
     return total
 
 
 def scale(amounts: Mapping[K, float], factor: float) -> dict[K, float]:
     """Return a cost taken `factor` times."""
-    return {name: _rounded(amount * factor) for name, amount in amounts.items()}
+    return {name: rounded(amount * factor) for name, amount in amounts.items()}
 
 
 def subtract(limits: Mapping[K, float], *usages: Mapping[K, float]) -> dict[K, float]:
@@ -44,7 +44,7 @@ def subtract(limits: Mapping[K, float], *usages: Mapping[K, float]) -> dict[K, f
         used: float = 0
         for usage in usages:
             used += usage.get(name, 0)
-        room[name] = _rounded(limit - used)
+        room[name] = rounded(limit - used)
     return room
 
 
@@ -61,7 +61,7 @@ def lowest(*limits: Mapping[K, float]) -> dict[K, float]:
 def shortfall(cost: Mapping[K, float], room: Mapping[K, float]) -> dict[K, float]:
     """Return by how much `cost` overruns `room`. It is empty when the cost fits."""
     return {
-        name: _rounded(amount - room[name])
+        name: rounded(amount - room[name])
         for name, amount in cost.items()
         if amount > 0 and amount > room.get(name, UNLIMITED)
     }
@@ -77,7 +77,7 @@ def checked(amounts: object, source: str, *, are_limits: bool = False) -> dict[s
             if are_limits and amount in (-1, UNLIMITED):
                 continue
             if 0 <= amount < 2**63:
-                result[name] = _rounded(amount)
+                result[name] = rounded(amount)
                 continue
         raise TypeError(f"{source} has {name!r}: {amount!r}, which is not a valid amount")
     return result

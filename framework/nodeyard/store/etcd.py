@@ -73,7 +73,10 @@ class EtcdSnapshot(Snapshot):
     def read(self, prefix: str = "", start: str = "") -> Iterator[tuple[str, str]]:
         pending, under = self.pending(), self._records
         items = self._gateway.range(
-            under + prefix.encode(), self._revision, start=under + start.encode()
+            under + prefix.encode(),
+            self._revision,
+            start=under + start.encode(),
+            grow=not (prefix or start),
         )
         stored = (item for item in self._joined(items) if item[0] not in pending)
         staged = sorted(
@@ -119,6 +122,8 @@ class EtcdStore(LastingStore):
         self._claim = asdict(Leader(url=url)) | {"turn": secrets.token_hex(8)}
         self._closed, self._sure_until = threading.Event(), -math.inf
         self._writes, self._fence = count(), 0
+        self._long: set[str] | None = None
+        """The records that may have several parts. It is known once all have been read."""
 
         seen = EtcdSnapshot(gateway, must_exist=not create, any_format=any_format)
         self.name, self.identity = seen.name, seen.identity
@@ -145,7 +150,17 @@ class EtcdStore(LastingStore):
 
     def read(self, prefix: str = "", start: str = "") -> Iterator[tuple[str, str]]:
         self._settle()
-        return self._snapshot().read(prefix, start)
+        items = self._snapshot().read(prefix, start)
+        return items if prefix or start else self._noting_the_long(items)
+
+    def _noting_the_long(self, items: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+        found, writes = set(), self._fence
+        for key, value in items:
+            if 4 * len(value) > _PART_BYTES:
+                found.add(key)
+            yield key, value
+        if self._fence == writes:
+            self._long = found
 
     def get(self, keys: Collection[str]) -> dict[str, str]:
         self._settle()
@@ -226,8 +241,12 @@ class EtcdStore(LastingStore):
             parts = [] if value is None else _parts(value.encode())
             keys = [key, *(b"%b\0%08d" % (key, number) for number in range(1, len(parts) + 1))]
             steps = [(put(k, part), len(part)) for k, part in zip(keys, parts, strict=False)]
-            # The last key is the first that a longer, older value may have left.
-            for operation, length in (*steps, (delete(keys[len(parts)], key + b"\1"), 0)):
+            if self._long is not None and len(parts) > 1:
+                self._long.add(name)
+            if not parts or self._long is None or name in self._long:
+                # The last key is the first that a longer, older value may have left.
+                steps.append((delete(keys[len(parts)], key + b"\1"), 0))
+            for operation, length in steps:
                 weight = length + 2 * len(key)
                 if len(batch) == _OPERATIONS or size + weight > 2 * _PART_BYTES:
                     yield batch

@@ -24,6 +24,7 @@ _PASSING = (
     "revision has been compacted",
     "context canceled",
 )
+_SMALL_PAGE_BYTES, _MOST_PAGE_ITEMS = 1 << 20, 4_000
 _STALE_LOGIN = ("invalid auth token", "revision of auth store is old")
 _SYSTEM_CAUSE = re.compile(r"\[(?:Errno -?[0-9]+|(SSL: \w+))\] ([^'\"()]+)")
 
@@ -144,17 +145,24 @@ class Gateway:
         start: bytes = b"",
         page: int = 500,
         keys_only: bool = False,
+        grow: bool = False,
     ) -> Iterator[Item]:
-        """Yield the items under `prefix` in order, as of `revision`, or as each page finds them."""
+        """Yield the items under `prefix` in order, as of `revision`, or as each page finds them.
+
+        For each page etcd walks all the keys that are left. `grow` doubles pages that are small.
+        """
         start = max(start, prefix)
         how = {"revision": revision, "limit": page, "keys_only": keys_only}
         while True:
             answer = self.call("kv/range", _span(start, end_of(prefix)) | how)
+            size = 0
             for item in _items(answer):
-                start = item.key + b"\0"
+                start, size = item.key + b"\0", size + len(item.value)
                 yield item
             if not answer.get("more"):
                 return
+            if grow and size < _SMALL_PAGE_BYTES:
+                how["limit"] = min(2 * how["limit"], _MOST_PAGE_ITEMS)
 
     def swap(self, expected: Mapping[bytes, int], operations: Sequence[dict[str, Any]]) -> int:
         """Apply `operations` if each key has its expected revision, where 0 means absent.

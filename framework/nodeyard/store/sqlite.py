@@ -20,6 +20,7 @@ from nodeyard.store.base import (
 )
 
 _APPLICATION_ID = int.from_bytes(b"NYRD")
+_ROWS = 50
 
 
 class _File(Records):
@@ -116,16 +117,20 @@ class SQLiteStore(_File, LastingStore):
             self._opened = opened.pop_all()
 
     def commit(self, changes: Mapping[str, str | None]) -> None:
+        # Many rows to a statement, since each step gives up the interpreter's lock, and a worker
+        # may then keep it for a whole switch interval.
+        written = [each for item in changes.items() if item[1] is not None for each in item]
+        dropped = [key for key, value in changes.items() if value is None]
         with self._explained(), self._db:
             self._db.execute("BEGIN IMMEDIATE")
-            self._db.executemany(
-                "INSERT OR REPLACE INTO records VALUES (?, ?)",
-                [item for item in changes.items() if item[1] is not None],
-            )
-            self._db.executemany(
-                "DELETE FROM records WHERE key = ?",
-                [(key,) for key, value in changes.items() if value is None],
-            )
+            for start in range(0, len(written), 2 * _ROWS):
+                values = written[start : start + 2 * _ROWS]
+                rows = ",".join(["(?,?)"] * (len(values) // 2))
+                self._db.execute(f"INSERT OR REPLACE INTO records VALUES {rows}", values)
+            for start in range(0, len(dropped), _ROWS):
+                keys = dropped[start : start + _ROWS]
+                marks = ",".join("?" * len(keys))
+                self._db.execute(f"DELETE FROM records WHERE key IN ({marks})", keys)
 
     def set_format(self, version: int) -> None:
         with self._explained():
