@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PACKAGING := setup.cfg setup.py $(wildcard drivers/*/__init__.py)
 
 .PHONY: run soak soak-simulation soak-real test test-lab test-programs test-etcd test-kubernetes test-openstack \
-	lane-of-large-labs lane-of-the-rest bench bench-placement bench-images lint format compiled
+	lane-of-large-labs lane-of-the-rest bench bench-speed bench-placement bench-images lint format compiled
 
 # Lease a node on this machine, run a command on it, and release it.
 run: $(VENV)/.installed
@@ -47,8 +47,13 @@ soak-real: compiled
 
 # One at a time, since each wants the machine to itself.
 bench:
+	$(MAKE) bench-speed
 	$(MAKE) bench-placement
 	$(MAKE) bench-images
+
+bench-speed: compiled
+	$(BIN)/pip install -q matplotlib
+	$(BIN)/python -m benchmarks.speed $(if $(PEER),--peer $(PEER)) --plot docs/growth.svg
 
 bench-placement: compiled
 	$(BIN)/python -m benchmarks.placement $(INSTANCES)

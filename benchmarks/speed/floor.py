@@ -10,21 +10,30 @@ import sys
 from pathlib import Path
 
 import uvloop
-from fastapi import FastAPI, HTTPException, Request
+from fastapi import FastAPI, HTTPException, Request, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from nodeyard.api.serving import http_server
 from nodeyard.store.base import Store
 from nodeyard.store.sqlite import SQLiteStore
 
 
-def application(store: Store, token: str) -> FastAPI:
-    app, numbers = FastAPI(), itertools.count()
+def application(store: Store, token: str) -> ASGIApp:
+    """`/floor` is a route of FastAPI. `/bare` passes it by, as Nodeyard's lease routes do."""
+    routes, numbers = FastAPI(), itertools.count()
 
-    @app.post("/v1/floor")
+    @routes.post("/floor")
     async def commit(request: Request) -> None:
         if not hmac.compare_digest(request.headers["authorization"], f"Bearer {token}"):
             raise HTTPException(401)
         store.commit({f"floor/{next(numbers)}": "{}"})
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] == "/bare":
+            await commit(Request(scope))
+            await Response("null")(scope, receive, send)
+        else:
+            await routes(scope, receive, send)
 
     return app
 

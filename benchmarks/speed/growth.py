@@ -8,7 +8,7 @@ from benchmarks.speed.scenarios import POOL, Figures, timed
 from benchmarks.speed.target import Stores, Target, lease, release, serving, until
 
 CONNECTIONS = 32
-PACE, PACED_SECONDS, IDLE_SECONDS = 25, 40, 60
+PACE, PACED_SECONDS, IDLE_SECONDS = 40, 25, 30
 
 
 def fleet(stores: Stores, size: int) -> Figures:

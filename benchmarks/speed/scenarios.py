@@ -7,13 +7,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
-from benchmarks.speed.target import Stores, Target, lease, release, serving, until
+from benchmarks.speed.target import TOKEN, Stores, Target, lease, release, serving, until
 from benchmarks.speed.wire import connect
 
-REQUESTS, POOL, ROUNDS = 1_000, 20, 200
+REQUESTS, POOL, ROUNDS = 1_000, 20, 150
 Figures = dict[str, float]
 
 
@@ -32,7 +33,7 @@ def pauses() -> Callable[[], Awaitable[None]]:
 @contextmanager
 def floor() -> Iterator[str]:
     with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, "-m", "benchmarks.speed.floor", scratch, "benchmark"]
+        command = [sys.executable, "-m", "benchmarks.speed.floor", scratch, TOKEN]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             try:
                 yield process.stdout.readline().strip()
@@ -40,28 +41,30 @@ def floor() -> Iterator[str]:
                 process.kill()
 
 
-async def one_at_a_time(target: Target, label: str, floor_url: str) -> tuple[float, float]:
-    """Return the median milliseconds of a lease, and of the floor, which takes turns with it."""
-    ours, floors, pause = [], [], pauses()
-    async with target.connect() as wire, connect(floor_url, "benchmark") as other:
+async def one_at_a_time(target: Target, label: str, floor_url: str | None = None) -> Figures:
+    """Return the median milliseconds of a lease, and of the floors, which take turns with it."""
+    times, pause = defaultdict(list), pauses()
+    async with target.connect() as wire, connect(floor_url or target.yard.url, TOKEN) as other:
         for _ in range(ROUNDS):
+            for name in ("floor", "bare") if floor_url else ():
+                await pause()
+                times[f"{name}_ms"].append(await timed(other.send("POST", f"/{name}")))
             await pause()
-            floors.append(await timed(other.send("POST", "/v1/floor")))
-            await pause()
-            ours.append(await timed(taking := asyncio.ensure_future(lease(wire, label))))
-            await release(wire, taking.result())
-    return statistics.median(ours), statistics.median(floors)
+            began = time.perf_counter()
+            lease_id = await lease(wire, label)
+            times["p50_ms"].append((time.perf_counter() - began) * 1000)
+            await release(wire, lease_id)
+    return {name: statistics.median(each) for name, each in times.items()}
 
 
 def warm(stores: Stores) -> Figures:
     with floor() as url, serving(stores, on_disk=True, warm=POOL) as target:
-        ours, least = asyncio.run(one_at_a_time(target, "warm", url))
-    return {"p50_ms": ours, "floor_ms": least}
+        return asyncio.run(one_at_a_time(target, "warm", url))
 
 
 def cold(stores: Stores) -> Figures:
-    with floor() as url, serving(stores, on_disk=True) as target:
-        return {"p50_ms": asyncio.run(one_at_a_time(target, "small", url))[0]}
+    with serving(stores, on_disk=True) as target:
+        return asyncio.run(one_at_a_time(target, "small"))
 
 
 def burst(stores: Stores) -> Figures:

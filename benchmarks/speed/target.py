@@ -16,6 +16,8 @@ import httpx
 from benchmarks.speed.wire import Wire, connect
 from tests.support.processes import Yard, eventually
 
+TOKEN = "benchmark"
+
 Stores = Callable[[], str]
 """Gives the `store` key of each new server."""
 
@@ -34,7 +36,7 @@ class Target:
     def start(self) -> float:
         """Return the seconds until it serves."""
         began = time.monotonic()
-        self.yard.start(env={"NODEYARD_TOKEN": "benchmark"})
+        self.yard.start(env={"NODEYARD_TOKEN": TOKEN})
 
         def serves() -> bool:
             try:

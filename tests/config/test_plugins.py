@@ -102,7 +102,7 @@ def test_a_secret_reaches_no_log_answer_or_store(site, yard):
     status = eventually(lambda: (found := yard.client.status()).alarms and found)
 
     assert status.providers[0].reason.endswith("OSError: the login with *** failed")
-    assert "logging in with ***" in yard.log
+    eventually(lambda: "logging in with ***" in yard.log)
     checked = nodeyard("config", "check", yard.config, "--json", env=env).stdout
     stored = b"".join(file.read_bytes() for file in yard.state_dir.glob("nodeyard.db*"))
     assert "hunter2" not in yard.log + json.dumps(status.json) + checked + stored.decode("latin-1")

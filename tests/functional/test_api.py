@@ -255,4 +255,29 @@ def test_metrics_show_the_queue_nodes_quota_and_launches(http):
 
 def test_log_lines_carry_the_lease_and_node_ids(shared, http):
     lease = http.post("/v1/leases?wait=30", json=SMALL).json()
-    assert f"node.in-use lease={lease['id']} node={lease['nodes'][0]['id']} " in shared.log
+    line = f"node.in-use lease={lease['id']} node={lease['nodes'][0]['id']} "
+    eventually(lambda: line in shared.log)
+
+
+def test_the_shortcut_and_the_routes_give_the_same_answers(http):
+    def both(method, path, body=None):
+        # An empty parameter is none, but the shortcut does not know that.
+        short, long = (http.request(method, path + tail, json=body) for tail in ("", "?&"))
+        assert short.status_code == long.status_code
+        assert {**short.headers, "date": ""} == {**long.headers, "date": ""}
+        return short.content, long.content
+
+    body = SMALL | {"key": "both", "metadata": {"by": "café"}}
+    path = http.post("/v1/leases?wait=60", json=body).headers["location"]
+    for request in [
+        ("POST", "/v1/leases", body),
+        ("POST", "/v1/leases", body | {"priority": 1}),
+        ("GET", path),
+        ("GET", "/v1/leases/l-none-1"),
+    ]:
+        short, long = both(*request)
+        assert short == long
+    assert json.loads(both("POST", f"{path}/renew", {"ttl": "7m"})[0])["ttl_seconds"] == 420
+    http.delete(path)
+    eventually(lambda: not http.get(path).json()["nodes"])
+    assert len({*both("DELETE", path)}) == len({*both("POST", f"{path}/renew")}) == 1

@@ -68,7 +68,7 @@ def test_sighup_reloads_and_a_bad_file_leaves_the_last_good_config(yard):
     yard.fake(limts={"instances": 2})
     refusal = yard.reload().message
     assert "unknown key 'limts'; did you mean 'limits'?" in refusal
-    assert refusal in yard.log
+    eventually(lambda: refusal in yard.log)
     assert [alarm.code for alarm in client.status().alarms] == ["bad-config"]
     assert client.get_lease(waiting.id).state == "pending"
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from fastapi import APIRouter, FastAPI, Response
 from fastapi.openapi.utils import get_openapi
+from starlette.types import ASGIApp
 
 from nodeyard import __version__
 from nodeyard.api import (
@@ -20,6 +21,7 @@ from nodeyard.api import (
 )
 from nodeyard.api.guard import Guard
 from nodeyard.api.routers import DESCRIPTION
+from nodeyard.api.shortcut import Shortcut
 from nodeyard.api.waiting import Waiting
 from nodeyard.runtime.coordinator import Unavailable
 from nodeyard.runtime.service import Service
@@ -47,12 +49,14 @@ class _App(FastAPI):
         return self.openapi_schema
 
 
-def create_app(service: Service, token: str, temporary: bool = False) -> FastAPI:
+def create_app(service: Service, token: str, temporary: bool = False) -> ASGIApp:
+    desk = leases.Desk(service, temporary)
     with _READING_ROUTES:
-        return _create_app(service, token, temporary)
+        routes = _create_routes(service, desk)
+    return Guard(Waiting(Shortcut(routes, desk)), token)
 
 
-def _create_app(service: Service, token: str, temporary: bool) -> FastAPI:
+def _create_routes(service: Service, desk: leases.Desk) -> FastAPI:
     app = _App(
         title="Nodeyard",
         version=__version__,
@@ -62,7 +66,7 @@ def _create_app(service: Service, token: str, temporary: bool) -> FastAPI:
         **DESCRIPTION,
     )
     routers: list[APIRouter] = [
-        leases.routes(service, temporary),
+        leases.routes(service, desk),
         nodes.routes(service),
         providers.routes(service),
         hosts.routes(service),
@@ -89,6 +93,4 @@ def _create_app(service: Service, token: str, temporary: bool) -> FastAPI:
         return Response(service.metrics.render(), media_type=_METRICS_TYPE)
 
     problems.install(app)
-    app.add_middleware(Waiting)
-    app.add_middleware(Guard, token=token)
     return app

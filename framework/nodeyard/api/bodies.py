@@ -62,9 +62,10 @@ class _Body(BaseModel):
     def _check_keys(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             raise ValueError("expected a JSON object")
+        known = cls.model_fields
         for key in data:
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key {quote(key)}{suggestion(key, cls.model_fields)}")
+            if key not in known:
+                raise ValueError(f"unknown key {quote(key)}{suggestion(key, known)}")
         return {key: value for key, value in data.items() if value is not None}
 
 

@@ -13,6 +13,9 @@ from nodeyard.engine.errors import Refused
 from nodeyard.text import quote
 from nodeyard.units import format_size
 
+BODY = "nodeyard.body"
+"""The key of a POST's scope that holds its JSON value, or None if it has no body."""
+
 
 class Guard:
     def __init__(self, app: ASGIApp, token: str) -> None:
@@ -33,7 +36,8 @@ class Guard:
                     return
                 # JSON is all that we take, and `curl -d` calls it a form.
                 MutableHeaders(scope=scope)["content-type"] = "application/json"
-                receive = _replay(_checked(body), receive)
+                scope[BODY], body = _checked(body)
+                receive = _replay(body, receive)
         except Refused as refusal:
             await problem(refusal.code, str(refusal))(scope, receive, send)
             return
@@ -66,13 +70,13 @@ class Guard:
         raise Refused("too-large", f"the body is larger than the limit of {limit}")
 
 
-def _checked(body: bytes) -> bytes:
-    """Return the body as plain UTF-8, whatever encoding and byte-order mark it came with."""
+def _checked(body: bytes) -> tuple[Any, bytes]:
+    """Return its value, and that as plain UTF-8, whatever encoding and byte-order mark it had."""
     if not body.strip():
-        return b""
+        return None, b""
     try:
-        value = json.loads(body, object_pairs_hook=_without_repeats)
-        return json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+        value = _DECODER.decode(body.decode(json.detect_encoding(body), "surrogatepass"))
+        return value, _ENCODER.encode(value).encode()
     except RecursionError:
         raise Refused("malformed-json", "the body is nested too deeply") from None
     except UnicodeError:
@@ -88,6 +92,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise ValueError(f"the key {quote(key)} is repeated")
         result[key] = value
     return result
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 
 
 def _replay(body: bytes, receive: Receive) -> Receive:

@@ -39,6 +39,7 @@ STATUSES = {
     "provider-failed": 502,
     "unavailable": 503,
 }
+EXPECTED = (Refused, Unavailable)
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
@@ -71,14 +72,20 @@ def describe(errors: Sequence[Any]) -> str:
     return "; ".join(causes)
 
 
-def install(app: FastAPI) -> None:
-    @app.exception_handler(Refused)
-    async def refused(_: Request, error: Refused) -> JSONResponse:
+def of(error: Exception) -> JSONResponse:
+    if isinstance(error, Refused):
         return problem(error.code, str(error))
-
-    @app.exception_handler(Unavailable)
-    async def unavailable(_: Request, error: Unavailable) -> JSONResponse:
+    if isinstance(error, Unavailable):
         return problem("unavailable", str(error))
+    return problem("internal-error", "the server failed; its log has the cause")
+
+
+def install(app: FastAPI) -> None:
+    async def failed(_: Request, error: Exception) -> JSONResponse:
+        return of(error)
+
+    for kind in (*EXPECTED, Exception):
+        app.add_exception_handler(kind, failed)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
@@ -91,7 +98,3 @@ def install(app: FastAPI) -> None:
             return problem("malformed-json", error.detail)
         route = f"{request.method} {shorten(request.scope['path'], 200)}"
         return problem(code, f"there is no route {route}", error.headers)
-
-    @app.exception_handler(Exception)
-    async def crashed(_: Request, error: Exception) -> JSONResponse:
-        return problem("internal-error", "the server failed; its log has the cause")

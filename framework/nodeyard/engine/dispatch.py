@@ -88,6 +88,7 @@ def track(state: State, call: Call) -> None:
     """Count a call as under way."""
     provider = state.providers[call.provider]
     provider.running[call.lane].add(call)
+    provider.has_hung |= call.overdue
     if isinstance(call, NodeCall) and (watch := state.watches.get(call.owner.node)):
         watch.call = call
     left = call.started + (call.seconds or provider.policy.call_timeout) + SLACK - state.now
@@ -97,7 +98,7 @@ def track(state: State, call: Call) -> None:
 def _overdue(state: State, call: Call) -> None:
     """Go on without a call that hangs. It keeps its worker, since a thread cannot be stopped."""
     provider = state.providers[call.provider]
-    call.overdue = True
+    call.overdue = provider.has_hung = True
     state.reallocate = True
     error = TimedOut(
         f"no answer within {format_duration(call.seconds or provider.policy.call_timeout)}"

@@ -24,6 +24,8 @@ _LASTING_LAUNCH_FAILURES = 3
 _LASTING_LISTING_FAILURES = 6
 _LASTING_PAUSE = 300.0
 
+_NODE_LANES = (Lane.LAUNCH, Lane.CHECK, Lane.DELETE)
+
 CONDITIONS = (
     "ok",
     "starting",
@@ -153,6 +155,8 @@ class Provider:
             lane: OrderedDict() for lane in (Lane.CHECK, Lane.DELETE)
         }
         self.running: dict[Lane, set[Call]] = {lane: set() for lane in Lane}
+        self.has_hung = False
+        """Whether any call has ever been overdue."""
 
     @property
     def configured(self) -> bool:
@@ -201,7 +205,7 @@ class Provider:
         return "ok", None
 
     def hung_lane(self) -> Lane | None:
-        for lane in (Lane.LAUNCH, Lane.CHECK, Lane.DELETE):
+        for lane in _NODE_LANES if self.has_hung else ():
             calls = self.running[lane]
             if calls and len(calls) >= self.policy.workers and all(call.overdue for call in calls):
                 return lane

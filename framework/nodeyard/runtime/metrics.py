@@ -1,6 +1,7 @@
 """What `/metrics` shows."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -32,9 +33,10 @@ class Metrics:
             registry=registry,
         )
         self._events = Counter("nodeyard_events", "Events.", ["kind"], registry=registry)
+        self._counter_of = cache(self._events.labels)
 
     def record(self, event: Event) -> None:
-        self._events.labels(event.kind).inc()
+        self._counter_of(event.kind).inc()
         if event.kind == "node.launch-failed":
             self._launch_failures.labels(event.provider, event.label, event.details["error"]).inc()
         elif event.kind == "node.ready" and "seconds" in event.details:

@@ -1,0 +1,111 @@
+"""What an event costs must not grow with the fleet or the queue. Work is counted, never timed."""
+
+import sys
+from collections import Counter
+
+import pytest
+
+from nodeyard.engine import leases, listing
+from nodeyard.model.records import Request
+from tests.support.simulation import provider
+
+FEW, MANY = 20, 400
+
+
+def work(sim, action):
+    """Count the engine's lines, the commits, the records in them, and the cloud's requests."""
+    counts, run_batch = Counter(), sim.coordinator.run_batch
+
+    def trace(frame, event, argument):
+        counts["lines"] += event == "line"
+        return trace
+
+    def traced(take_in):
+        outer = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            return run_batch(take_in)
+        finally:
+            sys.settrace(outer)
+
+    sim.coordinator.run_batch = traced
+    sim.store.written = lambda changes: counts.update(commits=1, records=len(changes))
+    sim.cloud.calls.clear()
+    action()
+    sim.coordinator.run_batch = run_batch
+    return counts + Counter(call.name for call in sim.cloud.calls)
+
+
+def ask(sim, label, count):
+    request = Request(nodes={label: 1}, ttl=86_400)
+    return sim.do(lambda state: [leases.create(state, "t", request, None).id for _ in range(count)])
+
+
+@pytest.fixture
+def fleet(simulate):
+    def start(held=0, waiting=0):
+        labels = {"small": {}, "warm": {}, "scarce": {"limits": {"instances": 1}}}
+        sim = simulate({"cloud": provider(labels)}, pools={"warm": {"min-ready": 2}})
+        sim.checks.clear()
+        sim.holder = sim.active("scarce")
+        ask(sim, "small", held)
+        ask(sim, "scarce", waiting)
+        sim.until(lambda: sim.state.lease_counts["active"] == held + 1)
+        sim.run(130)
+        return sim
+
+    return start
+
+
+def cycle(sim, label):
+    sim.release(sim.active(label))
+    sim.run(3)
+
+
+EVENTS = {
+    "a warm lease": lambda sim: cycle(sim, "warm"),
+    "a launch": lambda sim: cycle(sim, "small"),
+    "a release at the limit": lambda sim: (sim.release(sim.holder), sim.run(3)),
+    "a minute of listings": lambda sim: sim.run(60),
+}
+
+
+@pytest.mark.parametrize("event", EVENTS)
+def test_an_event_costs_as_much_beside_many_nodes_and_leases_as_beside_few(fleet, event):
+    sims = [fleet(held=size, waiting=size) for size in (FEW, MANY)]
+    few, many = (work(sim, lambda sim=sim: EVENTS[event](sim)) for sim in sims)
+    assert many.pop("lines") < 1.1 * few.pop("lines")
+    assert many == few
+
+
+def test_the_count_would_show_a_listing_that_looks_at_every_node(fleet, monkeypatch):
+    monkeypatch.setattr(listing, "_is_steady", lambda *_: False)
+    sims = [fleet(held=size) for size in (FEW, MANY)]
+    few, many = (work(sim, lambda sim=sim: sim.run(60)) for sim in sims)
+    assert many["lines"] > 3 * few["lines"]
+
+
+def test_a_warm_lease_is_active_after_one_commit(fleet):
+    sim = fleet()
+    assert work(sim, lambda: sim.lease("warm"))["commits"] == 1
+    assert sim.state.lease_counts["active"] == 2
+
+
+def test_a_burst_costs_the_same_for_each_lease_whatever_its_size(fleet):
+    def burst(size):
+        sim = fleet()
+        return work(sim, lambda: (ask(sim, "small", size), sim.run(5)))
+
+    few, many = burst(FEW), burst(MANY)
+    assert many["create server"] == MANY
+    assert many["list server"] <= few["list server"] + 1
+    for measure in ("lines", "commits", "records"):
+        assert many[measure] / MANY < 1.1 * few[measure] / FEW
+
+
+def test_a_start_writes_no_lease_again_that_keeps_its_time(fleet):
+    sim, written = fleet(held=FEW), []
+    sim.store.written = written.extend
+    sim.restart()
+    sim.run(1)
+    assert sum(key.startswith("leases/") for key in written) <= 1
