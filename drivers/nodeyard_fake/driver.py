@@ -1,5 +1,6 @@
 """The driver for the fake cloud, written as a driver for a real one would be."""
 
+import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from weakref import WeakKeyDictionary
 
@@ -132,7 +133,7 @@ class FakeLauncher(NodeLauncher):
             host=server.host,
             addresses=(server.address,) if server.address else (),
             cost=server.cost,
-            incarnation=str(server.restarts),
+            incarnation=sys.intern(str(server.restarts)),
             error=error,
             moving=server.moving_to is not None,
         )

@@ -20,6 +20,8 @@ from nodeyard.text import quote, suggestion
 from nodeyard.units import parse_duration
 
 _SSH_KEY = re.compile(r"(ssh|ecdsa|sk)-[\w@.-]+ +[A-Za-z0-9+/]+={0,2}( [^\x00-\x1f\x7f]*)?")
+_MOST_SHARED = 100
+_requests: dict[object, Request] = {}
 
 
 def _period(value: object) -> float:
@@ -92,7 +94,7 @@ class LeaseRequest(_Body):
     host: _Name | None = Field(None, description="The host that all of its nodes must be on.")
 
     def to_request(self) -> Request:
-        return Request(
+        request = Request(
             nodes=self.nodes,
             ttl=self.ttl,
             queue_timeout=self.queue_timeout,
@@ -102,6 +104,14 @@ class LeaseRequest(_Body):
             metadata=self.metadata,
             host=self.host,
         )
+        # Most leases ask for one of a few things, and can share the record of that.
+        key = (*self.nodes.items(), self.ttl, self.priority)
+        if (known := _requests.get(key)) == request:
+            return known
+        if len(_requests) > _MOST_SHARED:
+            _requests.clear()
+        _requests[key] = request
+        return request
 
 
 class RenewRequest(_Body):

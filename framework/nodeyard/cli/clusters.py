@@ -13,7 +13,7 @@ from nodeyard.client import Client, Cluster, ClusterHost, Scaling
 from nodeyard.text import listed, plural
 from nodeyard.units import parse_duration
 
-app = group("Look at clusters, and resize them.")
+app = group()
 
 Name = Annotated[str, typer.Argument(metavar="CLUSTER")]
 

@@ -14,7 +14,7 @@ from nodeyard.text import plural
 if TYPE_CHECKING:
     from nodeyard.testing.conformance.running import Result
 
-app = group("List the installed drivers, start a new one, or check one against the contract.")
+app = group()
 
 _SHOWN = ("name", "distribution", "version", "summary", "capabilities", "problem")
 _MARKS = {"passed": "ok  ", "failed": "FAIL", "skipped": "skip"}

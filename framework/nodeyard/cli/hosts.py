@@ -13,7 +13,7 @@ from nodeyard.client import Client, Host
 from nodeyard.text import listed, plural
 from nodeyard.units import format_amount, parse_duration
 
-app = group("Look at hosts, and take them out for maintenance.")
+app = group()
 
 Name = Annotated[str, typer.Argument(metavar="HOST")]
 Provider = Annotated[str | None, typer.Option(metavar="NAME", help="Only of this provider.")]

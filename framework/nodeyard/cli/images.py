@@ -14,7 +14,7 @@ from nodeyard.cli.options import AsJson, Quiet, States, group, targeted
 from nodeyard.client import Client, ImageVersion
 from nodeyard.units import format_size
 
-app = group("Add, build and roll back disk images.")
+app = group()
 
 Name = Annotated[str, typer.Argument(metavar="IMAGE")]
 Wait = Annotated[bool, typer.Option(help="Wait until it serves, or has failed.")]

@@ -26,7 +26,7 @@ from nodeyard.cli.progress import Progress
 from nodeyard.client import Client, Lease
 from nodeyard.text import decode, quote
 
-app = group("Ask for nodes, keep them, and give them back.")
+app = group()
 
 LeaseId = Annotated[str, typer.Argument(metavar="LEASE")]
 

@@ -3,52 +3,74 @@
 import io
 import os
 import sys
-from typing import Annotated
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from nodeyard import __version__
-from nodeyard.cli import (
-    clusters,
-    drivers,
-    hosts,
-    images,
-    leases,
-    migrate,
-    nodes,
-    output,
-    overview,
-    plan,
-    providers,
-    run,
-    serverless,
-    stacks,
-    store,
-    terminal,
-)
-from nodeyard.cli.options import ConfigOption, Target, TokenOption, UrlOption
+from nodeyard.cli.addressing import ConfigOption, TokenOption, UrlOption
 
-app = typer.Typer(
-    no_args_is_help=True,
-    rich_markup_mode=None,  # plain help, which is also quicker to print
+COMMANDS = {
+    "run": ("run.run", "Lease a node, run a command on it, and release it."),
+    "serve": ("serverless.serve", "Run the server."),
+    "status": ("overview.status", "Show alarms, providers, and counts of leases and nodes."),
+    "explain": ("overview.explain", "Say why a lease waits or failed, or what befell a node."),
+    "events": ("overview.events", "Show the latest events, oldest first."),
+    "plan": ("plan.plan", "Place a stack on the hosts of a file, or say why it cannot fit."),
+    "migrate": ("migrate.migrate", "Convert stored records to a newer or an older layout."),
+    "lease": ("leases.app", "Ask for nodes, keep them, and give them back."),
+    "node": ("nodes.app", "Look at nodes, run commands on them, and step in."),
+    "provider": ("providers.app", "See how providers are doing, and pause, resume or purge them."),
+    "stack": ("stacks.app", "Place sets of nodes by rules, and keep them whole."),
+    "host": ("hosts.app", "Look at hosts, and take them out for maintenance."),
+    "cluster": ("clusters.app", "Look at clusters, and resize them."),
+    "image": ("images.app", "Add, build and roll back disk images."),
+    "store": ("store.app", "Look at the store, back it up, or move it."),
+    "driver": ("drivers.app", "List the installed drivers, start a new one, or check one."),
+    "config": ("serverless.config_app", "Check a config file, or describe it for editors."),
+}
+"""Where each is in this package, and its line in the help."""
+
+_SETTINGS: dict[str, Any] = {
+    "no_args_is_help": True,
+    "rich_markup_mode": None,  # plain help, which is also quicker to print
     # Typer's own tracebacks can show local variables, and so tokens.
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.command(cls=terminal.TakesCommand)(run.run)
-for command in (serverless.serve, overview.status, overview.explain, overview.events, plan.plan):
-    app.command()(command)
-app.add_typer(leases.app, name="lease")
-app.add_typer(nodes.app, name="node")
-app.add_typer(providers.app, name="provider")
-app.add_typer(stacks.app, name="stack")
-app.add_typer(hosts.app, name="host")
-app.add_typer(clusters.app, name="cluster")
-app.add_typer(images.app, name="image")
-app.add_typer(store.app, name="store")
-app.command()(migrate.migrate)
-app.add_typer(drivers.app, name="driver")
-app.add_typer(serverless.config_app, name="config")
+    "pretty_exceptions_enable": False,
+    "context_settings": {"help_option_names": ["-h", "--help"]},
+}
+
+
+class _OnDemand(TyperGroup):
+    """Lists stand-ins, and loads only the command that is run."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        for name, (_, summary) in COMMANDS.items():
+            self.add_command(TyperCommand(name, help=summary))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args and args[0] in COMMANDS:
+            self.add_command(_load(args[0]))
+        return super().resolve_command(ctx, args)
+
+
+def _load(name: str) -> Any:
+    place, summary = COMMANDS[name]
+    module, attribute = place.split(".")
+    found = getattr(import_module(f"nodeyard.cli.{module}"), attribute)
+    holder = typer.Typer(**_SETTINGS, add_completion=False)
+    if isinstance(found, typer.Typer):
+        holder.add_typer(found, name=name, help=summary)
+    elif name == "run":
+        holder.command(name, cls=import_module("nodeyard.cli.terminal").TakesCommand)(found)
+    else:
+        holder.command(name)(found)
+    return typer.main.get_group(holder).commands[name]
+
+
+app = typer.Typer(cls=_OnDemand, **_SETTINGS)
 
 
 def _print_version(asked: bool) -> None:
@@ -69,6 +91,10 @@ def nodeyard(
     ] = False,
 ) -> None:
     """Lease machines by label, from whichever provider has room."""
+    from nodeyard.cli import output
+    from nodeyard.cli.options import Target
+
+    output.remark_on_client_warnings()
     context.obj = Target(config, url, token)
 
 
@@ -76,7 +102,6 @@ def main() -> None:
     _open_standard_descriptors()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    output.remark_on_client_warnings()
     app(prog_name="nodeyard")
 
 

@@ -13,7 +13,7 @@ from nodeyard.cli.options import AsJson, States, duration_option, group, targete
 from nodeyard.client import Client, Node
 from nodeyard.units import format_amount
 
-app = group("Look at nodes, run commands on them, and step in.")
+app = group()
 
 NodeId = Annotated[str, typer.Argument(metavar="NODE")]
 

@@ -13,6 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from nodeyard import statedir
+from nodeyard.cli.addressing import ConfigOption, TokenOption, UrlOption
 from nodeyard.cli.failures import REFUSED, BadInput, reported
 from nodeyard.client import Client, Unreachable
 from nodeyard.text import quote
@@ -20,24 +21,8 @@ from nodeyard.units import parse_duration
 
 _START_SECONDS = 3.0
 
-ConfigOption = Annotated[
-    Path | None,
-    typer.Option("-c", "--config", metavar="FILE", help="The server's config file."),
-]
 ConfigFile = Annotated[
     Path | None, typer.Option("-c", "--config", metavar="FILE", help="The config file.")
-]
-UrlOption = Annotated[
-    str | None,
-    typer.Option(
-        "--url",
-        metavar="URL",
-        help="The server, or several with commas. Default: $NODEYARD_URL.",
-    ),
-]
-TokenOption = Annotated[
-    str | None,
-    typer.Option("--token", metavar="TOKEN", help="Default: $NODEYARD_TOKEN."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
@@ -72,8 +57,8 @@ def config_path(context: typer.Context, given: Path | None) -> Path:
     return path
 
 
-def group(description: str) -> typer.Typer:
-    return typer.Typer(help=description, no_args_is_help=True)
+def group() -> typer.Typer:
+    return typer.Typer(no_args_is_help=True)
 
 
 def pairs(items: list[str] | None, option: str) -> dict[str, str]:

@@ -13,7 +13,7 @@ from nodeyard.client import Client, Provider, Purge
 from nodeyard.text import listed, plural, printable
 from nodeyard.units import format_amount
 
-app = group("See how providers are doing, and pause, resume or purge them.")
+app = group()
 
 Name = Annotated[str, typer.Argument(metavar="PROVIDER")]
 

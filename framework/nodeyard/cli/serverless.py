@@ -14,7 +14,7 @@ from nodeyard.cli.options import AsJson, ConfigFile, config_path, group
 from nodeyard.config.errors import ConfigError
 from nodeyard.text import plural
 
-config_app = group("Check a config file, or describe it for editors.")
+config_app = group()
 
 
 class LogLevel(enum.StrEnum):

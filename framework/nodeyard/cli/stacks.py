@@ -15,7 +15,7 @@ from nodeyard.client import Client, Member, Stack, StackChange
 from nodeyard.text import listed, plural
 from nodeyard.units import parse_duration
 
-app = group("Place sets of nodes by rules, and keep them whole.")
+app = group()
 
 Name = Annotated[str, typer.Argument(metavar="STACK")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")]

@@ -17,7 +17,7 @@ from nodeyard.text import plural
 if TYPE_CHECKING:
     from nodeyard.config.settings import Settings
 
-app = group("Look at the store, back it up, or move it.")
+app = group()
 
 _STANDARD = Path("-")
 
