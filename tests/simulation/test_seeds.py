@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from nodeyard.engine import listing
 from tests.simulation.runner import run
 from tests.simulation.world import FAULTS, FEATURES, THEMES, World
 
@@ -41,3 +42,10 @@ def test_a_seed_replays_exactly_in_other_processes_whatever_their_hash_seeds():
             check=True,
         )
         assert there.stdout.splitlines()[2:-1] == here
+
+
+def test_skipping_steady_nodes_in_listings_changes_nothing(monkeypatch):
+    skipping = [run(seed).trace() for seed in SEEDS[:6]]
+    monkeypatch.setattr(listing, "_is_steady", lambda *_: False)
+    for seed, trace in enumerate(skipping):
+        assert run(seed).trace() == trace, seed

@@ -60,9 +60,8 @@ def dispose_of(state: State, provider: Provider, owner_id: str) -> None:
 def _update_leftovers(
     state: State, provider: Provider, seen: Observation, ids: Iterable[str]
 ) -> None:
-    for node_id in ids:
-        remains = seen.ours.get(node_id)
-        if remains is None or node_id in provider.nodes or node_id in provider.groups:
+    for node_id in sorted(each for each in ids if each not in provider.nodes):
+        if (remains := seen.ours.get(node_id)) is None or node_id in provider.groups:
             continue
         if node_id not in provider.leftovers:
             stray = not was_issued(node_id, state.terms)
