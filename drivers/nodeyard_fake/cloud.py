@@ -2,6 +2,7 @@
 
 import math
 import random
+import sys
 import threading
 import uuid
 from collections import deque
@@ -358,7 +359,7 @@ class FakeCloud:
     def call(self, name: str) -> Iterator[None]:
         """Make the block one call of the API: alone, logged, and subject to `fail`."""
         with self._lock:
-            call = Call(self.now(), name)
+            call = Call(self.now(), sys.intern(name))
             self.calls.append(call)
             try:
                 if call.time < self._throttled_until or self.befalls(

@@ -2,12 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from importlib.metadata import entry_points
 from typing import ClassVar
 
-from stevedore import NamedExtensionManager
-
-from nodeyard.text import listed, quote, suggestion
+from nodeyard import extensions
+from nodeyard.text import quote
 
 GROUP = "nodeyard.migrations"
 
@@ -55,33 +53,12 @@ class Migration(ABC):
 
 
 def find_migration(name: str) -> Migration:
-    points = entry_points(group=GROUP)
-    if name not in points.names:
-        raise WrongUse(f"unknown migration {quote(name)}{suggestion(name, points.names)}")
-    named = list(points.select(name=name))
-    if len(named) > 1:
-        sources = listed(sorted(point.value for point in named))
-        raise MigrationError(
-            f"the name {name} is taken by each of {sources}; uninstall all but one"
-        )
-    failures: list[BaseException] = []
-    # Left to itself, stevedore writes a cache in the home directory, even in a dry run.
-    NamedExtensionManager.ENTRY_POINT_CACHE[GROUP] = named
     try:
-        manager: NamedExtensionManager[Migration] = NamedExtensionManager(
-            GROUP,
-            [name],
-            invoke_on_load=True,
-            on_load_failure_callback=lambda _manager, _point, error: failures.append(error),
-            on_missing_entrypoints_callback=None,
-        )
-    finally:
-        NamedExtensionManager.ENTRY_POINT_CACHE.pop(GROUP, None)
-    source = f"the migration {named[0].value}"
-    if failures:
-        cause = f"{type(failures[0]).__name__}: {failures[0]}"
-        raise MigrationError(f"{source} cannot be loaded: {cause}")
-    migration = manager[name].obj
+        migration, source = extensions.load(GROUP, name, "migration")
+    except extensions.Unknown as hint:
+        raise WrongUse(f"unknown migration {quote(name)}{hint}") from None
+    except extensions.Unusable as error:
+        raise MigrationError(str(error)) from None
     if not isinstance(migration, Migration) or not getattr(migration, "walks", None):
         raise MigrationError(f"{source} must be a subclass of Migration that sets `walks`")
     return migration

@@ -4,15 +4,13 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib.metadata import entry_points
 from typing import Any
 
-from stevedore import NamedExtensionManager
-
+from nodeyard import extensions
 from nodeyard.placement.errors import Malformed
 from nodeyard.placement.problem import Pool
 from nodeyard.sdk import Amounts
-from nodeyard.text import listed, quote, suggestion
+from nodeyard.text import quote
 
 GROUP = "nodeyard.resources"
 
@@ -53,32 +51,13 @@ class ResourcePlugin(ABC):
 
 @functools.cache
 def find_plugin(name: str) -> ResourcePlugin:
-    points = entry_points(group=GROUP)
-    named = list(points.select(name=name))
-    if not named:
-        cause = f"expected an amount, since there is no resource plugin {quote(name)}"
-        raise Malformed((), cause + suggestion(name, points.names))
-    if len(named) > 1:
-        sources = listed(sorted(point.value for point in named))
-        raise Malformed((), f"the plugin name is taken by each of {sources}; uninstall all but one")
-    failures: list[BaseException] = []
-    # stevedore remembers entry points, and a plugin may have been installed since.
-    NamedExtensionManager.ENTRY_POINT_CACHE[GROUP] = named
     try:
-        manager: NamedExtensionManager[ResourcePlugin] = NamedExtensionManager(
-            GROUP,
-            [name],
-            invoke_on_load=True,
-            on_load_failure_callback=lambda _manager, _point, error: failures.append(error),
-            on_missing_entrypoints_callback=None,
-        )
-    finally:
-        NamedExtensionManager.ENTRY_POINT_CACHE.pop(GROUP, None)
-    source = f"the resource plugin {named[0].value}"
-    if failures:
-        cause = f"{type(failures[0]).__name__}: {failures[0]}"
-        raise Malformed((), f"{source} cannot be loaded: {cause}")
-    plugin = manager[name].obj
+        plugin, source = extensions.load(GROUP, name, "resource plugin")
+    except extensions.Unknown as hint:
+        cause = f"expected an amount, since there is no resource plugin {quote(name)}{hint}"
+        raise Malformed((), cause) from None
+    except extensions.Unusable as error:
+        raise Malformed((), str(error)) from None
     if not isinstance(plugin, ResourcePlugin):
         raise Malformed((), f"{source} is not a subclass of ResourcePlugin")
     return plugin

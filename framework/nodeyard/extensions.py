@@ -1,0 +1,44 @@
+"""Loading one plugin of an entry point group, by its name."""
+
+from importlib.metadata import entry_points
+
+from stevedore import NamedExtensionManager
+
+from nodeyard.text import listed, suggestion
+
+
+class Unusable(Exception):
+    """A plugin is installed, and cannot be loaded."""
+
+
+class Unknown(Exception):
+    """No plugin has the name. The message is a suggestion to append, or empty."""
+
+
+def load(group: str, name: str, noun: str) -> tuple[object, str]:
+    """Return the plugin's instance, and how to name it in a message."""
+    points = entry_points(group=group)
+    named = list(points.select(name=name))
+    if not named:
+        raise Unknown(suggestion(name, points.names))
+    if len(named) > 1:
+        sources = listed(sorted(point.value for point in named))
+        raise Unusable(f"the name {name} is taken by each of {sources}; uninstall all but one")
+    failures: list[BaseException] = []
+    # Left to itself, stevedore misses what was installed since it last looked, and writes a cache
+    # in the home directory, even in a dry run.
+    NamedExtensionManager.ENTRY_POINT_CACHE[group] = named
+    try:
+        manager: NamedExtensionManager[object] = NamedExtensionManager(
+            group,
+            [name],
+            invoke_on_load=True,
+            on_load_failure_callback=lambda _manager, _point, error: failures.append(error),
+            on_missing_entrypoints_callback=None,
+        )
+    finally:
+        NamedExtensionManager.ENTRY_POINT_CACHE.pop(group, None)
+    source = f"the {noun} {named[0].value}"
+    if failures:
+        raise Unusable(f"{source} cannot be loaded: {type(failures[0]).__name__}: {failures[0]}")
+    return manager[name].obj, source
