@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.speed.scenarios import REQUESTS, Figures
 
-# As shipped it is so slow that fewer requests must do. Their cost does not depend on their number.
+# As shipped it is so slow that fewer requests must do.
 SIZES = {
     "shipped": {"warm": 30, "cold": 20, "burst": REQUESTS, "churn": 300},
     "patched": {"warm": 100, "cold": 50, "burst": REQUESTS, "churn": REQUESTS},

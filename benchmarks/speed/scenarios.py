@@ -1,4 +1,4 @@
-"""The scenarios that Nodepool runs too, at the same sizes and with the same pauses."""
+"""The scenarios that Nodepool runs too, with the sizes and pauses of its patched runs."""
 
 import asyncio
 import random

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from nodeyard.api import views
-from nodeyard.engine.calls import Launch, Remove
+from nodeyard.engine.calls import Check, Launch, Remove
 from nodeyard.sdk import AuthFailed, DriverError, QuotaExceeded
 from nodeyard_fake import FakeDriver
 from tests.support.simulation import Crash, driver_with, provider
@@ -84,12 +84,28 @@ def test_a_hung_launch_keeps_its_quota_while_its_lease_moves_on(simulate):
     assert sim.alarms() == {}
 
 
-def test_a_launch_that_worked_but_never_answers_is_adopted(simulate):
-    sim = simulate()
+@pytest.mark.parametrize("settings", [{}, {"idle_poll_interval": "5m"}, {"call_timeout": "10s"}])
+def test_a_launch_that_worked_but_never_answers_is_adopted(simulate, settings):
+    sim = simulate(**settings)
+    sim.run(3)
     delays = iter([0.01, 10_000])
     sim.latency = lambda call: next(delays) if isinstance(call, Launch) else 0.01
     assert sim.until_state(sim.lease(), "active") < 80
-    assert len(sim.servers()) == 1
+    assert len(sim.calls("create server")) == len(sim.servers()) == 1
+
+
+def test_a_slow_probe_of_a_node_that_is_gone_delays_no_listing(simulate):
+    sim, probed = simulate(options={"boot_time": "3s"}, idle_poll_interval="5m"), {}
+
+    def latency(call):
+        is_first = isinstance(call, Check) and probed.setdefault("node", call.owner) == call.owner
+        return 55 if is_first else 0.01
+
+    sim.latency, first = latency, sim.lease()
+    sim.until(lambda: probed)
+    sim.release(first)
+    sim.until(lambda: not sim.nodes())
+    assert sim.until_state(sim.lease(), "active") < 5
 
 
 def test_hung_launches_stall_neither_listing_nor_deleting(simulate):

@@ -4,6 +4,7 @@ from nodeyard.config.errors import ConfigError
 from nodeyard.engine import operators
 from nodeyard.engine.calls import Launch
 from nodeyard.engine.errors import Refused
+from nodeyard.sdk import Owner
 from nodeyard.store.base import StoreError
 from nodeyard_fake import FakeDriver
 from tests.support.simulation import provider
@@ -135,6 +136,19 @@ def test_a_launch_under_way_when_a_commit_fails_stays_counted_until_it_ends(simu
     sim.until_state(lease, "active")
     assert list(sim.state.leases) == [lease]
     assert len(sim.calls("create server")) == 1
+
+
+def test_a_suspended_provider_is_not_forgotten_until_it_is_resumed(simulate):
+    sim = simulate({"old": provider(priority=1), "new": provider()})
+    owner = Owner(installation=sim.state.installation, provider="old", node="n-other-1")
+    sim.clouds["old"].plant("server", owner.tags())
+    sim.until(lambda: sim.state.providers["old"].record.suspended)
+    sim.reload({"new": provider()})
+    sim.run(600)
+    assert sim.state.providers["old"].condition()[0] == "suspended"
+    sim.do(operators.resume, "old")
+    sim.run(60)
+    assert list(sim.state.providers) == ["new"]
 
 
 def test_a_draining_provider_goes_on_draining_after_a_commit_fails(simulate):

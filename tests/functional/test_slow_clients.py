@@ -70,6 +70,19 @@ def test_waiters_are_limited_and_those_that_vanish_free_their_place(crowd, monke
     eventually(crowd.may_wait)
 
 
+def test_a_waiter_that_sent_a_large_body_frees_its_place_too(crowd, monkeypatch):
+    monkeypatch.setattr(limits, "WAITING_REQUESTS", 1)
+    body = b'{"nodes": {"small": 1}, "key": "large"}'.ljust(100_000)
+    eventually(crowd.may_wait)
+    peer = crowd.connect()
+    peer.sendall(crowd.head("POST /v1/leases?wait=3000", f"Content-Length: {len(body)}") + body)
+    (lease,) = eventually(lambda: [e for e in crowd.server.client.leases() if e.key == "large"])
+    assert not crowd.may_wait()
+    peer.close()
+    eventually(crowd.may_wait)
+    crowd.server.client.release(lease.id)
+
+
 def test_a_lease_is_made_though_its_client_vanishes_while_it_waits(crowd):
     body = b'{"nodes": {"small": 1}, "key": "gone"}'
     peer = crowd.connect()
@@ -108,9 +121,10 @@ def test_a_client_that_reads_no_replies_is_dropped(crowd, monkeypatch):
 
 def test_headers_that_never_end_are_cut_off(crowd, monkeypatch):
     monkeypatch.setattr(limits, "CLIENT_SECONDS", 3600)
-    peer = crowd.connect()
-    peer.sendall(b"GET /healthz HTTP/1.1\r\nX: " + b"x" * limits.HEAD_BYTES)
-    assert is_dropped(peer)
+    for end in (b"", b"\r\n\r\n"):
+        peer = crowd.connect()
+        peer.sendall(b"GET /healthz HTTP/1.1\r\nX: " + b"x" * limits.HEAD_BYTES + end)
+        assert is_dropped(peer)
 
 
 def test_requests_may_be_sent_ahead_but_only_so_many(crowd, monkeypatch):

@@ -104,6 +104,8 @@ class LeaseRequest(_Body):
             metadata=self.metadata,
             host=self.host,
         )
+        if request.metadata:
+            return request
         # Most leases ask for one of a few things, and can share the record of that.
         key = (*self.nodes.items(), self.ttl, self.priority)
         if (known := _requests.get(key)) == request:

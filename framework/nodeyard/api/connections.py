@@ -1,6 +1,7 @@
 """Bounding what connections cost: how many there are, and how long a client may dawdle."""
 
 import asyncio
+from itertools import chain
 from typing import Any, cast
 
 import httptools
@@ -55,6 +56,8 @@ class Connection(HttpToolsProtocol):
         self._since_progress = 0
         if len(self.pipeline) > limits.PIPELINED:
             raise ValueError("too many requests were sent ahead")
+        if len(self.url) + sum(map(len, chain(*self.headers))) > limits.HEAD_BYTES:
+            raise ValueError("the head is too large")
         if not self.parser.should_upgrade():
             super().on_headers_complete()
 
@@ -65,6 +68,8 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
             super().on_message_complete()
+            if not self.pipeline:
+                self.flow.resume_reading()  # a large body pauses it, and we would miss the close
 
     def _parse(self, data: bytes) -> None:
         while True:
@@ -80,10 +85,14 @@ class Connection(HttpToolsProtocol):
                     self.handle_websocket_upgrade()
                     return
                 # Java and `curl --http2` offer h2c, and the parser then skips their bodies.
+                version = self.parser.get_http_version().encode()
                 lines = [b"%s: %s" % each for each in self.headers if each[0] != b"upgrade"]
-                head = b"\r\n".join([b"%s %s HTTP/1.1" % (method, self.url), *lines, b"", b""])
+                head = b"\r\n".join(
+                    [b"%s %s HTTP/%s" % (method, self.url, version), *lines, b"", b""]
+                )
                 data = head + data[upgrade.args[0] :]
                 self.parser = httptools.HttpRequestParser(self)
+                self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn
 
     def _look(self) -> None:
         """Drop a client whose turn it was at the last look too, and that has hardly got on."""

@@ -133,7 +133,8 @@ def drop_the_drained(state: State) -> None:
             )
         leaks = any(not left.stray for left in provider.leftovers.values())
         unlisted = provider.quota_wanted_after is not None and provider.awaited
-        if belongings or leaks or unlisted or provider.removals:
+        # Otherwise taking it out and putting it back would lift a suspension.
+        if belongings or leaks or unlisted or provider.removals or provider.record.suspended:
             continue
         for call in (call for calls in provider.running.values() for call in calls):
             state.timers.cancel(("call", str(call.number)))

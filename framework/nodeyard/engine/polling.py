@@ -88,20 +88,31 @@ def _due(provider: Provider) -> float:
         return polling.ended + backoff(polling.failures)
     if provider.quota_wanted_after is not None:
         return polling.ended + policy.poll_interval
-    if _awaits_a_listing(provider) or polling.doubts or provider.removals:
-        # The longer nothing has happened, the longer the gap; and a slow listing gets a rest.
-        gap = max(policy.poll_interval, (polling.ended - polling.stirred) / 10, 2 * polling.took)
-        return polling.ended + min(gap, policy.idle_poll_interval)
-    return polling.ended + policy.idle_poll_interval
-
-
-def _awaits_a_listing(provider: Provider) -> bool:
-    """A node that is queued for its launch, or in a call, has nothing to learn from one."""
-    calls = chain(provider.running[Lane.LAUNCH], provider.running[Lane.CHECK])
-    answering = sum(
-        isinstance(call, Prepare | Launch | Check) and not call.overdue for call in calls
+    # The longer nothing has happened, the longer the gap; and a slow listing gets a rest.
+    gap = max(policy.poll_interval, (polling.ended - polling.stirred) / 10, 2 * polling.took)
+    return min(
+        max(polling.ended + gap, _wanted_from(provider)), polling.ended + policy.idle_poll_interval
     )
-    return len(provider.changing) > len(provider.launches) + answering
+
+
+def _wanted_from(provider: Provider) -> float:
+    """Return from when something waits for a listing.
+
+    A node that is queued for its launch, or in a call, has nothing to learn from one; unless its
+    launch may hang, and its instance must be found by its tags.
+    """
+    calls = [
+        call
+        for call in chain(provider.running[Lane.LAUNCH], provider.running[Lane.CHECK])
+        if isinstance(call, Prepare | Launch | Check)
+        and not call.overdue
+        and call.owner.node in provider.changing
+    ]
+    busy = len(provider.launches) + len({call.owner.node for call in calls})
+    if len(provider.changing) > busy or provider.polling.doubts or provider.removals:
+        return -math.inf
+    launches = (call.started for call in calls if isinstance(call, Launch))
+    return min(launches, default=math.inf) + provider.policy.call_timeout / 2
 
 
 def _needs_resources(state: State, provider: Provider) -> bool:

@@ -6,7 +6,6 @@ Records check their fields when they are made, so a driver's slip fails in the d
 import enum
 from collections.abc import Mapping
 from dataclasses import field
-from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field
@@ -20,15 +19,7 @@ _CONFIG = ConfigDict(arbitrary_types_allowed=True)
 # A length also makes pydantic refuse text that is not valid Unicode, which no store could hold.
 Id = Annotated[str, Field(min_length=1, max_length=1024)]
 Text = Annotated[str, Field(max_length=65536)]
-
-
-@lru_cache(maxsize=1024)
-def _shared(*items: tuple[str, float]) -> Amounts:
-    """A fleet has few costs, so each is checked and kept once."""
-    return checked(dict(items), "a cost")
-
-
-Cost = Annotated[Amounts, AfterValidator(lambda cost: _shared(*cost.items()))]
+Cost = Annotated[Amounts, AfterValidator(lambda cost: checked(cost, "a cost"))]
 
 
 class State(enum.StrEnum):

@@ -151,15 +151,17 @@ class EtcdStore(LastingStore):
     def read(self, prefix: str = "", start: str = "") -> Iterator[tuple[str, str]]:
         self._settle()
         items = self._snapshot().read(prefix, start)
-        return items if prefix or start else self._noting_the_long(items)
+        return items if prefix or start else self._noting_the_long(items, self._fence)
 
-    def _noting_the_long(self, items: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
-        found, writes = set(), self._fence
+    def _noting_the_long(
+        self, items: Iterable[tuple[str, str]], fence: int
+    ) -> Iterator[tuple[str, str]]:
+        found = set()
         for key, value in items:
             if 4 * len(value) > _PART_BYTES:
                 found.add(key)
             yield key, value
-        if self._fence == writes:
+        if self._fence == fence:
             self._long = found
 
     def get(self, keys: Collection[str]) -> dict[str, str]:
