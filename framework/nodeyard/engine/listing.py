@@ -45,8 +45,8 @@ def finished(
         poll.resources_listed = state.now
         _note_resources(state, provider, result.resources_error)
     _note_driver_alarms(state, provider, result.alarms)
-    # First, because a stray suspends the provider before anything is handed over or deleted.
     ids = _to_look_at(provider, call, result)
+    # First, because a stray suspends the provider before anything is handed over or deleted.
     sweep.take_in(state, provider, result, ids)
     if isinstance(result.inventory, Inventory) and provider.policy.has_hosts:
         health.take_in(state, provider, result.inventory, call.started)

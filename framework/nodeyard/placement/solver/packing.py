@@ -33,7 +33,7 @@ _LEVEL_MARGIN = 0.2
 
 
 class Packer:
-    """It leaves alone the items that have their preferred hosts."""
+    """`shrink` leaves items on their preferred hosts. `complete` may move any."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout, self._meter = layout, layout.meter
