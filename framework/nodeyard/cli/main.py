@@ -29,7 +29,7 @@ COMMANDS = {
     "image": ("images.app", "Add, build and roll back disk images."),
     "store": ("store.app", "Look at the store, back it up, or move it."),
     "driver": ("drivers.app", "List the installed drivers, start a new one, or check one."),
-    "config": ("serverless.config_app", "Check a config file, or describe it for editors."),
+    "config": ("configs.app", "Check a config file, or describe it for editors."),
 }
 """Where each is in this package, and its line in the help."""
 
