@@ -166,6 +166,7 @@ class LocalDriver(Driver):
     deleter = LocalDeleter
     quota = LocalQuota
     inventory = LocalInventory
+    admins_only = True
     listing_lag = 0.0
     poll_interval = 0.02
     idle_poll_interval = 5.0

@@ -61,3 +61,6 @@ SIZED_BINDINGS = 12  # choosing their devices exactly takes 2**N steps at worst
 
 EXPORT_LENGTH = 4 << 30
 EXPORT_LINE_LENGTH = 256 << 20
+
+TOKENS = 10_000
+SIGN_INS = 100  # links and browsers, for each token

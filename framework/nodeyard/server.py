@@ -1,11 +1,9 @@
 """A whole server: the store, the service and the API, on one event loop."""
 
 import asyncio
-import ipaddress
 import os
 import resource
 import signal
-import socket
 import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
@@ -16,11 +14,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from nodeyard import __version__, limits, statedir
 from nodeyard.api.app import create_app
+from nodeyard.api.keyring import Keyring
+from nodeyard.api.listener import CannotListen, Listener
 from nodeyard.api.problems import problem
-from nodeyard.api.serving import http_server
 from nodeyard.config.loading import Config
-from nodeyard.config.settings import split_address
 from nodeyard.engine import leases
+from nodeyard.engine.callers import ADMIN
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.state import State
 from nodeyard.model.records import Stage
@@ -62,7 +61,7 @@ class Server:
                 "or name the replicas with --url"
             )
         self._temporary = temporary
-        self._state_dir = state_dir = config.settings.state_dir
+        state_dir = config.settings.state_dir
         assembler = Assembler(SystemClock(), lasting=not temporary)
         if log_level is not None:
             start_logging(log_level, assembler.redact)
@@ -75,9 +74,8 @@ class Server:
                 cause = f"cannot use the state directory {state_dir}: {error.strerror}"
                 raise StartError(cause) from None
             assembler.redact.learn([self.token])
-            address = "127.0.0.1:0" if temporary else config.settings.listen
-            self._socket = opened.enter_context(_listen(address))
-            self.url = _url(self._socket)
+            self.listener = opened.enter_context(closing(_listen(config, temporary=temporary)))
+            self.url = self.listener.url
             self._coordinator = Coordinator(config, store, assembler)
             self._opened = opened.pop_all()
         for warning in config.warnings:
@@ -88,16 +86,12 @@ class Server:
         with self._opened, closing(Service(self._coordinator)) as service:
             # Once costs are known, a lease that can never be served is refused at once.
             await service.wait_until(ANY_CHANGE, _all_answered, _FIRST_LISTING_SECONDS)
-            http = http_server(create_app(service, self.token, self._temporary))
-            serving = asyncio.create_task(http.serve([self._socket]))
-            notice = statedir.Notice(self.url, os.getpid(), temporary=self._temporary)
-            try:
-                with statedir.announce(self._state_dir, notice):
+            self.keyring = Keyring(service, self.token)
+            async with self.listener.serving(create_app(service, self.keyring, self._temporary)):
+                try:
                     yield service
-            finally:
-                service.begin_stopping()
-                http.should_exit = True
-                await serving
+                finally:
+                    service.begin_stopping()
 
 
 async def _serve_as_replica(config: Config, log_level: int) -> None:
@@ -119,18 +113,19 @@ async def _serve_as_replica(config: Config, log_level: int) -> None:
 
     def on_leading(service: Service) -> None:
         nonlocal app
-        app = create_app(service, replica.token)
+        keyring = Keyring(service, replica.token)
+        app = create_app(service, keyring)
+        _print_link(listener.url, keyring)
 
     async def switch(scope: Scope, receive: Receive, send: Send) -> None:
         await (app if replica.leads else standby)(scope, receive, send)
 
-    with closing(replica), _listen(config.settings.listen) as listener:
-        url, http = _url(listener), http_server(switch)
-        serving = asyncio.create_task(http.serve([listener]))
-        turns = asyncio.create_task(replica.run(url, on_leading))
+    with closing(replica), closing(_listen(config, temporary=False)) as listener:
+        turns = asyncio.create_task(replica.run(listener.url, on_leading))
         reloads: set[asyncio.Task[None]] = set()
 
         def reload() -> None:
+            listener.reload()
             reloads.add(task := asyncio.create_task(replica.reload()))
             task.add_done_callback(reloads.discard)
 
@@ -138,15 +133,11 @@ async def _serve_as_replica(config: Config, log_level: int) -> None:
         loop.add_signal_handler(signal.SIGHUP, reload)
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, turns.cancel)
-        notice = statedir.Notice(url, os.getpid(), temporary=False)
-        try:
-            with statedir.announce(state_dir, notice), suppress(asyncio.CancelledError):
-                log.info("Nodeyard %s is listening on %s", __version__, url)
+        async with listener.serving(switch):
+            log.info("Nodeyard %s is listening on %s", __version__, listener.url)
+            with suppress(asyncio.CancelledError):
                 await turns
             log.info("stopping; leases and nodes stay as they are")
-        finally:
-            http.should_exit = True
-            await serving
 
 
 def serve(config: Config, log_level: int) -> None:
@@ -159,8 +150,10 @@ def serve(config: Config, log_level: int) -> None:
             loop.add_signal_handler(number, signals.put_nowait, number)
         async with server.running() as service:
             log.info("Nodeyard %s is listening on %s", __version__, server.url)
+            _print_link(server.url, server.keyring)
             reloads: set[asyncio.Task[None]] = set()
             while await signals.get() == signal.SIGHUP:
+                server.listener.reload()
                 reloads = {task for task in reloads if not task.done()}
                 reloads.add(asyncio.create_task(service.reload()))
             log.info("stopping; leases and nodes stay as they are")
@@ -268,27 +261,14 @@ def _admin_token(config: Config) -> str:
     return token
 
 
-def _listen(address: str) -> socket.socket:
+def _listen(config: Config, *, temporary: bool) -> Listener:
     try:
-        family, kind, protocol, _, where = socket.getaddrinfo(
-            *split_address(address), type=socket.SOCK_STREAM
-        )[0]
-        # asyncio turns off Nagle's algorithm only for a socket that names its protocol.
-        with ExitStack() as failing:
-            listener = failing.enter_context(socket.socket(family, kind, protocol))
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            listener.bind(where)
-            listener.listen(socket.SOMAXCONN)
-            failing.pop_all()
-    except (OSError, UnicodeError) as error:
-        cause = getattr(error, "strerror", error)
-        raise StartError(f"cannot listen on {address}: {cause}") from None
-    if not ipaddress.ip_address(where[0]).is_loopback:
-        log.warning("%s is not a loopback address, and tokens will reach it unencrypted", address)
-    return listener
+        return Listener(config.settings, temporary=temporary)
+    except CannotListen as error:
+        raise StartError(str(error)) from None
 
 
-def _url(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+def _print_link(url: str, keyring: Keyring) -> None:
+    """It goes to standard output, since it is a secret for a short while and so not for the log."""
+    with suppress(OSError):
+        print(f"Sign in to the web page: {url}{keyring.new_link(ADMIN)[0]}", flush=True)

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ import platformdirs
 from nodeyard.text import decode
 
 TOKEN_FILE = "admin-token"
+CERT_FILE = "served-cert.pem"
 STORE_FILE = "nodeyard.db"
 RUN_KEY_PREFIX = "run-"
 """How the key of a lease from `nodeyard run` starts. A temporary server takes no other."""
@@ -26,6 +28,8 @@ class Notice:
     pid: int
     temporary: bool
     """Whether the server lives inside one `nodeyard run`."""
+    cert: str | None = None
+    """With TLS, the path of the certificate that it serves."""
 
 
 def default_state_dir() -> Path:
@@ -55,6 +59,13 @@ def keep_token(state_dir: Path, token: str) -> str:
         return token
 
 
+def keep_cert(path: Path, pem: bytes) -> None:
+    """Copy the certificates alone, since some keep their key in the same file."""
+    blocks = re.findall(rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----", pem)
+    with _published(path, b"\n".join(blocks).decode("ascii", "ignore")):
+        pass
+
+
 @contextmanager
 def announce(state_dir: Path, notice: Notice) -> Iterator[None]:
     """Tell clients where the server is, for as long as this process is in the block."""
@@ -74,7 +85,7 @@ def find_server(state_dir: Path) -> Notice | None:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
                 found = json.load(file)
-                return Notice(found["url"], found["pid"], found["temporary"])
+                return Notice(found["url"], found["pid"], found["temporary"], found.get("cert"))
     except (FileNotFoundError, NotADirectoryError):
         pass
     return None

@@ -3,6 +3,7 @@
 import pytest
 
 from nodeyard.engine import holds, operators
+from nodeyard.engine.callers import ADMIN
 from nodeyard.engine.calls import Prepare, Solve
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.stacks import committing, orders
@@ -69,11 +70,11 @@ def test_what_is_booked_and_not_launched_yet_counts(site):
 def test_a_plan_is_dropped_if_its_room_went_during_the_search(site):
     yard = site(hosts(1))
     spec = read_stack(stack(db=("large", 1)))
-    (draft,) = orders.apply(yard.sim.state, spec)
+    (draft,) = orders.apply(yard.sim.state, spec, ADMIN)
     (plan,) = yard.sim.coordinator.planner.search([draft.problem], 5)
-    assert committing.still_good(orders.apply(yard.sim.state, spec), draft, plan)
+    assert committing.still_good(orders.apply(yard.sim.state, spec, ADMIN), draft, plan)
     yard.sim.lease()
-    assert not committing.still_good(orders.apply(yard.sim.state, spec), draft, plan)
+    assert not committing.still_good(orders.apply(yard.sim.state, spec, ADMIN), draft, plan)
 
 
 def test_a_stack_does_not_take_the_quota_that_a_lease_is_waiting_for(site):
@@ -421,11 +422,11 @@ def test_the_search_that_each_can_need_is_left_to_a_worker(site, monkeypatch):
     )
     monkeypatch.delattr(bundling, "solve")
     with pytest.raises(SearchFirst) as need:
-        orders.apply(yard.sim.state, spec, footholds)
+        orders.apply(yard.sim.state, spec, ADMIN, footholds)
     monkeypatch.setattr(bundling, "solve", solve, raising=False)
     need.value.search()
     monkeypatch.delattr(bundling, "solve")
-    yard.order(lambda state: orders.apply(state, spec, footholds))
+    yard.order(lambda state: orders.apply(state, spec, ADMIN, footholds))
     yard.settle()
     assert yard.used() == dict.fromkeys(hosts(6), 2)
 

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from nodeyard.engine import holds, leases, operators
+from nodeyard.engine.callers import ADMIN
 from nodeyard.engine.clusters import sizing
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.hosts import maintenance
@@ -148,7 +149,7 @@ class Actions:
         data = stack(name, *self.world.rules[name], db=nodes)
         spec = read_stack(data | ({"provider": "east"} if rng.random() < 0.8 else {}))
         members = [f"db-{number}" for number in range(nodes[1])]
-        self._plan("apply", [name, members], lambda state: orders.apply(state, spec))
+        self._plan("apply", [name, members], lambda state: orders.apply(state, spec, ADMIN))
 
     def migrate(self):
         if name := self._any(self.server.state.stacks):

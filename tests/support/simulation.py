@@ -13,6 +13,7 @@ from collections import Counter
 
 from nodeyard.config.loading import load_config
 from nodeyard.engine import explain, leases
+from nodeyard.engine.callers import ADMIN
 from nodeyard.engine.errors import Refused
 from nodeyard.model.records import Request
 from nodeyard.runtime.assembly import Assembler
@@ -175,10 +176,10 @@ class Simulation:
 
     # Asking
 
-    def lease(self, nodes="small", key=None, **terms):
+    def lease(self, nodes="small", key=None, tenant="default", restricted=False, **terms):
         """Ask for nodes, and return the lease's id."""
         request = Request(nodes={nodes: 1} if isinstance(nodes, str) else nodes, **terms)
-        return self.do(leases.create, "default", request, key).id
+        return self.do(leases.create, tenant, request, key, restricted=restricted).id
 
     def active(self, nodes="small", **terms):
         lease_id = self.lease(nodes, **terms)
@@ -230,8 +231,8 @@ class Simulation:
     def alarms(self):
         return {alarm.code: alarm.message for alarm in self.state.journal.alarms.values()}
 
-    def explain(self, identifier):
-        found = explain.explain(self.state, identifier)
+    def explain(self, identifier, caller=ADMIN):
+        found = explain.explain(self.state, identifier, caller)
         return "\n".join([found.summary, *found.details])
 
     def tags(self, node_id, provider=None):

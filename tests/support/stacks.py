@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from nodeyard.engine.callers import ADMIN
 from nodeyard.engine.hosts import maintenance
 from nodeyard.engine.stacks import committing, members, orders
 from nodeyard.placement.reading import read_stack
@@ -57,9 +58,9 @@ class Stacks:
             sim.do(committing.carry_out, draft, plans[-1])
         return {change.member: change.action for change in found}
 
-    def apply(self, data, dry_run=False):
+    def apply(self, data, dry_run=False, caller=ADMIN):
         spec = read_stack(data)
-        return self.order(lambda state: orders.apply(state, spec), dry_run)
+        return self.order(lambda state: orders.apply(state, spec, caller), dry_run)
 
     def ready(self, data):
         self.apply(data)

@@ -18,8 +18,10 @@ from nodeyard.api import (
     problems,
     providers,
     stacks,
+    tokens,
 )
 from nodeyard.api.guard import Guard
+from nodeyard.api.keyring import Keyring
 from nodeyard.api.routers import DESCRIPTION
 from nodeyard.api.shortcut import Shortcut
 from nodeyard.api.waiting import Waiting
@@ -49,14 +51,14 @@ class _App(FastAPI):
         return self.openapi_schema
 
 
-def create_app(service: Service, token: str, temporary: bool = False) -> ASGIApp:
+def create_app(service: Service, keyring: Keyring, temporary: bool = False) -> ASGIApp:
     desk = leases.Desk(service, temporary)
     with _READING_ROUTES:
-        routes = _create_routes(service, desk)
-    return Guard(Waiting(Shortcut(routes, desk)), token)
+        routes = _create_routes(service, keyring, desk)
+    return Guard(Waiting(Shortcut(routes, desk)), keyring)
 
 
-def _create_routes(service: Service, desk: leases.Desk) -> FastAPI:
+def _create_routes(service: Service, keyring: Keyring, desk: leases.Desk) -> FastAPI:
     app = _App(
         title="Nodeyard",
         version=__version__,
@@ -74,6 +76,8 @@ def _create_routes(service: Service, desk: leases.Desk) -> FastAPI:
         clusters.routes(service),
         images.routes(service),
         overview.routes(service),
+        tokens.routes(service, keyring),
+        tokens.sign_in_route(keyring),
     ]
     for router in routers:
         # `include_router` would read each route again, during its first request.

@@ -14,7 +14,8 @@ from pydantic import (
 )
 
 from nodeyard import limits
-from nodeyard.model.records import Request
+from nodeyard.config.settings import check_name
+from nodeyard.model.records import Request, Role
 from nodeyard.sdk.options import NOT_BOOLEAN
 from nodeyard.text import quote, suggestion
 from nodeyard.units import parse_duration
@@ -50,6 +51,7 @@ _Period = Annotated[
 ]
 _Label = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH)]
 _Name = Annotated[str, Field(min_length=1, max_length=1024)]
+_Identifier = Annotated[_Label, AfterValidator(check_name)]
 _Reason = Annotated[str, Field(min_length=1, max_length=limits.REASON_LENGTH)]
 _Key = Annotated[str, Field(min_length=1, max_length=limits.KEY_LENGTH)]
 _Note = Annotated[str, Field(max_length=limits.METADATA_LENGTH)]
@@ -79,8 +81,8 @@ class LeaseRequest(_Body):
     ]
     ttl: _Period | None = Field(None, description="How long it lasts, once active, unrenewed.")
     queue_timeout: _Period | None = Field(None, description="How long it may stay pending.")
-    priority: Annotated[int, Field(ge=0, le=limits.PRIORITY), NOT_BOOLEAN] = Field(
-        100, description="Lower goes first."
+    priority: Annotated[int, Field(ge=0, le=limits.PRIORITY), NOT_BOOLEAN] | None = Field(
+        None, description="Lower goes first. By default 100, or the tenant's best if that is worse."
     )
     key: str | None = Field(
         None,
@@ -93,12 +95,12 @@ class LeaseRequest(_Body):
     metadata: dict[_Note, _Note] = Field({}, max_length=limits.METADATA_ITEMS)
     host: _Name | None = Field(None, description="The host that all of its nodes must be on.")
 
-    def to_request(self) -> Request:
+    def to_request(self, usual_priority: int) -> Request:
         request = Request(
             nodes=self.nodes,
             ttl=self.ttl,
             queue_timeout=self.queue_timeout,
-            priority=self.priority,
+            priority=usual_priority if self.priority is None else self.priority,
             same_provider=self.same_provider,
             ssh_keys=tuple(self.ssh_keys),
             metadata=self.metadata,
@@ -107,7 +109,7 @@ class LeaseRequest(_Body):
         if request.metadata:
             return request
         # Most leases ask for one of a few things, and can share the record of that.
-        key = (*self.nodes.items(), self.ttl, self.priority)
+        key = (*self.nodes.items(), self.ttl, request.priority)
         if (known := _requests.get(key)) == request:
             return known
         if len(_requests) > _MOST_SHARED:
@@ -176,6 +178,13 @@ class AddRequest(BuildRequest):
     path: str = Field(pattern=r"^/[^\x00]*$", max_length=4096, description="On the server.")
     size: int | None = Field(None, description="If given, a file of another size is not found.")
     modified_ns: int | None = Field(None, description="Likewise, for its time of change.")
+
+
+class TokenRequest(_Body):
+    name: _Identifier
+    role: Role = Role.USER
+    tenant: _Identifier | None = Field(None, description="A viewer without one sees everything.")
+    ttl: _Period | None = Field(None, description="When it expires; by default, never.")
 
 
 class PauseRequest(_Body):

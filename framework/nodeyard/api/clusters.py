@@ -8,6 +8,7 @@ from fastapi import APIRouter
 from nodeyard.api import clusterviews as views
 from nodeyard.api.bodies import ScaleRequest
 from nodeyard.api.parameters import DEFAULT_LIMIT, Cursor, Limit, Wait, page
+from nodeyard.api.permissions import OVERSEERS, open_to
 from nodeyard.api.routers import new_router
 from nodeyard.engine.clusters import sizing, tending
 from nodeyard.engine.errors import Refused
@@ -21,6 +22,7 @@ def routes(service: Service) -> APIRouter:
     router = new_router("/clusters", "clusters")
 
     @router.get("", response_model=views.ClusterPage)
+    @open_to(OVERSEERS)
     async def list_clusters(limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None) -> Any:
         """List clusters, each with its hosts as they were last seen."""
         state = service.state
@@ -29,6 +31,7 @@ def routes(service: Service) -> APIRouter:
         )
 
     @router.get("/{name}")
+    @open_to(OVERSEERS)
     async def get_cluster(name: str, wait: Wait = 0) -> views.Cluster:
         """Show a cluster. `wait` holds the reply until it is no longer changing."""
         await service.wait_until(

@@ -12,10 +12,11 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from nodeyard import channel, limits
 from nodeyard.engine import access
+from nodeyard.engine.callers import Caller
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.state import State
 from nodeyard.model.codec import key_for
-from nodeyard.model.records import Lease, Node
+from nodeyard.model.records import Lease, Node, Token
 from nodeyard.runtime.coordinator import Unavailable
 from nodeyard.runtime.service import Service
 from nodeyard.sdk import Command, DriverError, Process
@@ -29,20 +30,20 @@ class Commands:
         self._service = service
         self._running = 0
 
-    async def serve(self, socket: WebSocket, node_id: str) -> None:
+    async def serve(self, socket: WebSocket, node_id: str, caller: Caller) -> None:
         await socket.accept()
         self._running += 1
         try:
             # Starlette raises RuntimeError for a socket that has closed.
             with suppress(WebSocketDisconnect, RuntimeError):
-                await socket.send_json(await self._outcome(socket, node_id))
+                await socket.send_json(await self._outcome(socket, node_id, caller))
                 await _await_hang_up(socket)
         finally:
             self._running -= 1
 
-    async def _outcome(self, socket: WebSocket, node_id: str) -> dict[str, Any]:
+    async def _outcome(self, socket: WebSocket, node_id: str, caller: Caller) -> dict[str, Any]:
         try:
-            return {"type": "exit", "status": await self._run(socket, node_id)}
+            return {"type": "exit", "status": await self._run(socket, node_id, caller)}
         except Refused as refusal:
             return _error(refusal.code, refusal)
         except DriverError as error:
@@ -50,7 +51,7 @@ class Commands:
         except Unavailable as error:
             return _error("unavailable", error)
 
-    async def _run(self, socket: WebSocket, node_id: str) -> int:
+    async def _run(self, socket: WebSocket, node_id: str, caller: Caller) -> int:
         service = self._service
         if self._running > limits.RUNNING_COMMANDS:
             most = f"{limits.RUNNING_COMMANDS:,}"
@@ -59,7 +60,10 @@ class Commands:
             command = _parse_command(await asyncio.wait_for(_receive(socket), _REQUEST_SECONDS))
         except TimeoutError:
             raise Refused("invalid-request", "no command was sent") from None
-        ticket = access.admit(service.state, node_id)
+        # Its words are not recorded, since they may hold secrets.
+        ticket = await service.command(
+            lambda state: access.admit(state, node_id, caller, "run a command")
+        )
         backend = service.coordinator.backends[ticket.provider]
         process = await service.for_a_holder(backend, backend.execute, ticket.instance, command)
         return await _Session(service, socket, process, ticket).run()
@@ -89,6 +93,7 @@ class _Session:
             asyncio.create_task(self._feed_input()),
             asyncio.create_task(self._await_end(key_for(Node, ticket.node))),
             asyncio.create_task(self._await_end(key_for(Lease, ticket.lease or ""))),
+            asyncio.create_task(self._await_end(key_for(Token, ticket.caller.name))),
         ]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -118,8 +123,12 @@ class _Session:
         return False
 
     async def _await_end(self, topic: str) -> None:
-        await self._service.wait_until(topic, self._refuse_if_ended)
-        raise Unavailable("the server is stopping")
+        service, caller = self._service, self._ticket.caller
+        left = caller.expires_at and caller.expires_at - service.coordinator.clock.time()
+        await service.wait_until(topic, self._refuse_if_ended, left)
+        if service.stopping:
+            raise Unavailable("the server is stopping")
+        raise Refused("unauthorized", f"the command was ended: token {caller.name} has expired")
 
     def _send_output(self) -> int:
         """Runs in a thread, at the client's pace. It reads on to the end even if nobody listens."""

@@ -1,6 +1,5 @@
-"""What stands before every `/v1` route: the token, and a body that is small, sound JSON."""
+"""What stands before the API: a valid token, and a body that is small, sound JSON."""
 
-import hmac
 import json
 from typing import Any
 
@@ -8,28 +7,35 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from nodeyard import limits
-from nodeyard.api.problems import problem
+from nodeyard.api import problems
+from nodeyard.api.keyring import Keyring, bearer
 from nodeyard.engine.errors import Refused
+from nodeyard.runtime.service import actor
 from nodeyard.text import quote
 from nodeyard.units import format_size
 
 BODY = "nodeyard.body"
 """The key of a POST's scope that holds its JSON value, or None if it has no body."""
+CALLER = "nodeyard.caller"
+"""The key of a scope that holds whose request it is."""
+
+_GUARDED = ("/v1", "/page/api")
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str) -> None:
+    def __init__(self, app: ASGIApp, keyring: Keyring) -> None:
         self._app = app
-        self._token = token.encode()
+        self._keyring = keyring
         self._arriving = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or not scope["path"].startswith("/v1"):
+        if scope["type"] == "lifespan" or not scope["path"].startswith(_GUARDED):
             await self._app(scope, receive, send)
             return
         headers = Headers(scope=scope)
         try:
-            self._check_token(headers)
+            scope[CALLER] = caller = self._keyring.identify(bearer(headers))
+            actor.set(caller.name)
             if scope["type"] == "http" and scope["method"] == "POST":
                 body = await self._read_body(headers, receive)
                 if body is None:
@@ -38,17 +44,10 @@ class Guard:
                 MutableHeaders(scope=scope)["content-type"] = "application/json"
                 scope[BODY], body = _checked(body)
                 receive = _replay(body, receive)
-        except Refused as refusal:
-            await problem(refusal.code, str(refusal))(scope, receive, send)
+        except problems.EXPECTED as error:
+            await problems.of(error)(scope, receive, send)
             return
         await self._app(scope, receive, send)
-
-    def _check_token(self, headers: Headers) -> None:
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
-            raise Refused("unauthorized", "send the header `Authorization: Bearer TOKEN`")
-        if not hmac.compare_digest(token.strip().encode("latin-1"), self._token):
-            raise Refused("unauthorized", "the token is not valid")
 
     async def _read_body(self, headers: Headers, receive: Receive) -> bytes | None:
         """Return the body, or None if the client has gone."""

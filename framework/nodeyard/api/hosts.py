@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Response
 from nodeyard.api import stackviews as views
 from nodeyard.api.bodies import DisableRequest
 from nodeyard.api.parameters import DEFAULT_LIMIT, Cursor, Limit, States, chosen_states, page
+from nodeyard.api.permissions import OVERSEERS, open_to
 from nodeyard.api.routers import new_router
 from nodeyard.engine.hosts import maintenance
 from nodeyard.engine.hosts.fleet import Health
@@ -23,6 +24,7 @@ def routes(service: Service) -> APIRouter:
         return views.Host.of(service.state, maintenance.find(service.state, name, provider), name)
 
     @router.get("", response_model=views.HostPage)
+    @open_to(OVERSEERS)
     async def list_hosts(
         provider: str | None = None,
         states: States = None,
@@ -40,6 +42,7 @@ def routes(service: Service) -> APIRouter:
         return page(found, lambda item: views.Host.of(state, *item), limit, cursor)
 
     @router.get("/{name}")
+    @open_to(OVERSEERS)
     async def get_host(name: str, provider: _Provider = None) -> views.Host:
         """Show a host."""
         return show(name, provider)

@@ -13,6 +13,7 @@ from nodeyard import diskformats, limits
 from nodeyard.api import imageviews as views
 from nodeyard.api.bodies import AddRequest, BuildRequest
 from nodeyard.api.parameters import DEFAULT_LIMIT, Cursor, Limit, States, Wait, chosen_states, page
+from nodeyard.api.permissions import EVERYONE, open_to
 from nodeyard.api.routers import new_router
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.images import builds, versions
@@ -55,6 +56,7 @@ def routes(service: Service) -> APIRouter:
             raise
 
     @router.get("", response_model=views.ImageVersionPage)
+    @open_to(EVERYONE)
     async def list_images(
         states: States = None,
         image: str | None = None,
@@ -125,6 +127,7 @@ def routes(service: Service) -> APIRouter:
         return await changed(lambda state: builds.build(state, name, body.key if body else None))
 
     @router.get("/{name}/versions/{version}")
+    @open_to(EVERYONE)
     async def get_image(name: str, version: int, wait: Wait = 0) -> views.ImageVersion:
         """Show a version. `wait` holds the reply until it has settled on every provider."""
 

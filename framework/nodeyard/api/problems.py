@@ -19,9 +19,11 @@ MEDIA_TYPE = "application/problem+json"
 STATUSES = {
     "malformed-json": 400,
     "unauthorized": 401,
+    "forbidden": 403,
     "not-found": 404,
     "method-not-allowed": 405,
     "key-conflict": 409,
+    "name-taken": 409,
     "lease-ended": 409,
     "wrong-state": 409,
     "temporary-server": 409,

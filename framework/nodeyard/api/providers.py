@@ -7,6 +7,7 @@ from fastapi import APIRouter
 from nodeyard.api import views
 from nodeyard.api.bodies import PauseRequest, PurgeRequest
 from nodeyard.api.parameters import DEFAULT_LIMIT, Cursor, Limit, States, Wait, chosen_states, page
+from nodeyard.api.permissions import EVERYONE, open_to
 from nodeyard.api.routers import new_router
 from nodeyard.engine import operators, sweep
 from nodeyard.engine.calls import Remains
@@ -20,6 +21,7 @@ def routes(service: Service) -> APIRouter:
     router = new_router("/providers", "providers")
 
     @router.get("", response_model=views.ProviderPage)
+    @open_to(EVERYONE)
     async def list_providers(
         states: States = None, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
     ) -> Any:
@@ -29,6 +31,7 @@ def routes(service: Service) -> APIRouter:
         return page(numbered, views.Provider.of, limit, cursor)
 
     @router.get("/{name}")
+    @open_to(EVERYONE)
     async def get_provider(name: str) -> views.Provider:
         return views.Provider.of(service.state.find_provider(name))
 

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Depends
 
 from nodeyard.api import problems
 from nodeyard.api.parameters import refuse_unknown_parameters
+from nodeyard.api.permissions import authorize
 
 _PROBLEM: dict[str, Any] = {
     "description": "A problem document.",
@@ -22,6 +23,6 @@ def new_router(prefix: str, tag: str) -> APIRouter:
     return APIRouter(
         prefix=f"/v1{prefix}",
         tags=[tag],
-        dependencies=[Depends(refuse_unknown_parameters)],
+        dependencies=[Depends(authorize), Depends(refuse_unknown_parameters)],
         **DESCRIPTION,
     )

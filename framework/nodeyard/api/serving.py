@@ -1,5 +1,6 @@
 """The web server under the application."""
 
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,11 +17,12 @@ class _HTTPServer(uvicorn.Server):
         yield  # they are ours to handle
 
 
-def http_server(app: ASGIApp) -> _HTTPServer:
+def http_server(app: ASGIApp, tls: ssl.SSLContext | None = None) -> _HTTPServer:
     return _HTTPServer(
         uvicorn.Config(
             app,
             http=Connection,
+            ssl_context_factory=(lambda *_: tls) if tls else None,
             proxy_headers=False,
             lifespan="off",
             log_config=None,

@@ -13,8 +13,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from nodeyard import limits
 from nodeyard.api import problems, views
 from nodeyard.api.bodies import LeaseRequest, RenewRequest
-from nodeyard.api.guard import BODY
+from nodeyard.api.guard import BODY, CALLER
 from nodeyard.api.leases import Desk, location
+from nodeyard.model.records import Role
 
 _PATH = re.compile(r"/v1/leases(?:/(l-[a-z0-9-]+)(/renew)?)?")
 _QUERY = re.compile(rb"(?:wait=([0-9]{1,5}(?:\.[0-9]{1,20})?))?")
@@ -50,15 +51,16 @@ class Shortcut:
         path, query = _PATH.fullmatch(scope["path"]), _QUERY.fullmatch(scope["query_string"])
         if not (path and query) or (wait := float(query[1] or 0)) > limits.WAIT_SECONDS:
             return None
+        if (caller := scope[CALLER]).role is Role.VIEWER:
+            return None
         match scope["method"], path[1], path[2], query[1]:
             case "POST", None, None, _:
-                body = LeaseRequest.model_validate(scope[BODY])
-                return self._desk.create(body.to_request(), body.key, wait)
+                return self._desk.create(caller, LeaseRequest.model_validate(scope[BODY]), wait)
             case "GET", str(lease_id), None, _:
-                return self._desk.show(lease_id, wait)
+                return self._desk.show(caller, lease_id, wait)
             case "POST", str(lease_id), "/renew", None:
                 ttl = None if scope[BODY] is None else RenewRequest.model_validate(scope[BODY]).ttl
-                return self._desk.renew(lease_id, ttl)
+                return self._desk.renew(caller, lease_id, ttl)
             case "DELETE", str(lease_id), None, None:
-                return self._desk.release(lease_id)
+                return self._desk.release(caller, lease_id)
         return None

@@ -9,8 +9,10 @@ from fastapi import APIRouter, Response
 from nodeyard.api import stackviews as views
 from nodeyard.api.bodies import ApplyRequest, MigrateRequest, PlanRequest, ReplanRequest
 from nodeyard.api.parameters import DEFAULT_LIMIT, Cursor, Limit, States, Wait, chosen_states, page
+from nodeyard.api.permissions import EVERYONE, USERS, Tenant, Who, open_to
 from nodeyard.api.routers import new_router
-from nodeyard.engine import operators
+from nodeyard.engine import operators, rights
+from nodeyard.engine.callers import Caller
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.stacks import committing, members, orders
 from nodeyard.engine.stacks.drafting import Draft
@@ -79,59 +81,88 @@ def routes(service: Service) -> APIRouter:
                 return change
         raise Refused("undecided", "the hosts changed during each search; try again")
 
+    async def rearrange(
+        caller: Caller, name: str, order: Callable[[State], Sequence[Draft]], terms: PlanRequest
+    ) -> views.StackChange:
+        def checked(state: State, _: Footholds) -> Sequence[Draft]:
+            rights.find_stack(state, caller, name)  # the name may have changed hands
+            return order(state)
+
+        await look_afresh([rights.find_stack(service.state, caller, name).record.provider])
+        return await carry_out(checked, terms)
+
     @router.post("")
-    async def apply_stack(body: ApplyRequest) -> views.StackChange:
+    @open_to(USERS)
+    async def apply_stack(caller: Who, body: ApplyRequest) -> views.StackChange:
         """Create or update a stack. All of it is booked, or none."""
         try:
             spec = await service.in_thread(partial(read_stack, body.stack))
         except Malformed as error:
             raise Refused("invalid-request", str(error)) from None
-        await look_afresh([each.name for each in orders.providers_for(service.state, spec)])
-        return await carry_out(lambda state, found: orders.apply(state, spec, found), body)
+        await look_afresh([each.name for each in orders.providers_for(service.state, spec, caller)])
+        return await carry_out(lambda state, found: orders.apply(state, spec, caller, found), body)
 
     @router.get("", response_model=views.StackPage)
+    @open_to(EVERYONE)
     async def list_stacks(
-        states: States = None, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
+        caller: Who,
+        states: States = None,
+        tenant: Tenant = None,
+        limit: Limit = DEFAULT_LIMIT,
+        cursor: Cursor = None,
     ) -> Any:
         """List stacks, oldest first."""
         state, chosen = service.state, chosen_states(states, StackState)
-        found = (each for each in state.stacks.values() if members.condition(state, each) in chosen)
+        found = (
+            each
+            for each in state.stacks.values()
+            if tenant in (None, each.record.tenant)
+            and caller.sees(each.record.tenant)
+            and members.condition(state, each) in chosen
+        )
         numbered = ((stack.record.serial, stack) for stack in found)
         return page(numbered, partial(views.Stack.of, state), limit, cursor)
 
     @router.get("/{name}")
-    async def get_stack(name: str, wait: Wait = 0) -> views.Stack:
+    @open_to(EVERYONE)
+    async def get_stack(caller: Who, name: str, wait: Wait = 0) -> views.Stack:
         """Show a stack. `wait` holds the reply until it is no longer changing."""
+        find = partial(rights.find_stack, caller=caller, name=name)
         await service.wait_until(
             ANY_CHANGE,
-            lambda state: members.condition(state, state.find_stack(name)) != StackState.CHANGING,
+            lambda state: members.condition(state, find(state)) != StackState.CHANGING,
             wait,
         )
-        return views.Stack.of(service.state, service.state.find_stack(name))
+        return views.Stack.of(service.state, find(service.state))
 
     @router.post("/{name}/replan")
-    async def replan_stack(name: str, body: ReplanRequest) -> views.StackChange:
+    @open_to(USERS)
+    async def replan_stack(caller: Who, name: str, body: ReplanRequest) -> views.StackChange:
         """Place anew the members that have not started."""
-        await look_afresh([service.state.find_stack(name).record.provider])
-        return await carry_out(
-            lambda state, _: orders.replan(state, name, body.members, body.hosts), body
+        return await rearrange(
+            caller, name, lambda state: orders.replan(state, name, body.members, body.hosts), body
         )
 
     @router.post("/{name}/migrate")
-    async def migrate_member(name: str, body: MigrateRequest) -> views.StackChange:
+    @open_to(USERS)
+    async def migrate_member(caller: Who, name: str, body: MigrateRequest) -> views.StackChange:
         """Move a member off its host, keeping every rule."""
-        await look_afresh([service.state.find_stack(name).record.provider])
-        return await carry_out(
-            lambda state, _: orders.migrate(
+        return await rearrange(
+            caller,
+            name,
+            lambda state: orders.migrate(
                 state, name, body.member, body.excluded_hosts, may_replace=body.replace
             ),
             body,
         )
 
     @router.delete("/{name}", status_code=204)
-    async def delete_stack(name: str, wait: Wait = 0) -> Response:
+    @open_to(USERS)
+    async def delete_stack(caller: Who, name: str, wait: Wait = 0) -> Response:
         """Delete a stack and its nodes. `wait` holds the reply until they are gone."""
-        going = await service.command(lambda state: committing.delete(state, name))
+        going = await service.command(
+            lambda state: committing.delete(state, rights.find_stack(state, caller, name).name)
+        )
         await service.wait_until(
             ANY_CHANGE, lambda state: state.nodes.keys().isdisjoint(going), wait
         )

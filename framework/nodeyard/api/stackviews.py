@@ -55,6 +55,7 @@ class Member(BaseModel):
 
 class Stack(BaseModel):
     name: str
+    tenant: str
     provider: str
     state: StackState
     reason: str | None = Field(description="What an operator should mend.")
@@ -67,6 +68,7 @@ class Stack(BaseModel):
         record = stack.record
         return cls(
             name=stack.name,
+            tenant=record.tenant,
             provider=record.provider,
             state=members.condition(state, stack),
             reason="; ".join(stack.troubles) or None,

@@ -1,6 +1,7 @@
 """What responses carry. These names and fields are public."""
 
 import math
+from collections import Counter
 from dataclasses import asdict
 from typing import Annotated, Generic, Self, TypeVar
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel, Field, PlainSerializer
 
 from nodeyard import __version__
 from nodeyard.engine import explain
+from nodeyard.engine.callers import Caller
 from nodeyard.engine.calls import Remains
 from nodeyard.engine.ledger import WHOLE
 from nodeyard.engine.provider import Provider as ProviderState
@@ -28,7 +30,7 @@ Amount = Annotated[
 ]
 
 
-def _time(timestamp: float | None) -> str | None:
+def optional_time(timestamp: float | None) -> str | None:
     return None if timestamp is None else format_time(timestamp)
 
 
@@ -49,6 +51,7 @@ class Node(BaseModel):
     state: NodeState
     reason: str
     lease: str | None
+    tenant: str | None
     instance_id: str | None
     image: str | None = Field(description="The version that it boots, as IMAGE:NUMBER.")
     zone: str | None
@@ -68,6 +71,7 @@ class Node(BaseModel):
             state=node.state,
             reason=node.reason,
             lease=node.lease,
+            tenant=node.tenant,
             instance_id=node.instance_id,
             image=node.image,
             zone=node.zone,
@@ -114,13 +118,12 @@ class Lease(BaseModel):
     def of(cls, state: State, lease: records.Lease) -> Self:
         ended = lease.closed_at is not None
         nodes = state.members.get(lease.id, {}).values() if ended else state.nodes_of(lease)
+        latest = min(lease.closed_at or math.inf, lease.end.expires_at if lease.end else math.inf)
         return cls(
             id=lease.id,
             state=lease.state,
             reason=lease.reason,
-            expires_at=_time(
-                lease.expires_at and min(lease.expires_at, lease.closed_at or math.inf)
-            ),
+            expires_at=optional_time(lease.expires_at and min(lease.expires_at, latest)),
             nodes=[Node.of(node) for node in sorted(nodes, key=lambda node: serial_of(node.id))],
             requested=lease.request.nodes,
             host=lease.request.host,
@@ -130,7 +133,7 @@ class Lease(BaseModel):
             key=lease.key,
             metadata=lease.request.metadata,
             created_at=format_time(lease.created_at),
-            ended_at=_time(lease.closed_at),
+            ended_at=optional_time(lease.closed_at),
         )
 
 
@@ -216,21 +219,27 @@ class Status(BaseModel):
     alarms: list[Alarm]
 
     @classmethod
-    def of(cls, state: State) -> Self:
-        nodes = dict.fromkeys(NodeState, 0)
-        for provider in state.providers.values():
-            for (_, node_state), count in provider.counts.items():
-                nodes[node_state] += count
+    def of(cls, state: State, caller: Caller) -> Self:
+        nodes, alarms = dict.fromkeys(NodeState, 0), list(state.journal.alarms.values())
+        if caller.sees_all:
+            leases, queue_depth = state.lease_counts, len(state.queue.waiters)
+            for provider in state.providers.values():
+                for (_, node_state), count in provider.counts.items():
+                    nodes[node_state] += count
+        else:
+            own = [lease for lease in state.leases.values() if lease.tenant == caller.tenant]
+            leases, alarms = Counter(lease.state for lease in own), []
+            queue_depth = sum(lease.id in state.queue.waiters for lease in own)
+            nodes |= Counter(n.state for n in state.nodes.values() if n.tenant == caller.tenant)
         return cls(
             version=__version__,
             installation=state.installation,
-            queue_depth=len(state.queue.waiters),
-            leases={each: state.lease_counts[each] for each in LeaseState},
+            queue_depth=queue_depth,
+            leases={each: leases[each] for each in LeaseState},
             nodes=nodes,
             providers=[Provider.of(provider) for provider in state.providers.values()],
             alarms=[
-                Alarm(**asdict(alarm) | {"since": format_time(alarm.since)})
-                for alarm in state.journal.alarms.values()
+                Alarm(**asdict(alarm) | {"since": format_time(alarm.since)}) for alarm in alarms
             ],
         )
 
@@ -244,6 +253,8 @@ class Event(BaseModel):
     node: str | None
     provider: str | None
     label: str | None
+    tenant: str | None
+    actor: str | None = Field(description="The token whose request it came of.")
     details: dict[str, str | int | float]
 
     @classmethod
@@ -258,8 +269,8 @@ class Explanation(BaseModel):
     events: list[Event]
 
     @classmethod
-    def of(cls, state: State, identifier: str) -> Self:
-        found = explain.explain(state, identifier)
+    def of(cls, state: State, identifier: str, caller: Caller) -> Self:
+        found = explain.explain(state, identifier, caller)
         events = [Event.of(event) for event in found.events]
         return cls(id=identifier, summary=found.summary, details=found.details, events=events)
 

@@ -1,7 +1,7 @@
 """Reading a whole config: our keys, then each driver's. No provider is contacted."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +10,7 @@ from nodeyard.config import references
 from nodeyard.config.document import Document, Place
 from nodeyard.config.errors import ConfigError, Problem
 from nodeyard.config.plugins import PluginError, load_driver
-from nodeyard.config.settings import LabelLimits, ProviderSettings, Settings
+from nodeyard.config.settings import LabelLimits, ProviderSettings, Settings, is_loopback
 from nodeyard.config.validation import validate
 from nodeyard.sdk import Amounts, Driver, Options
 from nodeyard.text import nearest, quote, suggestion
@@ -73,6 +73,14 @@ class _Loader:
                 loaded = self._provider(("providers", name), provider)
                 providers[name] = replace(loaded, images=frozenset(images))
         warnings = self._check_labels(settings)
+        if len(providers) == len(settings.providers):
+            self._check_tenants_limits(settings, providers)
+        if not (is_loopback(settings.listen) or settings.tls or settings.allow_plain_http):
+            cause = (
+                "beyond loopback, tokens would travel unencrypted; set `tls` with a `cert` and a "
+                "`key`, or `allow-plain-http: true` if the network can be trusted"
+            )
+            self._problems.append(document.problem(("listen",), cause))
         for place, cause in references.faults(
             settings, {n: p.driver for n, p in providers.items()}
         ):
@@ -99,7 +107,7 @@ class _Loader:
                 )
         if len(labels) == len(settings.labels):
             self._check_limits(
-                place, driver, labels, {(): settings.limits} | _by_place(label_limits)
+                place, [_resources(driver, labels)], {(): settings.limits} | _by_place(label_limits)
             )
         where = (*place, "options")
         options = validate(document, where, settings.options, driver.provider_options, secrets)
@@ -110,18 +118,22 @@ class _Loader:
                 raise ConfigError(document.problem(where, str(error))) from None
         return ProviderConfig(settings, driver, options, labels, label_limits)
 
+    def _check_tenants_limits(
+        self, settings: Settings, providers: dict[str, ProviderConfig]
+    ) -> None:
+        self._check_limits(
+            ("tenants",),
+            [_resources(each.driver, each.labels) for each in providers.values()],
+            {(name,): tenant.limits for name, tenant in settings.tenants.items()},
+        )
+
     def _check_limits(
-        self,
-        place: Place,
-        driver: type[Driver],
-        labels: dict[str, Options],
-        limits: dict[Place, Amounts],
+        self, place: Place, resources: list[Collection[str] | None], limits: dict[Place, Amounts]
     ) -> None:
         """Refuse a limit on what nothing costs: it would look like a guard and be none."""
-        names = driver.quota.resource_names(list(labels.values())) if driver.quota else ()
-        if names is None:
+        if None in resources:
             return
-        known = {"instances", *names}
+        known = {"instances", *(name for names in resources for name in names or ())}
         for owner, amounts in limits.items():
             for name in amounts.keys() - known:
                 cause = f"unknown resource {quote(name)}{suggestion(name, known)}"
@@ -155,6 +167,11 @@ class _Loader:
             yield
         except ConfigError as error:
             self._problems += error.problems
+
+
+def _resources(driver: type[Driver], labels: dict[str, Options]) -> Collection[str] | None:
+    """Return what a provider's nodes can cost, or None if only the provider can say."""
+    return driver.quota.resource_names(list(labels.values())) if driver.quota else ()
 
 
 def _by_place(label_limits: dict[str, Amounts]) -> dict[Place, Amounts]:

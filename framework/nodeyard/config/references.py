@@ -1,4 +1,4 @@
-"""Checking the providers and labels that clusters and images name."""
+"""Checking the providers and labels that other settings name."""
 
 from collections.abc import Iterator, Mapping
 
@@ -28,6 +28,10 @@ def faults(settings: Settings, drivers: Mapping[str, type[Driver]]) -> Iterator[
         elif label in settings.labels and settings.labels[label].min_ready:
             cause = f"warm nodes would join cluster {name}, and be deleted with work on them"
             yield ("labels", label, "min-ready"), f"{cause}; raise its min-size instead"
+    for name, tenant in settings.tenants.items():
+        for label in (label for label in tenant.labels or () if label not in made):
+            cause = f"no provider makes the label {quote(label)}{suggestion(label, made)}"
+            yield ("tenants", name, "labels"), cause
     for name, image in settings.images.items():
         for provider in image.providers:
             if cause := lack(provider, "uploader", "upload images"):

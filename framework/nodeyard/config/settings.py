@@ -1,5 +1,6 @@
 """The keys of the config file. docs/configuration.md explains each."""
 
+import ipaddress
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +19,7 @@ _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?")
 _LISTEN = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9.-]{1,253})):([0-9]{1,5})")
 
 
-def _check_name(name: str) -> str:
+def check_name(name: str) -> str:
     if len(name) > limits.NAME_LENGTH or not _NAME.fullmatch(name):
         raise ValueError(
             f"{quote(name)} is not a valid name; use up to {limits.NAME_LENGTH} letters and "
@@ -37,6 +38,13 @@ def split_address(address: str) -> tuple[str, int]:
 def _check_address(address: str) -> str:
     split_address(address)
     return address
+
+
+def is_loopback(address: str) -> bool:
+    host = split_address(address)[0]
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host.lower() == "localhost"
 
 
 def check_store(store: str) -> str:
@@ -64,10 +72,11 @@ def _without_repeats(names: list[str]) -> list[str]:
 
 
 _Size = Annotated[int, Field(ge=0, le=limits.CLUSTER_SIZE), NOT_BOOLEAN]
+_Priority = Annotated[int, Field(ge=0, le=limits.PRIORITY), NOT_BOOLEAN]
 _Command = Annotated[
     str, Field(min_length=1, max_length=limits.COMMAND_LENGTH, pattern=r"^[^\x00]*$")
 ]
-_Name = Annotated[str, AfterValidator(_check_name)]
+_Name = Annotated[str, AfterValidator(check_name)]
 _Period = Annotated[Duration, Field(gt=0)]
 _Share = Annotated[
     float,
@@ -113,7 +122,7 @@ class PlacementSettings(Options):
 class ProviderSettings(Options):
     driver: str
     """The name of an installed driver."""
-    priority: Annotated[int, Field(ge=0, le=limits.PRIORITY), NOT_BOOLEAN] = 100
+    priority: _Priority = 100
     """Lower goes first."""
     limits: Limits = Field(default_factory=dict)
     """Our own limits, by resource."""
@@ -140,6 +149,28 @@ class ProviderSettings(Options):
     idle_poll_interval: _Period | None = None
     """The time between listings while nothing is."""
     placement: PlacementSettings = PlacementSettings()
+    admins_only: bool | None = None
+    """Whether users' tokens get none of its nodes. The default is the driver's."""
+
+
+class TenantSettings(Options):
+    limits: Limits = Field(default_factory=dict)
+    """On all of its nodes together, by resource."""
+    labels: list[str] | None = None
+    """The labels that its users may ask for; by default, all."""
+    best_priority: _Priority = 100
+    """The lowest number that its users may give as a priority."""
+    longest_lease: _Period | None = None
+    """Its leases end this long after they became active, however they are renewed."""
+    stacks: bool | None = None
+    """Whether its users may apply stacks. By default they may, unless it has a longest lease."""
+
+
+class TlsSettings(Options):
+    cert: ConfigPath
+    """The server's certificate, and then any intermediate ones, as PEM."""
+    key: ConfigPath
+    """Its private key, as PEM, with no passphrase."""
 
 
 class LeaseSettings(Options):
@@ -228,6 +259,10 @@ class Settings(Options):
     """TLS and the login for etcd."""
     listen: Annotated[str, AfterValidator(_check_address)] = "127.0.0.1:8642"
     """HOST:PORT."""
+    tls: TlsSettings | None = None
+    """Serve HTTPS."""
+    allow_plain_http: bool = False
+    """Listen beyond loopback without `tls`, as behind a proxy that adds it."""
     leases: LeaseSettings = LeaseSettings()
     """The defaults for leases."""
     labels: dict[_Name, LabelSettings] = Field(default_factory=dict)
@@ -235,3 +270,5 @@ class Settings(Options):
     providers: dict[_Name, ProviderSettings] = Field(default_factory=dict)
     clusters: dict[_Name, ClusterSettings] = Field(default_factory=dict)
     images: dict[_Name, ImageSettings] = Field(default_factory=dict)
+    tenants: dict[_Name, TenantSettings] = Field(default_factory=dict)
+    """Once any is listed, users of the others get no new nodes."""

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice, product, repeat
 
 from nodeyard.engine import nodes, warm
+from nodeyard.engine.allowances import Allowances
 from nodeyard.engine.hosts import crowding
 from nodeyard.engine.ledger import Account, Charges, charges
 from nodeyard.engine.offers import Horizon, Offer, Share, fit, groups
@@ -31,11 +32,18 @@ def allocate(state: State) -> None:
     offers = [Offer(provider) for provider in state.providers.values() if provider.is_open]
     fronts = [(line[0].rank, 0, line) for line in state.queue.lines.values()]
     heapq.heapify(fronts)
+    allowances = Allowances(state)
     while fronts:
         _, position, line = heapq.heappop(fronts)
-        turn = _take_turn(state, offers, line[position])
+        waiter = line[position]
+        # After a failure, a provider that has not failed this lease comes first.
+        ranked = sorted(offers, key=lambda offer: waiter.lease.failures.get(offer.provider.name, 0))
+        candidates = list(groups(ranked, waiter.shape))
+        turn = _take_turn(state, allowances.affordable(waiter, candidates), waiter)
         if turn is _Turn.STARTS_OVER:
             return
+        if turn is not _Turn.SERVED:
+            allowances.keep_turn(waiter, candidates, is_promised=turn is _Turn.EVICTING)
         if turn is _Turn.EVICTING:
             position += 1
         if turn is not _Turn.BLOCKED and position < len(line):
@@ -45,11 +53,8 @@ def allocate(state: State) -> None:
     warm.balance(state, offers)
 
 
-def _take_turn(state: State, offers: list[Offer], waiter: Waiter) -> _Turn:
+def _take_turn(state: State, candidates: list[list[Offer]], waiter: Waiter) -> _Turn:
     lease, shape = waiter.lease, waiter.shape
-    # After a failure, a provider that has not failed this lease comes first.
-    ranked = sorted(offers, key=lambda offer: lease.failures.get(offer.provider.name, 0))
-    candidates = list(groups(ranked, shape))
     wanted = dict(shape.wanted)
 
     awaited = False

@@ -1,12 +1,14 @@
 """Saying in plain words why a lease or a node is as it is."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nodeyard.engine import feasibility, leases
+from nodeyard.engine import allowances, feasibility, leases
+from nodeyard.engine.callers import Caller
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.ledger import WHOLE, Key
-from nodeyard.engine.offers import Horizon, Offer
+from nodeyard.engine.offers import Horizon, Offer, groups
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.queue import Waiter, count_ahead
 from nodeyard.engine.state import State
@@ -17,6 +19,7 @@ from nodeyard.units import format_amount, format_duration
 
 _NAMED = 5
 _EVENTS = 20
+_HIDDEN = "another tenant's"
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,13 +29,14 @@ class Explanation:
     events: list[Event]
 
 
-def explain(state: State, identifier: str) -> Explanation:
-    history = state.journal.history
-    events = [event for event in history if identifier in (event.lease, event.node)][-_EVENTS:]
-    if lease := state.leases.get(identifier):
+def explain(state: State, identifier: str, caller: Caller) -> Explanation:
+    """It names nothing that the caller may not see."""
+    about = (event for event in state.journal.history if identifier in (event.lease, event.node))
+    events = [event for event in about if caller.sees(event.tenant)][-_EVENTS:]
+    if (lease := state.leases.get(identifier)) and caller.sees(lease.tenant):
         summary = f"Lease {lease.id} is {lease.state}: {lease.reason}."
-        return Explanation(summary, _lease_details(state, lease), events)
-    if node := state.nodes.get(identifier):
+        return Explanation(summary, lease_details(state, lease, caller), events)
+    if (node := state.nodes.get(identifier)) and caller.sees(node.tenant):
         summary = f"Node {node.id} on {node.provider} is {node.state}: {node.reason}."
         return Explanation(summary, _node_details(state, node), events)
     if events:
@@ -55,12 +59,15 @@ def _node_details(state: State, node: Node) -> list[str]:
     return details
 
 
-def _lease_details(state: State, lease: Lease) -> list[str]:
+def lease_details(state: State, lease: Lease, caller: Caller) -> list[str]:
     details = []
     if waiter := state.queue.waiters.get(lease.id):
-        details += _ahead(state, waiter)
-        for provider in state.providers.values():
-            details += _obstacles(provider, waiter)
+        details += _ahead(state, waiter, caller)
+        if lacks := _past_tenants_limits(state, waiter, caller):
+            details += lacks
+        else:
+            for provider in state.providers.values():
+                details += _obstacles(provider, waiter, caller)
     unready = [node for node in state.nodes_of(lease) if node.state is NodeState.LAUNCHING]
     details += [
         f"Node {node.id} is launching on {node.provider}: {node.reason}."
@@ -80,10 +87,32 @@ def _lease_details(state: State, lease: Lease) -> list[str]:
             details.append(f"It expires in {left} unless it is renewed.")
         else:
             details.append(f"Its other nodes stay for {left}, or until it is released.")
+    if (end := state.timers.when(leases.end_slot(lease))) is not None:
+        left = format_duration(end - state.now)
+        details.append(f"In {left} it ends in any case, as its tenant's longest lease is over.")
     return details
 
 
-def _ahead(state: State, waiter: Waiter) -> list[str]:
+def _past_tenants_limits(state: State, waiter: Waiter, caller: Caller) -> list[str]:
+    if (tenant := waiter.shape.tenant) is None:
+        return []
+    offers = [Offer(provider) for provider in state.providers.values() if provider.is_open]
+    needs = [allowances.cost(group, waiter.shape.wanted) for group in groups(offers, waiter.shape)]
+    room, limits = allowances.room(state, tenant), state.policy.tenant(tenant).limits
+    if not needs or not all(shortfall(need, room) for need in needs):
+        return []
+    own = [n for n in state.nodes.values() if n.tenant == tenant and n.state != NodeState.DELETING]
+    return [
+        f"Tenant {tenant} is short of {resource}: the lease needs "
+        f"{format_amount(resource, needs[0][resource])}, and "
+        f"{format_amount(resource, max(room[resource], 0))} of its limit of "
+        f"{format_amount(resource, limits[resource])} is free. "
+        f"Held by: {_named(_shares(own, resource, caller), resource)}."
+        for resource in shortfall(needs[0], room)
+    ]
+
+
+def _ahead(state: State, waiter: Waiter, caller: Caller) -> list[str]:
     """Name the leases that go first and want the same things."""
     wanted = dict(waiter.shape.wanted)
     needs = {
@@ -94,19 +123,28 @@ def _ahead(state: State, waiter: Waiter) -> list[str]:
     }
     count, first = 0, []
     for shape, line in state.queue.lines.items():
-        if needs & line[0].short or wanted.keys() & dict(shape.wanted):
+        if shape.tenant and shape.tenant == waiter.shape.tenant:
+            competes = True
+        elif shape.tenant and allowances.is_only_short_of_its_limits(line[0]):
+            competes = False
+        else:
+            competes = bool(needs & line[0].short or wanted.keys() & dict(shape.wanted))
+        if competes:
             ahead = count_ahead(line, waiter)
             count += ahead
             first += line[: min(ahead, _NAMED)]
     if not count:
         return ["No lease is ahead of it."]
     first = sorted(first, key=lambda other: other.rank)[:_NAMED]
-    names = ", ".join(f"{other.lease.id} (priority {other.rank[0]})" for other in first)
+    names = ", ".join(
+        f"{each.lease.id if caller.sees(each.lease.tenant) else _HIDDEN} (priority {each.rank[0]})"
+        for each in first
+    )
     rest = f" and {count - len(first):,} more" if count > len(first) else ""
     return [f"{plural(count, 'lease')} {'is' if count == 1 else 'are'} ahead of it: {names}{rest}."]
 
 
-def _obstacles(provider: Provider, waiter: Waiter) -> list[str]:
+def _obstacles(provider: Provider, waiter: Waiter, caller: Caller) -> list[str]:
     shape, offer, name = waiter.shape, Offer(provider), provider.name
     wanted = {label: count for label, count in shape.wanted if offer.makes(label)}
     if not wanted:
@@ -136,10 +174,11 @@ def _obstacles(provider: Provider, waiter: Waiter) -> list[str]:
         source = feasibility.limit_name(provider, key, limit)
         if source == "its quota":
             limit = provider.quota.limits[resource]
+        holders = _holders(provider, key, source == "its quota", caller)
         lines.append(
             f"{name} is short of {resource}: the lease needs {format_amount(resource, need[key])}, "
             f"and {format_amount(resource, max(room[key], 0))} of {format_amount(resource, limit)} "
-            f"({source}) is free. Held by: {_holders(provider, key, source == 'its quota')}."
+            f"({source}) is free. Held by: {holders}."
         )
     lacking = {label: max(count - spares[label], 0) for label, count in wanted.items()}
     if not offer.has_hosts_for(shape, lacking, zone):
@@ -159,26 +198,36 @@ def _hostless(provider: Provider, host: str | None) -> str:
     )
 
 
-def _holders(provider: Provider, key: Key, with_foreign: bool) -> str:
+def _holders(provider: Provider, key: Key, with_foreign: bool, caller: Caller) -> str:
     scope, resource = key
-    held: defaultdict[str, float] = defaultdict(float)
-    for node in provider.nodes.values():
-        if scope in (WHOLE, node.label):
-            held[_holder(node)] += node.cost.get(resource, 0)
-    parts = sorted((item for item in held.items() if item[1]), key=lambda item: -item[1])
+    counted = (node for node in provider.nodes.values() if scope in (WHOLE, node.label))
+    parts = _shares(counted, resource, caller)
     if leaked := provider.ledger.leaked.get(key):
         parts.insert(0, ("leaked instances", leaked))
     # A driver that raises alarms counts what is out of order as foreign use.
     others = "other users of the provider" + ", or out of order" * bool(provider.driver_alarms)
     if with_foreign and (foreign := provider.quota.foreign.get(resource)):
         parts.insert(0, (others, foreign))
+    return _named(parts, resource)
+
+
+def _shares(nodes: Iterable[Node], resource: str, caller: Caller) -> list[tuple[str, float]]:
+    held: defaultdict[str, float] = defaultdict(float)
+    for node in nodes:
+        held[_holder(node, caller)] += node.cost.get(resource, 0)
+    return sorted((item for item in held.items() if item[1]), key=lambda item: -item[1])
+
+
+def _named(parts: list[tuple[str, float]], resource: str) -> str:
     names = (f"{name} ({format_amount(resource, amount)})" for name, amount in parts)
     return listed(names) or "nobody"
 
 
-def _holder(node: Node) -> str:
+def _holder(node: Node, caller: Caller) -> str:
     if node.state is NodeState.DELETING:
         return "nodes being deleted"
+    if not (node.state.is_unused and node.lease is None) and not caller.sees(node.tenant):
+        return "other tenants"
     if node.state is NodeState.HELD:
         return f"held node {node.id}"
     return f"lease {node.lease}" if node.lease else "warm nodes"

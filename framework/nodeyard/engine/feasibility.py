@@ -1,5 +1,6 @@
 """Telling a request that must wait from one that can never be served."""
 
+from nodeyard.engine import allowances
 from nodeyard.engine.ledger import WHOLE, Key
 from nodeyard.engine.offers import Horizon, Offer, fit, groups
 from nodeyard.engine.provider import Provider
@@ -14,8 +15,13 @@ def why_never(state: State, shape: Shape) -> str | None:
     """Say why no amount of waiting would serve `shape`, or return None."""
     offers = [Offer(provider) for provider in state.providers.values() if provider.in_service]
     candidates = list(groups(offers, shape))
-    if any(fit(group, shape, Horizon.EVER) for group in candidates):
-        return _too_large_for_its_host(candidates, shape)
+    fitting = (group for group in candidates if fit(group, shape, Horizon.EVER))
+    past_limits = None
+    for group in fitting:
+        if not (past_limits := _too_large_for_its_tenant(state, group, shape)):
+            return _too_large_for_its_host(candidates, shape)
+    if past_limits:
+        return past_limits
     wanted = dict(shape.wanted)
     made = {label for offer in offers for label in offer.provider.policy.labels}
     for label in wanted:
@@ -28,12 +34,28 @@ def why_never(state: State, shape: Shape) -> str | None:
         return f"no provider has a host {quote(shape.host)}{suggestion(shape.host, known)}"
     if shape.host and not any(candidates):
         return f"the provider of host {shape.host} does not make {listed(wanted)}"
+    closed = state.for_admins_only() & shape.given_up
+    for label in wanted:
+        if all(offer.provider.name in closed for offer in offers if offer.makes(label)):
+            return f"only admins may lease the label {label}"
     if not shape.same_provider:
         return "the limits of all providers together are too low for it"
     if not candidates:
         return f"no single provider makes all of the labels {listed(wanted)}"
     causes = (_too_large(offer, wanted) for (offer,) in candidates)
     return f"it is larger than any provider allows: {'; '.join(causes)}"
+
+
+def _too_large_for_its_tenant(state: State, group: list[Offer], shape: Shape) -> str | None:
+    if shape.tenant is None:
+        return None
+    need, limits = allowances.cost(group, shape.wanted), state.policy.tenant(shape.tenant).limits
+    for resource in shortfall(need, limits):
+        return (
+            f"it needs {format_amount(resource, need[resource])} {resource}, and the limit of "
+            f"tenant {shape.tenant} is {format_amount(resource, limits[resource])}"
+        )
+    return None
 
 
 def _too_large_for_its_host(candidates: list[list[Offer]], shape: Shape) -> str | None:

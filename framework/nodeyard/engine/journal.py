@@ -37,6 +37,8 @@ class Journal:
     def __init__(self) -> None:
         self.wall = 0.0
         """The wall clock, for records. No decision may read it."""
+        self.actor: str | None = None
+        """The token whose command is being carried out."""
         self.batch = Batch()
         self.history: deque[Event] = deque()
         self.alarms: dict[tuple[str, str], Alarm] = {}
@@ -50,7 +52,9 @@ class Journal:
     def note(self, kind: str, message: str, **about: Any) -> None:
         """Record an event. `about` takes the other fields of `Event`."""
         number = self.history[-1].id + 1 if self.history else 1
-        event = Event(id=number, time=self.wall, kind=kind, message=message, **about)
+        event = Event(
+            id=number, time=self.wall, kind=kind, message=message, actor=self.actor, **about
+        )
         self.history.append(event)
         self.batch.events.append(event)
         self.save(event)

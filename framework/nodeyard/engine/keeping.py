@@ -6,17 +6,19 @@ from nodeyard.engine.state import State
 from nodeyard.model.records import Lease, LeaseState, Request, Site
 
 
-def ask(state: State, kind: str, name: str, label: str, site: Site | None = None) -> Lease:
+def ask(
+    state: State, kind: str, name: str, tenant: str, label: str, site: Site | None = None
+) -> Lease:
     """Ask for a node for the cluster or stack `name`. Raises Refused if there can never be one."""
     # A time-out could fall while its node boots, and sets to work. A long wait is an alarm instead.
     request = Request(
         nodes={label: 1}, queue_timeout=limits.DURATION_SECONDS, metadata={kind: name}
     )
-    return leases.create(state, f"{kind}:{name}", request, None, lasting=True, site=site)
+    return leases.create(state, tenant, request, None, lasting=True, site=site)
 
 
 def let_go(state: State, lease: Lease, reason: str) -> None:
-    keeper = lease.tenant.replace(":", " ", 1)
+    keeper = f"stack {lease.site.stack}" if lease.site else lease.tenant.replace(":", " ", 1)
     leases.close(state, lease, LeaseState.RELEASED, f"{keeper} let it go: {reason}")
 
 

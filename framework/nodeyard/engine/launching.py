@@ -3,12 +3,11 @@
 import math
 from typing import Any
 
-from nodeyard.engine import nodes, polling, zones
+from nodeyard.engine import allowances, nodes, polling, zones
 from nodeyard.engine.calls import Check, Grant, Lane, Launch, Migrate, NodeCall, NotStarted, Prepare
 from nodeyard.engine.hosts import following
-from nodeyard.engine.offers import Offer, fit_whole
+from nodeyard.engine.offers import Offer
 from nodeyard.engine.provider import Backoff, Provider
-from nodeyard.engine.queue import whole_shape
 from nodeyard.engine.state import State
 from nodeyard.engine.timers import backoff
 from nodeyard.model.records import Keys, Node, NodeState, Progress
@@ -215,7 +214,7 @@ def _await_a_host(state: State, node: Node, error: NoCapacity) -> None:
         fail(state, node, error)
         return
     others = [Offer(p) for p in state.providers.values() if p.is_open and p.name != node.provider]
-    if fit_whole(others, whole_shape(lease.request, state.given_up_by(lease))):
+    if allowances.fit_anew(state, lease, others):
         fail(state, node, error)
         nodes.detach_companions(state, node, f"lease {lease.id} has gone where there is room")
 

@@ -4,12 +4,12 @@ import sys
 from dataclasses import replace
 
 from nodeyard import limits
-from nodeyard.engine import feasibility, launching, nodes
+from nodeyard.engine import allowances, feasibility, launching, nodes
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.queue import whole_shape
 from nodeyard.engine.state import State
 from nodeyard.engine.timers import Slot
-from nodeyard.model.records import Keys, Lease, LeaseState, Node, NodeState, Request, Site
+from nodeyard.model.records import Deadline, Keys, Lease, LeaseState, Node, NodeState, Request, Site
 from nodeyard.text import listed, plural, quote
 from nodeyard.units import format_duration
 
@@ -23,6 +23,10 @@ def deadline(lease: Lease) -> Slot:
     return ("deadline", lease.id)
 
 
+def end_slot(lease: Lease) -> Slot:
+    return ("end", lease.id)
+
+
 def create(
     state: State,
     tenant: str,
@@ -32,13 +36,16 @@ def create(
     ends_with_server: bool = False,
     lasting: bool = False,
     site: Site | None = None,
+    restricted: bool = False,
 ) -> Lease:
     if key is not None and (earlier := state.keys.get((tenant, key))):
         if earlier.request != request:
             message = f"the key {quote(key)} was used for lease {earlier.id}, with another request"
             raise Refused("key-conflict", message)
         return earlier
-    if cause := feasibility.why_never(state, whole_shape(request)):
+    closed = state.for_admins_only() if restricted else frozenset()
+    shape = whole_shape(request, closed, allowances.limited(state, tenant))
+    if cause := feasibility.why_never(state, shape):
         raise Refused("unservable", f"this lease can never be served: {cause}")
     for label in request.nodes if not state.policy.lasting else ():
         makers = (each for each in state.providers.values() if label in each.policy.labels)
@@ -60,11 +67,12 @@ def create(
         ends_with_server=ends_with_server,
         lasting=lasting,
         site=site,
+        restricted=restricted,
     )
     index(state, lease)
     state.journal.save(lease)
     wanted = listed(f"{count} {label}" for label, count in request.nodes.items())
-    state.journal.note("lease.pending", f"asked for {wanted}", lease=lease.id)
+    _note(state, lease, "pending", f"asked for {wanted}")
     state.after(lease.queue_timeout, deadline(lease), time_out, lease)
     return lease
 
@@ -92,10 +100,10 @@ def renew(state: State, lease_id: str, ttl: float | None = None) -> Lease:
     return lease
 
 
-def release(state: State, lease_id: str) -> Lease:
+def release(state: State, lease_id: str, by: str = "its holder") -> Lease:
     lease = state.find_lease(lease_id)
     pending = lease.state is LeaseState.PENDING
-    close(state, lease, LeaseState.RELEASED, "cancelled" if pending else "released by its holder")
+    close(state, lease, LeaseState.RELEASED, "cancelled" if pending else f"released by {by}")
     return lease
 
 
@@ -113,6 +121,13 @@ def expire_in(state: State, lease: Lease, seconds: float) -> None:
 def _expire(state: State, lease: Lease) -> None:
     reason = f"it was not renewed within its ttl of {format_duration(lease.ttl)}"
     close(state, lease, LeaseState.EXPIRED, reason)
+
+
+def end_in(state: State, lease: Lease, end: Deadline, seconds: float) -> None:
+    """End the lease then, however it is renewed."""
+    lease.end = end
+    reason = f"it lasted for its tenant's longest lease of {format_duration(end.duration)}"
+    state.after(seconds, end_slot(lease), close, lease, LeaseState.EXPIRED, reason)
 
 
 def grace(period: float) -> float:
@@ -162,9 +177,10 @@ def close(state: State, lease: Lease, outcome: LeaseState, reason: str) -> None:
     lease.closed_at = state.journal.wall
     if lease.state is LeaseState.FAILED:
         state.journal.save(lease)
-        state.journal.note("lease.closed", reason, lease=lease.id)
+        _note(state, lease, "closed", reason)
     else:
         _move(state, lease, outcome, reason)
+    state.timers.cancel(end_slot(lease))
     state.spared.difference_update(lease.lost_nodes)
     state.keep_room(lease, needed=False)
     state.mind_stack(lease)
@@ -216,6 +232,9 @@ def review(state: State, lease: Lease) -> None:
             nodes.move(state, node, NodeState.IN_USE, f"handed to lease {lease.id}{role}")
         _move(state, lease, LeaseState.ACTIVE, f"it has {plural(len(own), 'node')}{role}")
         expire_in(state, lease, lease.ttl)
+        if not lease.lasting and (longest := state.policy.tenant(lease.tenant).longest_lease):
+            end = Deadline(duration=longest, expires_at=state.journal.wall + longest)
+            end_in(state, lease, end, longest)
 
 
 def fail_the_hopeless(state: State) -> None:
@@ -266,7 +285,7 @@ def _give_up_on(state: State, node: Node) -> None:
 
 def _enqueue(state: State, lease: Lease, own: list[Node], missing: dict[str, int]) -> None:
     given_up = state.given_up_by(lease)
-    whole = whole_shape(lease.request, given_up)
+    whole = whole_shape(lease.request, given_up, allowances.limited(state, lease.tenant))
     if cause := feasibility.why_never(state, whole):
         if given_up and lease.failures:
             attempts = plural(sum(lease.failures.values()), "attempt")
@@ -305,4 +324,8 @@ def _move(state: State, lease: Lease, target: LeaseState, reason: str) -> None:
     state.review_images |= bool(lease.checks)
     state.mind_stack(lease)
     state.journal.save(lease)
-    state.journal.note(f"lease.{target}", reason, lease=lease.id)
+    _note(state, lease, target, reason)
+
+
+def _note(state: State, lease: Lease, what: str, message: str) -> None:
+    state.journal.note(f"lease.{what}", message, lease=lease.id, tenant=lease.tenant)

@@ -30,7 +30,13 @@ def note(state: State, node: Node, what: str, message: str, **details: Any) -> N
 
 
 def about(node: Node) -> dict[str, str | None]:
-    return {"node": node.id, "lease": node.lease, "provider": node.provider, "label": node.label}
+    return {
+        "node": node.id,
+        "lease": node.lease,
+        "provider": node.provider,
+        "label": node.label,
+        "tenant": node.tenant,
+    }
 
 
 def move(state: State, node: Node, target: NodeState, reason: str, **details: Any) -> None:
@@ -130,7 +136,7 @@ def _no_turn(state: State, node: Node, quiet_mark: float) -> None:
 def attach(state: State, node: Node, lease: Lease) -> None:
     """Set a node aside for a pending lease."""
     owed = lease.attempts.get(_attempts_key(node))
-    node.lease, node.attempt = lease.id, owed.pop() if owed else 0
+    node.lease, node.tenant, node.attempt = lease.id, lease.tenant, owed.pop() if owed else 0
     if node.attempt:
         state.journal.save(lease)
     if node.state is NodeState.READY:
@@ -148,7 +154,7 @@ def detach(state: State, node: Node, reason: str) -> None:
         return
     note(state, node, "spare", reason)
     _pass_attempt_on(state, node)
-    node.lease, node.reason = None, reason
+    node.lease, node.tenant, node.reason = None, None, reason
     _rerank(state, node)
     state.save_node(node)
     _review_unused(state, node)

@@ -259,11 +259,6 @@ def _fit(group: Sequence[Offer], shape: Shape, horizon: Horizon, pack: bool) -> 
     return shares
 
 
-def fit_whole(offers: Sequence[Offer], shape: Shape) -> list[Share] | None:
-    """Return how the best of `offers` would serve `shape` at once, or None."""
-    return next(filter(None, (fit(g, shape, Horizon.NOW) for g in groups(offers, shape))), None)
-
-
 def how_many(each: Charges, room: Charges, most: int) -> int:
     counts = (
         round(room[key] / amount, 9) for key, amount in each.items() if amount and key in room

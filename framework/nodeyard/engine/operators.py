@@ -11,11 +11,11 @@ from nodeyard.sdk import Owner
 from nodeyard.text import plural, quote
 
 
-def delete(state: State, node_id: str) -> Node:
+def delete(state: State, node_id: str, by: str = "an operator") -> Node:
     node = state.find_node(node_id)
     if node.state is not NodeState.DELETING:
-        leases.lose_node(state, node, "an operator deleted it")
-        nodes.delete(state, node, "an operator deleted it")
+        leases.lose_node(state, node, f"{by} deleted it")
+        nodes.delete(state, node, f"{by} deleted it")
     return node
 
 

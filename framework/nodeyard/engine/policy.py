@@ -65,6 +65,7 @@ class ProviderPolicy:
     placement: PlacementPolicy = field(default_factory=PlacementPolicy)
     migrates: bool = False
     group_types: Sequence[str] = ()
+    admins_only: bool = False
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -96,6 +97,20 @@ class ImagePolicy:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class TenantPolicy:
+    """The defaults describe a tenant that is not in the config."""
+
+    limits: Amounts = field(default_factory=dict)
+    labels: Sequence[str] | None = None
+    best_priority: int = 100
+    longest_lease: float | None = None
+    stacks: bool = True
+
+
+_UNLISTED = TenantPolicy()
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Policy:
     pools: Mapping[str, WarmPool]
     providers: Mapping[str, ProviderPolicy]
@@ -105,3 +120,7 @@ class Policy:
     images: Mapping[str, ImagePolicy]
     lasting: bool
     """Whether the server is meant to stay. If not, it changes no cluster and no image."""
+    tenants: Mapping[str, TenantPolicy]
+
+    def tenant(self, name: str) -> TenantPolicy:
+        return self.tenants.get(name, _UNLISTED)

@@ -30,15 +30,17 @@ class Shape:
     host: str | None = None
     has_site: bool = False
     """Whether it is for a stack's member, whose host is settled."""
+    tenant: str | None = None
+    """Its tenant, if that has limits."""
 
     @property
     def takes_spares(self) -> bool:
         return not (self.checks_image or self.host or self.has_site)
 
 
-def whole_shape(request: Request, given_up: frozenset[str] = frozenset()) -> Shape:
+def whole_shape(request: Request, given_up: frozenset[str], tenant: str | None) -> Shape:
     wanted = tuple(sorted(request.nodes.items()))
-    return Shape(wanted, request.same_provider, given_up, host=request.host)
+    return Shape(wanted, request.same_provider, given_up, host=request.host, tenant=tenant)
 
 
 @dataclass(eq=False, slots=True)
@@ -47,7 +49,7 @@ class Waiter:
     shape: Shape
     rank: tuple[int, int]
     short: set[tuple[str, Key]]
-    """Each provider and resource that it has ever been short of. It keeps its turn for those."""
+    """Each provider, or tenant, and resource that it has ever been short of. It keeps its turn."""
 
 
 _RANK = attrgetter("rank")

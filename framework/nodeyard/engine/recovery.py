@@ -30,6 +30,7 @@ from nodeyard.model.records import (
     Record,
     StackRecord,
     Term,
+    Token,
     Upload,
     Version,
     WorkerRecord,
@@ -62,6 +63,8 @@ def recover(
     if installation is None:
         state.journal.save(Installation(id=state.installation))
 
+    tokens = sorted(_all(stored, Token), key=lambda token: token.serial)
+    state.tokens = {token.digest: token for token in tokens}
     _note_unreadable(state, stored)
     _index(state, stored)
     members.recover(state, _all(stored, StackRecord))
@@ -181,3 +184,6 @@ def _resume_lease(state: State, lease: Lease) -> None:
     else:
         left = min((lease.expires_at or wall) - wall, lease.ttl)
         leases.expire_in(state, lease, max(left, leases.grace(lease.ttl)))
+        if end := lease.end:
+            left = min(end.expires_at - wall, end.duration)
+            leases.end_in(state, lease, end, max(left, leases.grace(end.duration)))

@@ -73,5 +73,6 @@ def _note_console(state: State, node: Node, *, kept: bool) -> None:
             f"`nodeyard node console {node.id}` shows its console log",
             node=node.id,
             lease=node.lease,
+            tenant=node.tenant,
             provider=node.provider,
         )

@@ -21,9 +21,12 @@ from nodeyard.engine.queue import Queue
 from nodeyard.engine.stacks.stack import Stack
 from nodeyard.engine.timers import Slot, Timers
 from nodeyard.model.ids import serial_of
-from nodeyard.model.records import ImageRecord, Lease, Node, NodeState, Term, Upload, Version
-from nodeyard.sdk import DriverError, Instance, Owner
+from nodeyard.model.records import ImageRecord, Lease, Node, NodeState, Term, Token, Upload, Version
+from nodeyard.sdk import Amounts, DriverError, Instance, Owner, add, subtract
 from nodeyard.text import quote, suggestion
+
+_Filing = tuple[Account, NodeState, str | None, str | None]
+"""The account, state, lease and charged tenant under which the indexes have a node."""
 
 
 @dataclass(slots=True)
@@ -61,8 +64,7 @@ class Watch:
     move_asked: float = -math.inf
     standstills: int = 0
     """Listings in a row that showed it not moving, though it was asked to."""
-    filed: tuple[Account, NodeState, str | None] | None = None
-    """The account, state and lease under which the indexes have it."""
+    filed: _Filing | None = None
 
 
 def move_key(node: Node) -> str:
@@ -92,6 +94,8 @@ class State:
         self.images: dict[str, ImageRecord] = {}
         self.versions: dict[str, Version] = {}
         self.uploads: dict[str, Upload] = {}
+        self.tokens: dict[str, Token] = {}
+        """By digest, oldest first."""
         self.unreadable: dict[str, str] = {}
 
         self.builds: dict[str, Build] = {}
@@ -103,6 +107,8 @@ class State:
         """The nodes that name each lease."""
         self.keys: dict[tuple[str, str], Lease] = {}
         self.lease_counts: Counter[str] = Counter()
+        self.used: dict[str, Amounts] = {}
+        """By tenant, the cost of its nodes that are not being deleted."""
         self.spared: set[str] = set()
         """The ids of lost nodes whose leases are still open."""
 
@@ -155,15 +161,20 @@ class State:
 
     def given_up_by(self, lease: Lease) -> frozenset[str]:
         """Return the providers on which the lease has used all its attempts, or has none."""
+        closed = self.for_admins_only() if lease.restricted else frozenset()
         if not (lease.site or lease.checks or lease.failures):
-            return frozenset()
+            return closed
         tie = lease.site or self.uploads.get(lease.checks or "")
         elsewhere = (name for name in self.providers if tie and name != tie.provider)
-        return frozenset(elsewhere).union(
+        failed = (
             name
             for name, failures in lease.failures.items()
             if name in self.providers and failures > self.providers[name].policy.launch_retries
         )
+        return closed.union(elsewhere, failed)
+
+    def for_admins_only(self) -> frozenset[str]:
+        return frozenset(name for name, each in self.providers.items() if each.policy.admins_only)
 
     def stack_of(self, lease: Lease | None) -> Stack | None:
         return self.stacks.get(lease.site.stack) if lease and lease.site else None
@@ -243,7 +254,8 @@ class State:
         if node.progress.is_sent or node.state is NodeState.DELETING:
             provider.unsettled[node.id] = None
         account = self._account(node)
-        self._refile(node, (account, node.state, node.lease))
+        charged = node.tenant if account is Account.TAKEN else None
+        self._refile(node, (account, node.state, node.lease, charged))
         if node.booking:
             lease = self.open_lease(node)
             lasting = account is Account.TAKEN and lease and lease.lasting
@@ -267,13 +279,15 @@ class State:
         free = node.state.is_unused and node.lease is None and not node.is_marked
         return Account.SPARE if free else Account.TAKEN
 
-    def _refile(self, node: Node, new: tuple[Account, NodeState, str | None] | None) -> None:
+    def _refile(self, node: Node, new: _Filing | None) -> None:
         watch, provider = self.watches[node.id], self.providers[node.provider]
         if watch.filed == new:
             return
-        old_account, old_state, old_lease = watch.filed or (None, None, None)
-        account, state, lease = new or (None, None, None)
+        old_account, old_state, old_lease, old_tenant = watch.filed or (None, None, None, None)
+        account, state, lease, tenant = new or (None, None, None, None)
         watch.filed = new
+        if tenant != old_tenant:
+            self._charge(node.cost, old_tenant, tenant)
 
         if account is not old_account:
             provider.ledger.transfer(node.label, node.cost, old_account, account)
@@ -302,3 +316,12 @@ class State:
         for each in (old_lease, lease):
             if each:
                 self.unreviewed[each] = None
+
+    def _charge(self, cost: Amounts, old: str | None, new: str | None) -> None:
+        if old:
+            self.used[old] = subtract(self.used.get(old, {}), cost)
+            if not any(self.used[old].values()):
+                del self.used[old]
+            self.reallocate = True
+        if new:
+            self.used[new] = add(self.used.get(new, {}), cost)

@@ -3,11 +3,10 @@
 A passing trouble only holds launches back: giving them all up would cost more than the trouble.
 """
 
-from nodeyard.engine import nodes
+from nodeyard.engine import allowances, nodes
 from nodeyard.engine.ledger import charges
-from nodeyard.engine.offers import Horizon, Offer, fit_whole
+from nodeyard.engine.offers import Horizon, Offer
 from nodeyard.engine.provider import Provider
-from nodeyard.engine.queue import whole_shape
 from nodeyard.engine.state import State
 from nodeyard.model.records import Lease, Node
 from nodeyard.sdk import add, subtract
@@ -71,7 +70,7 @@ def _leave(state: State, provider: Provider, lease: Lease, offers: list[Offer]) 
     own = state.nodes_of(lease)
     if any(node.progress.is_sent for node in own):
         return False
-    shares = fit_whole(offers, whole_shape(lease.request, state.given_up_by(lease)))
+    shares = allowances.fit_anew(state, lease, offers)
     if shares is None:
         return False
     for share in shares:

@@ -19,6 +19,7 @@ from nodeyard.model.records import (
     Record,
     StackRecord,
     Term,
+    Token,
     Upload,
     Version,
     WorkerRecord,
@@ -37,6 +38,7 @@ _PREFIXES: dict[type, str] = {
     ImageRecord: "images",
     Version: "versions",
     Upload: "uploads",
+    Token: "tokens",
     Event: "events",
 }
 _ADAPTERS: dict[str, TypeAdapter[Any]] = {

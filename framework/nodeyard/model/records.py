@@ -55,11 +55,28 @@ class LeaseState(enum.StrEnum):
     FAILED = "failed"
 
 
+class Role(enum.StrEnum):
+    ADMIN = "admin"
+    USER = "user"
+    VIEWER = "viewer"
+
+
+DEFAULT_TENANT = "default"
+
+
+@dataclass(kw_only=True, slots=True)
+class Deadline:
+    duration: float
+    expires_at: float
+
+
 @dataclass(kw_only=True, slots=True)
 class Hold:
     reason: str
     duration: float
     expires_at: float
+    tenant: str | None = None
+    """Set if a user made it, whose tenant then goes on reaching the node."""
 
 
 @dataclass(kw_only=True, slots=True)
@@ -81,6 +98,8 @@ class Node:
     created_at: float
     progress: Progress = Progress.BOOKED
     lease: str | None = None
+    tenant: str | None = None
+    """That of its lease, which a held node may outlive."""
     attempt: int = 0
     """How many failed nodes it stands in for, one after another."""
     keys: Keys = Keys.NONE
@@ -172,6 +191,10 @@ class Lease:
     checks: str | None = None
     """The upload that its node is to prove."""
     site: Site | None = None
+    restricted: bool = False
+    """Whether a user asked for it, so that providers for admins only cannot serve it."""
+    end: Deadline | None = None
+    """When it has lasted for its tenant's longest lease."""
 
     @property
     def is_a_workers(self) -> bool:
@@ -190,12 +213,6 @@ class ProviderRecord:
     known_strays: list[str] = field(default_factory=list)
     """Node ids that an operator has seen, and that suspend the provider no more."""
     purging: list[Owner] = field(default_factory=list)
-
-
-@dataclass(kw_only=True, slots=True)
-class Deadline:
-    duration: float
-    expires_at: float
 
 
 @dataclass(kw_only=True, slots=True)
@@ -252,6 +269,7 @@ class StackRecord:
     """If not, its groups by their keys in the spec."""
     created_at: float
     serial: int
+    tenant: str = DEFAULT_TENANT
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -332,6 +350,20 @@ class Upload:
     """Until a label boots it, it is ready without having been checked."""
 
 
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Token:
+    id: str
+    """Its name."""
+    digest: str
+    """The SHA-256 of the secret, which is random and so needs no salt."""
+    serial: int
+    role: Role
+    tenant: str | None = None
+    created_at: float
+    created_by: str
+    expires_at: float | None = None
+
+
 @dataclass(kw_only=True, slots=True)
 class Term:
     """One run of the engine, and the serials that it put into ids."""
@@ -356,6 +388,9 @@ class Event:
     node: str | None = None
     provider: str | None = None
     label: str | None = None
+    tenant: str | None = None
+    actor: str | None = None
+    """The token whose request it came of."""
     details: dict[str, str | int | float] = field(default_factory=dict)
 
 
@@ -370,6 +405,7 @@ Record = (
     | ImageRecord
     | Version
     | Upload
+    | Token
     | Term
     | Installation
     | Event

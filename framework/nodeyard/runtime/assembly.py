@@ -7,7 +7,15 @@ from pathlib import Path
 
 from nodeyard.config.errors import ConfigError, Problem
 from nodeyard.config.loading import Config
-from nodeyard.engine.policy import ClusterPolicy, ImagePolicy, Policy, ProviderPolicy, WarmPool
+from nodeyard.config.settings import TenantSettings
+from nodeyard.engine.policy import (
+    ClusterPolicy,
+    ImagePolicy,
+    Policy,
+    ProviderPolicy,
+    TenantPolicy,
+    WarmPool,
+)
 from nodeyard.runtime.backend import Backend
 from nodeyard.runtime.redaction import Redactor
 from nodeyard.runtime.workers import within
@@ -64,6 +72,7 @@ class Assembler:
                 name: ImagePolicy(**dict(each)) for name, each in config.settings.images.items()
             },
             lasting=self._lasting,
+            tenants={name: _tenant(each) for name, each in config.settings.tenants.items()},
         )
         return Setup(config, backends, policy)
 
@@ -85,3 +94,9 @@ class Assembler:
             conceal=lambda secret: self.redact.learn([secret]),
         )
         return self._contexts.setdefault((name, state_dir), fresh)
+
+
+def _tenant(settings: TenantSettings) -> TenantPolicy:
+    # A stack never expires, so it would be a way round the longest lease.
+    stacks = settings.longest_lease is None if settings.stacks is None else settings.stacks
+    return TenantPolicy(**dict(settings.model_copy(update={"stacks": stacks})))

@@ -141,6 +141,9 @@ class Backend:
                 self.inventory and overrides(type(self.inventory), HostInventory, "migrate")
             ),
             group_types=tuple(self.launcher.group_types),
+            admins_only=bool(
+                driver.admins_only if settings.admins_only is None else settings.admins_only
+            ),
         )
 
     def _placement(self, config: ProviderConfig) -> PlacementPolicy:

@@ -38,7 +38,7 @@ def random_nonce() -> str:
 
 def needs_restart(old: Config, new: Config) -> str | None:
     """Return a changed key that a reload cannot put in force."""
-    for key in ("state_dir", "store", "etcd", "listen"):
+    for key in ("state_dir", "store", "etcd", "listen", "tls"):
         if getattr(old.settings, key) != getattr(new.settings, key):
             return key.replace("_", "-")
     return None

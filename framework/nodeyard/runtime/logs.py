@@ -15,7 +15,7 @@ from nodeyard.units import format_time
 log = logging.getLogger("nodeyard")
 
 _WORRYING = ("failed", "raised", "suspended", "leaked", "expired", "uncertain", "rate-limited")
-_NAMES = ("lease", "node", "provider", "label")
+_NAMES = ("lease", "node", "provider", "label", "actor")
 _ids = attrgetter(*_NAMES)
 
 

@@ -6,6 +6,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
@@ -33,6 +34,9 @@ log = logging.getLogger("nodeyard")
 ANY_CHANGE = "*"
 _RECOVERY_SECONDS = 1.0
 
+actor: ContextVar[str | None] = ContextVar("actor", default=None)
+"""The token whose request this task serves. The events of its commands name it."""
+
 
 def listing_of(provider: str) -> str:
     """Return the topic that a finished listing wakes."""
@@ -55,7 +59,7 @@ class Service:
         self.stopping = False
         self._loop = asyncio.get_running_loop()
         self._workers = Workers()
-        self._commands: list[tuple[Callable[[State], Any], asyncio.Future[Any]]] = []
+        self._commands: list[tuple[Callable[[State], Any], str | None, asyncio.Future[Any]]] = []
         self._results: deque[tuple[Call, object]] = deque()
         self._waiters: dict[str, dict[asyncio.Future[None], None]] = {}
         self._reloading = asyncio.Lock()
@@ -75,7 +79,7 @@ class Service:
         if self._closed or not self.coordinator.available:
             raise Unavailable("the store cannot be used at the moment")
         future: asyncio.Future[T] = self._loop.create_future()
-        self._commands.append((change, future))
+        self._commands.append((change, actor.get(), future))
         self._request_batch()
         return await future
 
@@ -185,15 +189,17 @@ class Service:
 
         def take_in(state: State) -> None:
             self._report_results()
-            for change, future in commands:
+            for change, who, future in commands:
+                state.journal.actor = who
                 try:
                     answers.append((future, change(state), None))
                 except Refused as refusal:
                     answers.append((future, None, refusal))
+            state.journal.actor = None
 
         batch = None if self._closed else self._try_batch(take_in)
         if batch is None:
-            for _, future in commands:
+            for *_, future in commands:
                 _resolve(future, None, Unavailable("the change may or may not have been stored"))
             return
         for answer in answers:

@@ -37,6 +37,9 @@ class Driver:
     uploader: ClassVar[type[ImageUploader] | None] = None
     inventory: ClassVar[type[HostInventory] | None] = None
 
+    admins_only: ClassVar[bool] = False
+    """True if a node has the server's own rights, so that by default no user may lease one."""
+
     listing_lag: float = 60.0
     """The longest time for which a new instance can be missing from listings, in seconds."""
     poll_interval: float = 2.0

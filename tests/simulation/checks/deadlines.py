@@ -94,6 +94,8 @@ class Deadlines(Check):
         alarms = self.server.state.journal.alarms
         if isinstance(record, Lease):
             kind, _, name = record.tenant.partition(":")
+            if record.site:
+                kind, name = "stack", record.site.stack
             frozen = any(each.record.suspended for each in self.server.state.providers.values())
             return (kind, name) in alarms or (record.lasting and frozen) or self._is_out("east")
         if state == "deleting":

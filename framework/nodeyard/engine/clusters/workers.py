@@ -15,7 +15,7 @@ _REST_SECONDS = 60.0
 
 def add(state: State, cluster: Cluster, label: str) -> None:
     """Ask for a node. Raises Refused if there can never be one."""
-    lease = keeping.ask(state, "cluster", cluster.name, label)
+    lease = keeping.ask(state, "cluster", cluster.name, f"cluster:{cluster.name}", label)
     worker = cluster.workers[lease.id] = Worker(WorkerRecord(id=lease.id, cluster=cluster.name))
     _move(state, cluster, worker, Stage.SERVING, "worker-wanted", "the cluster needs a worker")
 

@@ -5,25 +5,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from nodeyard import limits
-from nodeyard.engine import feasibility, keeping, nodes
+from nodeyard.engine import allowances, feasibility, keeping, nodes
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.hosts import crowding, following
 from nodeyard.engine.ledger import Account, charges
 from nodeyard.engine.offers import Offer
-from nodeyard.engine.provider import Provider
 from nodeyard.engine.queue import Shape
 from nodeyard.engine.stacks import delegating, members
 from nodeyard.engine.stacks.drafting import Action, Draft
 from nodeyard.engine.stacks.stack import Stack
 from nodeyard.engine.state import State
 from nodeyard.model.ids import serial_of
-from nodeyard.model.records import Lease, LeaseState, NodeState, Site
+from nodeyard.model.records import Lease, LeaseState, Node, NodeState, Site
 from nodeyard.placement import checker, doubts
 from nodeyard.placement.composing import entry_of
 from nodeyard.placement.errors import Malformed
 from nodeyard.placement.problem import Booking, Plan, Status
 from nodeyard.placement.stack import NodeSpec, StackSpec
-from nodeyard.sdk import add, shortfall, subtract
+from nodeyard.sdk import add, scale, shortfall, subtract
 from nodeyard.text import listed, quote, suggestion
 from nodeyard.units import format_amount
 
@@ -94,12 +93,14 @@ def refuse_if_unservable(state: State, draft: Draft) -> None:
     """Raise what would otherwise stop `carry_out` halfway."""
     provider, wanted = state.providers[draft.record.provider], _wanted(draft)
     elsewhere = frozenset(state.providers).difference([provider.name])
+    tenant = allowances.limited(state, draft.record.tenant)
     for label in wanted:
         if label not in provider.policy.labels:
             hint = suggestion(label, provider.policy.labels)
             message = f"provider {provider.name} does not make the label {quote(label)}{hint}"
             raise Refused("unservable", message)
-        if cause := feasibility.why_never(state, Shape(((label, 1),), True, elsewhere)):
+        shape = Shape(((label, 1),), True, elsewhere, tenant=tenant)
+        if cause := feasibility.why_never(state, shape):
             raise Refused("unservable", f"no {label} can be had: {cause}")
         if bar := provider.bar(label, patient=True):
             raise Refused("wrong-state", f"{provider.name} cannot launch {label}: {bar}")
@@ -117,18 +118,20 @@ def refuse_if_short(state: State, draft: Draft) -> None:
         if stack and action in (Action.REMOVE, Action.REPLACE)
         for lease in stack.open_leases(member)
     ]
-    freed = (
-        charges(node.label, node.cost)
+    leaving = [
+        node
         for lease in going
         for node in state.nodes_of(lease)
         if node.state is not NodeState.HELD
-    )
+    ]
+    _refuse_past_tenants_limits(state, draft, going, leaving)
+    freed = (charges(node.label, node.cost) for node in leaving)
     offer = Offer(provider)
     need = offer.need(_wanted(draft))
     room = subtract(
         provider.ledger.room(Account.LEAVING, Account.SPARE),
         provider.reserved,
-        offer.need(_promised(state, provider, going)),
+        offer.need(_promised(state, members.stacks_on(state, provider), going)),
         {key: -amount for key, amount in add(*freed).items()},
     )
     for key in shortfall(need, room):
@@ -138,6 +141,29 @@ def refuse_if_short(state: State, draft: Draft) -> None:
             "no-room",
             f"stack {draft.record.id} needs {format_amount(resource, need[key])} more {resource} "
             f"on {provider.name}, and {source} leaves {format_amount(resource, max(room[key], 0))}",
+        )
+
+
+def _refuse_past_tenants_limits(
+    state: State, draft: Draft, going: list[Lease], leaving: list[Node]
+) -> None:
+    if (tenant := allowances.limited(state, draft.record.tenant)) is None:
+        return
+    offers = {name: [Offer(provider)] for name, provider in state.providers.items()}
+    promised = (
+        allowances.cost(offers[stack.record.provider], _promised(state, [stack], going).items())
+        for stack in state.stacks.values()
+        if stack.record.tenant == tenant and stack.record.provider in offers
+    )
+    freed = scale(add(*(node.cost for node in leaving)), -1)
+    room = subtract(allowances.room(state, tenant), freed, *promised)
+    need = allowances.cost(offers[draft.record.provider], _wanted(draft).items())
+    for resource in shortfall(need, room):
+        raise Refused(
+            "no-room",
+            f"stack {draft.record.id} needs {format_amount(resource, need[resource])} more "
+            f"{resource}, and the limit of tenant {tenant} leaves "
+            f"{format_amount(resource, max(room[resource], 0))}",
         )
 
 
@@ -184,7 +210,9 @@ def delete(state: State, name: str) -> list[str]:
     del state.stacks[name]
     state.journal.drop(stack.record)
     state.timers.cancel(("stack", name))
-    state.journal.alarm("stack", name, None, provider=stack.record.provider)
+    state.journal.alarm(
+        "stack", name, None, provider=stack.record.provider, tenant=stack.record.tenant
+    )
     if provider := state.providers.get(stack.record.provider):
         delegating.recount(state, provider)
         members.note_exclusive(state, provider)
@@ -208,7 +236,7 @@ def _act(
             group=record.groups[keys[0]] if keys else None,
             recipe=state.providers[record.provider].policy.labels[label].recipe,
         )
-        asked = keeping.ask(state, "stack", stack.name, label, site)
+        asked = keeping.ask(state, "stack", stack.name, record.tenant, label, site)
         stack.leases.setdefault(member, []).append(asked)
     elif action is Action.MIGRATE:
         assert node
@@ -241,12 +269,12 @@ def _wanted(draft: Draft) -> Counter[str]:
     return Counter(entry(draft.record.spec, member).label or "" for member in launched)
 
 
-def _promised(state: State, provider: Provider, going: list[Lease]) -> Counter[str]:
-    """Count the members of all stacks that are planned, and that the allocator has yet to see."""
+def _promised(state: State, stacks: list[Stack], going: list[Lease]) -> Counter[str]:
+    """Count the members that are planned, and that the allocator has yet to see."""
     skipped = {lease.id for lease in going}
     return Counter(
         label
-        for stack in members.stacks_on(state, provider)
+        for stack in stacks
         for member in stack.leases
         for lease in stack.open_leases(member)
         if lease.state is LeaseState.PENDING and lease.id not in skipped

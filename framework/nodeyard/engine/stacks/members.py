@@ -148,5 +148,6 @@ def note(state: State, record: StackRecord, what: str, message: str) -> None:
         f"stack.{what}",
         f"stack {record.id}: {message}",
         provider=record.provider,
+        tenant=record.tenant,
         details={"stack": record.id},
     )

@@ -345,4 +345,6 @@ def _raise_alarm(state: State, stack: Stack, obstacle: str | None, complaints: l
             troubles.append(f"{lease.site.member} {complaint}")
     stack.troubles = troubles
     message = f"in stack {stack.name}, {'; '.join(troubles)}" if troubles else None
-    state.journal.alarm("stack", stack.name, message, provider=stack.record.provider)
+    state.journal.alarm(
+        "stack", stack.name, message, provider=stack.record.provider, tenant=stack.record.tenant
+    )

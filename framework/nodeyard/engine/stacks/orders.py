@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import partial
 
 from nodeyard import limits
-from nodeyard.engine import keeping
+from nodeyard.engine import keeping, rights
+from nodeyard.engine.callers import Caller
 from nodeyard.engine.errors import Refused
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.stacks import committing, delegating, members, moving
@@ -25,8 +26,16 @@ from nodeyard.placement.stack import NodeSpec, StackSpec
 from nodeyard.text import listed, quote, suggestion
 
 
-def providers_for(state: State, spec: StackSpec) -> list[Provider]:
-    """Return the providers that a stack might be put on, best first."""
+def providers_for(state: State, spec: StackSpec, caller: Caller) -> list[Provider]:
+    """Return the providers that the caller might put a stack on, best first."""
+    rights.vet_stack(state, caller, spec)
+    found = _makers(state, spec)
+    if allowed := [each for each in found if caller.is_admin or not each.policy.admins_only]:
+        return allowed
+    raise Refused("forbidden", f"only admins may have nodes of {listed(e.name for e in found)}")
+
+
+def _makers(state: State, spec: StackSpec) -> list[Provider]:
     stack = state.stacks.get(spec.name)
     if stack and spec.provider not in (None, stack.record.provider):
         message = f"stack {spec.name} is on {stack.record.provider}; delete it to move it elsewhere"
@@ -50,14 +59,16 @@ def providers_for(state: State, spec: StackSpec) -> list[Provider]:
     return makers
 
 
-def apply(state: State, spec: StackSpec, footholds: Footholds | None = None) -> list[Draft]:
+def apply(
+    state: State, spec: StackSpec, caller: Caller, footholds: Footholds | None = None
+) -> list[Draft]:
     """With `footholds`, it raises SearchFirst where it would otherwise search on this thread."""
     _refuse_if_frozen(state, spec.name)
     drafts: list[Draft] = []
     refusals: list[Refused] = []
-    for provider in providers_for(state, spec):
+    for provider in providers_for(state, spec, caller):
         try:
-            found = list(_apply_on(state, provider, spec, footholds))
+            found = list(_apply_on(state, provider, spec, caller.owner, footholds))
             committing.refuse_if_short(state, found[-1])
             drafts += found
         except Refused as refusal:
@@ -123,7 +134,7 @@ def why_changed(provider: Provider, record: StackRecord) -> str | None:
 
 
 def _apply_on(
-    state: State, provider: Provider, spec: StackSpec, footholds: Footholds | None
+    state: State, provider: Provider, spec: StackSpec, tenant: str, footholds: Footholds | None
 ) -> Iterator[Draft]:
     stack = state.stacks.get(spec.name)
     if obstacle := why_not_now(provider) or (stack and why_changed(provider, stack.record)):
@@ -138,6 +149,7 @@ def _apply_on(
         has_hosts=provider.policy.has_hosts,
         created_at=stack.record.created_at if stack else state.journal.wall,
         serial=stack.record.serial if stack else 0,
+        tenant=stack.record.tenant if stack else tenant,
     )
     actions = _outdated(provider, stack, spec) if stack else {}
     if not record.has_hosts:
