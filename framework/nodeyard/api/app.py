@@ -54,11 +54,11 @@ class _App(FastAPI):
 def create_app(service: Service, keyring: Keyring, temporary: bool = False) -> ASGIApp:
     desk = leases.Desk(service, temporary)
     with _READING_ROUTES:
-        routes = _create_routes(service, keyring, desk)
+        routes = create_routes(service, keyring, desk)
     return Guard(Waiting(Shortcut(routes, desk)), keyring)
 
 
-def _create_routes(service: Service, keyring: Keyring, desk: leases.Desk) -> FastAPI:
+def create_routes(service: Service, keyring: Keyring, desk: leases.Desk) -> FastAPI:
     app = _App(
         title="Nodeyard",
         version=__version__,

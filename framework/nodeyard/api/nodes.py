@@ -72,9 +72,9 @@ def routes(service: Service) -> APIRouter:
         """Keep the node for debugging, past the end of its lease."""
 
         def hold(state: State) -> Node:
-            rights.vet_hold(state, caller, node_id, body.ttl)
+            ttl = rights.vet_hold(state, caller, node_id, body.ttl)
             tenant = None if caller.is_admin else caller.tenant
-            return holds.hold(state, node_id, body.reason, body.ttl, tenant)
+            return holds.hold(state, node_id, body.reason, ttl, tenant)
 
         return views.Node.of(await service.command(hold))
 

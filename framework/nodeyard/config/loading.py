@@ -73,6 +73,9 @@ class _Loader:
                 loaded = self._provider(("providers", name), provider)
                 providers[name] = replace(loaded, images=frozenset(images))
         warnings = self._check_labels(settings)
+        for key, path in settings.tls or ():
+            if not os.access(path, os.R_OK):
+                warnings.append(document.problem(("tls", key), f"{path} cannot be read"))
         if len(providers) == len(settings.providers):
             self._check_tenants_limits(settings, providers)
         if not (is_loopback(settings.listen) or settings.tls or settings.allow_plain_http):

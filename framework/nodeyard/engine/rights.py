@@ -65,17 +65,19 @@ def vet_stack(state: State, caller: Caller, spec: StackSpec) -> None:
     _vet_labels(state, caller, [node.label for node in spec.nodes.values() if node.label])
 
 
-def vet_hold(state: State, caller: Caller, node_id: str, ttl: float) -> None:
+def vet_hold(state: State, caller: Caller, node_id: str, ttl: float) -> float:
+    """Return how long the hold may last. One that is too long is cut, or the node would be lost."""
     node = find_node(state, caller, node_id)
     if caller.is_admin:
-        return
-    vet_ttl(state, caller, ttl)
+        return ttl
+    longest = state.policy.tenant(caller.owner).longest_lease
     _vet_control(caller, node)
     if node.state.is_unused:
         raise Refused("wrong-state", f"node {node.id} is {node.state}, and not handed over yet")
     # Or else holds, one after another, would make a lease of any length.
-    if state.policy.tenant(caller.owner).longest_lease and not state.open_lease(node):
+    if longest and not state.open_lease(node):
         raise Refused("forbidden", "only an admin can renew this hold, since its lease has ended")
+    return min(ttl, longest or ttl)
 
 
 def _vet_control(caller: Caller, node: Node) -> None:

@@ -1,6 +1,5 @@
 """An etcd that wants TLS, a client certificate and a login."""
 
-import subprocess
 from contextlib import closing
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ from nodeyard.store.base import StoreError
 from nodeyard.store.etcd import EtcdStore
 from nodeyard.store.gateway import Access, Gateway, encode, end_of, put
 from tests.store.commands import SANDBOX, serve
+from tests.support.certificates import self_signed
 from tests.support.etcd import Etcd, free_ports
 from tests.support.migrations import node
 
@@ -20,12 +20,7 @@ PASSWORD = "right-secret"
 def guarded(tmp_path_factory):
     """Gives it with the login of a user who has only the rights that the docs ask for."""
     folder = tmp_path_factory.mktemp("guarded")
-    cert, key = folder / "cert.pem", folder / "key.pem"
-    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /O=test -addext"
-    names = "subjectAltName=IP:127.0.0.1"
-    subprocess.run(
-        [*make.split(), names, "-out", cert, "-keyout", key], check=True, capture_output=True
-    )
+    cert, key = self_signed(folder)
     flags = [f"--cert-file={cert}", f"--key-file={key}", f"--trusted-ca-file={cert}"]
     tls = Access(tls=True, ca=cert, cert=cert, key=key)
     with Etcd(folder, flags=[*flags, "--bcrypt-cost=4"], access=tls) as etcd:

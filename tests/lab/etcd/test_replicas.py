@@ -146,3 +146,18 @@ def test_replicas_that_were_given_no_admin_token_share_one(tmp_path, etcd):
         first.server.terminate()
         assert replicas.client.acquire("small").state == "active"
         assert first.token not in second.log
+
+
+def test_replicas_share_tokens_and_their_revocation(replicas):
+    def status_for(yard, secret):
+        return yard.http.get(
+            "/v1/whoami", headers={"Authorization": f"Bearer {secret}"}
+        ).status_code
+
+    leader, standby = replicas.roles()
+    made = (leader.http.post("/v1/tokens", json={"name": n, "tenant": "t"}) for n in "ab")
+    kept, revoked = (reply.json()["token"] for reply in made)
+    leader.http.delete("/v1/tokens/b").raise_for_status()
+    leader.server.terminate()
+    eventually(lambda: leads(standby))
+    assert (status_for(standby, kept), status_for(standby, revoked)) == (200, 401)
