@@ -59,6 +59,8 @@ HOST_DEVICES = 1_024
 BINDINGS = 64
 SIZED_BINDINGS = 12  # choosing their devices exactly takes 2**N steps at worst
 
+GITLAB_JOB_BYTES = 64 << 20
+
 EXPORT_LENGTH = 4 << 30
 EXPORT_LINE_LENGTH = 256 << 20
 

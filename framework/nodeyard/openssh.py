@@ -74,9 +74,15 @@ class Hop:
 
     def command_line(self, options: Sequence[str], jump_options: Sequence[str] = ()) -> list[str]:
         """Return the line up to the remote command."""
+        flags = [*self.flags(jump_options), "-o", "ControlPath=none"]
+        user = ["-l", self.user] if self.user else []
+        return ["ssh", *flags, *options, "-p", str(self.port), *user, "--", self.address]
+
+    def flags(self, jump_options: Sequence[str] = ()) -> list[str]:
+        """Return the options that pin its host keys, and lead through its jump host."""
         # No known_hosts file is read or written: addresses are reused, and the pins decide.
         settings = ["UserKnownHostsFile=/dev/null", "GlobalKnownHostsFile=/dev/null"]
-        settings += ["CheckHostIP=no", "UpdateHostKeys=no", "LogLevel=ERROR", "ControlPath=none"]
+        settings += ["CheckHostIP=no", "UpdateHostKeys=no", "LogLevel=ERROR"]
         if self.host_keys:
             lines = " ".join(f'"{_ALIAS} {bare_key(key)}"' for key in self.host_keys)
             settings += [
@@ -90,9 +96,7 @@ class Hop:
         if self.jump:
             proxy = self.jump.command_line([*jump_options, "-W", f"[{self.address}]:{self.port}"])
             settings.append("ProxyCommand=" + shlex.join(proxy).replace("%", "%%"))
-        flags = [word for setting in settings for word in ("-o", setting)]
-        user = ["-l", self.user] if self.user else []
-        return ["ssh", *flags, *options, "-p", str(self.port), *user, "--", self.address]
+        return [word for setting in settings for word in ("-o", setting)]
 
 
 def identity_option(path: object) -> list[str]:

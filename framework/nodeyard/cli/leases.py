@@ -64,7 +64,7 @@ def create(
         "key": key,
         "host": host,
         "same_provider": same_provider,
-        "ssh_keys": [line for path in ssh_key or () for line in _public_keys(path)],
+        "ssh_keys": [line for path in ssh_key or () for line in public_keys(path)],
         "metadata": pairs(metadata, "--metadata"),
     }
     if wait:
@@ -153,7 +153,7 @@ def _counts(items: list[str]) -> dict[str, int]:
     return counts
 
 
-def _public_keys(path: Path) -> list[str]:
+def public_keys(path: Path) -> list[str]:
     most = limits.SSH_KEYS * limits.SSH_KEY_LENGTH
     try:
         with path.open("rb") as file:

@@ -27,6 +27,8 @@ COMMANDS = {
     "host": ("hosts.app", "Look at hosts, and take them out for maintenance."),
     "cluster": ("clusters.app", "Look at clusters, and resize them."),
     "image": ("images.app", "Add, build and roll back disk images."),
+    "ansible": ("ansible.app", "Give Ansible the nodes of a lease or a stack."),
+    "gitlab": ("gitlab.app", "Be GitLab Runner's custom executor."),
     "store": ("store.app", "Look at the store, back it up, or move it."),
     "driver": ("drivers.app", "List the installed drivers, start a new one, or check one."),
     "config": ("configs.app", "Check a config file, or describe it for editors."),
