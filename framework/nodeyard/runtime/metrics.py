@@ -1,5 +1,7 @@
 """What `/metrics` shows."""
 
+import collections
+import time
 from collections.abc import Callable, Iterator
 from functools import cache
 
@@ -54,7 +56,15 @@ class _Gauges(Collector):
     def collect(self) -> Iterator[Metric]:
         state = self._state()
         yield _gauge("queue_depth", "Leases that wait for room.", value=len(state.queue.waiters))
-        yield _gauge("alarms", "Alarms that are raised.", value=len(state.journal.alarms))
+        now = time.time()
+        oldest = min((each.lease.created_at for each in state.queue.waiters.values()), default=now)
+        wait = max(now - oldest, 0)
+        yield _gauge("longest_wait_seconds", "The age of the oldest of those.", value=wait)
+
+        alarms = _gauge("alarms", "Alarms that are raised.", "code")
+        for code, count in collections.Counter(code for code, _ in state.journal.alarms).items():
+            alarms.add_metric([code], count)
+        yield alarms
 
         leases = _gauge("leases", "Leases, with those that ended in the last day.", "state")
         for lease_state in LeaseState:
@@ -63,6 +73,7 @@ class _Gauges(Collector):
 
         nodes = _gauge("nodes", "Nodes.", "provider", "label", "state")
         up = _gauge("provider_up", "Whether a provider takes launches.", "provider")
+        states = _gauge("provider_state", "1 for the state that it is in.", "provider", "state")
         limit = _gauge("quota_limit", "Limits.", "provider", "resource", "source")
         used = _gauge("quota_used", "Use of the limits.", "provider", "resource", "by")
         for name, provider in state.providers.items():
@@ -70,14 +81,16 @@ class _Gauges(Collector):
                 for node_state in NodeState:
                     count = provider.counts[label, node_state]
                     nodes.add_metric([name, label, node_state], count)
-            up.add_metric([name], provider.condition()[0] == "ok")
+            condition, _ = provider.condition()
+            up.add_metric([name], condition == "ok")
+            states.add_metric([name, condition], 1)
             for resource, usage in usage_of(provider, WHOLE).items():
                 for source, amount in (("config", usage.limit), ("provider", usage.provider_limit)):
                     if amount is not None:
                         limit.add_metric([name, resource, source], amount)
                 for by in ("ours", "leaked", "foreign"):
                     used.add_metric([name, resource, by], getattr(usage, by))
-        yield from (nodes, up, limit, used)
+        yield from (nodes, up, states, limit, used)
 
 
 def _gauge(name: str, text: str, *labels: str, value: float | None = None) -> GaugeMetricFamily:
