@@ -21,6 +21,7 @@ run_control() { # First process of the control plane's namespaces.
     await "the API server" kc get --raw /readyz
     local common=(--kubeconfig "$LAB_DIR/kubeconfig" --secure-port 0 --leader-elect=false)
     kube-controller-manager "${common[@]}" --root-ca-file ca.crt \
+        --service-account-private-key-file tokens.key \
         --node-monitor-grace-period 20s --node-monitor-period 2s \
         --flex-volume-plugin-dir "$state/flex" &>log/controller-manager.log &
     kube-scheduler "${common[@]}" &>log/scheduler.log &
