@@ -1,6 +1,5 @@
 """The unit, under systemd's own checks. Its commands are run here, since no systemd runs them."""
 
-import os
 import re
 import shlex
 import subprocess
@@ -42,8 +41,9 @@ def test_its_commands_start_and_reload_a_server_and_a_bad_file_fails_the_reload(
         return 0
 
     (start,), journal = commands("ExecStart"), yard.directory / "journal"
-    with journal.open("w") as log, open(os.devnull, "w") as null:
-        server = subprocess.Popen(start, stdout=null, stderr=log)
+    assert "StandardOutput=null\nStandardError=journal\n" in unit
+    with journal.open("w") as log:
+        server = subprocess.Popen(start, stdout=subprocess.PIPE, stderr=log, text=True)
     try:
         eventually(lambda: "listening" in journal.read_text())
         assert reload() == 0
@@ -52,8 +52,9 @@ def test_its_commands_start_and_reload_a_server_and_a_bad_file_fails_the_reload(
         assert reload() == 2
     finally:
         server.terminate()
-        status = server.wait()
-    assert status == 0
-    assert (yard.state_dir / "admin-token").read_text().strip() not in journal.read_text()
+        link = server.communicate()[0].split()[-1]
+    assert server.returncode == 0
+    assert link.startswith("http")
+    assert link[-16:] not in journal.read_text()
     refused = subprocess.run(start, capture_output=True, check=False)
     assert f"RestartPreventExitStatus={refused.returncode}\n" in unit
