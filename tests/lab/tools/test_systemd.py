@@ -24,7 +24,7 @@ def test_systemd_finds_no_fault_and_rates_it_as_confined(yard):
     # It only warns of a key or a value that it ignores, and then exits with 0.
     verdict = call("sh", "-c", 'systemd-analyze verify --man=no "$0" 2>&1', unit)
     assert "nodeyard" not in verdict
-    call("systemd-analyze", "security", "--offline=yes", "--threshold=25", unit)
+    call("systemd-analyze", "security", "--offline=yes", "--threshold=20", unit)
 
 
 def test_its_commands_start_and_reload_a_server_and_a_bad_file_fails_the_reload(yard):
