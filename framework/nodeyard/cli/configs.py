@@ -1,5 +1,6 @@
 """The `config` commands, which need no server."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -57,3 +58,23 @@ def schema(as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True)
             if driver.problem:
                 output.remark(f"warning: no options are given for {driver.name}: {driver.problem}")
         output.print_json(config_schema(drivers))
+
+
+@app.command("import-nodepool")
+def import_nodepool(
+    file: Annotated[Path, typer.Argument(metavar="FILE")], as_json: AsJson = False
+) -> None:
+    """Print a config made from a nodepool.yaml. What is not carried over is named on stderr."""
+    from nodeyard.config.nodepool import importing, notes
+
+    with reported():
+        imported = importing.import_nodepool(file)
+        if as_json:
+            told = [{"line": n.line, "path": n.path, "cause": n.cause} for n in imported.notes]
+            output.print_json({"yaml": imported.yaml, "notes": told})
+        else:
+            # A config is UTF-8 whatever the terminal is, and the writer has escaped its controls.
+            sys.stdout.buffer.write(imported.yaml.encode())
+            sys.stdout.buffer.flush()
+        for note in notes.grouped(file, imported.notes):
+            output.remark(str(note))

@@ -1,0 +1,1 @@
+"""From Nodepool's config to ours. docs/nodepool.md says what becomes of each key."""

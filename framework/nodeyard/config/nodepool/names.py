@@ -1,0 +1,44 @@
+"""Names that our rules take."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from nodeyard import limits
+from nodeyard.config.nodepool.values import Value
+from nodeyard.text import quote
+
+
+def choose(wanted: Sequence[str], taken: Iterable[str] = ()) -> list[str]:
+    """Return a distinct name for each. A good name is never lost to a mended one."""
+    used = set(taken)
+    chosen: dict[int, str] = {}
+    for position, name in enumerate(wanted):
+        if name == _mended(name) and name not in used:
+            chosen[position] = name
+            used.add(name)
+    counts: dict[str, int] = {}
+    for position, given in enumerate(wanted):
+        if position not in chosen:
+            stem = name = _mended(given)
+            while name in used:
+                counts[stem] = counts.get(stem, 1) + 1
+                suffix = f"-{counts[stem]}"
+                name = stem[: limits.NAME_LENGTH - len(suffix)] + suffix
+            chosen[position] = name
+            used.add(name)
+    return [chosen[position] for position in range(len(wanted))]
+
+
+def rename(entries: Sequence[tuple[str, Value]], taken: Iterable[str] = ()) -> list[str]:
+    """As `choose`, with a note on each entry whose name changes."""
+    names = choose([wanted for wanted, _ in entries], taken)
+    for name, (wanted, entry) in zip(names, entries, strict=True):
+        if name != wanted:
+            why = "is taken" if wanted == _mended(wanted) else "is not a valid name"
+            entry.note(f"renamed to '{name}', since {quote(wanted)} {why}")
+    return names
+
+
+def _mended(name: str) -> str:
+    plain = re.sub(r"[^A-Za-z0-9._-]+", "-", name).lstrip("._-")
+    return plain[: limits.NAME_LENGTH].rstrip("._-") or "unnamed"

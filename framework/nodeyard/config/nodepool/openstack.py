@@ -1,0 +1,170 @@
+"""Nodepool's OpenStack providers."""
+
+from nodeyard.config.nodepool import amounts
+from nodeyard.config.nodepool.diskimages import DiskImages
+from nodeyard.config.nodepool.drafts import Draft
+from nodeyard.config.nodepool.pools import LIMITS, Pool
+from nodeyard.config.nodepool.values import Value
+
+# Nodepool's defaults.
+_SECONDS_BETWEEN_CALLS = 1
+_LAUNCH_SECONDS, _BOOT_SECONDS = 3600, 60
+_VOLUME_GIBIBYTES = 50
+_OVER_SSH = ("ssh", "network_cli")
+
+
+def convert(pools: list[Pool], images: DiskImages) -> None:
+    """`pools` are those of one provider."""
+    provider = pools[0].provider
+    uploads, cloud_images = provider["diskimages"].named(), provider["cloud-images"].named()
+    for pool in pools:
+        _take_settings(pool)
+        unprobed = []
+        for name, entry in pool.entry["labels"].named().items():
+            label = Draft(entry)
+            _take_flavor(label)
+            if own := entry["diskimage"].text():
+                label.put("image", "unnamed", entry["diskimage"])  # images are named last
+                label.put("user", *images.user(own))
+                image = uploads.get(own)
+            else:
+                image = _take_cloud_image(label, cloud_images)
+            _take_server(label, pool.entry)
+            excuse = _take_login(label, image, pool.entry)
+            if not pool.add_label(name, label):
+                continue
+            unprobed += [excuse] if excuse else []
+            if own:
+                pool.boots[name] = own
+                pool.uploads[own] = image or entry["diskimage"]
+                if not image:
+                    entry["diskimage"].note(
+                        "now uploaded here, though the provider did not list it"
+                    )
+        _take_probe(pool, unprobed)
+    _take_uploads(pools, uploads)
+    _leave_out_unused(pools, cloud_images)
+
+
+def _take_settings(pool: Pool) -> None:
+    provider, settings = pool.provider, pool.settings
+    if not (cloud := provider["cloud"].text()):
+        provider.note("it names no `cloud`, so clouds.yaml needs one with the provider's name")
+    pool.options.put("cloud", cloud or provider["name"].text(), provider["cloud"])
+    pool.options.copy("region", provider["region-name"])
+    pool.options.copy("zones", pool.entry["availability-zones"], Value.texts)
+    pool.take_limits(*LIMITS)
+    pool.take_retries()
+    if (gap := _number(provider["rate"], _SECONDS_BETWEEN_CALLS)) > 0:
+        settings.put("rate", amounts.rate(gap * pool.share), provider["rate"])
+    launch, boot = provider["launch-timeout"], provider["boot-timeout"]
+    seconds = _number(launch, _LAUNCH_SECONDS) + _number(boot, _BOOT_SECONDS)
+    settings.put("launch-timeout", amounts.duration(seconds), launch or boot)
+
+
+def _take_flavor(label: Draft) -> None:
+    least, flavor = label.entry["min-ram"], label.entry["flavor-name"]
+    if not (memory := least.number()):
+        label.copy("flavor", flavor)
+        return
+    label.put("memory", amounts.mebibytes(memory), least)
+    if flavor:
+        flavor.leave_out(
+            "beside `min-ram` it is part of a name, and now any flavor with that `memory` can be "
+            "chosen; put the whole name in `flavor` instead"
+        )
+
+
+def _take_cloud_image(label: Draft, cloud_images: dict[str, Value]) -> Value | None:
+    origin = label.entry["cloud-image"]
+    name = origin.text()
+    if image := cloud_images.get(name or ""):
+        label.copy("image", image["image-id"] or image["image-name"] or image["name"])
+        label.copy("user", image["username"])
+    elif name:
+        label.put("image", name, origin)
+        origin.note("it is not under `cloud-images`, so it is taken for the cloud's own name")
+    return image
+
+
+def _take_server(label: Draft, pool: Value) -> None:
+    entry = label.entry
+    label.copy("networks", entry["networks"] or pool["networks"], Value.texts)
+    label.copy("security-groups", pool["security-groups"], Value.texts)
+    floating = pool["auto-floating-ip"]
+    if (wanted := floating.flag()) is None:
+        pool.note(
+            "Nodepool adds a floating IP where one seems needed; if these servers had one, give "
+            "the labels `floating-ip: true`"
+        )
+    elif wanted:
+        label.put("floating-ip", True, floating)
+        floating.note("every server now gets a floating IP, and not only one that needs it")
+    if entry["boot-from-volume"].flag():
+        size = _number(entry["volume-size"], _VOLUME_GIBIBYTES)
+        label.put("boot-volume", amounts.gibibytes(size), entry["volume-size"])
+    elif entry["volume-size"]:
+        entry["volume-size"].leave_out("it has no effect without `boot-from-volume`")
+    label.copy("key-pair", entry["key-name"])
+    label.copy("metadata", entry["instance-properties"], Value.text_mapping)
+    label.copy("user-data", entry["userdata"])
+
+
+def _take_login(label: Draft, image: Value | None, pool: Value) -> Value | None:
+    """Return the value that says that SSH need not answer, if one does."""
+    checking = label.entry["host-key-checking"] or pool["host-key-checking"]
+    excuse = checking if checking.flag() is False else None
+    if not image:
+        return excuse
+    label.put("config-drive", image["config-drive"].flag() or None, image["config-drive"])
+    kind = image["connection-type"]
+    if (kind.text() or "ssh") != "ssh":
+        kind.note("left out: an OpenStack node's connection always has the type `ssh`")
+    if (kind.text() or "ssh") not in _OVER_SSH:
+        return kind
+    label.copy("ssh-port", image["connection-port"], Value.number)
+    return excuse
+
+
+def _take_probe(pool: Pool, unprobed: list[Value]) -> None:
+    if unprobed and len(unprobed) == len(pool.labels):
+        pool.settings.put("ready-check", "none", unprobed[0])
+        return
+    for excuse in unprobed:
+        excuse.note(
+            "these nodes are now ready only once SSH answers, as the pool's others are; if it "
+            "never does, move their labels to a provider with `ready-check: none`"
+        )
+
+
+def _take_uploads(pools: list[Pool], uploads: dict[str, Value]) -> None:
+    """An image that no label boots goes to the first pool."""
+    booted = {name for pool in pools for name in pool.uploads}
+    for name, entry in uploads.items():
+        paused = entry["pause"].flag()
+        if name in booted and paused:
+            entry["pause"].leave_out("uploads to one provider cannot be paused")
+        elif paused:
+            entry.leave_out("it is paused, and no label boots it")
+        elif name not in booted:
+            pools[0].uploads[name] = entry
+            for key in ("config-drive", "connection-type", "connection-port"):
+                if entry[key]:
+                    entry[key].leave_out("no label here boots the image")
+
+
+def _leave_out_unused(pools: list[Pool], cloud_images: dict[str, Value]) -> None:
+    used = {
+        label.entry["cloud-image"].text()
+        for pool in pools
+        for name, label in pool.labels.items()
+        if name not in pool.boots
+    }
+    for name, entry in cloud_images.items():
+        if name not in used:
+            entry.leave_out("no label here boots it")
+
+
+def _number(value: Value, default: float) -> float:
+    number = value.number()
+    return default if number is None else number

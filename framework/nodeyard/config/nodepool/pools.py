@@ -1,0 +1,128 @@
+"""What all drivers' pools have in common.
+
+Each pool becomes a provider. Merging them would lose a limit that several labels share.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from nodeyard.config.nodepool import amounts
+from nodeyard.config.nodepool.drafts import Draft
+from nodeyard.config.nodepool.values import Value
+from nodeyard.config.settings import ProviderSettings
+from nodeyard.sdk import Driver, Limits, Options
+
+Unit = Callable[[float | None], object]
+
+LIMITS: dict[str, tuple[str, Unit | None]] = {
+    "max-servers": ("instances", None),
+    "max-cores": ("cores", None),
+    "max-ram": ("memory", amounts.mebibytes),
+    "max-volumes": ("volumes", None),
+    "max-volume-gb": ("storage", amounts.gibibytes),
+}
+
+
+class _Limits(Options):
+    limits: Limits
+
+
+class LimitsDraft(Draft):
+    def limit(self, resource: str, origin: Value, unit: Unit | None = None) -> None:
+        if (amount := origin.number()) is not None:
+            amount = max(amount, 0)  # to Nodepool, less than nothing is no room either
+            self.put(resource, unit(amount) if unit else amount, origin)
+        elif origin:
+            origin.note(f"so there is no limit on {resource}")
+
+    def fitted(self, known: Collection[str] | None = None) -> dict[str, Any]:
+        for resource in list(self.values) if known is not None else ():
+            if resource not in {"instances", *(known or ())}:
+                self.drop(resource, f"no label here takes any {resource}")
+        self.fit(_Limits, "limits")
+        return self.values
+
+
+@dataclass
+class Pool:
+    """A provider of ours in the making. Its labels and images still have Nodepool's names."""
+
+    name: str
+    provider: Value
+    entry: Value
+    driver: type[Driver]
+    share: int
+    """How many pools of its provider share the rate and the workers."""
+    settings: Draft = field(init=False)
+    options: Draft = field(init=False)
+    limits: LimitsDraft = field(init=False)
+    labels: dict[str, Draft] = field(default_factory=dict)
+    uploads: dict[str, Value] = field(default_factory=dict)
+    """The disk images that go there, each with the value that says so."""
+    boots: dict[str, str] = field(default_factory=dict)
+    """The disk image of each label that has one."""
+
+    def __post_init__(self) -> None:
+        self.settings = Draft(self.provider)
+        self.options = Draft(self.provider)
+        self.limits = LimitsDraft(self.provider)
+        self.settings.put("driver", self.provider["driver"].text() or "openstack", self.provider)
+        self.settings.copy(
+            "priority", self.entry["priority"] or self.provider["priority"], Value.number
+        )
+
+    def take_limits(self, *keys: str, inherited: bool = False) -> None:
+        """With `inherited`, the provider's value serves a pool that has none."""
+        for key in keys:
+            resource, unit = LIMITS[key]
+            origin = self.entry[key] or (self.provider if inherited else self.entry)[key]
+            self.limits.limit(resource, origin, unit)
+        concurrency = self.provider["max-concurrency"]
+        if (most := concurrency.number()) == 0:
+            self.limits.put("instances", 0, concurrency)
+        elif most and most > 0:
+            self.settings.put("workers", max(most // self.share, 1), concurrency)
+
+    def take_retries(self) -> None:
+        """Nodepool counts the first try too."""
+        origin = self.provider["launch-retries"]
+        if (tries := origin.number()) is not None:
+            self.settings.put("launch-retries", max(tries - 1, 0), origin)
+
+    def add_label(self, name: str, label: Draft) -> bool:
+        if fits := label.fit(self.driver.label_options):
+            self.labels[name] = label
+        return fits
+
+    def finish(self) -> bool:
+        """Fit it to our models. False means that it is left out."""
+        if not self.labels and not self.uploads:
+            if self.entry:
+                self.entry.note("left out: it makes no label")
+            return False
+        if not self.options.fit(self.driver.provider_options):
+            return False
+        known = None
+        if quota := self.driver.quota:
+            model = self.driver.label_options
+            known = quota.resource_names([label.parsed(model) for label in self.labels.values()])
+        self.limits.fitted(known)
+        return self.settings.fit(ProviderSettings)
+
+
+def pools_of(name: str, provider: Value, driver: type[Driver]) -> list[Pool]:
+    """A provider with no pools is given one, since a builder's file has only images for it."""
+    entries = provider["pools"].named() or {"": Value(provider.source, None, (), 0)}
+    share = max(sum(not _is_off(entry) for entry in entries.values()), 1)
+    if len(entries) == 1:
+        return [Pool(name, provider, entry, driver, share) for entry in entries.values()]
+    provider["pools"].note(
+        "each pool is now a provider, PROVIDER-POOL, with its share of any `rate` and `workers`"
+    )
+    return [Pool(f"{name}-{key}", provider, entry, driver, share) for key, entry in entries.items()]
+
+
+def _is_off(pool: Value) -> bool:
+    most = pool["max-servers"].number()
+    return most is not None and most <= 0
