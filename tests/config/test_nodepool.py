@@ -103,6 +103,13 @@ def test_tenants_keep_their_limits(site):
     assert site.data["tenants"] == {"web": {"limits": limits}}
 
 
+def test_a_tenant_keeps_only_the_limits_that_can_hold(tmp_path):
+    tenant = {"tenant-name": "Équipe 1", "max-servers": 1, "max-volumes": 2}
+    result = imported(tmp_path, cloud() | {"tenant-resource-limits": [tenant]})
+    assert result.data["tenants"] == {"Equipe-1": {"limits": {"instances": 1}}}
+    assert "takes any volumes" in result.about("max-volumes")
+
+
 @pytest.mark.parametrize(
     ("given", "rate"), [(None, "1/s"), (0.001, "1000/s"), (3, "20/min"), ("0.5", "2/s"), (0, None)]
 )
@@ -126,7 +133,7 @@ def test_a_limit_that_cannot_be_kept_is_named(tmp_path):
     result = imported(tmp_path, cloud(pool={"max-servers": "many", "max-volumes": 3}))
     assert "limits" not in result.provider
     assert "no limit on instances" in result.about("max-servers")
-    assert "no label here takes any volumes" in result.about("max-volumes")
+    assert "takes any volumes" in result.about("max-volumes")
 
 
 def test_pools_keep_their_own_limits_and_share_the_rate(tmp_path):

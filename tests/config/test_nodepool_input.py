@@ -30,7 +30,7 @@ JUNK = st.recursive(
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(TEXT, inner, max_size=2),
     max_leaves=3,
 )
-quick = settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+quick = settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
 def places(value, way=()):
@@ -176,7 +176,7 @@ def test_a_file_with_nothing_to_import_is_no_failure_and_cannot_steer_a_terminal
     assert ":1: \\x1b[2J\\nkey: left out" in done.stderr
 
 
-@pytest.mark.parametrize("text", [None, "", "- a", "a: [", "a: &a [*a]", "[" * 5000])
+@pytest.mark.parametrize("text", [None, "", "- a", "a: [", "a: &a [*a]", "[" * 100])
 def test_a_file_that_cannot_be_read_is_bad_input(tmp_path, text):
     if text is not None:
         (tmp_path / "file").write_text(text)

@@ -31,7 +31,7 @@ COMMANDS = {
     "gitlab": ("gitlab.app", "Be GitLab Runner's custom executor."),
     "store": ("store.app", "Look at the store, back it up, or move it."),
     "driver": ("drivers.app", "List the installed drivers, start a new one, or check one."),
-    "config": ("configs.app", "Check a config file, or describe it for editors."),
+    "config": ("configs.app", "Check a config file, describe it, or import one."),
 }
 """Where each is in this package, and its line in the help."""
 

@@ -120,9 +120,10 @@ def _take_format(image: Draft, lineage: list[Value]) -> None:
     origin = _nearest(lineage, "formats")
     if not origin or not (formats := origin.texts()):
         return
-    if _FORMAT not in formats:
-        image.put("format", formats[0], origin)
-        image.fit(ImageSettings)
+    for kind in () if _FORMAT in formats else dict.fromkeys(formats):
+        if "format" not in image.values:
+            image.put("format", kind, origin)
+            image.fit(ImageSettings)
     if len(formats) > 1:
         origin.note(f"an image has one format, which is {image.values.get('format', _FORMAT)}")
 

@@ -12,7 +12,7 @@ from nodeyard.config.nodepool import amounts, kubernetes, names, openstack, read
 from nodeyard.config.nodepool.diskimages import DiskImages
 from nodeyard.config.nodepool.drafts import Draft
 from nodeyard.config.nodepool.notes import Note
-from nodeyard.config.nodepool.pools import Pool, pools_of
+from nodeyard.config.nodepool.pools import LIMITS, LimitsDraft, Pool, pools_of
 from nodeyard.config.nodepool.static import Machines
 from nodeyard.config.nodepool.values import Value
 from nodeyard.config.plugins import PluginError, load_driver
@@ -39,6 +39,7 @@ def import_nodepool(path: Path, find_driver: FindDriver = load_driver) -> Import
         "labels": _warm_pools(root, labels),
         "providers": {name: _provider(pool, labels) for name, pool in pools.items()},
         "images": images,
+        "tenants": _tenants(root, found),
     }
     root.note_the_rest()
     text = writing.write({key: part for key, part in config.items() if part or key == "providers"})
@@ -114,6 +115,19 @@ def _images(pools: dict[str, Pool], disk_images: DiskImages) -> dict[str, Any]:
             pool.labels[label].values["image"] = ours[name]
     found = {ours[name]: disk_images.convert(name, users[name], providers[name]) for name in users}
     disk_images.leave_out_unused()
+    return found
+
+
+def _tenants(root: Value, pools: list[Pool]) -> dict[str, Any]:
+    costs = [pool.resources() for pool in pools]
+    known = None if None in costs else {name for cost in costs for name in cost or ()}
+    entries = root["tenant-resource-limits"].named("tenant-name")
+    found = {}
+    for name, entry in zip(names.rename(list(entries.items())), entries.values(), strict=True):
+        limits = LimitsDraft(entry)
+        for key, (resource, unit) in LIMITS.items():
+            limits.limit(resource, entry[key], unit)
+        found[name] = {"limits": limits.values} if limits.fitted(known) else {}
     return found
 
 

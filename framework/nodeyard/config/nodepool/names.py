@@ -1,6 +1,7 @@
 """Names that our rules take."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from nodeyard import limits
@@ -40,5 +41,6 @@ def rename(entries: Sequence[tuple[str, Value]], taken: Iterable[str] = ()) -> l
 
 
 def _mended(name: str) -> str:
-    plain = re.sub(r"[^A-Za-z0-9._-]+", "-", name).lstrip("._-")
+    bare = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
+    plain = re.sub(r"[^A-Za-z0-9._-]+", "-", bare).lstrip("._-")
     return plain[: limits.NAME_LENGTH].rstrip("._-") or "unnamed"

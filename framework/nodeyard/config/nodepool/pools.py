@@ -36,10 +36,11 @@ class LimitsDraft(Draft):
         elif origin:
             origin.note(f"so there is no limit on {resource}")
 
-    def fitted(self, known: Collection[str] | None = None) -> dict[str, Any]:
+    def fitted(self, known: Collection[str] | None) -> dict[str, Any]:
+        """`known` are the resources that nodes can cost; None, if they can cost any."""
         for resource in list(self.values) if known is not None else ():
             if resource not in {"instances", *(known or ())}:
-                self.drop(resource, f"no label here takes any {resource}")
+                self.drop(resource, f"no label that it covers takes any {resource}")
         self.fit(_Limits, "limits")
         return self.values
 
@@ -103,12 +104,13 @@ class Pool:
             return False
         if not self.options.fit(self.driver.provider_options):
             return False
-        known = None
-        if quota := self.driver.quota:
-            model = self.driver.label_options
-            known = quota.resource_names([label.parsed(model) for label in self.labels.values()])
-        self.limits.fitted(known)
+        self.limits.fitted(self.resources())
         return self.settings.fit(ProviderSettings)
+
+    def resources(self) -> Collection[str] | None:
+        quota, model = self.driver.quota, self.driver.label_options
+        labels = [label.parsed(model) for label in self.labels.values()]
+        return quota.resource_names(labels) if quota else ()
 
 
 def pools_of(name: str, provider: Value, driver: type[Driver]) -> list[Pool]:

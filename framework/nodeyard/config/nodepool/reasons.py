@@ -37,4 +37,4 @@ _BY_KEY = {key: reason for keys, reason in _REASONS.items() for key in keys.spli
 def reason_for(key: str) -> str:
     if OVERRIDDEN in key:
         return "the key is given again below, and the last counts"
-    return _BY_KEY.get(key, "Nodeyard has no use for this key here")
+    return _BY_KEY.get(key, "it has no counterpart here")
