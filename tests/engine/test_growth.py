@@ -109,3 +109,16 @@ def test_a_start_writes_no_lease_again_that_keeps_its_time(fleet):
     sim.restart()
     sim.run(1)
     assert sum(key.startswith("leases/") for key in written) <= 1
+
+
+def test_a_mass_loss_is_taken_in_slices_and_in_full(fleet, monkeypatch):
+    monkeypatch.setattr(listing, "_SLICE", 10)
+    sim, sizes = fleet(held=100), []
+    sim.store.written = lambda changes: sizes.append(sum("leases/" in key for key in changes))
+    spared, *lost = (node for node in sim.nodes("in-use"))
+    for node in lost:
+        sim.cloud.vanish(node.instance_id)
+    sim.restart()
+    sim.run(60)
+    assert max(sizes) == 10
+    assert (sim.state.lease_counts["failed"], sim.nodes("in-use")) == (100, [spared])

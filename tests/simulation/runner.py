@@ -5,7 +5,9 @@ import traceback
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
+from nodeyard.engine import listing
 from nodeyard.engine.errors import Refused
 from tests.simulation import trace
 from tests.simulation.actions import Actions
@@ -58,7 +60,9 @@ class Outcome:
 
 def run(seed):
     world, broken, message = World(seed), None, "all is well"
-    with tempfile.TemporaryDirectory(prefix="nodeyard-simulation-") as directory:
+    # Only a large fleet has its listings taken in slices, and these are small.
+    slices = patch.object(listing, "_SLICE", 1 if seed % 2 else 100)
+    with slices, tempfile.TemporaryDirectory(prefix="nodeyard-simulation-") as directory:
         server = Server(Path(directory), world)
         try:
             _play(server)

@@ -45,7 +45,7 @@ class Listener:
             with statedir.announce(self._state_dir, notice):
                 yield
         finally:
-            http.should_exit = True
+            http.stopped.set()
             await task
 
     def reload(self) -> None:

@@ -1,8 +1,9 @@
 """The web server under the application."""
 
+import asyncio
 import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -12,6 +13,18 @@ from nodeyard.api.connections import Connection
 
 
 class _HTTPServer(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stopped = asyncio.Event()
+
+    async def main_loop(self) -> None:
+        """Wake each second for the `Date` header, where uvicorn wakes ten times as often."""
+        while not self.stopped.is_set():
+            await self.on_tick(0)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await self.stopped.wait()
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # they are ours to handle

@@ -21,6 +21,8 @@ from nodeyard.sdk import State as InstanceState
 from nodeyard.text import listed
 
 _UNREACHABLE = "its host cannot be reached"
+# After a start or a mass loss every node needs a look, and holders must be heard in between.
+_SLICE, _REST_SECONDS = 200, 0.001
 
 
 def finished(
@@ -50,12 +52,20 @@ def finished(
     sweep.take_in(state, provider, result, ids)
     if isinstance(result.inventory, Inventory) and provider.policy.has_hosts:
         health.take_in(state, provider, result.inventory, call.started)
-    for node_id in sorted((each for each in ids if each in provider.nodes), key=serial_of):
+    later = [each for each in ids if _can_wait(provider.nodes.get(each))]
+    poll.backlog = later if len(later) > _SLICE else []
+    put_off = dict.fromkeys(poll.backlog)
+    now = (each for each in ids if each not in put_off and each in provider.nodes)
+    for node_id in sorted(now, key=serial_of):
         if node := provider.nodes.get(node_id):
             _compare(state, provider, node, call, result)
-    provider.unsettled = {
-        each: None for each in ids | provider.unsettled if not _is_steady(state, provider, each)
+    provider.unsettled = put_off | {
+        each: None
+        for each in ids | provider.unsettled
+        if each not in put_off and not _is_steady(state, provider, each)
     }
+    if put_off:
+        state.after(_REST_SECONDS, ("backlog", provider.name), _go_on, provider, call, result)
     if isinstance(result.quota, DriverError):
         _failed(state, provider, "reading its quota", result.quota)
     elif isinstance(result.inventory, DriverError):
@@ -69,6 +79,25 @@ def finished(
     if first:
         nodes.review_unused(state, provider)
     state.reallocate = True
+
+
+def _can_wait(node: Node | None) -> bool:
+    """Say whether the sight of a node bears on nobody but its holder."""
+    return (
+        node is not None and node.state is NodeState.IN_USE and not (node.booking or node.bespoke)
+    )
+
+
+def _go_on(state: State, provider: Provider, call: Observe, seen: Observation) -> None:
+    """Take in another slice of a listing. To those nodes, it is as if it had taken longer."""
+    backlog = provider.polling.backlog
+    for _ in range(min(len(backlog), _SLICE)):
+        if node := provider.nodes.get(node_id := backlog.pop()):
+            _compare(state, provider, node, call, seen)
+            if _is_steady(state, provider, node_id):
+                provider.unsettled.pop(node_id, None)
+    if backlog:
+        state.after(_REST_SECONDS, ("backlog", provider.name), _go_on, provider, call, seen)
 
 
 def _to_look_at(provider: Provider, call: Observe, seen: Observation) -> dict[str, None]:

@@ -66,6 +66,8 @@ def _end_quiet(state: State, provider: Provider) -> None:
 def next_call(state: State, provider: Provider) -> Observe | None:
     """Return the listing to make now, or set a timer for the next."""
     running = provider.running[Lane.LIST]
+    if provider.polling.backlog:
+        return None
     if len(running) >= provider.width(Lane.LIST) or not all(call.overdue for call in running):
         return None
     if not state.is_due(("list", provider.name), _due(provider)):

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nodeyard.engine.calls import Call, Lane, Remains
 from nodeyard.engine.hosts.fleet import Fleet
@@ -94,6 +94,8 @@ class Polling:
     asked: bool = False
     """Whether an operator waits for a full listing, with a number above `asked_after`."""
     asked_after: int = 0
+    backlog: list[str] = field(default_factory=list)
+    """The nodes that have yet to be compared with the last listing. The next one waits for that."""
 
 
 class Provider:

@@ -22,7 +22,8 @@ from nodeyard.engine.stacks.stack import Stack
 from nodeyard.engine.timers import Slot, Timers
 from nodeyard.model.ids import serial_of
 from nodeyard.model.records import ImageRecord, Lease, Node, NodeState, Term, Token, Upload, Version
-from nodeyard.sdk import Amounts, DriverError, Instance, Owner, add, subtract
+from nodeyard.sdk import Amounts, DriverError, Instance, Owner
+from nodeyard.sdk.amounts import rounded
 from nodeyard.text import quote, suggestion
 
 _Filing = tuple[Account, NodeState, str | None, str | None]
@@ -107,7 +108,7 @@ class State:
         """The nodes that name each lease."""
         self.keys: dict[tuple[str, str], Lease] = {}
         self.lease_counts: Counter[str] = Counter()
-        self.used: dict[str, Amounts] = {}
+        self.used: dict[str, dict[str, float]] = {}
         """By tenant, the cost of its nodes that are not being deleted."""
         self.spared: set[str] = set()
         """The ids of lost nodes whose leases are still open."""
@@ -318,10 +319,11 @@ class State:
                 self.unreviewed[each] = None
 
     def _charge(self, cost: Amounts, old: str | None, new: str | None) -> None:
-        if old:
-            self.used[old] = subtract(self.used.get(old, {}), cost)
-            if not any(self.used[old].values()):
-                del self.used[old]
-            self.reallocate = True
-        if new:
-            self.used[new] = add(self.used.get(new, {}), cost)
+        for tenant, sign in ((old, -1), (new, 1)):
+            if tenant:
+                used = self.used.setdefault(tenant, {})
+                for resource, amount in cost.items():
+                    used[resource] = rounded(used.get(resource, 0) + sign * amount)
+                if not any(used.values()):
+                    del self.used[tenant]
+        self.reallocate |= old is not None
