@@ -22,6 +22,7 @@ from nodeyard.api import (
 )
 from nodeyard.api.guard import Guard
 from nodeyard.api.keyring import Keyring
+from nodeyard.api.page import data, files
 from nodeyard.api.routers import DESCRIPTION
 from nodeyard.api.shortcut import Shortcut
 from nodeyard.api.waiting import Waiting
@@ -78,6 +79,8 @@ def create_routes(service: Service, keyring: Keyring, desk: leases.Desk) -> Fast
         overview.routes(service),
         tokens.routes(service, keyring),
         tokens.sign_in_route(keyring),
+        data.routes(service, keyring),
+        files.routes(),
     ]
     for router in routers:
         # `include_router` would read each route again, during its first request.

@@ -1,0 +1,84 @@
+// The panel that tells all about one lease or node.
+
+import { holdButton, releaseButton } from "./actions.js";
+import { h } from "./dom.js";
+import { moment, until, wanted } from "./format.js";
+import { badge, dim, empty, idLink, linked, more, section } from "./parts.js";
+import { linkWith } from "./place.js";
+import { formatFor } from "./providers.js";
+import { eventKind, eventTime, expiry, sentences } from "./tables.js";
+
+const facts = (pairs) =>
+  h("dl", {}, pairs.filter(([, value]) => (value ?? null) !== null).map(([name, value]) =>
+    [h("dt", { key: name }, name), h("dd", { key: name }, value)]));
+
+function leaseFacts(lease, nodes) {
+  const metadata = Object.entries(lease.metadata);
+  const line = (node) =>
+    h("li", { key: node.id }, idLink(node.id), " ", badge(node.state), " ",
+      dim(`${node.label} on ${node.provider}`));
+  return [
+    facts([
+      ["Asks for", wanted(lease.requested)],
+      ["Tenant", lease.tenant],
+      ["Serves", lease.holder],
+      ["Priority", lease.priority],
+      ["Created", moment(lease.created_at)],
+      ["Expires", expiry(lease)],
+      ["Ended", lease.ended_at && moment(lease.ended_at)],
+    ]),
+    metadata.length > 0 && section("Metadata", null, facts(metadata)),
+    nodes.length > 0 && section("Its nodes", null,
+      h("ul.sentences", {}, nodes.map(line)), more(nodes.length, lease.nodes, "nodes")),
+  ];
+}
+
+function nodeFacts(node, sizes) {
+  const { address, port, user } = node.connection ?? {};
+  const cost = Object.entries(node.cost).map(([resource, amount]) =>
+    `${resource} ${formatFor(resource, sizes)(amount)}`);
+  return facts([
+    ["Label", node.label],
+    ["Provider", node.provider],
+    ["Zone", node.zone],
+    ["Host", node.host],
+    ["Instance", node.instance_id],
+    ["Image", node.image],
+    ["Address", address && `${user ? `${user}@` : ""}${address}${port ? `, port ${port}` : ""}`],
+    ["Lease", idLink(node.lease)],
+    ["Tenant", node.tenant],
+    ["Costs", cost.join(", ")],
+    ["Hold ends", node.hold && `in ${until(node.hold.expires_at)}`],
+    ["Created", moment(node.created_at)],
+  ]);
+}
+
+const history = (events) =>
+  h("ol.history", {}, events.toReversed().map((event) =>
+    h("li", { key: event.id },
+      h("p", {}, eventTime(event), " ", eventKind(event), event.actor && dim(` by ${event.actor}`)),
+      h("p", {}, linked(event.message)))));
+
+function body({ explanation, lease, node, nodes }, { sizes }) {
+  if (!explanation) return empty("Not found", "There is no such lease or node, or no longer.");
+  return [
+    h("p.summary", {}, explanation.summary),
+    sentences(explanation.details),
+    lease && leaseFacts(lease, nodes),
+    node && nodeFacts(node, sizes),
+    explanation.events.length > 0 && section("History", null, history(explanation.events)),
+  ];
+}
+
+export function detailPanel(id, snapshot) {
+  const detail = snapshot.detail?.id === id ? snapshot.detail : null;
+  const { lease, node } = detail ?? {};
+  return h("aside", { key: id, id: "detail", tabindex: -1, "aria-label": `Detail of ${id}` },
+    h("header", {},
+      h("h2.id", {}, id),
+      h("span.grows", {}, (lease ?? node) && badge((lease ?? node).state)),
+      lease && releaseButton(lease, snapshot.caller, "lease"),
+      node && holdButton(node, snapshot.caller),
+      h("a.button.small", { href: linkWith({ show: null }) }, "Close")),
+    detail && body(detail, snapshot));
+}

@@ -1,0 +1,62 @@
+// The first view: counts, alarms, providers, the front of the queue, tenants and recent events.
+
+import { h } from "./dom.js";
+import { number } from "./format.js";
+import { age, badge, bar, dim, empty, linked, more, section } from "./parts.js";
+import { linkTo } from "./place.js";
+import { formatFor, legend, meter, providerCard } from "./providers.js";
+import { eventTable, queueTable } from "./tables.js";
+
+const ALARMS_SHOWN = 50;
+
+function tiles({ leases, nodes }) {
+  const tile = (view, state, count) =>
+    h("a", { href: linkTo({ view, state }) },
+      h("strong", {}, number(count)), badge(state, `${view} ${state}`.replace("-", " ")));
+  return h("nav.card.tiles", { "aria-label": "Counts" },
+    ["active", "pending"].map((state) => tile("leases", state, leases[state])),
+    Object.entries(nodes).map(([state, count]) => tile("nodes", state, count)));
+}
+
+const alarm = (each) =>
+  h("div.alarm", { key: `${each.code} ${each.subject}` },
+    h("strong", {}, each.code), h("span.grows", {}, linked(each.message)),
+    dim("for ", age(each.since)));
+
+function tenantCard(tenant, sizes) {
+  const use = ([resource, used]) => {
+    const limit = tenant.limits[resource] ?? null;
+    const format = formatFor(resource, sizes);
+    if (limit === null) return meter(resource, h("span.boundless", {}, "no limit"), format(used));
+    const label = `${resource}: ${format(used)} of ${format(limit)}`;
+    return meter(resource, bar(label, Math.max(limit, used), [["ours", used]]),
+      h("span", { class: used >= limit && "full" }, format(used), dim(` of ${format(limit)}`)));
+  };
+  const uses = Object.entries(tenant.used).sort();
+  return h("article.card", { key: tenant.name, "aria-label": `Tenant ${tenant.name}` },
+    h("header", {}, h("h3.grows", {}, tenant.name),
+      h("a", { href: linkTo({ view: "leases", tenant: tenant.name }) }, "Leases")),
+    uses.length ? h("div.meters", {}, uses.map(use)) : h("p.calm", {}, "No nodes, and no limits."));
+}
+
+export function overview(snapshot) {
+  const { content, status, sizes } = snapshot;
+  if (!content) return null;
+  const { alarms, providers, queue_depth: depth } = status;
+  const all = (view, text) => h("a", { href: linkTo({ view }) }, text);
+  return [
+    tiles(status),
+    alarms.length > 0 && section("Alarms", null,
+      alarms.slice(0, ALARMS_SHOWN).map(alarm), more(ALARMS_SHOWN, alarms.length, "alarms")),
+    section("Providers", legend(), providers.length
+      ? h("div.grid", {}, providers.map((provider) => providerCard(provider, snapshot)))
+      : empty("No providers", "Add one to the config, and send the server SIGHUP.")),
+    section("Queue", depth > content.queue.length && all("queue", `All ${number(depth)}`),
+      content.queue.length ? queueTable(content.queue, snapshot) : h("p.calm", {}, "Nothing waits.")),
+    content.tenants.length > 0 && section("Tenants", null,
+      h("div.grid", {}, content.tenants.map((tenant) => tenantCard(tenant, sizes))),
+      more(content.tenants.length, snapshot.tenants.length, "tenants")),
+    section("Recent events", all("events", "All events"),
+      content.events.length ? eventTable(content.events) : h("p.calm", {}, "None yet.")),
+  ];
+}

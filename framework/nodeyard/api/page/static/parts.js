@@ -1,0 +1,71 @@
+// What several views are made of.
+
+import { h } from "./dom.js";
+import { moment, number, since } from "./format.js";
+import { here, linkWith } from "./place.js";
+
+const TONES = {
+  good: ["ok", "ready", "active", "serving", "alive"],
+  busy: ["in-use"],
+  passing: [
+    "pending", "launching", "starting", "changing", "moving", "joining", "building", "uploading",
+    "checking", "cordoning", "uncordoning", "draining", "unplaced",
+  ],
+  aside: ["held", "paused", "rate-limited", "suspect", "unknown", "closed"],
+  bad: ["failed", "failing", "suspended", "missing", "degraded", "dead"],
+};
+const IDS = /\b([ln]-[a-z0-9]{8}-\d+)\b/;
+
+export const toneOf = (state) =>
+  Object.keys(TONES).find((tone) => TONES[tone].includes(state)) ?? "quiet";
+
+export const badge = (state, text = state) => h("span.badge", { class: toneOf(state) }, text);
+export const dim = (...text) => h("span.dim", {}, text);
+export const age = (time) => h("time", { datetime: time, title: moment(time) }, since(time));
+
+/** A link that opens the detail of a lease or a node. */
+export const idLink = (id) =>
+  id && h("a.id", { key: id, href: linkWith({ show: id }), "data-show": id }, id);
+
+/** One of the server's sentences, with its ids as links. */
+export const linked = (text) =>
+  text.split(IDS).map((part, index) => (index % 2 ? idLink(part) : part));
+
+export const empty = (title, ...advice) =>
+  h("div.empty", { key: "empty" }, h("strong", {}, title), h("p", {}, advice));
+
+export const command = (text) => h("code", {}, text);
+
+/** Each column is [title, cell, classes]. A `minor` one gives way in a narrow window. */
+export function table(name, columns, items, keyOf = (item) => item.id) {
+  const shown = columns.filter(Boolean);
+  const open = here().show;
+  const head = ([title, , kind]) =>
+    h("th", { scope: "col", class: kind }, title || h("span.unseen", {}, "Actions"));
+  const row = (item) =>
+    h("tr", { key: keyOf(item), class: keyOf(item) === open && "open" },
+      shown.map(([, cell, kind]) => h("td", { class: kind }, cell(item))));
+  return h("div.scrolls", { key: name },
+    h("table", { "aria-label": name },
+      h("thead", {}, h("tr", {}, shown.map(head))),
+      h("tbody", {}, items.map(row))));
+}
+
+/** Parts are [class, amount], drawn end to end. `tick` marks an amount. */
+export function bar(label, whole, parts, tick = null) {
+  const share = (amount) => `${(100 * amount) / (whole || 1)}%`;
+  let start = 0;
+  const rects = parts.filter(([, amount]) => amount > 0).map(([kind, amount]) => {
+    const x = share(start);
+    start += amount;
+    return h("rect", { key: kind, class: kind, x, width: share(amount), height: "100%" });
+  });
+  return h("svg.bar", { role: "img", "aria-label": label }, rects,
+    tick !== null && h("rect.tick", { key: "tick", x: share(tick), width: 2, height: "100%" }));
+}
+
+export const more = (shown, total, noun) =>
+  total > shown && h("p.more", { key: "more" }, `and ${number(total - shown)} more ${noun}`);
+
+export const section = (title, aside, ...body) =>
+  h("section", { key: title, "aria-label": title }, h("header", {}, h("h2", {}, title), aside), body);

@@ -1,0 +1,51 @@
+// Getting this browser a token of its own.
+
+import { Problem, request } from "./request.js";
+import { h } from "./dom.js";
+import { recall, remember } from "./storage.js";
+
+export const token = () => recall("token");
+export const signOut = () => remember("token", null);
+
+const codeIn = (link) => new URLSearchParams(link.split("#")[1]).get("sign-in");
+
+/** Return the code of a sign-in link, if we came by one, and take it out of the address bar. */
+export function takeCode() {
+  const code = codeIn(location.hash);
+  if (code !== null) history.replaceState(null, "", location.pathname);
+  return code;
+}
+
+function checked(secret) {
+  if (!/^[ -~]+$/.test(secret)) throw new Problem(401, "it has characters that no token has");
+  return secret;
+}
+
+export async function signInWithCode(code) {
+  remember("token", (await request("POST", "page/sign-in", { token: checked(code) })).token);
+}
+
+/** Unless it is to be kept, a pasted token is traded for a short-lived one. */
+export async function signInWithToken(pasted, keep) {
+  const how = { token: checked(pasted.trim()) };
+  if (keep) {
+    await request("GET", "v1/whoami", how);
+    remember("token", how.token);
+  } else {
+    await signInWithCode(codeIn((await request("POST", "v1/sign-in-links", how)).path));
+  }
+}
+
+export function signInForm(trouble) {
+  return h("main.sign-in", { key: "sign-in" },
+    h("form.card", { id: "sign-in" },
+      h("h1.brand", {}, h("img", { src: "page/icon.svg", alt: "" }), "Nodeyard"),
+      h("p", {}, "Open the link that ", h("code", {}, "nodeyard web"), " prints, or paste a token."),
+      h("label", {}, "Token",
+        h("input", { name: "token", type: "password", autocomplete: "off", required: true })),
+      h("label.choice", {}, h("input", { name: "keep", type: "checkbox" }),
+        "Keep the token in this browser, to stay signed in for longer than a day, and through " +
+        "the server's restarts"),
+      trouble && h("p.error", { key: "trouble", role: "alert" }, trouble),
+      h("button.primary", {}, "Sign in")));
+}

@@ -1,0 +1,111 @@
+// The queue, leases, nodes and events.
+
+import { holdButton, releaseButton } from "./actions.js";
+import { h } from "./dom.js";
+import { clock, moment, until, wanted } from "./format.js";
+import { listing } from "./listing.js";
+import { age, badge, dim, idLink, linked, table } from "./parts.js";
+
+const GRAVE_EVENTS = /fail|lost|leak|stray|suspend|alarm\.raised/;
+
+const tenantColumn = (caller) => caller.sees_all && ["Tenant", (item) => item.tenant, "minor"];
+
+export const sentences = (lines) =>
+  h("ul.sentences", {}, lines.map((line) => h("li", {}, linked(line))));
+
+function why(wait) {
+  if (wait.behind) return dim("It lacks the same as ", idLink(wait.behind), ", which goes first.");
+  return sentences(wait.details);
+}
+
+export const queueTable = (waits, { caller }) =>
+  table("Queue", [
+    ["Lease", (wait) => idLink(wait.id)],
+    ["Wants", (wait) => wanted(wait.requested)],
+    tenantColumn(caller),
+    ["Priority", (wait) => wait.priority, "figure minor"],
+    ["Waited", (wait) => age(wait.created_at), "figure minor"],
+    ["Why it waits", why, "prose"],
+    ["", (wait) => releaseButton(wait, caller), "figure"],
+  ], waits);
+
+export function expiry(lease) {
+  if (lease.ended_at || lease.state === "pending") return null;
+  return lease.expires_at ? `in ${until(lease.expires_at)}` : dim("never");
+}
+
+function purpose(lease) {
+  const notes = Object.entries(lease.metadata).map(([key, value]) => `${key}=${value}`);
+  const reason = lease.state !== "active" && lease.reason;
+  return clipped([lease.holder, reason, ...(lease.holder ? [] : notes)].filter(Boolean).join(" · "));
+}
+
+const clipped = (text) => h("span.clipped", { title: text }, text);
+
+const leaseTable = (leases, { caller }) =>
+  table("Leases", [
+    ["Lease", (lease) => idLink(lease.id)],
+    ["State", (lease) => badge(lease.state)],
+    ["Nodes", (lease) => wanted(lease.requested), "wraps"],
+    tenantColumn(caller),
+    ["Age", (lease) => age(lease.created_at), "figure minor"],
+    ["Expires", expiry, "figure minor"],
+    ["Notes", purpose, "rest minor"],
+    ["", (lease) => releaseButton(lease, caller), "figure"],
+  ], leases);
+
+const nodeTable = (nodes, { caller }) =>
+  table("Nodes", [
+    ["Node", (node) => idLink(node.id)],
+    ["State", (node) => badge(node.state)],
+    ["Label", (node) => node.label, "wraps"],
+    ["Provider", (node) => [node.provider, node.host && dim(` / ${node.host}`)], "minor"],
+    ["Lease", (node) => idLink(node.lease), "minor"],
+    tenantColumn(caller),
+    ["Age", (node) => age(node.created_at), "figure minor"],
+    ["Reason", (node) => clipped(node.reason), "rest minor"],
+    ["", (node) => holdButton(node, caller), "figure"],
+  ], nodes);
+
+export const eventTime = (event) =>
+  h("time.dim", { datetime: event.time, title: moment(event.time) }, clock(event.time));
+
+export const eventKind = (event) =>
+  h("span.kind", { class: GRAVE_EVENTS.test(event.kind) && "bad" }, event.kind);
+
+export const eventTable = (events) =>
+  table("Events", [
+    ["Time", eventTime],
+    ["Event", eventKind],
+    ["About", (event) => idLink(event.node ?? event.lease) ?? event.provider],
+    ["Message", (event) => linked(event.message), "prose"],
+    ["By", (event) => event.actor, "minor"],
+  ], events);
+
+export const queue = listing({
+  noun: "waiting leases",
+  filters: ["label", "tenant"],
+  none: ["Nothing waits", "A lease that lacks room shows here, with the reason."],
+  body: queueTable,
+});
+
+export const leases = listing({
+  noun: "leases",
+  filters: ["label", "tenant"],
+  none: ["No leases", "Ask for a node with", "nodeyard lease create LABEL"],
+  body: leaseTable,
+});
+
+export const nodes = listing({
+  noun: "nodes",
+  filters: ["provider", "label", "tenant"],
+  none: ["No nodes", "They are launched for leases, stacks, clusters and warm pools."],
+  body: nodeTable,
+});
+
+export const events = listing({
+  noun: "events",
+  filters: ["provider", "label", "tenant"],
+  none: ["No events", "Every change shows here, with its reason."],
+  body: eventTable,
+});

@@ -1,0 +1,16 @@
+// Light, dark, or as the system has it.
+
+import { recall, remember } from "./storage.js";
+
+const THEMES = ["auto", "light", "dark"];
+
+export const theme = () => recall("theme") ?? "auto";
+
+export function applyTheme() {
+  document.documentElement.dataset.theme = theme();
+}
+
+export function nextTheme() {
+  remember("theme", THEMES[(THEMES.indexOf(theme()) + 1) % THEMES.length]);
+  applyTheme();
+}
