@@ -28,10 +28,6 @@ def ids(yard, view, **query):
     return [item["id"] for item in look(yard, view, **query)["content"]["items"]]
 
 
-def new_token(yard, name, **terms):
-    return yard.http.post("/v1/tokens", json={"name": name, **terms}).json()["token"]
-
-
 @pytest.fixture(scope="module")
 def busy(tmp_path_factory):
     """The admin has a stack, a cluster and leases; the tenant `ci` has a lease and a wait."""
@@ -43,7 +39,7 @@ def busy(tmp_path_factory):
         client = yard.configure({"cloud": cloud, "metal": metal}, clusters=clusters).start().client
         client.apply_stack({"name": "shop", "nodes": {"db": {"label": "db", "count": 125}}})
         yard.large = client.acquire({"small": 60}, metadata={"Job": "Nightly"})
-        yard.user = new_token(yard, "runner", tenant="ci")
+        yard.user = yard.new_token("runner", tenant="ci")
         with Client(yard.url, yard.user) as ci:
             yard.own = ci.acquire("small")
             yard.waits = [
@@ -139,7 +135,7 @@ def test_a_bad_request_is_refused_with_its_cause(busy, view, query, status, caus
 
 def test_a_reply_is_held_until_a_change_and_is_not_sent_to_a_token_revoked_meanwhile(yard):
     yard.fake(**{"idle-poll-interval": "1h"}).start()
-    viewer = new_token(yard, "wall", role="viewer")
+    viewer = yard.new_token("wall", role="viewer")
 
     def at_rest():
         mark = look(yard, "nodes")["mark"]

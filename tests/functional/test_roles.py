@@ -35,6 +35,9 @@ ROUTES = {
     "GET /metrics": (OPEN, None),
     "GET /openapi.json": (OPEN, None),
     "HEAD /openapi.json": (OPEN, None),
+    "GET /": (OPEN, None),
+    "GET /page/{file}": (OPEN, None),
+    "GET /page/api/{view}": (EVERYONE, None),
     "POST /page/sign-in": (set(), None),  # it takes a link's code, and no token
     "POST /v1/leases": (USERS, {"nodes": {"small": 1}, "ttl": "1s"}),
     "GET /v1/leases": (EVERYONE, None),
@@ -139,7 +142,7 @@ class Scene:
             self.must("admin", "POST /v1/tokens", {"name": name, "role": "viewer"})
         ids = {"lease_id": lease["id"], "identifier": lease["id"], "node_id": node}
         is_reds = "{" in route and kind in ("leases", "nodes", "stacks", "explain")
-        return route.format(name=name, version=1, **ids), is_reds
+        return route.format(name=name, version=1, file="main.js", view="nodes", **ids), is_reds
 
     def deeds(self, who):
         events = self.must("admin", "GET /v1/events?order=newest&limit=1000")["items"]

@@ -111,6 +111,9 @@ class Yard:
         self._closers += [self.client.close, self.http.close]
         return self
 
+    def new_token(self, name, **terms):
+        return self.http.post("/v1/tokens", json={"name": name, **terms}).json()["token"]
+
     def kill(self):
         self.server.kill()
         self.server.wait()

@@ -25,10 +25,6 @@ def chromium():
         yield browser
 
 
-def new_token(yard, name, **terms):
-    return yard.http.post("/v1/tokens", json={"name": name, **terms}).json()["token"]
-
-
 def sign_in_link(yard, token=None):
     headers = {"Authorization": f"Bearer {token or yard.token}"}
     return yard.url + yard.http.post("/v1/sign-in-links", headers=headers).json()["path"]

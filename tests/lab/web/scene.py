@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nodeyard.client import Client
 from nodeyard_fake import FakeCloud
-from tests.lab.web.browser import chromium, new_token, sign_in_link
+from tests.lab.web.browser import chromium, sign_in_link
 from tests.support.processes import ROOT, Yard, eventually
 
 _SMALL, _LARGE = {"cores": 2, "memory": "4GiB"}, {"cores": 8, "memory": "32GiB"}
@@ -84,8 +84,8 @@ def stage(yard):
     eventually(lambda: next(client.providers()).leaks == 2)
 
     with (
-        Client(yard.url, new_token(yard, "runner", tenant="ci")) as ci,
-        Client(yard.url, new_token(yard, "notebooks", tenant="research")) as research,
+        Client(yard.url, yard.new_token("runner", tenant="ci")) as ci,
+        Client(yard.url, yard.new_token("notebooks", tenant="research")) as research,
     ):
         research.acquire({"large": 4}, ttl="8h")
         for number, wanted in enumerate([{"large": 3}, {"small": 9}, {"small": 6}]):
@@ -110,7 +110,7 @@ def main():
         closing(Yard(Path(directory))) as yard,
         chromium() as browser,
     ):
-        page = browser.new_page(viewport={"width": 1280, "height": 800})
+        page = browser.new_page(viewport={"width": 1360, "height": 835})
         page.goto(sign_in_link(stage(yard)))
         page.get_by_role("heading", name="Providers").wait_for()
         page.screenshot(path=ROOT / "docs/web.png")

@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from nodeyard.client import Client
-from tests.lab.web.browser import button, new_token, rows, sign_in_link
+from tests.lab.web.browser import button, rows, sign_in_link
 
 
 def test_release_asks_first_and_enter_alone_does_not_release(yard, visit):
@@ -82,7 +82,7 @@ def test_a_pasted_token_signs_in_and_is_not_kept(yard, page):
 
 def test_each_role_is_offered_what_it_may_do(yard, visit):
     theirs = yard.fake().start().client.acquire("small")
-    user = new_token(yard, "runner", tenant="ci")
+    user = yard.new_token("runner", tenant="ci")
     with Client(yard.url, user) as client:
         own = client.acquire("small")
 
@@ -97,7 +97,7 @@ def test_each_role_is_offered_what_it_may_do(yard, visit):
     button(page, "Release lease").click()
     expect(rows(page)).to_contain_text(["released"])
 
-    visit(yard, token=new_token(yard, "wall", role="viewer"))
+    visit(yard, token=yard.new_token("wall", role="viewer"))
     expect(page.locator("#caller")).to_have_text("wall · viewer")
     for view in ("leases", "nodes"):
         page.goto(f"{yard.url}/#{view}?show={theirs.id}")
@@ -107,7 +107,7 @@ def test_each_role_is_offered_what_it_may_do(yard, visit):
 
 
 def test_a_revoked_token_leads_back_to_signing_in(yard, visit):
-    page = visit(yard.fake().start(), token=new_token(yard, "wall", role="viewer"))
+    page = visit(yard.fake().start(), token=yard.new_token("wall", role="viewer"))
     yard.http.delete("/v1/tokens/wall")
     expect(page.get_by_role("alert")).to_contain_text("Sign in again")
     expect(page.get_by_role("article")).to_have_count(0)

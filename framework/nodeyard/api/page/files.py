@@ -57,8 +57,8 @@ def routes() -> APIRouter:
     async def get_page(request: Request) -> Response:
         return _serve("index.html", request)
 
-    @router.get("/page/{name}")
-    async def get_page_file(name: str, request: Request) -> Response:
-        return _serve(name, request)
+    @router.get("/page/{file}")
+    async def get_page_file(file: str, request: Request) -> Response:
+        return _serve(file, request)
 
     return router
