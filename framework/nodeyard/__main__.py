@@ -1,12 +1,9 @@
 """Starting the command line. Imports are most of a short command's time."""
 
 import gc
-import sys
 
 
 def main() -> None:
-    # httpx would load a command line of its own, and Rich with it.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     # By default the collector runs after every 700 new objects, and imports make little garbage.
     gc.set_threshold(50_000)
     from nodeyard.cli import main as command_line

@@ -17,6 +17,10 @@ UrlOption = Annotated[
         help="The server, or several with commas. Default: $NODEYARD_URL.",
     ),
 ]
+CaOption = Annotated[
+    Path | None,
+    typer.Option("--ca", metavar="FILE", help="The certificates to trust. Default: $NODEYARD_CA."),
+]
 TokenOption = Annotated[
     str | None,
     typer.Option("--token", metavar="TOKEN", help="Default: $NODEYARD_TOKEN."),

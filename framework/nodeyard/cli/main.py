@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from nodeyard import __version__
-from nodeyard.cli.addressing import ConfigOption, TokenOption, UrlOption
+from nodeyard.cli.addressing import CaOption, ConfigOption, TokenOption, UrlOption
 
 COMMANDS = {
     "run": ("run.run", "Lease a node, run a command on it, and release it."),
@@ -87,6 +87,7 @@ def nodeyard(
     config: ConfigOption = None,
     url: UrlOption = None,
     token: TokenOption = None,
+    ca: CaOption = None,
     version: Annotated[
         bool,
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
@@ -97,7 +98,7 @@ def nodeyard(
     from nodeyard.cli.options import Target
 
     output.remark_on_client_warnings()
-    context.obj = Target(config, url, token)
+    context.obj = Target(config, url, token, ca)
 
 
 def main() -> None:

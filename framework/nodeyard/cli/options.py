@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from nodeyard import statedir
-from nodeyard.cli.addressing import ConfigOption, TokenOption, UrlOption
+from nodeyard.cli.addressing import CaOption, ConfigOption, TokenOption, UrlOption
 from nodeyard.cli.failures import REFUSED, BadInput, reported
 from nodeyard.client import Client, Unreachable
 from nodeyard.text import quote
@@ -79,12 +79,13 @@ class Target:
     config: Path | None = None
     url: str | None = None
     token: str | None = None
+    ca: Path | None = None
 
     def connect(self) -> Client:
         try:
             if self.config and not self.url:
                 return self._find_by_config(self.config)
-            return Client(self.url, self.token or self._kept_token())
+            return Client(self.url, self.token or self._kept_token(), ca=self.ca)
         except ValueError as error:
             raise BadInput(str(error)) from None
 
@@ -106,7 +107,7 @@ class Target:
 
 
 def targeted(failure_status: int = REFUSED) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command -c, --url and --token, which may also come before its name.
+    """Give a command -c, --url, --token and --ca, which may also come before its name.
 
     Its first parameter receives the `Target`, or a connected `Client` if it is annotated so.
     """
@@ -120,10 +121,13 @@ def targeted(failure_status: int = REFUSED) -> Callable[[Callable[..., None]], C
             config: ConfigOption = None,
             url: UrlOption = None,
             token: TokenOption = None,
+            ca: CaOption = None,
             **arguments: Any,
         ) -> None:
             outer: Target = context.find_root().obj
-            target = Target(config or outer.config, url or outer.url, token or outer.token)
+            target = Target(
+                config or outer.config, url or outer.url, token or outer.token, ca or outer.ca
+            )
             with reported(failure_status):
                 if first.annotation is Client:
                     with target.connect() as client:

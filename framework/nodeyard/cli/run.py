@@ -119,6 +119,8 @@ def _say_how_to_look(target: Target, node_id: str, hosted: bool) -> None:
         where = f" --url {shlex.quote(target.url)}"
     elif target.config:
         where = f" -c {shlex.quote(str(target.config))}"
+    if target.ca:
+        where += f" --ca {shlex.quote(str(target.ca))}"
     if hosted:
         remark(f"only a running server can reach it or end the hold: nodeyard serve{where}")
     remark(f"look at it: nodeyard node exec{where} {node_id} -- COMMAND")

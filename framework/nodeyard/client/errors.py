@@ -37,3 +37,11 @@ class LeaseLost(NodeyardError):
 
 class CommandFailed(NodeyardError):
     """A command that had to succeed, such as one that copies files, did not."""
+
+
+class Misdirected(Unreachable):
+    """Waiting will not help: a certificate, a scheme or a proxy is wrong. Not a public name."""
+
+
+class ReplyLost(Unreachable):
+    """The request was sent, and may have taken effect. Not a public name."""

@@ -13,7 +13,7 @@ from nodeyard.client.transport import Transport, segment
 from nodeyard.client.types import Lease, Node, parse
 
 if TYPE_CHECKING:
-    from nodeyard.client.client import Client
+    from nodeyard.client.calls.nodes import _Nodes
 
 log = logging.getLogger("nodeyard.client")
 
@@ -27,7 +27,7 @@ class ActiveLease:
 
     def __init__(
         self,
-        client: "Client",
+        client: "_Nodes",
         transport: Transport,
         lease: Lease,
         on_lost: Callable[[LeaseLost], None] | None,

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from nodeyard import channel, limits
 from nodeyard.client.errors import APIError, Unreachable
-from nodeyard.client.transport import REPLY_SECONDS, Transport, is_local, segment
+from nodeyard.client.transport import REPLY_SECONDS, Transport, segment
+from nodeyard.client.trust import refuse_if_tls
+from nodeyard.client.urls import proxy_for
 from nodeyard.units import format_size
 
 if TYPE_CHECKING:
@@ -52,12 +54,14 @@ class RemoteProcess:
         path = f"/v1/nodes/{segment(node_id)}/exec"
 
         def open_socket(url: str) -> "ClientConnection":
+            proxy, trust = proxy_for(url), transport.trust
             try:
                 socket = opened.enter_context(
                     connect(
                         f"ws{url.removeprefix('http')}{path}",
                         additional_headers=transport.headers,
-                        proxy=None if is_local(url) else True,
+                        ssl=trust.context if url.startswith("https:") else None,
+                        proxy=f"http://{proxy.netloc}" if proxy else None,
                         compression=None,
                         open_timeout=REPLY_SECONDS,
                         # While our reader is slow, the server's answers to pings wait in line.
@@ -69,7 +73,9 @@ class RemoteProcess:
                 if isinstance(error, InvalidStatus):
                     answer = error.response
                     transport.take_answer(url, answer.status_code, bytes(answer.body))
-                raise Unreachable(f"cannot reach a Nodeyard server at {url}: {error}") from None
+                if not proxy and not isinstance(error, TimeoutError):
+                    refuse_if_tls(url)
+                raise trust.failure(url, error, proxied=bool(proxy)) from None
             transport.take_answer(url)
             return socket
 

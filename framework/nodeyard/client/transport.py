@@ -1,20 +1,23 @@
-"""Getting a request to a server that answers. Every request that we send is safe to repeat."""
+"""Getting a request to a server that answers. All are safe to repeat, unless sent `once`."""
 
-import ipaddress
 import json
 import time
 import urllib.parse
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-import httpx
-
-from nodeyard.client.errors import APIError, NodeyardError, Unreachable
+from nodeyard import __version__
+from nodeyard.client.connections import Connections, Request
+from nodeyard.client.errors import APIError, Misdirected, NodeyardError, ReplyLost, Unreachable
+from nodeyard.client.trust import Trust
+from nodeyard.client.urls import checked_url
+from nodeyard.statedir import Notice
 from nodeyard.text import quote
 
 T = TypeVar("T")
 
-_CONNECT_SECONDS = 5.0
 REPLY_SECONDS = 30.0
 
 Body: TypeAlias = Mapping[str, Any] | Callable[[], Iterator[bytes]] | None
@@ -28,14 +31,6 @@ def segment(text: str) -> str:
     return urllib.parse.quote(text, safe="", errors="replace")
 
 
-def is_local(url: str) -> bool:
-    host = httpx.URL(url).host
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 def _refusal(status: int, body: bytes) -> APIError:
     try:
         problem = json.loads(body)
@@ -44,43 +39,28 @@ def _refusal(status: int, body: bytes) -> APIError:
         return APIError("unknown", f"the answer was HTTP {status}, and not Nodeyard's", status)
 
 
-def _checked_url(url: str) -> str:
-    url = url.strip().rstrip("/")
-    url = url if "://" in url else f"http://{url}"
-    try:
-        parsed = httpx.URL(url)
-        valid = parsed.scheme in ("http", "https") and parsed.host and (parsed.port or 0) < 65536
-    except (httpx.InvalidURL, UnicodeError):
-        valid = False
-    if not valid or parsed.userinfo:
-        raise ValueError("a server's URL looks like http://HOST:PORT")
-    return url
-
-
 class Transport:
-    def __init__(self, urls: str, token: str | None, patience: float) -> None:
-        self.urls = [_checked_url(url) for url in urls.strip(", ").split(",")]
+    def __init__(self, urls: str, token: str | None, ca: Path | None, patience: float) -> None:
+        scheme = "https" if ca else "http"
+        self.urls = [checked_url(url, scheme) for url in urls.strip(", ").split(",")]
         """The one that last answered comes first."""
         token = (token or "").strip()
         if not (token.isascii() and token.isprintable()):
             raise ValueError("a token is one line of plain ASCII")
         self.headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self.relocate: Callable[[], str | None] = lambda: None
-        """Says where the server is now, if it may have come back on another port."""
+        self.trust = Trust(ca if any(url.startswith("https:") for url in self.urls) else None)
+        self._locate: Callable[[], Notice | None] = lambda: None
         self._patience = patience
         self._has_connected = False
-        self._http = httpx.Client(
-            headers=self.headers,
-            # A proxy cannot reach this machine's loopback, and should not see the token.
-            trust_env=not all(map(is_local, self.urls)),
-            # Loading the certificates takes longer than most commands do.
-            verify=any(url.startswith("https:") for url in self.urls),
-            follow_redirects=False,
-            limits=httpx.Limits(max_connections=None),
-        )
+        self._connections = Connections()
 
     def close(self) -> None:
-        self._http.close()
+        self._connections.close()
+
+    def follow(self, locate: Callable[[], Notice | None]) -> None:
+        """Go by a server's notice, now and whenever it may have come back changed."""
+        self._locate = locate
+        self._relocate()
 
     def request(
         self,
@@ -91,29 +71,42 @@ class Transport:
         body: Body = None,
         timeout: float = REPLY_SECONDS,
         patience: float | None = None,
+        once: bool = False,
     ) -> Any:
         """Return the answer's JSON. `timeout` is for each try."""
-        return self.on_a_server(
-            lambda url: self._send(url, method, path, query or {}, body, timeout), patience
-        )
+        headers = {**self.headers, "User-Agent": f"nodeyard/{__version__}"}
+        content = json.dumps(_given(body)).encode() if isinstance(body, Mapping) else body
+        if body is not None:
+            headers["Content-Type"] = f"application/{'octet-stream' if callable(body) else 'json'}"
+        request = Request(method, path + _query(query or {}), headers, content, timeout, once)
+        return self.on_a_server(lambda url: self._send(url, request), patience, once=once)
 
-    def on_a_server(self, attempt: Callable[[str], T], patience: float | None = None) -> T:
+    def on_a_server(
+        self, attempt: Callable[[str], T], patience: float | None = None, *, once: bool = False
+    ) -> T:
         """Give `attempt` each server's URL in turn, for as long as it raises Unreachable."""
         give_up, pause = None, 0.05
         while True:
+            failures = []
             for url in list(self.urls):
                 try:
                     return attempt(url)
+                except ReplyLost as error:
+                    self._has_connected = True
+                    if once:
+                        raise
+                    failures.append(Unreachable(str(error)))
                 except Unreachable as error:
-                    failure = error
-            if (moved := self.relocate()) and moved not in self.urls:
-                self.urls = [moved]
-                continue
+                    failures.append(error)
+            with suppress(ValueError):  # its certificate may be in the midst of being replaced
+                if self._relocate():
+                    continue
             # A server that was there may be restarting. One that never was is a mistake.
             wait = (self._patience if patience is None else patience) if self._has_connected else 0
             give_up = give_up or time.monotonic() + wait
-            if time.monotonic() + pause > give_up:
-                raise failure
+            mistakes = [each for each in failures if isinstance(each, Misdirected)]
+            if mistakes == failures or time.monotonic() + pause > give_up:
+                raise Unreachable(str((mistakes or failures)[-1]))
             time.sleep(pause)
             pause = min(2 * pause, 1.0)
 
@@ -124,7 +117,8 @@ class Transport:
         if refused:
             from_a_proxy = refused.code == "unknown" and error_status in (502, 504)
             if error_status == 503 or from_a_proxy:
-                raise Unreachable(f"the server at {url} is unavailable: {refused}")
+                kind = ReplyLost if from_a_proxy else Unreachable
+                raise kind(f"the server at {url} is unavailable: {refused}")
         self.urls = [url, *(other for other in self.urls if other != url)]
         if refused:
             raise refused
@@ -138,43 +132,28 @@ class Transport:
             if (cursor := page["next"]) is None:
                 return
 
-    def _send(
-        self,
-        url: str,
-        method: str,
-        path: str,
-        query: Mapping[str, Any],
-        body: Body,
-        timeout: float,
-    ) -> Any:
-        content: str | Iterator[bytes] | None = None
-        headers = {}
-        if callable(body):
-            content, headers = body(), {"Content-Type": "application/octet-stream"}
-        elif body is not None:
-            content, headers = json.dumps(_given(body)), {"Content-Type": "application/json"}
+    def _relocate(self) -> bool:
+        """Return whether the server now has another URL or certificate."""
+        if (notice := self._locate()) is None:
+            return False
+        cert = getattr(notice, "cert", None)
+        trust = Trust(Path(cert) if cert else None, pinned=bool(cert))
+        changed = notice.url not in self.urls or trust.certificates != self.trust.certificates
+        self.urls, self.trust = [notice.url], trust
+        return changed
+
+    def _send(self, url: str, request: Request) -> Any:
+        status, content = self._connections.exchange(url, request, self.trust)
+        self.take_answer(url, None if 200 <= status < 300 else status, content)
         try:
-            response = self._http.request(
-                method,
-                url + path,
-                params=_given(query),
-                content=content,
-                headers=headers,
-                timeout=httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
-            )
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise Unreachable(f"cannot reach a Nodeyard server at {url}: {error}") from None
-        except httpx.TransportError as error:
-            self._has_connected = True
-            cause = str(error) or type(error).__name__
-            raise Unreachable(f"no answer from {url}: {cause}") from None
-        self.take_answer(
-            url, None if response.is_success else response.status_code, response.content
-        )
-        try:
-            return response.json() if response.content else None
+            return json.loads(content) if content else None
         except ValueError:
             raise NodeyardError(f"the server at {url} is not Nodeyard") from None
+
+
+def _query(values: Mapping[str, Any]) -> str:
+    words = {name: "true" if value is True else value for name, value in _given(values).items()}
+    return f"?{urllib.parse.urlencode(words, errors='replace')}" if words else ""
 
 
 def _given(values: Mapping[str, Any]) -> dict[str, Any]:
