@@ -8,7 +8,10 @@ def main() -> None:
     gc.set_threshold(50_000)
     from nodeyard.cli import main as command_line
 
-    command_line.main()
+    try:
+        command_line.main()
+    finally:
+        gc.freeze()  # or the interpreter would search all that was imported for garbage as it exits
 
 
 if __name__ == "__main__":

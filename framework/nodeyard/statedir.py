@@ -4,13 +4,10 @@ import fcntl
 import json
 import os
 import re
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-
-import platformdirs
 
 from nodeyard.text import decode
 
@@ -33,6 +30,8 @@ class Notice:
 
 
 def default_state_dir() -> Path:
+    import platformdirs  # most commands do without it
+
     return platformdirs.user_state_path("nodeyard")
 
 
@@ -51,7 +50,7 @@ def ensure_token(state_dir: Path) -> str:
     """Return the admin token that is kept here, making one at first."""
     if token := read_token(state_dir):
         return token
-    return keep_token(state_dir, secrets.token_hex(32))
+    return keep_token(state_dir, os.urandom(32).hex())
 
 
 def keep_token(state_dir: Path, token: str) -> str:

@@ -98,9 +98,10 @@ class Yard:
             assert self.server.poll() is None, self.log
             return statedir.find_server(self.state_dir)
 
-        self.url = eventually(ready).url
+        notice = eventually(ready)
+        self.url = notice.url
         self.token = (env or {}).get("NODEYARD_TOKEN") or statedir.read_token(self.state_dir)
-        self.client = Client(self.url, self.token)
+        self.client = Client(self.url, self.token, ca=notice.cert)
         self.http = httpx.Client(
             base_url=self.url,
             headers={"Authorization": f"Bearer {self.token}"},
@@ -120,7 +121,7 @@ class Yard:
 
     def restart(self):
         """Start a server again on the same port, so that clients find it."""
-        self.listen = self.url.removeprefix("http://")
+        self.listen = self.url.partition("://")[2]
         self.config.write_text(
             json.dumps(json.loads(self.config.read_text()) | {"listen": self.listen})
         )

@@ -12,6 +12,7 @@ from nodeyard.cli.failures import BadInput, Failure, interrupt_on_signals
 from nodeyard.cli.nodes import node_table
 from nodeyard.cli.options import (
     AsJson,
+    OfTenant,
     OnHost,
     Priority,
     QueueTimeout,
@@ -82,6 +83,7 @@ def create(
 def list_leases(
     client: Client,
     states: States = None,
+    tenant: OfTenant = None,
     show_all: Annotated[
         bool, typer.Option("--all", "-a", help="Also those that ended in the last day.")
     ] = False,
@@ -89,19 +91,20 @@ def list_leases(
 ) -> None:
     """List the leases that wait for nodes or have them."""
     if states or show_all:
-        leases = list(client.leases(states=states or ()))
+        leases = list(client.leases(states=states or (), tenant=tenant))
     else:
-        candidates = client.leases(states=("pending", "active", "failed"))
+        candidates = client.leases(states=("pending", "active", "failed"), tenant=tenant)
         leases = [lease for lease in candidates if lease.ended_at is None]
     if as_json:
         output.print_items(leases)
         return
     output.table(
-        ("LEASE", "STATE", "NODES", "PRIORITY", "AGE", "EXPIRES", "REASON"),
+        ("LEASE", "STATE", "TENANT", "NODES", "PRIORITY", "AGE", "EXPIRES", "REASON"),
         (
             (
                 each.id,
                 each.state,
+                each.tenant,
                 _wanted(each),
                 each.priority,
                 output.age(each.created_at),
@@ -111,6 +114,7 @@ def list_leases(
             for each in leases
         ),
         empty="No leases.",
+        unless_dull=["TENANT"],
     )
 
 
@@ -184,6 +188,7 @@ def _show(lease: Lease, as_json: bool) -> None:
     output.fields(
         ("Lease", lease.id),
         ("State", f"{lease.state} ({lease.reason})"),
+        ("Tenant", lease.tenant),
         ("Asked for", _wanted(lease)),
         ("Priority", lease.priority),
         ("Created", output.local_time(lease.created_at)),

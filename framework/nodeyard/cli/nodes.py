@@ -9,7 +9,8 @@ import typer
 
 from nodeyard.cli import output, shell, terminal
 from nodeyard.cli.failures import OWN_FAILURE
-from nodeyard.cli.options import AsJson, States, duration_option, group, targeted
+from nodeyard.cli.options import AsJson, OfTenant, States, duration_option, group, targeted
+from nodeyard.cli.tenancy import usual_hold
 from nodeyard.client import Client, Node
 from nodeyard.units import format_amount
 
@@ -20,11 +21,12 @@ NodeId = Annotated[str, typer.Argument(metavar="NODE")]
 
 def node_table(nodes: Iterable[Node]) -> None:
     output.table(
-        ("NODE", "STATE", "LABEL", "PROVIDER", "ADDRESS", "AGE", "REASON"),
+        ("NODE", "STATE", "TENANT", "LABEL", "PROVIDER", "ADDRESS", "AGE", "REASON"),
         (
             (
                 node.id,
                 node.state,
+                node.tenant,
                 node.label,
                 node.provider,
                 node.connection.address if node.connection else None,
@@ -34,6 +36,7 @@ def node_table(nodes: Iterable[Node]) -> None:
             for node in nodes
         ),
         empty="No nodes.",
+        unless_dull=["TENANT"],
     )
 
 
@@ -44,10 +47,11 @@ def list_nodes(
     states: States = None,
     provider: Annotated[str | None, typer.Option(help="Only those of this provider.")] = None,
     label: Annotated[str | None, typer.Option(help="Only those of this label.")] = None,
+    tenant: OfTenant = None,
     as_json: AsJson = False,
 ) -> None:
     """List live nodes."""
-    nodes = client.nodes(states=states or (), provider=provider, label=label)
+    nodes = client.nodes(states=states or (), provider=provider, label=label, tenant=tenant)
     (output.print_items if as_json else node_table)(nodes)
 
 
@@ -71,6 +75,7 @@ def show(client: Client, node_id: NodeId, as_json: AsJson = False) -> None:
         ("Label", node.label),
         ("Provider", node.provider),
         ("Lease", node.lease),
+        ("Tenant", node.tenant),
         ("Instance", node.instance_id),
         ("Image", node.image),
         ("Zone", node.zone),
@@ -151,10 +156,13 @@ def hold(
     client: Client,
     node_id: NodeId,
     reason: Annotated[str, typer.Option(help="Why, for whoever finds it.")],
-    duration: Annotated[str, duration_option("How long the hold lasts.", "--ttl", "--for")] = "1h",
+    duration: Annotated[
+        str | None, duration_option("How long it lasts. Default: 1h.", "--ttl", "--for")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Keep a node for debugging, past the end of its lease."""
+    duration = duration or usual_hold(client)
     node = client.hold_node(node_id, reason=reason, ttl=duration)
     output.result(node, as_json, f"Node {node.id} is held for {duration}.")
 

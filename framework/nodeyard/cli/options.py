@@ -30,7 +30,11 @@ States = Annotated[
     list[str] | None, typer.Option("--state", metavar="STATE", help="Only those in this state.")
 ]
 OnHost = Annotated[str | None, typer.Option("--host", metavar="HOST", help="Only on this host.")]
-Priority = Annotated[int | None, typer.Option(min=0, help="Lower goes first. Default: 100.")]
+OfTenant = Annotated[str | None, typer.Option(help="Only those of this tenant.")]
+Priority = Annotated[
+    int | None,
+    typer.Option(min=0, help="Lower goes first. Default: 100, or your tenant's best if worse."),
+]
 
 
 def _checked_duration(value: str | None) -> str | None:

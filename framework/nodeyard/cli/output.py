@@ -5,14 +5,21 @@ Text from users and providers goes through `printable`, and is never read as mar
 
 import json
 import logging
+import os
+import shutil
 import sys
-from collections.abc import Iterable, Sequence
+import textwrap
+from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
+
+import typer
 
 from nodeyard.text import printable
 from nodeyard.units import format_duration
 
+_LEAST_ROOM = 24
+_DULL = frozenset(("-", "default"))
 _COLOURS = {
     **dict.fromkeys(("active", "ready", "ok", "serving", "alive"), "green"),
     **dict.fromkeys(("pending", "launching", "starting", "paused", "draining", "held"), "yellow"),
@@ -62,43 +69,46 @@ def print_items(items: Iterable[Any]) -> None:
     print_json({"items": [item.json for item in items], "next": None})
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> None:
-    """Print columns. Only the last one wraps, and only on a terminal."""
+def table(
+    headings: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    empty: str = "",
+    unless_dull: Collection[str] = (),
+) -> None:
+    """Print columns. Only the last one wraps, and only on a terminal.
+
+    Those in `unless_dull` are left out if they name no one, as on a server with no tenants.
+    """
     cells = [[printable("-" if cell is None else str(cell)) for cell in row] for row in rows]
     if not cells:
         if empty:
             say(empty)
         return
-    widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)]
-    if sys.stdout.isatty() and len(cells) <= 1000:
-        _draw(headings, cells, widths)
-        return
-    for row in (headings, *cells):
-        print(
-            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-        )
+    columns = [
+        column
+        for column in zip(headings, *cells, strict=True)
+        if column[0] not in unless_dull or not _DULL.issuperset(column[1:])
+    ]
+    widths = [max(map(len, column)) for column in columns]
+    indent = sum(width + 2 for width in widths[:-1])
+    on_terminal = sys.stdout.isatty()
+    room = shutil.get_terminal_size().columns - indent if on_terminal else 0
+    painted = on_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    for number, row in enumerate(zip(*columns, strict=True)):
+        parts = [cell.ljust(width) for cell, width in zip(row[:-1], widths, strict=False)]
+        # On a narrow terminal it is better to run over than to wrap into a sliver.
+        lines = textwrap.wrap(row[-1], room) if _LEAST_ROOM <= room < len(row[-1]) else row[-1:]
+        parts.append(("\n" + " " * indent).join(lines))
+        if painted:
+            parts = [_paint(c[0], part, number) for c, part in zip(columns, parts, strict=True)]
+        print("  ".join(parts).rstrip())
 
 
-def _draw(headings: Sequence[str], cells: list[list[str]], widths: list[int]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    console = Console(highlight=False)
-    # On a narrow terminal it is better to run over than to cut an id short.
-    least = sum(widths[:-1]) + 2 * len(widths) + min(widths[-1], 24)
-    if console.width < least:
-        console.width = sum(widths) + 2 * len(widths)
-    drawing = Table(box=None, pad_edge=False)
-    for position, heading in enumerate(headings):
-        drawing.add_column(heading, no_wrap=position < len(headings) - 1, overflow="fold")
-    for row in cells:
-        styles = (
-            _COLOURS.get(cell, "") if name == "STATE" else ""
-            for name, cell in zip(headings, row, strict=True)
-        )
-        drawing.add_row(*map(Text, row, styles))
-    console.print(drawing)
+def _paint(heading: str, cell: str, row_number: int) -> str:
+    if row_number == 0:
+        return typer.style(cell, bold=True)
+    colour = _COLOURS.get(cell.rstrip()) if heading == "STATE" else None
+    return typer.style(cell, fg=colour) if colour else cell
 
 
 def fields(*pairs: tuple[str, object]) -> None:

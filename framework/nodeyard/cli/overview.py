@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from nodeyard.cli import output
-from nodeyard.cli.options import AsJson, targeted
+from nodeyard.cli.options import AsJson, OfTenant, targeted
 from nodeyard.cli.providers import provider_tables
+from nodeyard.cli.tenancy import own_tenant, usage
 from nodeyard.client import Client, Event
 
 
@@ -21,6 +22,7 @@ def status(client: Client, as_json: AsJson = False) -> None:
         return
     output.fields(
         ("Server", f"Nodeyard {found.version}, installation {found.installation}"),
+        *_own_part(client),
         ("Leases", _counts({state: found.leases[state] for state in ("pending", "active")})),
         ("Nodes", _counts(found.nodes)),
     )
@@ -57,12 +59,23 @@ def events(
     lease: Annotated[str | None, typer.Option(help="Only those about this lease.")] = None,
     node: Annotated[str | None, typer.Option(help="Only those about this node.")] = None,
     provider: Annotated[str | None, typer.Option(help="Only those about this provider.")] = None,
+    tenant: OfTenant = None,
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=10**9, help="How many.")] = 100,
     as_json: AsJson = False,
 ) -> None:
     """Show the latest events, oldest first."""
-    newest = client.events(lease=lease, node=node, provider=provider, newest_first=True)
+    newest = client.events(
+        lease=lease, node=node, provider=provider, tenant=tenant, newest_first=True
+    )
     (output.print_items if as_json else _event_table)(list(islice(newest, limit))[::-1])
+
+
+def _own_part(client: Client) -> list[tuple[str, str | None]]:
+    """Tell someone who sees only their tenant's things that the counts are of those."""
+    if (tenant := own_tenant(client)) is None:
+        return []
+    scope = f"{tenant.name}, whose leases and nodes alone are counted"
+    return [("Tenant", scope), ("Used", usage(tenant))]
 
 
 def _counts(counts: Mapping[str, int]) -> str:
@@ -71,15 +84,18 @@ def _counts(counts: Mapping[str, int]) -> str:
 
 def _event_table(found: Iterable[Event]) -> None:
     output.table(
-        ("TIME", "EVENT", "ABOUT", "MESSAGE"),
+        ("TIME", "EVENT", "ABOUT", "TENANT", "ACTOR", "MESSAGE"),
         (
             (
                 output.local_time(each.time),
                 each.kind,
                 each.node or each.lease or each.provider,
+                each.tenant,
+                each.actor,
                 each.message,
             )
             for each in found
         ),
         empty="No events.",
+        unless_dull=["TENANT", "ACTOR"],
     )

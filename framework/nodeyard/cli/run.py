@@ -20,6 +20,7 @@ from nodeyard.cli.options import (
 )
 from nodeyard.cli.output import remark
 from nodeyard.cli.progress import Progress
+from nodeyard.cli.tenancy import usual_hold
 from nodeyard.client import Client, CommandFailed
 from nodeyard.statedir import RUN_KEY_PREFIX
 from nodeyard.text import printable, quote, shorten
@@ -44,7 +45,7 @@ def run(
     hold_on_failure: Annotated[
         bool, typer.Option("--hold-on-failure", help="Keep the node if the command fails.")
     ] = False,
-    hold_for: Annotated[str, duration_option("How long to keep it.")] = "1h",
+    hold_for: Annotated[str | None, duration_option("How long to keep it. Default: 1h.")] = None,
     ttl: Annotated[str, duration_option("How long the node outlives a killed `run`.")] = "2m",
     priority: Priority = None,
     queue_timeout: QueueTimeout = None,
@@ -81,6 +82,7 @@ def run(
         if status and hold_on_failure and not attachment.stopped:
             # The program alone: its arguments may hold secrets, and a reason is logged.
             program = shorten(printable(command[0]), 200)
+            hold_for = hold_for or usual_hold(client)
             client.hold_node(node_id, reason=f"{program} exited with status {status}", ttl=hold_for)
             remark(f"node {node_id} is held for {hold_for}")
             _say_how_to_look(target, node_id, hosted)

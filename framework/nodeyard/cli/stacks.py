@@ -10,7 +10,7 @@ import typer
 from nodeyard.cli import output
 from nodeyard.cli.drawing import Row, draw_hosts, ranges
 from nodeyard.cli.failures import Failure
-from nodeyard.cli.options import AsJson, Quiet, States, duration_option, group, targeted
+from nodeyard.cli.options import AsJson, OfTenant, Quiet, States, duration_option, group, targeted
 from nodeyard.client import Client, Member, Stack, StackChange
 from nodeyard.text import listed, plural
 from nodeyard.units import parse_duration
@@ -49,18 +49,21 @@ def apply(
 
 @app.command("list")
 @targeted()
-def list_stacks(client: Client, states: States = None, as_json: AsJson = False) -> None:
+def list_stacks(
+    client: Client, states: States = None, tenant: OfTenant = None, as_json: AsJson = False
+) -> None:
     """List stacks."""
-    stacks = client.stacks(states=states or ())
+    stacks = client.stacks(states=states or (), tenant=tenant)
     if as_json:
         output.print_items(stacks)
         return
     output.table(
-        ("STACK", "STATE", "PROVIDER", "READY", "HOSTS", "AGE", "REASON"),
+        ("STACK", "STATE", "TENANT", "PROVIDER", "READY", "HOSTS", "AGE", "REASON"),
         (
             (
                 each.name,
                 each.state,
+                each.tenant,
                 each.provider,
                 f"{sum(m.state == 'ready' for m in each.members)}/{len(each.members)}",
                 len({member.host for member in each.members} - {None}) or None,
@@ -70,6 +73,7 @@ def list_stacks(client: Client, states: States = None, as_json: AsJson = False) 
             for each in stacks
         ),
         empty="No stacks.",
+        unless_dull=["TENANT"],
     )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from nodeyard import statedir
+from nodeyard.client.calls.access import _Access
 from nodeyard.client.calls.clusters import _Clusters
 from nodeyard.client.calls.hosts import _Hosts
 from nodeyard.client.calls.images import _Images
@@ -21,7 +22,7 @@ from nodeyard.config.errors import ConfigError
 _DEFAULT_URL = "http://127.0.0.1:8642"
 
 
-class Client(_Leases, _Nodes, _Stacks, _Hosts, _Clusters, _Images, _Providers, _Overview):
+class Client(_Leases, _Nodes, _Stacks, _Hosts, _Clusters, _Images, _Providers, _Overview, _Access):
     """Thread-safe. Use it in a `with` block, or `close` it.
 
     `url` may name several servers, with commas. It defaults to `NODEYARD_URL`, and then to this
@@ -41,14 +42,13 @@ class Client(_Leases, _Nodes, _Stacks, _Hosts, _Clusters, _Images, _Providers, _
         url = url or os.environ.get("NODEYARD_URL")
         token = token or os.environ.get("NODEYARD_TOKEN")
         ca = ca or os.environ.get("NODEYARD_CA")
-        state_dir = None if url else statedir.default_state_dir()
-        if state_dir and not statedir.find_server(state_dir):
-            state_dir = None
-        if state_dir:
-            token = token or statedir.read_token(state_dir)
+        locate = None
+        if not url and (notice := statedir.find_server(state_dir := statedir.default_state_dir())):
+            url, token, ca = notice.url, token or statedir.read_token(state_dir), notice.cert
+            locate = partial(statedir.find_server, state_dir)
         self._transport = Transport(url or _DEFAULT_URL, token, Path(ca) if ca else None, patience)
-        if state_dir:
-            self._transport.follow(partial(statedir.find_server, state_dir))
+        if locate:
+            self._transport.follow(locate)
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], token: str | None = None) -> Self:
@@ -64,7 +64,7 @@ class Client(_Leases, _Nodes, _Stacks, _Hosts, _Clusters, _Images, _Providers, _
                 f"no server is running for {path}; start one with `nodeyard serve -c {path}`"
             )
         token = token or os.environ.get("NODEYARD_TOKEN") or statedir.read_token(state_dir)
-        client = cls(notice.url, token)
+        client = cls(notice.url, token, ca=notice.cert)
         client._transport.follow(partial(statedir.find_server, state_dir))
         return client
 

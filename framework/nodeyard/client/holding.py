@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from nodeyard.client.answers import parse
 from nodeyard.client.errors import APIError, LeaseLost, NodeyardError
 from nodeyard.client.process import CommandResult
 from nodeyard.client.transport import Transport, segment
-from nodeyard.client.types import Lease, Node, parse
+from nodeyard.client.types import Lease, Node
 
 if TYPE_CHECKING:
     from nodeyard.client.calls.nodes import _Nodes

@@ -136,8 +136,7 @@ class Transport:
         """Return whether the server now has another URL or certificate."""
         if (notice := self._locate()) is None:
             return False
-        cert = getattr(notice, "cert", None)
-        trust = Trust(Path(cert) if cert else None, pinned=bool(cert))
+        trust = Trust(Path(notice.cert), pinned=True) if notice.cert else Trust(None)
         changed = notice.url not in self.urls or trust.certificates != self.trust.certificates
         self.urls, self.trust = [notice.url], trust
         return changed

@@ -1,44 +1,13 @@
 """The server's answers. docs/api.md explains the fields."""
 
-import dataclasses
-import types
-import typing
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 from typing import Any
 
-
-@dataclass(frozen=True, kw_only=True)
-class _Answer:
-    json: dict[str, Any] = field(repr=False, compare=False)
-    """The answer as it came, with any fields that a newer server has added."""
+from nodeyard.client.answers import _Answer, answer
 
 
-T = typing.TypeVar("T", bound=_Answer)
-
-
-def parse(kind: type[T], data: dict[str, Any]) -> T:
-    fields = (each for each in dataclasses.fields(kind) if each.name != "json")
-    values = {each.name: _convert(data.get(each.name), each.type) for each in fields}
-    return kind(json=data, **values)
-
-
-def _convert(value: Any, hint: Any) -> Any:
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if value is None or hint is Any:
-        return value
-    if origin is types.UnionType:
-        return _convert(value, arguments[0])
-    if origin is list:
-        return [_convert(item, arguments[0]) for item in value]
-    if origin is dict:
-        return {key: _convert(item, arguments[1]) for key, item in value.items()}
-    if hint is datetime:
-        return datetime.fromisoformat(value)
-    return parse(hint, value) if issubclass(hint, _Answer) else value
-
-
-@dataclass(frozen=True, kw_only=True)
+@answer
 class Connection(_Answer):
     type: str
     address: str | None
@@ -48,13 +17,13 @@ class Connection(_Answer):
     details: dict[str, str]
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class Hold(_Answer):
     reason: str
     expires_at: datetime
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class Node(_Answer):
     id: str
     label: str
@@ -62,6 +31,7 @@ class Node(_Answer):
     state: str
     reason: str
     lease: str | None
+    tenant: str | None
     instance_id: str | None
     image: str | None
     zone: str | None
@@ -72,20 +42,20 @@ class Node(_Answer):
     created_at: datetime
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class Console(_Answer):
     text: str
     kept: bool
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class Credential(_Answer):
     type: str
     content: str = field(repr=False)
     expires_at: datetime
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class Lease(_Answer):
     id: str
     state: str
@@ -103,7 +73,7 @@ class Lease(_Answer):
     ended_at: datetime | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class Usage(_Answer):
     limit: float | None
     provider_limit: float | None
@@ -113,14 +83,14 @@ class Usage(_Answer):
     free: float | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class ProviderLabel(_Answer):
     cost: dict[str, float] | None
     quota: dict[str, Usage]
     reason: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class Provider(_Answer):
     name: str
     driver: str | None
@@ -136,7 +106,7 @@ class Provider(_Answer):
     labels: dict[str, ProviderLabel]
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class Alarm(_Answer):
     code: str
     subject: str
@@ -144,7 +114,7 @@ class Alarm(_Answer):
     since: datetime
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class Status(_Answer):
     version: str
     installation: str
@@ -155,7 +125,7 @@ class Status(_Answer):
     alarms: list[Alarm]
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class Event(_Answer):
     id: int
     time: datetime
@@ -165,10 +135,12 @@ class Event(_Answer):
     node: str | None
     provider: str | None
     label: str | None
+    tenant: str | None
+    actor: str | None
     details: dict[str, str | float]
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class Explanation(_Answer):
     id: str
     summary: str
@@ -176,7 +148,7 @@ class Explanation(_Answer):
     events: list[Event]
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class Leftover(_Answer):
     installation: str
     node: str
@@ -184,14 +156,14 @@ class Leftover(_Answer):
     id: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class Purge(_Answer):
     dry_run: bool
     done: bool
     items: list[Leftover]
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class ClusterHost(_Answer):
     name: str | None
     id: str | None
@@ -204,7 +176,7 @@ class ClusterHost(_Answer):
     reason: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class Cluster(_Answer):
     name: str
     manager: str
@@ -220,7 +192,7 @@ class Cluster(_Answer):
     hosts: list[ClusterHost]
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class Scaling(_Answer):
     cluster: str
     size: int
@@ -231,7 +203,7 @@ class Scaling(_Answer):
     hosts: list[ClusterHost]
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class Upload(_Answer):
     provider: str
     state: str
@@ -241,7 +213,7 @@ class Upload(_Answer):
     sent: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class ImageVersion(_Answer):
     image: str
     version: int
@@ -253,7 +225,7 @@ class ImageVersion(_Answer):
     uploads: list[Upload]
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class Member(_Answer):
     name: str
     label: str
@@ -268,9 +240,10 @@ class Member(_Answer):
     node: Node | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class Stack(_Answer):
     name: str
+    tenant: str
     provider: str
     state: str
     reason: str | None
@@ -279,7 +252,7 @@ class Stack(_Answer):
     created_at: datetime
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class MemberChange(_Answer):
     member: str
     action: str
@@ -288,7 +261,7 @@ class MemberChange(_Answer):
     target: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class StackChange(_Answer):
     stack: str
     provider: str
@@ -299,7 +272,7 @@ class StackChange(_Answer):
     warnings: list[str]
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class HostResource(_Answer):
     capacity: float
     usable: float
@@ -308,7 +281,7 @@ class HostResource(_Answer):
     free: float
 
 
-@dataclass(frozen=True, kw_only=True)
+@answer
 class Host(_Answer):
     name: str
     provider: str
@@ -323,3 +296,45 @@ class Host(_Answer):
     resources: dict[str, HostResource]
     nodes: list[str]
     members: list[str]
+
+
+@answer
+class Identity(_Answer):
+    name: str
+    role: str
+    tenant: str | None
+    expires_at: datetime | None
+
+
+@answer
+class Token(_Answer):
+    name: str
+    role: str
+    tenant: str | None
+    created_at: datetime
+    created_by: str
+    expires_at: datetime | None
+    expired: bool
+
+
+@answer
+class NewToken(Token):
+    token: str = field(repr=False)
+
+
+@answer
+class Tenant(_Answer):
+    name: str
+    limits: dict[str, float]
+    used: dict[str, float]
+    labels: list[str] | None
+    best_priority: int
+    longest_lease_seconds: float | None
+    stacks: bool
+
+
+@answer
+class SignInLink(_Answer):
+    url: str = field(repr=False)
+    """The whole link, which the client makes from the server's URL and the answer's `path`."""
+    expires_at: datetime

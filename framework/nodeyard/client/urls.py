@@ -10,10 +10,11 @@ from nodeyard.client.errors import Misdirected
 
 def checked_url(text: str, default_scheme: str) -> str:
     try:
-        url = _split(text.strip().rstrip("/"), default_scheme)
+        url = _split(text.strip(), default_scheme)
         if url.scheme not in ("http", "https") or "@" in url.netloc or url.query or url.fragment:
             raise ValueError
-        return f"{url.scheme}://{url.netloc.encode('idna').decode()}{quote(url.path, safe='/%')}"
+        path = quote(url.path.rstrip("/"), safe="/%")
+        return f"{url.scheme}://{url.netloc.encode('idna').decode()}{path}"
     except ValueError:
         raise ValueError("a server's URL looks like https://HOST:PORT") from None
 

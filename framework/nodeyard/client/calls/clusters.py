@@ -3,12 +3,9 @@
 from collections.abc import Iterator
 from functools import partial
 
+from nodeyard.client.answers import parse
 from nodeyard.client.calls.base import Duration, _Calls, duration
-from nodeyard.client.types import (
-    Cluster,
-    Scaling,
-    parse,
-)
+from nodeyard.client.types import Cluster, Scaling
 
 
 class _Clusters(_Calls):

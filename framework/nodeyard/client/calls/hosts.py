@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+from nodeyard.client.answers import parse
 from nodeyard.client.calls.base import _Calls, joined
-from nodeyard.client.types import (
-    Host,
-    parse,
-)
+from nodeyard.client.types import Host
 
 
 class _Hosts(_Calls):

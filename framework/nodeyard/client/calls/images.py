@@ -4,12 +4,10 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
+from nodeyard.client.answers import parse
 from nodeyard.client.calls.base import _Calls, joined, new_key
 from nodeyard.client.errors import APIError
-from nodeyard.client.types import (
-    ImageVersion,
-    parse,
-)
+from nodeyard.client.types import ImageVersion
 
 _CHUNK_BYTES = 1 << 20
 

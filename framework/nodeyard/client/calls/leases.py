@@ -5,14 +5,12 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
+from nodeyard.client.answers import parse
 from nodeyard.client.calls.base import Duration, duration, joined, new_key
 from nodeyard.client.calls.nodes import _Nodes
 from nodeyard.client.errors import LeaseFailed, LeaseLost, NodeyardError, Unreachable
 from nodeyard.client.holding import ActiveLease
-from nodeyard.client.types import (
-    Lease,
-    parse,
-)
+from nodeyard.client.types import Lease
 
 # For how long a waiting client rides out a server that is away.
 _WAITING_PATIENCE = 300.0
@@ -130,8 +128,9 @@ class _Leases(_Nodes):
         """Return a lease, after waiting up to `wait` seconds for it to stop being pending."""
         return self._get_lease(lease_id, wait, None)
 
-    def leases(self, *, states: Iterable[str] = ()) -> Iterator[Lease]:
-        return map(partial(parse, Lease), self._items("leases", state=joined(states)))
+    def leases(self, *, states: Iterable[str] = (), tenant: str | None = None) -> Iterator[Lease]:
+        items = self._items("leases", state=joined(states), tenant=tenant)
+        return map(partial(parse, Lease), items)
 
     def renew(self, lease_id: str, *, ttl: Duration | None = None) -> Lease:
         body = {"ttl": duration(ttl)}

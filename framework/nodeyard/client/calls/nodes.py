@@ -5,14 +5,10 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
+from nodeyard.client.answers import parse
 from nodeyard.client.calls.base import Duration, _Calls, duration, joined
 from nodeyard.client.process import CommandResult, RemoteProcess
-from nodeyard.client.types import (
-    Console,
-    Credential,
-    Node,
-    parse,
-)
+from nodeyard.client.types import Console, Credential, Node
 
 
 class _Nodes(_Calls):
@@ -20,9 +16,16 @@ class _Nodes(_Calls):
         return parse(Node, self._request("GET", "nodes", node_id))
 
     def nodes(
-        self, *, states: Iterable[str] = (), provider: str | None = None, label: str | None = None
+        self,
+        *,
+        states: Iterable[str] = (),
+        provider: str | None = None,
+        label: str | None = None,
+        tenant: str | None = None,
     ) -> Iterator[Node]:
-        items = self._items("nodes", state=joined(states), provider=provider, label=label)
+        items = self._items(
+            "nodes", state=joined(states), provider=provider, label=label, tenant=tenant
+        )
         return map(partial(parse, Node), items)
 
     def hold_node(self, node_id: str, *, reason: str, ttl: Duration | None = None) -> Node:

@@ -4,12 +4,9 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
+from nodeyard.client.answers import parse
 from nodeyard.client.calls.base import _Calls
-from nodeyard.client.types import (
-    Provider,
-    Purge,
-    parse,
-)
+from nodeyard.client.types import Provider, Purge
 
 
 class _Providers(_Calls):

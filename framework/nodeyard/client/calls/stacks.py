@@ -4,12 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from nodeyard.client.answers import parse
 from nodeyard.client.calls.base import Duration, _Calls, duration, joined
-from nodeyard.client.types import (
-    Stack,
-    StackChange,
-    parse,
-)
+from nodeyard.client.types import Stack, StackChange
 
 # A listing, and a few searches with the longest budget.
 _PLANNING_SECONDS = 1_300.0
@@ -22,8 +19,9 @@ class _Stacks(_Calls):
         """Create or update a stack, given as a file would have it. Its nodes come later."""
         return self._change_stack((), {"stack": dict(stack)}, dry_run, budget)
 
-    def stacks(self, *, states: Iterable[str] = ()) -> Iterator[Stack]:
-        return map(partial(parse, Stack), self._items("stacks", state=joined(states)))
+    def stacks(self, *, states: Iterable[str] = (), tenant: str | None = None) -> Iterator[Stack]:
+        items = self._items("stacks", state=joined(states), tenant=tenant)
+        return map(partial(parse, Stack), items)
 
     def get_stack(self, name: str, *, wait: float = 0) -> Stack:
         """Return a stack, after waiting up to `wait` seconds for it to stop changing."""
