@@ -14,7 +14,7 @@ import pytest
 from nodeyard.client import APIError, Client, Unreachable
 from nodeyard.client.transport import Transport
 from nodeyard.client.urls import proxy_for
-from tests.client.certificates import secure
+from tests.support.certificates import secure
 from tests.support.processes import Yard
 
 

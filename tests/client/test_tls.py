@@ -8,7 +8,7 @@ import pytest
 
 from nodeyard import limits, statedir
 from nodeyard.client import Client, Unreachable
-from tests.client.certificates import issue, secure
+from tests.support.certificates import issue, secure
 from tests.support.processes import Yard, eventually
 
 # A test that waited so long would be stopped, so these show that a mistake is not retried.

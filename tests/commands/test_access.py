@@ -6,7 +6,7 @@ import re
 import subprocess
 from contextlib import suppress
 
-from tests.client.certificates import secure
+from tests.support.certificates import secure
 from tests.support.processes import NODEYARD, PATIENCE, nodeyard
 
 
