@@ -16,7 +16,9 @@ def checked_url(text: str, default_scheme: str) -> str:
         path = quote(url.path.rstrip("/"), safe="/%")
         return f"{url.scheme}://{url.netloc.encode('idna').decode()}{path}"
     except ValueError:
-        raise ValueError("a server's URL looks like https://HOST:PORT") from None
+        raise ValueError(
+            "a server's URL looks like http://HOST:PORT or https://HOST:PORT"
+        ) from None
 
 
 def proxy_for(url: str) -> SplitResult | None:
