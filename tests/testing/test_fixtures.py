@@ -46,6 +46,14 @@ def test_all_that_a_test_leaves_is_deleted_and_a_files_own_state_is_not_used(yar
     assert not yard.state_dir.exists()
 
 
+@pytest.mark.parametrize(
+    "keys", [{"store": "etcd://127.0.0.1:1/real"}, {"tls": {"cert": "a.pem", "key": "a.key"}}]
+)
+def test_a_real_servers_store_and_certificate_are_not_used(keys):
+    with Server(keys | {"providers": {"p": {"driver": "fake", "labels": {"small": {}}}}}) as server:
+        assert server.client.acquire("small").state == "active"
+
+
 def test_nodes_that_cannot_be_deleted_are_an_error(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     section = {"driver": "mine", "delete-timeout": "0.2s", "labels": {"small": {}}}

@@ -32,8 +32,8 @@ def load(given: GivenConfig, directory: Path, drivers: Mapping[str, type[Driver]
 
 def isolated(config: Config, state_dir: Path) -> Config:
     """Return the config with a store and a port that no real server has."""
-    settings = config.settings.model_copy(update={"state_dir": state_dir, "listen": "127.0.0.1:0"})
-    return dataclasses.replace(config, settings=settings)
+    own = {"store": "sqlite", "state_dir": state_dir, "listen": "127.0.0.1:0", "tls": None}
+    return dataclasses.replace(config, settings=config.settings.model_copy(update=own))
 
 
 def temporary_directory() -> Path:
