@@ -107,6 +107,13 @@ def test_the_last_of_a_repeated_key_counts(tmp_path):
     assert [note.line for note in result.notes if "the last counts" in note.cause] == [33]
 
 
+def test_of_several_merges_the_one_counts_that_does_in_nodepool(tmp_path):
+    merges = "    <<: {rate: 0.1}\n    <<: [{rate: 0.5}, {rate: 0.25}]\n"
+    text = SITE.read_text().replace("    rate: 0.1\n", merges)
+    assert yaml.safe_load(text)["providers"][0]["rate"] == 0.5
+    assert imported(tmp_path, text).data["providers"]["west"]["rate"] == "2/s"
+
+
 def test_a_variable_is_named_and_not_needed(tmp_path):
     result = imported(tmp_path, SITE.read_text().replace("acme", "%(NODEPOOL_CLOUD)"))
     assert result.data["providers"]["west"]["options"]["cloud"] == "NODEPOOL_CLOUD"

@@ -45,10 +45,7 @@ class Document:
         self._problems: list[Problem] = []
 
         root = tree.parse(path, decoding.read_text(path) if text is None else text, most_values)
-        if root is None:
-            raise ConfigError(Problem(path, None, "is empty"))
-        if not isinstance(root.value, dict):
-            raise ConfigError(Problem(path, root.line, "expected lines of `key: value`"))
+        assert isinstance(root.value, dict)
         self._lines[()] = root.line
         self.data: dict[str, Any] = {
             key: self._value(item, (key,))

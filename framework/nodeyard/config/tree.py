@@ -27,12 +27,20 @@ class Item:
     size: int = 1
     depth: int = 0
     key_line: int = 0
+    overrides: list[int] | None = None
+    """The earlier lines on which its mapping has the same key."""
 
 
-def parse(path: Path, text: str, most_values: int = limits.CONFIG_VALUES) -> Item | None:
-    """Return the file's one document, or None if it has none."""
+def parse(
+    path: Path, text: str, most_values: int = limits.CONFIG_VALUES, *, last_counts: bool = False
+) -> Item:
+    """Return the file's one document, which is a mapping.
+
+    A repeated key is refused, unless the `last_counts`; that then goes for `<<` too.
+    """
     try:
-        return _Builder(path, YAML(typ="safe", pure=True).parse(text), most_values).document()
+        stream = YAML(typ="safe", pure=True).parse(text)
+        root = _Builder(path, stream, most_values, last_counts).document()
     except MarkedYAMLError as error:
         raise ConfigError(_syntax_problem(path, text, error)) from None
     except ReaderError as error:
@@ -42,6 +50,11 @@ def parse(path: Path, text: str, most_values: int = limits.CONFIG_VALUES) -> Ite
     except (YAMLError, AssertionError, ValueError, OverflowError) as error:
         # ruamel.yaml raises the last three for an unknown %YAML version and for bad escapes.
         raise ConfigError(Problem(path, None, f"is not valid YAML: {error}")) from None
+    if root is None:
+        raise ConfigError(Problem(path, None, "is empty"))
+    if not isinstance(root.value, dict):
+        raise ConfigError(Problem(path, root.line, "expected lines of `key: value`"))
+    return root
 
 
 def _syntax_problem(path: Path, text: str, error: MarkedYAMLError) -> Problem:
@@ -61,12 +74,15 @@ def _syntax_problem(path: Path, text: str, error: MarkedYAMLError) -> Problem:
 
 
 class _Builder:
-    def __init__(self, path: Path, stream: Iterator[events.Event], most_values: int) -> None:
+    def __init__(
+        self, path: Path, stream: Iterator[events.Event], most_values: int, last_counts: bool
+    ) -> None:
         self._path = path
         self._stream = stream
         self._anchors: dict[str, Item] = {}
         self._values = 0
         self._most_values = most_values
+        self._last_counts = last_counts
 
     def document(self) -> Item | None:
         found = None
@@ -122,17 +138,27 @@ class _Builder:
             if not isinstance(key.value, str):
                 self._refuse(key.line, "a key must be text")
             if key.value == "<<" and key.plain:
-                for source in item.value if isinstance(item.value, list) else [item]:
-                    if not isinstance(source.value, dict):
-                        self._refuse(key.line, "<< takes a mapping, or a list of mappings")
-                    merged = source.value | merged
-            elif first := own.get(key.value):
-                cause = f"the key {quote(key.value)} is repeated (first on line {first.key_line})"
-                self._refuse(key.line, cause)
-            else:
-                item.key_line = key.line
-                own[key.value] = item
+                more = self._merged(item, key.line)
+                merged = merged | more if self._last_counts else more | merged
+                continue
+            if earlier := own.get(key.value):
+                if not self._last_counts:
+                    cause = f"is repeated (first on line {earlier.key_line})"
+                    self._refuse(key.line, f"the key {quote(key.value)} {cause}")
+                item.overrides = earlier.overrides or []
+                item.overrides.append(earlier.key_line)
+            item.key_line = key.line
+            own[key.value] = item
         return merged | own
+
+    def _merged(self, item: Item, line: int) -> dict[str, Item]:
+        """Return what one `<<` brings. Of a list of mappings, the first counts."""
+        merged: dict[str, Item] = {}
+        for source in item.value if isinstance(item.value, list) else [item]:
+            if not isinstance(source.value, dict):
+                self._refuse(line, "<< takes a mapping, or a list of mappings")
+            merged = source.value | merged
+        return merged
 
     def _measure(self, line: int, size: int, depth: int) -> None:
         self._values += size

@@ -1,8 +1,5 @@
 """Why a key that the import does not read is left out."""
 
-OVERRIDDEN = ":overridden:"
-"""Is added to a key that its mapping gives again."""
-
 _REASONS = {
     "zookeeper-servers zookeeper-tls zookeeper-timeout": "Nodeyard has a `store` of its own",
     "webapp": "the API and the web page are at `listen`",
@@ -35,6 +32,4 @@ _BY_KEY = {key: reason for keys, reason in _REASONS.items() for key in keys.spli
 
 
 def reason_for(key: str) -> str:
-    if OVERRIDDEN in key:
-        return "the key is given again below, and the last counts"
     return _BY_KEY.get(key, "it has no counterpart here")

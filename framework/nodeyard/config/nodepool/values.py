@@ -10,7 +10,7 @@ from nodeyard import limits
 from nodeyard.config.errors import ConfigError, Problem
 from nodeyard.config.nodepool import scalars
 from nodeyard.config.nodepool.notes import Note
-from nodeyard.config.nodepool.reasons import OVERRIDDEN, reason_for
+from nodeyard.config.nodepool.reasons import reason_for
 from nodeyard.config.tree import Item
 from nodeyard.text import UNDECODABLE, shorten
 
@@ -18,6 +18,7 @@ _MOST_READS = 2 * limits.CONFIG_VALUES
 _LARGEST = 1e15
 _BROKEN = re.compile(f"[{UNDECODABLE}\ud800-\udfff]")
 _NOT_TEXT = "this is not valid text; save the file as UTF-8"
+_OVERRIDDEN = "left out: the key is given again below, and the last counts"
 
 
 class Source:
@@ -122,7 +123,7 @@ class Value:
         for key in self._mapping():
             if _BROKEN.search(key):
                 self[key].leave_out(_NOT_TEXT)
-            elif OVERRIDDEN not in key:
+            else:
                 yield key, self[key]
 
     def text_mapping(self) -> dict[str, str]:
@@ -158,11 +159,13 @@ class Value:
             return
         for entry in self._entries or ():
             entry._note_if_unused()
-        for key in self._mapping() if self._keys else ():
+        for key, item in self._mapping().items() if self._keys else ():
             if key in self._keys:
                 self[key]._note_if_unused()
             else:
                 self[key].leave_out(reason_for(key))
+            for line in item.overrides or ():
+                self.source.tell(Note(line, self[key]._steps, _OVERRIDDEN))
 
     def _note_if_unused(self) -> None:
         if self._keys or self._entries is not None:
@@ -195,7 +198,7 @@ def _data(item: Item) -> object:
     if any(map(_BROKEN.search, [item.value] if isinstance(item.value, str) else item.value)):
         raise UnicodeError
     if isinstance(item.value, dict):
-        return {key: _data(child) for key, child in item.value.items() if OVERRIDDEN not in key}
+        return {key: _data(child) for key, child in item.value.items()}
     return _scalar(item)
 
 
