@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PACKAGING := setup.cfg setup.py $(wildcard drivers/*/__init__.py)
 
 .PHONY: run soak soak-simulation soak-real test test-lab test-commands test-programs test-etcd test-kubernetes test-openstack \
-	lane-of-large-labs lane-of-the-rest bench bench-speed bench-placement bench-images lint format compiled
+	lane-of-large-labs lane-of-the-rest bench bench-speed bench-placement bench-images bench-web lint format compiled
 
 # Lease a node on this machine, run a command on it, and release it.
 run: $(VENV)/.installed
@@ -55,6 +55,7 @@ bench:
 	$(MAKE) bench-speed
 	$(MAKE) bench-placement
 	$(MAKE) bench-images
+	$(MAKE) bench-web
 
 bench-speed: compiled
 	$(BIN)/pip install -q matplotlib
@@ -65,6 +66,9 @@ bench-placement: compiled
 
 bench-images: compiled
 	$(BIN)/python -m benchmarks.image_upload
+
+bench-web: compiled
+	$(BIN)/python -m benchmarks.web_page
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .

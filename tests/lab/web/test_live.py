@@ -119,6 +119,7 @@ def test_it_rests_between_requests_and_makes_none_while_hidden(yard, visit, page
 
 def test_of_ten_thousand_nodes_one_page_is_drawn_and_any_is_found(yard, visit):
     provider = {"driver": "fake", "workers": 64, "labels": {"small": {}}}
+    provider["limits"] = {"instances": 10_000}
     yard.configure({"big": provider}, labels={"small": {"min-ready": 10_000}}).start()
     eventually(lambda: yard.client.status().nodes["ready"] == 10_000, patience=110)
     nodes = list(yard.client.nodes())
@@ -133,3 +134,10 @@ def test_of_ten_thousand_nodes_one_page_is_drawn_and_any_is_found(yard, visit):
     lease = yard.client.acquire({"small": 80})
     page.goto(f"{yard.url}/#nodes?show={lease.id}")
     expect(page.locator("aside")).to_contain_text("and 30 more nodes")
+
+    for count in range(9_990, 9_995):
+        yard.client.create_lease({"small": count})
+    page.goto(f"{yard.url}/#queue")
+    expect(rows(page)).to_contain_text(["is short of instances"] * 3 + ["Show why it waits"] * 2)
+    page.get_by_role("link", name="Show why it waits").last.click()
+    expect(page.locator("aside")).to_contain_text("4 leases are ahead of it")

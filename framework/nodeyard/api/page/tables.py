@@ -17,8 +17,9 @@ from nodeyard.engine.state import State
 from nodeyard.model.records import Event, Lease, LeaseState, Node, NodeState, Version
 from nodeyard.units import format_time
 
-# An explanation looks at every node of a provider that is short.
 _WAITS = 20
+# An explanation looks at every node of a provider that is short, and holds up the loop meanwhile.
+_NODES_LOOKED_AT = 30_000
 
 _STATE, _TENANT = attrgetter("state"), attrgetter("tenant")
 
@@ -78,12 +79,15 @@ def queue(state: State, filters: Filters, rows: int = _WAITS) -> Json:
         waiters += line
     waiters.sort(key=attrgetter("rank"))
     explained: dict[tuple[Shape, str], str] = {}
+    affordable = max(_NODES_LOOKED_AT // max(len(state.nodes), 1), 1)
 
     def row(lease: Lease) -> Json:
         shape = state.queue.waiters[lease.id].shape
         first = explained.setdefault((shape, lease.tenant), lease.id)
         if first != lease.id:
             return lease_row(state, lease) | {"behind": first}
+        if len(explained) > affordable:
+            return lease_row(state, lease)
         details = explain.lease_details(state, lease, filters.caller)
         return lease_row(state, lease) | {"details": details}
 
