@@ -1,6 +1,7 @@
 """Loading one plugin of an entry point group, by its name."""
 
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
 
 from stevedore import NamedExtensionManager
 
@@ -24,21 +25,28 @@ def load(group: str, name: str, noun: str) -> tuple[object, str]:
     if len(named) > 1:
         sources = listed(sorted(point.value for point in named))
         raise Unusable(f"the name {name} is taken by each of {sources}; uninstall all but one")
+    source = f"the {noun} {named[0].value}"
+    try:
+        return resolve(named[0])(), source
+    except Exception as error:
+        raise Unusable(f"{source} cannot be loaded: {type(error).__name__}: {error}") from None
+
+
+def resolve(point: EntryPoint) -> Any:
+    """Import and return what an entry point names, or raise what the import does."""
     failures: list[BaseException] = []
     # Left to itself, stevedore misses what was installed since it last looked, and writes a cache
     # in the home directory, even in a dry run.
-    NamedExtensionManager.ENTRY_POINT_CACHE[group] = named
+    NamedExtensionManager.ENTRY_POINT_CACHE[point.group] = [point]
     try:
-        manager: NamedExtensionManager[object] = NamedExtensionManager(
-            group,
-            [name],
-            invoke_on_load=True,
+        manager: NamedExtensionManager[Any] = NamedExtensionManager(
+            point.group,
+            [point.name],
             on_load_failure_callback=lambda _manager, _point, error: failures.append(error),
             on_missing_entrypoints_callback=None,
         )
     finally:
-        NamedExtensionManager.ENTRY_POINT_CACHE.pop(group, None)
-    source = f"the {noun} {named[0].value}"
+        NamedExtensionManager.ENTRY_POINT_CACHE.pop(point.group, None)
     if failures:
-        raise Unusable(f"{source} cannot be loaded: {type(failures[0]).__name__}: {failures[0]}")
-    return manager[name].obj, source
+        raise failures[0]
+    return manager[point.name].plugin

@@ -6,8 +6,8 @@ from importlib.metadata import EntryPoint, PackageNotFoundError, entry_points, v
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
-from stevedore import NamedExtensionManager
 
+from nodeyard import extensions
 from nodeyard.sdk import (
     API_VERSION,
     Driver,
@@ -58,7 +58,7 @@ def load_driver(name: str) -> type[Driver]:
             cure = f"install it with: pip install '{distribution(point)}[{extra}]'"
             raise PluginError(f"{source} needs {listed(lacking)}; {cure}")
     try:
-        driver = _import(point)
+        driver: type[Driver] = extensions.resolve(point)
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {error}"
         raise PluginError(f"{source} cannot be imported: {cause}; {_cure(point, error)}") from None
@@ -74,24 +74,6 @@ def name_clash(points: list[EntryPoint]) -> str | None:
     return (
         f"the driver name '{points[0].name}' is taken by each of {sources}; uninstall all but one"
     )
-
-
-def _import(point: EntryPoint) -> type[Driver]:
-    failures: list[BaseException] = []
-    # stevedore remembers entry points, and a reload must find a driver installed since the start.
-    NamedExtensionManager.ENTRY_POINT_CACHE[GROUP] = [point]
-    try:
-        manager: NamedExtensionManager[Driver] = NamedExtensionManager(
-            GROUP,
-            [point.name],
-            on_load_failure_callback=lambda _manager, _point, error: failures.append(error),
-            on_missing_entrypoints_callback=None,
-        )
-    finally:
-        NamedExtensionManager.ENTRY_POINT_CACHE.pop(GROUP, None)
-    if failures:
-        raise failures[0]
-    return manager[point.name].plugin
 
 
 def _lacking(point: EntryPoint, extra: str) -> list[str]:
