@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from nodeyard.files import private
 from nodeyard.text import decode
 
 TOKEN_FILE = "admin-token"
@@ -95,7 +96,7 @@ def _published(path: Path, line: str) -> Iterator[None]:
     """Write a private file that is whole and locked from the moment that it has its name."""
     draft = path.with_name(f"{path.name}.new")
     draft.unlink(missing_ok=True)
-    with open(draft, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with open(draft, "x", opener=private) as file:
         print(line, file=file, flush=True)
         os.fsync(file.fileno())
         fcntl.flock(file, fcntl.LOCK_EX)

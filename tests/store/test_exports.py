@@ -4,8 +4,9 @@ import json
 import pytest
 
 from nodeyard import limits
+from nodeyard.files import replacing
 from nodeyard.store.base import StoreError
-from nodeyard.store.exports import BadExport, import_into, read_export, replacing, write_export
+from nodeyard.store.exports import BadExport, import_into, read_export, write_export
 from nodeyard.store.memory import MemoryStore
 
 ITEMS = {"installation/a": '{"id":"a"}', "leases/1": '{"é":"\u2028\\n"}', "nodes/1": "{damaged"}

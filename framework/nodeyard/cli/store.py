@@ -60,7 +60,8 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write all records as they are at one moment, even while a server runs."""
-    from nodeyard.store.exports import replacing, write_export
+    from nodeyard.files import replacing
+    from nodeyard.store.exports import write_export
     from nodeyard.store.opening import open_snapshot
 
     with reported():

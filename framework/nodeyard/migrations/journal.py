@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from nodeyard.files import sync_folder
 from nodeyard.migrations.plugin import MigrationError, Values
 from nodeyard.text import listed
 
@@ -55,7 +56,7 @@ class Journal:
         missing = [each for each in (self.folder, *self.folder.parents) if not each.exists()]
         for each in reversed(missing):
             each.mkdir(0o700, exist_ok=True)
-            _sync_folder(each.parent)
+            sync_folder(each.parent)
         descriptor = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
             try:
@@ -127,7 +128,7 @@ class Writer:
                 rest = rest[self._file.write(rest) :]
             os.fsync(self._file.fileno())
             if first:
-                _sync_folder(self._path.parent)
+                sync_folder(self._path.parent)
         except OSError as error:
             cause = f"cannot write the journal {self._path}: {error.strerror}"
             raise MigrationError(cause) from None
@@ -185,11 +186,3 @@ def _parse(line: bytes, path: Path, number: int) -> dict[str, Any]:
             "mend it from a copy, or remove the line to restore the rest"
         )
     return fields
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

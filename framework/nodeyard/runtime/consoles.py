@@ -1,10 +1,10 @@
 """The console logs of nodes that failed to boot, kept in the state directory."""
 
-import os
 import re
 from pathlib import Path
 
 from nodeyard import limits
+from nodeyard.files import private
 
 _NODE_ID = re.compile(r"[a-z0-9-]{1,63}")
 
@@ -26,7 +26,7 @@ class Consoles:
         self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = self._directory / f"{node_id}.new"
         # A boot log can hold secrets that we know nothing of.
-        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(draft, "wb", opener=private) as file:
             file.write(text.encode(errors="replace"))
         draft.replace(draft.with_suffix(".log"))
         for path in sorted(self._directory.iterdir(), key=_written)[: -limits.CONSOLES_KEPT]:

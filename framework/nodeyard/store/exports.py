@@ -7,13 +7,9 @@ import codecs
 import hashlib
 import io
 import json
-import os
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, TextIO
 
 from nodeyard import __version__, limits
@@ -64,26 +60,6 @@ def write_export(file: TextIO, items: Iterable[tuple[str, str]]) -> int:
         count += 1
     file.write(json.dumps({"records": count, "sha256": str(digest)}) + "\n")
     return count
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[TextIO]:
-    """Give a private file that takes the name `path` only once it is whole and on disk."""
-    path = path.resolve()
-    descriptor, draft = tempfile.mkstemp(".part", f".{path.name[:100]}.", path.parent)
-    try:
-        with open(descriptor, "w", encoding="utf-8") as file:
-            yield file
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
 
 
 def read_export(source: io.BufferedReader, name: str) -> Export:

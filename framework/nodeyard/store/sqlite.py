@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from nodeyard import statedir
+from nodeyard.files import sync_folder
 from nodeyard.store.base import (
     FORMAT_VERSION,
     LastingStore,
@@ -172,8 +173,4 @@ class SQLiteStore(_File, LastingStore):
                 COMMIT;
             """)
         draft.rename(self._path)
-        directory = os.open(self._path.parent, os.O_RDONLY)
-        try:
-            os.fsync(directory)
-        finally:
-            os.close(directory)
+        sync_folder(self._path.parent)
