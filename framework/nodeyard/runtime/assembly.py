@@ -1,4 +1,4 @@
-"""From a config to drivers, and the policy that the engine gets."""
+"""From a config to drivers that are ready to be put in force."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,16 +7,12 @@ from pathlib import Path
 
 from nodeyard.config.errors import ConfigError, Problem
 from nodeyard.config.loading import Config
-from nodeyard.config.settings import TenantSettings
 from nodeyard.engine.policy import (
-    ClusterPolicy,
-    ImagePolicy,
     Policy,
     ProviderPolicy,
-    TenantPolicy,
-    WarmPool,
 )
 from nodeyard.runtime.backend import Backend
+from nodeyard.runtime.policies import provider_policy, whole_policy
 from nodeyard.runtime.redaction import Redactor
 from nodeyard.runtime.workers import within
 from nodeyard.sdk import Clock, Context
@@ -55,25 +51,7 @@ class Assembler:
                 driver = f"the driver '{provider.settings.driver}' of provider {name}"
                 cause = self.redact(f"{driver} cannot be set up: {type(error).__name__}: {error}")
                 raise ConfigError(Problem(config.path, None, cause)) from None
-        pools = {label: WarmPool() for policy in providers.values() for label in policy.labels}
-        if self._lasting:
-            for label, pool in config.settings.labels.items():
-                pools[label] = WarmPool(min_ready=pool.min_ready, max_ready_age=pool.max_ready_age)
-        leases = config.settings.leases
-        policy = Policy(
-            pools=pools,
-            providers=providers,
-            ttl=leases.ttl,
-            queue_timeout=leases.queue_timeout,
-            clusters={
-                name: ClusterPolicy(**dict(each)) for name, each in config.settings.clusters.items()
-            },
-            images={
-                name: ImagePolicy(**dict(each)) for name, each in config.settings.images.items()
-            },
-            lasting=self._lasting,
-            tenants={name: _tenant(each) for name, each in config.settings.tenants.items()},
-        )
+        policy = whole_policy(config.settings, providers, lasting=self._lasting)
         return Setup(config, backends, policy)
 
     def _backend(
@@ -82,7 +60,7 @@ class Assembler:
         provider, state_dir = config.providers[name], config.settings.state_dir
         if not (backend and backend.serves(provider)):
             backend = Backend(provider, self._context(config, name), state_dir, self.redact)
-        return backend, backend.policy(provider)
+        return backend, provider_policy(backend, provider)
 
     def _context(self, config: Config, name: str) -> Context:
         state_dir = config.settings.state_dir / "drivers" / config.providers[name].settings.driver
@@ -94,9 +72,3 @@ class Assembler:
             conceal=lambda secret: self.redact.learn([secret]),
         )
         return self._contexts.setdefault((name, state_dir), fresh)
-
-
-def _tenant(settings: TenantSettings) -> TenantPolicy:
-    # A stack never expires, so it would be a way round the longest lease.
-    stacks = settings.longest_lease is None if settings.stacks is None else settings.stacks
-    return TenantPolicy(**dict(settings.model_copy(update={"stacks": stacks})))

@@ -2,9 +2,7 @@
 
 import copy
 import dataclasses
-import hashlib
 import itertools
-import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +10,6 @@ from typing import Any
 
 from nodeyard import limits
 from nodeyard.config.loading import ProviderConfig
-from nodeyard.config.plugins import overrides
 from nodeyard.engine.calls import (
     Call,
     Check,
@@ -30,7 +27,6 @@ from nodeyard.engine.calls import (
     Tend,
     TidyImages,
 )
-from nodeyard.engine.policy import PlacementPolicy, ProviderLabel, ProviderPolicy
 from nodeyard.runtime import clustercalls, hostcalls, imagecalls
 from nodeyard.runtime.consoles import Consoles
 from nodeyard.runtime.imagefiles import ImageFiles
@@ -40,16 +36,11 @@ from nodeyard.sdk import (
     Command,
     Context,
     Credential,
-    Driver,
     DriverError,
     HostGroup,
-    HostInventory,
     Instance,
     LaunchSpec,
     Listing,
-    NodeDeleter,
-    NodeLauncher,
-    Options,
     Owner,
     Process,
     Quota,
@@ -61,7 +52,7 @@ from nodeyard.sdk import (
 from nodeyard.sdk.capability import checked_listing
 from nodeyard.sdk.ownership import LABEL_TAG
 from nodeyard.sdk.quota import ONE_INSTANCE
-from nodeyard.text import listed, quote
+from nodeyard.text import quote
 
 _MOST_ALARMS = 20
 _CONSOLE_SECONDS = 15.0
@@ -88,8 +79,8 @@ class Backend:
         inventory = self.driver.inventory(self.driver) if self.driver.inventory else None
         self.inventory = inventory if inventory and inventory.enabled() else None
         self._consoles, self._files = Consoles(state_dir), ImageFiles(state_dir)
-        self._present = Presenter(redact)
-        self._revision = next(_revisions)
+        self.present = Presenter(redact)
+        self.revision = next(_revisions)
 
     def serves(self, config: ProviderConfig) -> bool:
         """Say whether `config` gives the driver the same options, so that it can be kept."""
@@ -98,65 +89,6 @@ class Backend:
             config.driver,
             config.options,
             config.labels,
-        )
-
-    def policy(self, config: ProviderConfig) -> ProviderPolicy:
-        settings, driver = config.settings, self.driver
-        quick, idle = (
-            _seconds(driver, name, 0.001) for name in ("poll_interval", "idle_poll_interval")
-        )
-        poll_interval = settings.poll_interval or quick
-        return ProviderPolicy(
-            driver=settings.driver,
-            location=self._present.text(driver.location()),
-            revision=self._revision,
-            priority=settings.priority,
-            limits=settings.limits,
-            labels={
-                name: ProviderLabel(
-                    recipe=_digest(options),
-                    limits=config.label_limits[name],
-                    image=config.image_of(name),
-                )
-                for name, options in config.labels.items()
-            },
-            workers=settings.workers,
-            launch_retries=settings.launch_retries,
-            launch_timeout=settings.launch_timeout,
-            delete_timeout=settings.delete_timeout,
-            call_timeout=settings.call_timeout,
-            listing_lag=_seconds(driver, "listing_lag", 0),
-            poll_interval=poll_interval,
-            idle_poll_interval=settings.idle_poll_interval or max(idle, poll_interval),
-            prepares=overrides(driver.launcher, NodeLauncher, "prepare"),
-            checks=settings.ready_check != "none"
-            or overrides(driver.launcher, NodeLauncher, "finish"),
-            has_resources=overrides(driver.deleter, NodeDeleter, "list_resources"),
-            scales=self.scaler is not None,
-            drain_is_final=bool(self.scaler and self.scaler.drain_is_final),
-            uploads=self.uploader is not None,
-            has_hosts=self.inventory is not None,
-            placement=self._placement(config),
-            migrates=bool(
-                self.inventory and overrides(type(self.inventory), HostInventory, "migrate")
-            ),
-            group_types=tuple(self.launcher.group_types),
-            admins_only=bool(
-                driver.admins_only if settings.admins_only is None else settings.admins_only
-            ),
-        )
-
-    def _placement(self, config: ProviderConfig) -> PlacementPolicy:
-        settings = config.settings.placement
-        if self.inventory is None and (
-            idle := settings.model_fields_set - {"dead_after", "max_silent"}
-        ):
-            keys = listed(sorted(name.replace("_", "-") for name in idle))
-            raise ValueError(f"its placement sets {keys}, but it has no host inventory in use")
-        return PlacementPolicy(
-            spread=settings.strategy == "spread",
-            heartbeats=settings.liveness == "heartbeat",
-            **settings.model_dump(exclude={"strategy", "liveness"}),
         )
 
     def put_in_force(self, config: ProviderConfig) -> None:
@@ -175,9 +107,9 @@ class Backend:
             with self.driver.call(call.seconds):
                 return self._perform(call)
         except DriverError as error:
-            return self._present.error(error)
+            return self.present.error(error)
         except (Exception, SystemExit) as error:  # from the driver's own `classify`, say
-            return self._present.error(DriverError(f"{type(error).__name__}: {error}"))
+            return self.present.error(DriverError(f"{type(error).__name__}: {error}"))
 
     def execute(self, instance: Instance, command: Command) -> Process:
         with self._for_a_holder():
@@ -203,7 +135,7 @@ class Backend:
             if not isinstance(text, str):
                 raise TypeError(f"console must return text, not a {type(text).__name__}")
             return (
-                self._present.redact(text)
+                self.present.redact(text)
                 .encode(errors="replace")
                 .decode()[-limits.CONSOLE_LENGTH :]
             )
@@ -223,7 +155,7 @@ class Backend:
                 yield
         except Exception as error:
             typed = error if isinstance(error, DriverError) else self.driver.classify(error)
-            raise self._present.error(typed) from None
+            raise self.present.error(typed) from None
 
     def _perform(self, call: Call) -> Any:
         match call:
@@ -246,13 +178,13 @@ class Backend:
             case Migrate() if self.inventory:
                 self.inventory.migrate(self._spec(call), call.instance)
             case Tend() if self.scaler:
-                return clustercalls.tend(self.scaler, call, self._present)
+                return clustercalls.tend(self.scaler, call, self.present)
             case SendImage() if self.uploader:
                 return imagecalls.send(self.uploader, self._files, call)
             case TidyImages() if self.uploader:
-                return imagecalls.tidy(self.uploader, call, self._present)
+                return imagecalls.tidy(self.uploader, call, self.present)
             case CheckImage():
-                return imagecalls.check(self.launcher, call, self._present)
+                return imagecalls.check(self.launcher, call, self.present)
         return None
 
     def _keep_console(self, call: Remove) -> bool:
@@ -310,11 +242,11 @@ class Backend:
             has_resources=False,
         )
         alarms = itertools.islice(self.driver.alarms(), _MOST_ALARMS)
-        seen.alarms = tuple(self._present.text(str(alarm)) for alarm in alarms)
-        seen.zones, seen.identity = self.zones(), self._present.text(self.driver.identity())
+        seen.alarms = tuple(self.present.text(str(alarm)) for alarm in alarms)
+        seen.zones, seen.identity = self.zones(), self.present.text(self.driver.identity())
         if self.inventory:
             seen.inventory = hostcalls.take_inventory(
-                self.inventory, listing, call.leftovers, self._present
+                self.inventory, listing, call.leftovers, self.present
             )
         resources: list[Resource] = []
         if call.with_resources:
@@ -323,7 +255,7 @@ class Backend:
                     resources = list(checked_listing(self.deleter.list_resources(), Resource))
                 seen.has_resources = True
             except DriverError as error:
-                seen.resources_error = self._present.error(error)
+                seen.resources_error = self.present.error(error)
         instances = map(self._cleaned, itertools.chain(listing.ours, listing.foreign))
         sort_by_owner(seen, call, instances, resources)
         return seen
@@ -336,29 +268,16 @@ class Backend:
         try:
             quota = self.quota.snapshot(listing)
         except DriverError as error:
-            return self._present.error(error)
-        unpriced = {label: self._present.text(cause) for label, cause in quota.unpriced.items()}
-        stale = quota.stale and self._present.text(quota.stale)
+            return self.present.error(error)
+        unpriced = {label: self.present.text(cause) for label, cause in quota.unpriced.items()}
+        stale = quota.stale and self.present.text(quota.stale)
         return dataclasses.replace(quota, unpriced=unpriced, stale=stale)
 
     def _cleaned(self, instance: Instance) -> Instance:
         if instance.error is None:
             return instance
-        return dataclasses.replace(instance, error=self._present.error(instance.error))
+        return dataclasses.replace(instance, error=self.present.error(instance.error))
 
 
 def _name(owner_id: str) -> str:
     return f"nodeyard-{owner_id.removeprefix('n-')}"
-
-
-def _seconds(driver: Driver, name: str, least: float) -> float:
-    value = getattr(driver, name)
-    if not isinstance(value, int | float) or not least <= value <= limits.DURATION_SECONDS:
-        raise TypeError(f"its {name} must be a number of seconds from {least} up, not {value!r}")
-    return float(value)
-
-
-def _digest(options: Options) -> str:
-    # Without the defaults, a driver that gains an option does not outdate its warm nodes.
-    dump = options.model_dump(mode="json", exclude_defaults=True, fallback=repr)
-    return hashlib.sha256(json.dumps(dump, sort_keys=True).encode()).hexdigest()[:12]

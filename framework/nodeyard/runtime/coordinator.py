@@ -21,8 +21,8 @@ from nodeyard.model import codec
 from nodeyard.runtime.assembly import Assembler, Setup
 from nodeyard.runtime.backend import Backend
 from nodeyard.runtime.building import Builder
-from nodeyard.runtime.hostcalls import Planner
 from nodeyard.runtime.imagefiles import ImageFiles
+from nodeyard.runtime.planning import Planner
 from nodeyard.store.base import Store, StoreError
 
 log = logging.getLogger("nodeyard")

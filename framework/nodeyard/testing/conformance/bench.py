@@ -17,6 +17,7 @@ from nodeyard.runtime.assembly import Assembler
 from nodeyard.runtime.backend import Backend
 from nodeyard.runtime.coordinator import random_nonce
 from nodeyard.runtime.logs import start_logging
+from nodeyard.runtime.policies import provider_policy
 from nodeyard.sdk import (
     Amounts,
     Clock,
@@ -90,7 +91,7 @@ class Bench:
         except ConfigError:
             shutil.rmtree(self._directory)
             raise
-        self.policy = self.backend.policy(self.backend.config)
+        self.policy = provider_policy(self.backend, self.backend.config)
         self.driver, self.launcher = self.backend.driver, self.backend.launcher
         self.deleter, self.quota = self.backend.deleter, self.backend.quota
         self.inventory = self.backend.inventory
