@@ -3,8 +3,10 @@
 import pytest
 
 from nodeyard.placement.checker import check
-from nodeyard.placement.composing import Label, Neighbour, compose, entry_of, members_of
+from nodeyard.placement.composing import Label, compose
 from nodeyard.placement.errors import Malformed
+from nodeyard.placement.grouping import Neighbour
+from nodeyard.placement.naming import entry_of, members_of
 from nodeyard.placement.problem import Colocation, Host, Status
 from nodeyard.placement.reading import read_stack
 from nodeyard.placement.solver import Budget, solve

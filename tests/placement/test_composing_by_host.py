@@ -8,8 +8,9 @@ from dataclasses import replace
 import pytest
 
 from nodeyard.placement.checker import check
-from nodeyard.placement.composing import Neighbour, compose
+from nodeyard.placement.composing import compose
 from nodeyard.placement.errors import Malformed
+from nodeyard.placement.grouping import Neighbour
 from nodeyard.placement.problem import Host, Plan, Status
 from nodeyard.placement.reading import read_stack
 from nodeyard.placement.solver import Budget, solve

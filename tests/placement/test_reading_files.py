@@ -6,8 +6,10 @@ import pytest
 
 from nodeyard import limits
 from nodeyard.config import tree
+from nodeyard.config.datafile import DataFile
 from nodeyard.config.errors import ConfigError
-from nodeyard.config.stackfiles import load_hosts, load_stack
+from nodeyard.config.stackfiles import load_stack
+from nodeyard.placement.hostlist import read_hosts
 from tests.support.docs import documented, example_files
 
 YAML = "name: shop\nnodes:\n  db: {count: 3, resources: {memory: 1KiB, cores: 2.50}}\n"
@@ -15,6 +17,12 @@ JSON = json.dumps(
     {"name": "shop", "nodes": {"db": {"count": 3, "resources": {"memory": 1024, "cores": 2.5}}}},
     indent=1,
 )
+
+
+def load_hosts(path):
+    file = DataFile(path)
+    with file.locating():
+        return read_hosts(file.data)
 
 
 @pytest.fixture

@@ -4,11 +4,14 @@ import os
 import random
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from nodeyard.placement.checker import check
 from nodeyard.placement.problem import Problem, Status
 from nodeyard.placement.solver import Budget, model, packing, planning, solve
+from nodeyard.placement.solver.bounds import fewest_hosts
+from nodeyard.placement.solver.model import Model, Source
 from tests.support.problems import (
     Disks,
     group,
@@ -58,7 +61,8 @@ def test_no_plan_beats_the_lower_bound(cases):
     for seed, (problem, plans) in enumerate(cases):
         if plans:
             least = min(len(set(plan.values())) for plan in plans)
-            assert solve(problem, Budget(polish=False)).least_hosts <= least, seed
+            source, given = Source(problem), np.zeros(len(problem.hosts), dtype=bool)
+            assert fewest_hosts(Model(source, source.whole), given) <= least, seed
 
 
 @pytest.mark.parametrize("steps", [0, 25])

@@ -11,9 +11,9 @@ from typing import Any
 from nodeyard import limits
 from nodeyard.config import decoding
 from nodeyard.config.document import Document
-from nodeyard.config.errors import ConfigError, Problem
+from nodeyard.config.errors import ConfigError, Problem, at
 from nodeyard.placement.errors import Malformed, Place
-from nodeyard.text import quote, shorten
+from nodeyard.text import quote
 from nodeyard.units import format_size
 
 
@@ -47,8 +47,7 @@ class DataFile:
     def problem(self, place: Place, cause: str) -> Problem:
         if self._document:
             return self._document.problem(place, cause)
-        where = ".".join(shorten(str(step), 70) for step in place)
-        return Problem(self.path, None, f"{where}: {cause}" if where else cause)
+        return Problem(self.path, None, at(place, cause))
 
     @contextmanager
     def locating(self) -> Iterator[None]:

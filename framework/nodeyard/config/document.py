@@ -9,12 +9,10 @@ from typing import Any
 
 from nodeyard import limits
 from nodeyard.config import decoding, tree
-from nodeyard.config.errors import ConfigError, Problem
+from nodeyard.config.errors import ConfigError, Problem, at
+from nodeyard.placement.errors import Place
 from nodeyard.statedir import default_state_dir, find_server
-from nodeyard.text import UNDECODABLE, nearest, quote, shorten
-
-Place = tuple[str | int, ...]
-"""The keys and indexes that lead to a value."""
+from nodeyard.text import UNDECODABLE, nearest, quote
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?")
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
@@ -63,8 +61,7 @@ class Document:
         for name, value in self._variables.get(place, {}).items():
             if value and (value in cause or quote(value)[1:-1] in cause):
                 cause = f"the value of ${{{name}}} is not valid here"
-        where = ".".join(shorten(str(step), 70) for step in place)
-        return Problem(self.path, self._lines[place], f"{where}: {cause}" if where else cause)
+        return Problem(self.path, self._lines[place], at(place, cause))
 
     def _value(self, item: tree.Item, place: Place) -> Any:
         self._lines[place] = item.key_line or item.line

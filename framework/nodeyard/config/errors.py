@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from nodeyard.text import printable
+from nodeyard.placement.errors import Place
+from nodeyard.text import printable, shorten
 
 _SHOWN = 20
 
@@ -27,3 +28,9 @@ class ConfigError(Exception):
         if len(self.problems) > _SHOWN:
             lines.append(f"and {len(self.problems) - _SHOWN:,} more")
         super().__init__("\n".join(lines))
+
+
+def at(place: Place, cause: str) -> str:
+    """Put the keys that lead to a fault before its cause."""
+    where = ".".join(shorten(str(step), 70) for step in place)
+    return f"{where}: {cause}" if where else cause

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nodeyard.config import references
-from nodeyard.config.document import Document, Place
+from nodeyard.config.document import Document
 from nodeyard.config.errors import ConfigError, Problem
 from nodeyard.config.plugins import PluginError, load_driver
 from nodeyard.config.settings import LabelLimits, ProviderSettings, Settings, is_loopback
 from nodeyard.config.validation import validate
+from nodeyard.placement.errors import Place
 from nodeyard.sdk import Amounts, Driver, Options
 from nodeyard.text import nearest, quote, suggestion
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from nodeyard.config.document import Place
 from nodeyard.config.settings import Settings
+from nodeyard.placement.errors import Place
 from nodeyard.sdk import Driver
 from nodeyard.text import quote, suggestion
 

@@ -10,7 +10,7 @@ from nodeyard.config.datafile import DataFile
 from nodeyard.placement import doubts
 from nodeyard.placement.composing import Label, compose
 from nodeyard.placement.errors import Malformed, Place
-from nodeyard.placement.hostlist import HostList, read_hosts
+from nodeyard.placement.hostlist import read_hosts
 from nodeyard.placement.occupancy import occupancy
 from nodeyard.placement.problem import Problem, Strategy
 from nodeyard.placement.reading import origin, read_stack
@@ -31,12 +31,6 @@ def load_stack(path: Path) -> StackSpec:
     file = DataFile(path)
     with file.locating():
         return read_stack(file.data)
-
-
-def load_hosts(path: Path) -> HostList:
-    file = DataFile(path)
-    with file.locating():
-        return read_hosts(file.data)
 
 
 def load_problem(

@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from nodeyard.config.document import Document, Place
+from nodeyard.config.document import Document
 from nodeyard.config.errors import ConfigError, Problem
+from nodeyard.placement.errors import Place
 from nodeyard.sdk.options import ItemError, UnknownKey
 from nodeyard.text import nearest
 

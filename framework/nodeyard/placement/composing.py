@@ -16,8 +16,6 @@ from nodeyard.placement.stack import NodeSpec, StackSpec
 from nodeyard.placement.wish import Search, Wish
 from nodeyard.text import quote
 
-__all__ = ["Label", "Neighbour", "compose", "demand_of", "entry_of", "members_of"]
-
 
 @dataclass(frozen=True, slots=True)
 class Label:

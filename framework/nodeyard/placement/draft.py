@@ -8,6 +8,7 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+from nodeyard.placement.checker import why_barred
 from nodeyard.placement.nesting import reached
 from nodeyard.placement.problem import (
     SLACK,
@@ -79,7 +80,8 @@ class Draft:
     def add(self, member: Member, host: Host, count: int, caps: Caps = _NO_CAPS) -> bool:
         """Put `count` such members on the host, if it can take them all."""
         able = (
-            _suits(member, host)
+            host.closed is None
+            and why_barred(member, host) is None
             and self.room(member, host) >= count
             and self._keeps_limits(member, host, count)
             and self._keeps_rules(member, host, count, caps)
@@ -184,16 +186,6 @@ def _highest_cap(sizes: list[int]) -> int:
     """Return the most in one domain that is less than half of all that it leaves, or else 1."""
     caps = range(2, max(sizes) + 1)
     return 1 + bisect(caps, False, key=lambda cap: sum(min(n, cap) for n in sizes) <= 2 * cap)
-
-
-def _suits(member: Member, host: Host) -> bool:
-    return (
-        host.closed is None
-        and (member.candidates is None or host.name in member.candidates)
-        and host.name not in member.excluded
-        and member.zone in (None, host.zone)
-        and member.attributes.items() <= host.attributes.items()
-    )
 
 
 def _owner(ties: Sequence[_Tie], level: Level) -> str | None:

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 
 from nodeyard.placement import values
 from nodeyard.placement.coherence import hint
-from nodeyard.placement.composing import Label, Neighbour, demand_of, entry_of
+from nodeyard.placement.composing import Label, demand_of
 from nodeyard.placement.errors import Malformed
+from nodeyard.placement.grouping import Neighbour
 from nodeyard.placement.hostlist import HostList, ListedHost
+from nodeyard.placement.naming import entry_of
 from nodeyard.placement.problem import SLACK, Demand, Host
 from nodeyard.placement.stack import NodeSpec, StackSpec
 from nodeyard.sdk import add, scale

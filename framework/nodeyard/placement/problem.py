@@ -169,8 +169,6 @@ class Plan:
     """How scarce each resource is. They add up to 1."""
     order: Sequence[str] = ()
     """The members that had no host, heaviest first."""
-    least_hosts: int = 0
-    """No plan puts them on fewer hosts."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -196,7 +196,7 @@ def _begin_drain(state: State, cluster: Cluster, worker: Worker) -> str | None:
     """Begin, if the work can still move. If not, say why."""
     host = worker.record.host or ""
     assert cluster.survey
-    others = [each for each in leaving_hosts(cluster) if each != host]
+    others = [each for each in _leaving_hosts(cluster) if each != host]
     chosen = ScaleManager.removal_candidates(cluster.survey, [host], 1, drain=True, leaving=others)
     if not chosen.remove:
         return chosen.reasons[host]
@@ -204,7 +204,7 @@ def _begin_drain(state: State, cluster: Cluster, worker: Worker) -> str | None:
     return None
 
 
-def leaving_hosts(cluster: Cluster) -> list[str]:
+def _leaving_hosts(cluster: Cluster) -> list[str]:
     records = (worker.record for worker in cluster.workers.values())
     return [each.host for each in records if each.host and each.stage in (*LEAVING, Stage.DELETING)]
 

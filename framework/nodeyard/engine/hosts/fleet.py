@@ -61,7 +61,7 @@ class Fleet:
     freed: bool = False
     bookings: dict[str, tuple[Booking, str]] = field(default_factory=dict)
     """By the id of a node or a lease, each with its account."""
-    many_failed_at: float = float("-inf")
+    many_failed_at: float = -math.inf
     """When too many members were last seen failed for any to be replaced."""
     _books: Books | None = None
     _masks: dict[tuple[str, str | None], Mask] = field(default_factory=dict)

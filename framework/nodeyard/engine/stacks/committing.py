@@ -18,8 +18,8 @@ from nodeyard.engine.state import State
 from nodeyard.model.ids import serial_of
 from nodeyard.model.records import Lease, LeaseState, Node, NodeState, Site
 from nodeyard.placement import checker, doubts
-from nodeyard.placement.composing import entry_of
 from nodeyard.placement.errors import Malformed
+from nodeyard.placement.naming import entry_of
 from nodeyard.placement.problem import Booking, Plan, Status
 from nodeyard.placement.stack import NodeSpec, StackSpec
 from nodeyard.sdk import add, scale, shortfall, subtract

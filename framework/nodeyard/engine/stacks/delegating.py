@@ -6,7 +6,7 @@ from nodeyard.engine.stacks import members
 from nodeyard.engine.stacks.stack import Stack
 from nodeyard.engine.state import State
 from nodeyard.model.records import ProviderGroup, StackRecord
-from nodeyard.placement.composing import entry_of
+from nodeyard.placement.naming import entry_of
 from nodeyard.placement.problem import Level, Strategy
 from nodeyard.placement.stack import NodeSpec, StackSpec
 from nodeyard.text import listed

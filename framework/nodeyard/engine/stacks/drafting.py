@@ -11,9 +11,9 @@ from nodeyard.engine.stacks import members
 from nodeyard.engine.stacks.stack import Stack
 from nodeyard.engine.state import State, move_key
 from nodeyard.model.records import Node, NodeState, StackRecord
-from nodeyard.placement.composing import Label, Neighbour, compose
+from nodeyard.placement.composing import Label, compose
 from nodeyard.placement.errors import Malformed
-from nodeyard.placement.grouping import second_place
+from nodeyard.placement.grouping import Neighbour, second_place
 from nodeyard.placement.loading import loaded
 from nodeyard.placement.problem import Group, Host, Level, Member, Problem, Rule
 from nodeyard.placement.wish import Search

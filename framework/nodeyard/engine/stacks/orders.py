@@ -17,9 +17,8 @@ from nodeyard.engine.stacks.stack import Stack
 from nodeyard.engine.state import State
 from nodeyard.model.records import StackRecord
 from nodeyard.placement import checker
-from nodeyard.placement.composing import entry_of, members_of
 from nodeyard.placement.errors import Malformed
-from nodeyard.placement.naming import counts_by_host
+from nodeyard.placement.naming import counts_by_host, entry_of, members_of
 from nodeyard.placement.problem import Problem, Rule
 from nodeyard.placement.resources import read_demand
 from nodeyard.placement.stack import NodeSpec, StackSpec

@@ -21,21 +21,6 @@ _SHRINKING_STEPS = 30_000
 _TRIAL_STEPS = 2_000
 
 
-def around(source: Source, names: set[str]) -> Part:
-    """Return these members with the rules that bear on them."""
-    members = [member for member in source.whole.members if member.name in names]
-    kinds = {member.kind for member in members}
-    return Part(
-        members,
-        [
-            group
-            for group in source.whole.groups
-            if group.rule == "exclusivity" or not names.isdisjoint(source.leaves(group))
-        ],
-        [limit for limit in source.whole.colocations if kinds & {limit.beside, limit.of}],
-    )
-
-
 def is_impossible(source: Source, part: Part, meter: Meter, steps: float = _TRIAL_STEPS) -> bool:
     """Say whether a short search proves that the part cannot be placed."""
     meter.spend(10 + len(part.members) + len(part.groups) + len(source.fixed) / 10)

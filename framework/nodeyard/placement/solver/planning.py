@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from nodeyard.placement.checker import broken_rules, check
 from nodeyard.placement.problem import Plan, Problem, Status
 from nodeyard.placement.solver.backtrack import backtrack
@@ -30,7 +28,6 @@ def solve(problem: Problem, budget: Budget) -> Plan:
         status=Status.PLACED,
         weights=dict(zip(site.resources, site.weights.tolist(), strict=True)),
         order=tuple(member.name for item in model.items for member in item.members),
-        least_hosts=fewest_hosts(model, np.zeros(site.size, dtype=bool)),
     )
     answerable = any(not member.excused for member in source.fixed.values())
     if answerable and (faults := broken_rules(problem, {})):
