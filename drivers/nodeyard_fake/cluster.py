@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from nodeyard.sdk import Host, ScaleManager, Workload, shortfall, subtract
 from nodeyard_fake.cloud import FakeCloud
+from nodeyard_fake.hosts import load_of
 from nodeyard_fake.shelf import HOST, SERVER, WORKLOAD, Thing
 
 if TYPE_CHECKING:
@@ -66,8 +67,7 @@ def _catch_up(cloud: FakeCloud) -> None:
     for server in servers.values():
         if server.joins_at is not None and server.joins_at <= cloud.now() and not server.fault:
             cloud.change(server.id, joins_at=None)
-            size = {name: amount for name, amount in server.cost.items() if name != "instances"}
-            cloud.plant(HOST, name=server.name, parent=server.id, size=size)
+            cloud.plant(HOST, name=server.name, parent=server.id, size=load_of(server.cost))
     for host in cloud.things(HOST):
         if host.parent and host.parent not in servers and host.reachable:
             cloud.change(host.id, reachable=False)

@@ -52,9 +52,7 @@ class Work:
         return Workload(
             id=self._id(task.framework_id, task.task_id),
             host=task.agent_id,
-            cost=resources.cost(
-                total(each for each in task.resources if not each.disk.persistence)
-            ),
+            cost=_cost(task.resources),
             pinned=pinned,
             allowed_hosts=self._hosts_for(app, task) if app and not pinned else None,
         )
@@ -95,9 +93,7 @@ class Work:
             yield Workload(
                 id=self._id(info.framework_id, f"executor/{info.executor_id}"),
                 host=executor.agent_id,
-                cost=resources.cost(
-                    total(each for each in info.resources if not each.disk.persistence)
-                ),
+                cost=_cost(info.resources),
                 pinned="it is an executor, which may hold work or data of its own",
             )
 
@@ -137,6 +133,11 @@ def unlisted(state: State, sums: Iterable[Sums]) -> dict[str, Amounts]:
     for executor in state.get_executors.executors:
         seen[executor.agent_id] += executor.executor_info.resources
     return {each.id: _beyond(each.used_resources, seen[each.id]) for each in sums}
+
+
+def _cost(held: Iterable[Resource]) -> Amounts:
+    """A persistent volume is left out, since it is a workload of its own."""
+    return resources.cost(total(each for each in held if not each.disk.persistence))
 
 
 def _lacks_room(item: Waiting) -> bool:
