@@ -8,12 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from nodeyard.sdk import (
-    Amounts,
-    Clock,
-    NotFound,
-    add,
-)
+from nodeyard.sdk import Amounts, Clock, NotFound, add
 from nodeyard_fake.options import Behaviour, FakeHost
 from nodeyard_fake.shelf import GROUP, OUTAGE, SERVER, Shelf, Thing
 

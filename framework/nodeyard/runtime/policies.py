@@ -18,13 +18,7 @@ from nodeyard.engine.policy import (
     WarmPool,
 )
 from nodeyard.runtime.backend import Backend
-from nodeyard.sdk import (
-    Driver,
-    HostInventory,
-    NodeDeleter,
-    NodeLauncher,
-    Options,
-)
+from nodeyard.sdk import Driver, HostInventory, NodeDeleter, NodeLauncher, Options
 from nodeyard.text import listed
 
 

@@ -18,6 +18,8 @@ from nodeyard.sdk import (
     Rejected,
     State,
 )
+from nodeyard.testing.conformance.instances import ready
+from nodeyard.testing.conformance.room import free_quota
 from tests.support.openstack import quota
 from tests.support.processes import eventually
 
@@ -59,7 +61,7 @@ def test_a_server_gets_all_that_its_label_asks_for(bench_for, project, admin):
         "user": "ubuntu",
     }
     bench = bench_for(label, {"zones": ["az2"], "prefer-ipv6": True})
-    instance = bench.ready()
+    instance = ready(bench)
 
     server = admin.call("compute", "GET", f"/servers/{instance.id}")["server"]
     assert (server["flavor"]["original_name"], server["key_name"]) == ("small", "ours")
@@ -78,7 +80,7 @@ def test_a_server_gets_all_that_its_label_asks_for(bench_for, project, admin):
 
 def test_without_networks_nova_takes_the_only_one_or_says_why_not(bench_for, project):
     bench = bench_for({"networks": None, "floating-ip": True, "security-groups": ["default"]})
-    assert bench.ready().connection.address.startswith("127.20.")
+    assert ready(bench).connection.address.startswith("127.20.")
     bench.tidy()
 
     project.network("second", "127.31.0.0/24")
@@ -279,7 +281,7 @@ def test_a_launch_whose_reply_is_lost_is_not_sent_again(
 def test_every_request_has_a_time_out_and_passes_the_rate_limit(bench_for, wire, monkeypatch):
     bench, turns = bench_for({"networks": ["private"]}, call_timeout="45s"), []
     monkeypatch.setattr(bench.driver.context.limiter, "acquire", turns.append)
-    bench.free_quota()
+    free_quota(bench)
     bench.all_resources()
     assert "POST /v3/auth/tokens" in wire.lines()
     assert len(turns) == len(wire)
@@ -366,7 +368,7 @@ def test_a_floating_ip_that_no_router_can_carry_fails_the_launch(bench_for, proj
     project.network("island", "127.31.0.0/24")
     bench = bench_for({"networks": ["island"], "floating-ip": "public"})
     with pytest.raises(Rejected, match="is not reachable from subnet"):
-        bench.ready()
+        ready(bench)
 
 
 def test_a_service_that_is_down_is_named_and_stops_only_what_needs_it(bench_for, wire):
@@ -382,4 +384,4 @@ def test_a_service_that_is_down_is_named_and_stops_only_what_needs_it(bench_for,
     with pytest.raises(DriverError, match=r"Nova cannot be reached.*connection refused"):
         bench.listing()
     refuse(CINDER_PORT)
-    assert bench.free_quota()[0].keys() == {"instances", "cores", "memory"}
+    assert free_quota(bench)[0].keys() == {"instances", "cores", "memory"}

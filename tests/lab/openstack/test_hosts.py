@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import requests
@@ -16,6 +17,7 @@ from nodeyard.sdk import (
     Rejected,
     State,
 )
+from nodeyard.testing.conformance.instances import ready
 from tests.support.openstack import AS_ADMIN, quota
 from tests.support.processes import eventually
 
@@ -51,7 +53,9 @@ def test_hosts_have_their_topology_and_only_others_use(bench_for, project, admin
     admin.server("theirs", "f-small", availability_zone="az1:compute2")
     bench = bench_for(options=AS_ADMIN | {"zones": ["az1"]})
     before = bench.launcher.observe(bench.installation)
-    ours = bench.together(bench.ready, [replace(bench.spec(), host="compute2") for _ in range(2)])
+    ours = bench.together(
+        partial(ready, bench), [replace(bench.spec(), host="compute2") for _ in range(2)]
+    )
     assert [each.host for each in ours] == ["compute2"] * 2
     theirs = {"compute2": {"cores": 2, "memory": 2 * GIB, "storage": GIB}}
     eventually(lambda: usage_of(bench))
@@ -82,7 +86,7 @@ def test_hosts_have_their_topology_and_only_others_use(bench_for, project, admin
 
 def test_a_host_that_is_down_keeps_its_servers_and_takes_no_more(bench_for, admin):
     bench = bench_for(options=AS_ADMIN)
-    instance = bench.ready(replace(bench.spec(), host="compute3"))
+    instance = ready(bench, replace(bench.spec(), host="compute3"))
     with service_set(admin, "compute3", forced_down=True):
         assert [name for name, host in hosts_of(bench).items() if not host.alive] == ["compute3"]
         assert bench.listed(instance.id).state is State.UNKNOWN

@@ -19,26 +19,21 @@ from nodeyard.runtime.coordinator import random_nonce
 from nodeyard.runtime.logs import start_logging
 from nodeyard.runtime.policies import provider_policy
 from nodeyard.sdk import (
-    Amounts,
     Clock,
     DriverError,
     Host,
     Instance,
     LaunchSpec,
+    Listing,
     NotFound,
     Owner,
     Refusal,
     Resource,
     State,
     SystemClock,
-    lowest,
-    scale,
-    shortfall,
-    subtract,
 )
 from nodeyard.sdk.capability import checked_listing
 from nodeyard.sdk.ownership import INSTALLATION_TAG, LABEL_TAG
-from nodeyard.sdk.quota import ONE_INSTANCE
 from nodeyard.testing import configs
 from nodeyard.testing.conformance import calling
 from nodeyard.testing.conformance.placing import Placer
@@ -76,7 +71,7 @@ class Bench:
         settings = config.settings.model_copy(update={"clusters": {}, "images": {}})
         only = replace(config, settings=settings, providers={provider: config.providers[provider]})
         self.config = configs.isolated(only, self._directory)
-        self._most = instances
+        self.most_instances = instances
         self._serials = itertools.count(1)
         self.unseen: set[str] = set()
         """The ids that launches returned, and that no listing has shown with the bench's tags."""
@@ -145,8 +140,13 @@ class Bench:
         with ThreadPoolExecutor(len(todo)) as pool:
             return list(pool.map(run, todo))
 
+    def observe(self, installation: str | None = None) -> Listing:
+        """List the instances, as the bench or another installation sees them."""
+        observe = partial(self.launcher.observe, installation or self.installation)
+        return self.call("list_instances", observe)
+
     def listing(self) -> dict[str, Instance]:
-        seen = self.call("list_instances", partial(self.launcher.observe, self.installation))
+        seen = self.observe()
         found = {instance.id: instance for instance in (*seen.ours, *seen.foreign)}
         self.unseen -= {key for key, instance in found.items() if self._is_tagged(instance)}
         return found
@@ -163,8 +163,7 @@ class Bench:
     def hosts(self, installation: str | None = None) -> list[Host]:
         """List the hosts, as the bench or another installation sees them."""
         assert self.inventory
-        observe = partial(self.launcher.observe, installation or self.installation)
-        seen = self.call("list_instances", observe)
+        seen = self.observe(installation)
         return self.call("list_hosts", partial(self.inventory.hosts, seen))
 
     def spec(self, *, installation: str | None = None, placed: bool = True) -> LaunchSpec:
@@ -185,6 +184,21 @@ class Bench:
         if (booking := self.placer().book() or self.placer().overbook()) is None:
             raise Skipped(f"no host has room for {self.label}")
         return replace(spec, host=booking.host, allocation=booking.allocation)
+
+    def placer(self) -> Placer:
+        """Return what is booked since the last `tidy`."""
+        assert self.inventory
+        if self._placer is None:
+            demand = self.call("demand", self.inventory.demands)[self.label]
+
+            def look() -> bool:
+                self._placer = Placer(self.hosts(), self.label, demand)
+                return self._placer.room(1) > 0
+
+            # What the last case deleted may still be in a host's usage.
+            self.poll(look, self.policy.listing_lag)
+        assert self._placer
+        return self._placer
 
     @cached_property
     def zones(self) -> tuple[str, ...]:
@@ -277,97 +291,6 @@ class Bench:
             f"{format_duration(lag)}: list instances in every state and from every page, under "
             "the id that launch returns; or raise `listing_lag`"
         )
-
-    def started(self, spec: LaunchSpec | None = None) -> Instance:
-        """Launch an instance, and return it once it is listed."""
-        return self.listed(self.launch(spec or self.spec()))
-
-    def settled(self, instance_id: str) -> Instance:
-        """Return an instance once it runs, or says why it does not."""
-
-        def look() -> Instance | None:
-            instance = self.listed(instance_id)
-            return instance if instance.error or instance.state is not State.STARTING else None
-
-        return self.until(look, self.policy.launch_timeout, "it neither ran nor failed")
-
-    def ready(self, spec: LaunchSpec | None = None) -> Instance:
-        """Launch an instance, and return it once a lease could have it."""
-        spec = spec or self.spec()
-        instance_id = self.started(spec).id
-
-        def look() -> Instance | None:
-            instance = self.listed(instance_id)
-            require(instance.state is not State.FAILED, f"its instance failed: {instance.error}")
-            if instance.state is not State.RUNNING:
-                return None
-            if not self.call("finish", partial(self.launcher.finish, spec, instance)):
-                return None
-            unprobed = self.settings.ready_check == "none"
-            passed = unprobed or self.call("probe", partial(self.launcher.probe, instance))
-            return instance if passed else None
-
-        failure = "the instance was not listed as RUNNING, with finish and probe returning True,"
-        return self.until(look, self.policy.launch_timeout, failure)
-
-    def destroy(self, instance: Instance) -> None:
-        """Delete an instance until it is seen gone."""
-        self.delete(instance)
-
-        def look() -> bool:
-            if current := self.listing().get(instance.id):
-                self.delete(current)
-            return current is None
-
-        failure = (
-            f"instance {instance.id} was deleted again and again, but did not leave the listing"
-        )
-        self.until(look, self.policy.delete_timeout, failure)
-
-    # Room
-
-    def room(self, least: int = 1) -> int:
-        """Return how many instances the bench may have at once. Skips if fewer than `least`."""
-        free, cost = self.free_quota()
-        counts = range(self.placer().room(self._most) if self.inventory else self._most, 0, -1)
-        fitting = (
-            n for n in counts if self.may_have(n, cost) and not shortfall(scale(cost, n), free)
-        )
-        if (count := next(fitting, 0)) < least:
-            raise Skipped(
-                f"it needs room for {least} of {self.label}, and there is room for {count}"
-            )
-        return count
-
-    def placer(self) -> Placer:
-        """Return what is booked since the last `tidy`."""
-        assert self.inventory
-        if self._placer is None:
-            demand = self.call("demand", self.inventory.demands)[self.label]
-
-            def look() -> bool:
-                self._placer = Placer(self.hosts(), self.label, demand)
-                return self._placer.room(1) > 0
-
-            # What the last case deleted may still be in a host's usage.
-            self.poll(look, self.policy.listing_lag)
-        assert self._placer
-        return self._placer
-
-    def may_have(self, count: int, cost: Amounts) -> bool:
-        """Say whether the config and the user allow that many, whatever the quota."""
-        limits = lowest(self.settings.limits, self.backend.config.label_limits[self.label])
-        return count <= self._most and not shortfall(scale(cost, count), limits)
-
-    def free_quota(self) -> tuple[dict[str, float], Amounts]:
-        """Return what others leave of the provider's quota, and what the label costs."""
-        if self.quota is None:
-            return {}, ONE_INSTANCE
-        self.quota.invalidate()
-        seen = self.call("list_instances", partial(self.launcher.observe, self.installation))
-        quota = self.call("reading the quota", partial(self.quota.snapshot, seen))
-        require(self.label in quota.costs, f"cost failed: {quota.unpriced.get(self.label)}")
-        return subtract(quota.limits, quota.foreign), quota.costs[self.label]
 
     # Cleaning up
 

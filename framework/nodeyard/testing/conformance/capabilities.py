@@ -40,6 +40,8 @@ from nodeyard.sdk import (
 )
 from nodeyard.testing.conformance.bench import Bench
 from nodeyard.testing.conformance.calling import describe
+from nodeyard.testing.conformance.instances import ready, settled, started
+from nodeyard.testing.conformance.room import free_quota, may_have, most_at_once
 from nodeyard.testing.conformance.verdicts import Breach, Skipped, require
 from nodeyard.text import quote
 
@@ -47,7 +49,7 @@ from nodeyard.text import quote
 def quota_is_readable(bench: Bench) -> None:
     """Quota: the limits, the foreign use and the cost of every label can be read."""
     quota = _quota(bench)
-    seen = bench.call("list_instances", partial(bench.launcher.observe, bench.installation))
+    seen = bench.observe()
     snapshot = bench.call("reading the quota", partial(quota.snapshot, seen))
     for label, cause in snapshot.unpriced.items():
         raise Breach(f"cost failed for the label {label}: {cause}")
@@ -59,15 +61,15 @@ def quota_is_readable(bench: Bench) -> None:
 def quota_counts_others(bench: Bench) -> None:
     """Quota: another installation's instance counts as foreign use, and our own does not."""
     _quota(bench)
-    before, cost = bench.free_quota()
+    before, cost = free_quota(bench)
     limited = [name for name, amount in cost.items() if amount and name in before]
     if not limited:
         raise Skipped(f"the provider limits nothing that {bench.label} costs")
-    bench.ready()
-    with_ours = bench.free_quota()[0]
+    ready(bench)
+    with_ours = free_quota(bench)[0]
     bench.tidy()
-    bench.ready(bench.spec(installation=f"{bench.installation}x"))
-    with_theirs = bench.free_quota()[0]
+    ready(bench, bench.spec(installation=f"{bench.installation}x"))
+    with_theirs = free_quota(bench)[0]
     # Other tenants may come and go meanwhile, so only the very amount is held against the driver.
     for name in limited:
         require(
@@ -85,11 +87,11 @@ def quota_counts_others(bench: Bench) -> None:
 def quota_refusal_is_typed(bench: Bench) -> None:
     """Quota: a launch past the provider's quota is refused as QuotaExceeded or NoCapacity."""
     _quota(bench)
-    (free, cost), count = bench.free_quota(), bench.room()
-    if not shortfall(scale(cost, count + 1), free) or not bench.may_have(count + 1, cost):
+    (free, cost), count = free_quota(bench), most_at_once(bench)
+    if not shortfall(scale(cost, count + 1), free) or not may_have(bench, count + 1, cost):
         raise Skipped("the quota is too large to fill with the instances that the kit may have")
     for _ in range(count):
-        bench.started()
+        started(bench)
     try:
         instance_id = bench.launch(bench.spec())
     except (QuotaExceeded, NoCapacity):
@@ -97,7 +99,7 @@ def quota_refusal_is_typed(bench: Bench) -> None:
     except DriverError as error:
         raise Breach(f"{describe(error)}: raise QuotaExceeded, so that the lease waits") from None
 
-    instance = bench.settled(instance_id)
+    instance = settled(bench, instance_id)
     if instance.state is State.RUNNING:
         raise Skipped("the provider does not enforce the quota that it reports")
     require(
@@ -151,7 +153,7 @@ def zones_are_heeded(bench: Bench) -> None:
     except Refusal:
         return
     require(
-        bench.settled(instance_id).state is not State.RUNNING,
+        settled(bench, instance_id).state is not State.RUNNING,
         "an instance runs although its zone does not exist: pass `spec.zone` to the provider",
     )
 
@@ -159,14 +161,14 @@ def zones_are_heeded(bench: Bench) -> None:
 def console_is_text(bench: Bench) -> None:
     """Console: the log of a running instance is text."""
     read = _optional(bench, "console")
-    text = read(bench.ready())
+    text = read(ready(bench))
     require(isinstance(text, str), f"console returned a {type(text).__name__}: decode it to text")
 
 
 def credential_expires(bench: Bench) -> None:
     """Credential: it expires about when asked, and the listing does not give it away."""
     make = _optional(bench, "credential")
-    instance = bench.ready()
+    instance = ready(bench)
     made = make(instance, 3600.0)
     require(isinstance(made, Credential), f"credential returned a {type(made).__name__}")
     require(
@@ -225,7 +227,7 @@ def commands_take_signals(bench: Bench) -> None:
 
 def keys_are_granted(bench: Bench) -> None:
     """SSH keys: a lease's keys let their holder log in, and installing them can be repeated."""
-    instance = bench.ready()
+    instance = ready(bench)
     if not overrides(type(bench.launcher), NodeLauncher, "grant") and not _runs_commands(
         bench, instance
     ):
@@ -278,7 +280,7 @@ def _launch_and_compare(
 ) -> tuple[LaunchSpec, Instance, list[Resource], list[Resource]]:
     """Return a ready instance, and the side resources that came: with its tags, and with none."""
     before, spec = {each.id for each in bench.all_resources()}, bench.spec()
-    instance = bench.ready(spec)
+    instance = ready(bench, spec)
     bench.clock.sleep(bench.policy.listing_lag)
     new = [each for each in bench.all_resources() if each.id not in before]
     made = [each for each in new if Owner.of(each.tags) == Owner.of(spec.tags)]
@@ -300,7 +302,7 @@ def _runs_commands(bench: Bench, instance: Instance) -> bool:
 
 
 def _starter(bench: Bench) -> Callable[..., Process]:
-    instance = bench.ready()
+    instance = ready(bench)
     if not _runs_commands(bench, instance):
         raise Skipped("the driver has no `execute`, and its instances have no SSH")
 

@@ -22,7 +22,9 @@ from nodeyard.sdk import (
 )
 from nodeyard.testing.conformance.bench import Bench
 from nodeyard.testing.conformance.calling import describe
+from nodeyard.testing.conformance.instances import ready, settled
 from nodeyard.testing.conformance.placing import Placer
+from nodeyard.testing.conformance.room import most_at_once
 from nodeyard.testing.conformance.verdicts import Breach, Skipped, require
 
 
@@ -47,11 +49,11 @@ def hosts_are_listed(bench: Bench) -> None:
 def lands_on_its_host(bench: Bench) -> None:
     """Hosts: an instance lands on the host that its spec names, and is listed with that name."""
     _inventory(bench)
-    room, first = bench.room(), bench.spec()
+    room, first = most_at_once(bench), bench.spec()
     # The provider's own choice may be one of the two by chance.
     second = _elsewhere(bench, bench.spec(placed=False), first.host) if room > 1 else None
     for spec in filter(None, (second, first)):
-        found = bench.ready(spec).host
+        found = ready(bench, spec).host
         require(
             found == spec.host,
             f"an instance for the host {spec.host} is listed on {found}: pass `spec.host` to the "
@@ -64,7 +66,7 @@ def usage_is_others(bench: Bench) -> None:
     _inventory(bench)
     spec, amounts = bench.spec(), bench.placer().demand.amounts
     before = _usage(bench, spec.host)
-    bench.ready(spec)
+    ready(bench, spec)
     ours, theirs = _usage(bench, spec.host), _usage(bench, spec.host, f"{bench.installation}x")
     # Other tenants may come and go meanwhile, so only the very amount is held against the driver.
     for name in filter(amounts.get, amounts):
@@ -85,7 +87,7 @@ def unknown_host_is_refused(bench: Bench) -> None:
     _inventory(bench)
     spec, cure = replace(bench.spec(), host="nodeyard-no-such-host"), "so that another is tried"
     try:
-        instance = bench.settled(bench.launch(spec))
+        instance = settled(bench, bench.launch(spec))
     except NoCapacity:
         bench.clock.sleep(bench.policy.listing_lag)
         for each in bench.listing().values():
@@ -114,7 +116,7 @@ def migration_arrives(bench: Bench) -> None:
     spec = bench.spec()
     if (target := _elsewhere(bench, spec, spec.host)) is None:
         raise Skipped(f"it needs two hosts with room for {bench.label}")
-    instance = bench.ready(spec)
+    instance = ready(bench, spec)
     try:
         bench.call("migrate", partial(inventory.migrate, target, instance))
     except Unsupported as error:
@@ -144,7 +146,7 @@ def group_is_shared(bench: Bench) -> None:
         raise Skipped("groups are for providers whose HostInventory is off")
     owner = Owner(installation=bench.installation, provider=bench.provider, node="g-check")
     group = HostGroup(name=f"nodeyard-{bench.installation}-g", tags=owner.tags(), type="diversity")
-    specs = [replace(bench.spec(), group=group) for _ in range(min(bench.room(), 2))]
+    specs = [replace(bench.spec(), group=group) for _ in range(min(most_at_once(bench), 2))]
     bench.together(bench.prepare, specs)
     bench.clock.sleep(bench.policy.listing_lag)
     hosts = [host for spec in specs if (host := _host_if_any(bench, spec))]
@@ -183,7 +185,7 @@ def _usage(bench: Bench, name: str | None, installation: str | None = None) -> A
 def _host_if_any(bench: Bench, spec: LaunchSpec) -> str | None:
     """A provider with one host is right to refuse the second member."""
     try:
-        instance = bench.settled(bench.launch(spec))
+        instance = settled(bench, bench.launch(spec))
     except NoCapacity:
         return None
     return instance.host if instance.state is State.RUNNING else None

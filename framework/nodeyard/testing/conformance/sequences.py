@@ -3,6 +3,7 @@
 from nodeyard.model.records import LeaseState
 from nodeyard.sdk import DriverError
 from nodeyard.testing.conformance.bench import Bench
+from nodeyard.testing.conformance.instances import destroy
 from nodeyard.testing.conformance.rig import CRASH, Rig
 from nodeyard.testing.conformance.verdicts import require
 
@@ -28,7 +29,7 @@ def deleted_behind_our_back(bench: Bench) -> None:
     with Rig(bench) as rig:
         lease_id = rig.lease()
         (node,) = rig.state.nodes.values()
-        bench.destroy(bench.listed(node.instance_id or ""))
+        destroy(bench, bench.listed(node.instance_id or ""))
         rig.list_now()
         policy = bench.policy
         rig.run_until(

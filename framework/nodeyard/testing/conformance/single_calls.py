@@ -11,6 +11,8 @@ from nodeyard.sdk import DriverError, Instance, LaunchSpec, NotFound, Owner, Ref
 from nodeyard.sdk.ownership import LABEL_TAG, NODE_TAG
 from nodeyard.testing.conformance.bench import Bench
 from nodeyard.testing.conformance.calling import describe
+from nodeyard.testing.conformance.instances import destroy, ready, started
+from nodeyard.testing.conformance.room import most_at_once
 from nodeyard.testing.conformance.verdicts import Breach, Skipped, require
 
 _LONGEST_NAME = 40
@@ -22,7 +24,7 @@ def listing_works(bench: Bench) -> None:
     bench.listing()
     try:
         if bench.chosen_label:
-            bench.room()
+            most_at_once(bench)
     except Skipped as cause:
         raise Breach(
             f"{cause}: make room, or check what `limits`, `cost` and `demand` return"
@@ -32,7 +34,7 @@ def listing_works(bench: Bench) -> None:
 def launched_is_listed(bench: Bench) -> None:
     """A launched instance is listed, under the id that launch returned, within the listing lag."""
     spec = bench.spec()
-    instance = bench.started(spec)
+    instance = started(bench, spec)
     twins = [
         each.id for each in bench.listing().values() if Owner.of(each.tags) == Owner.of(spec.tags)
     ]
@@ -46,17 +48,17 @@ def launched_is_listed(bench: Bench) -> None:
 def tags_survive(bench: Bench) -> None:
     """An instance is listed with all the tags that it was launched with."""
     spec = bench.spec()
-    _require_tags(bench.started(spec), spec)
+    _require_tags(started(bench, spec), spec)
 
 
 def becomes_ready(bench: Bench) -> None:
     """An instance comes to be running, and passes the probe."""
-    bench.ready()
+    ready(bench)
 
 
 def listings_are_complete(bench: Bench) -> None:
     """Every listing shows every instance."""
-    ids = {bench.started().id for _ in range(bench.room(2))}
+    ids = {started(bench).id for _ in range(most_at_once(bench, 2))}
     for _ in range(3):
         shown = ids - set(bench.missing(ids))
         require(
@@ -69,12 +71,12 @@ def listings_are_complete(bench: Bench) -> None:
 def others_are_listed(bench: Bench) -> None:
     """Another installation's instances are listed too, with their own tags."""
     spec = bench.spec(installation=f"{bench.installation}x")
-    _require_tags(bench.started(spec), spec)
+    _require_tags(started(bench, spec), spec)
 
 
 def outlives_the_driver(bench: Bench) -> None:
     """A driver that is made anew, as after a restart, finds the same instances."""
-    instance = bench.ready()
+    instance = ready(bench)
     backend = bench.new_backend()
 
     def own_listing() -> dict[str, Instance]:
@@ -92,7 +94,7 @@ def outlives_the_driver(bench: Bench) -> None:
 
 def delete_is_exact(bench: Bench) -> None:
     """A delete removes that very instance, and no other."""
-    instances = [bench.started() for _ in range(min(bench.room(2), 3))]
+    instances = [started(bench) for _ in range(min(most_at_once(bench, 2), 3))]
     # From the middle first, which is neither the oldest nor the newest.
     while instances:
         target = instances.pop(len(instances) // 2)
@@ -115,16 +117,16 @@ def delete_is_exact(bench: Bench) -> None:
 
 def delete_twice(bench: Bench) -> None:
     """Deleting an instance twice is fine, while it is going and after it has gone."""
-    instance = bench.started()
+    instance = started(bench)
     bench.delete(instance)
     _require_harmless(bench, instance, "a second delete")
-    bench.destroy(instance)
+    destroy(bench, instance)
     _require_harmless(bench, instance, "deleting an instance that has gone")
 
 
 def delete_unknown(bench: Bench) -> None:
     """Deleting an instance that never existed is fine, and harms no other."""
-    bystander = bench.started()
+    bystander = started(bench)
     unknown = replace(
         bystander, id=unknown_id_like(bystander.id), tags=bench.spec(placed=False).tags
     )
@@ -137,8 +139,8 @@ def delete_unknown(bench: Bench) -> None:
 
 def ids_are_not_reused(bench: Bench) -> None:
     """A new instance does not get the id of one that has gone."""
-    first = bench.started()
-    bench.destroy(first)
+    first = started(bench)
+    destroy(bench, first)
     bench.tidy()
     require(
         bench.launch(bench.spec()) != first.id,
@@ -155,12 +157,12 @@ def longest_names(bench: Bench) -> None:
         LABEL_TAG: "Label.with_all-kinds".ljust(limits.NAME_LENGTH, "Z"),
     }
     spec = replace(spec, name=spec.name.ljust(_LONGEST_NAME, "9"), tags={**spec.tags, **tags})
-    _require_tags(bench.started(spec), spec)
+    _require_tags(started(bench, spec), spec)
 
 
 def concurrent_calls(bench: Bench) -> None:
     """Launches, listings and deletes can be made from several threads at once."""
-    specs = [bench.spec() for _ in range(bench.room(2))]
+    specs = [bench.spec() for _ in range(most_at_once(bench, 2))]
 
     def launch_or_list(spec: LaunchSpec | None) -> str:
         return bench.launch(spec) if spec else str(len(bench.listing()))
@@ -174,7 +176,7 @@ def concurrent_calls(bench: Bench) -> None:
     instances = [bench.listed(instance_id) for instance_id in ids]
     for instance, spec in zip(instances, specs, strict=True):
         _require_tags(instance, spec)
-    bench.together(bench.destroy, instances)
+    bench.together(partial(destroy, bench), instances)
 
 
 def errors_are_typed(bench: Bench) -> None:
@@ -194,7 +196,7 @@ def errors_are_typed(bench: Bench) -> None:
 
 def deadlines_are_kept(bench: Bench) -> None:
     """A call that runs out of time ends at its deadline, and a listing then raises."""
-    instance = bench.started()
+    instance = started(bench)
 
     def hurried_listing() -> dict[str, Instance]:
         # The deadline has passed before the driver's first look at it.
