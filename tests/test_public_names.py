@@ -4,6 +4,7 @@ A line may be added, or gain an optional argument. `python -m tests.test_public_
 """
 
 import dataclasses
+import dis
 import enum
 import importlib
 import inspect
@@ -31,6 +32,13 @@ def signature(function):
     return str(inspect.Signature([plain(each) for each in parameters])).replace("Ellipsis", "...")
 
 
+def attributes_set_by(kind):
+    """Return those that the class's own constructor sets, which the class does not show."""
+    init = vars(kind).get("__init__")
+    steps = dis.get_instructions(init) if inspect.isfunction(init) else ()
+    return [step.argval for step in steps if step.opname == "STORE_ATTR"]
+
+
 def describe_class(name, kind):
     bases = [base.__name__ for base in kind.__bases__ if not base.__name__.startswith("_")]
     yield f"{name}({', '.join(bases)})"
@@ -39,6 +47,7 @@ def describe_class(name, kind):
         return
     members = {}
     for base in filter(is_ours, reversed(kind.__mro__)):
+        members = dict.fromkeys(attributes_set_by(base)) | members
         members |= dict.fromkeys(inspect.get_annotations(base)) | vars(base)
     if dataclasses.is_dataclass(kind):
         members.pop("__init__", None)
