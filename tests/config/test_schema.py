@@ -35,6 +35,8 @@ def test_good_configs_pass(faults):
 
 def test_the_configs_in_the_docs_load(tmp_path):
     assert len(DOCUMENTED) >= 2
+    for name in ("server.pem", "server.key"):
+        (tmp_path / name).touch()
     for text in DOCUMENTED:
         (tmp_path / "c.yaml").write_text(text)
         assert load_config(tmp_path / "c.yaml").warnings == []
