@@ -81,7 +81,7 @@ def test_a_list_comes_by_pages_newest_first_and_a_page_past_the_end_is_the_last(
 
 def test_filters_combine_and_states_are_counted_within_the_others(busy):
     assert ids(busy, "leases", search="job=NIGHTLY small") == [busy.large.id]
-    assert ids(busy, "leases", search="job=nightly db") == []
+    assert ids(busy, "leases", search="job=nightly worker") == []
     assert ids(busy, "nodes", tenant="ci", label="small") == [busy.own.nodes[0].id]
     content = look(busy, "leases", tenant="ci", state="active")["content"]
     assert (content["total"], content["states"]["pending"]) == (1, 2)

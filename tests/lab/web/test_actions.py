@@ -1,9 +1,12 @@
 """Signing in, and what each role can do."""
 
+import re
+
 from playwright.sync_api import expect
 
 from nodeyard.client import Client
-from tests.lab.web.browser import button, rows, sign_in_link
+from tests.lab.web.browser import button, rows
+from tests.support.processes import eventually
 
 
 def test_release_asks_first_and_enter_alone_does_not_release(yard, visit):
@@ -54,8 +57,9 @@ def test_a_provider_is_paused_and_resumed(yard, visit):
     assert next(client.providers()).state == "ok"
 
 
-def test_a_link_signs_in_once_and_leaves_the_address(yard, page):
-    link = sign_in_link(yard.fake().start())
+def test_the_link_that_serve_prints_signs_in_once_and_leaves_the_address(yard, page):
+    yard.fake().start()
+    link = eventually(lambda: re.search(r"(http\S+#sign-in=\S+)\n", yard.log))[1]
     page.goto(link)
     expect(page.locator("#connection")).to_have_text("live")
     assert page.url == f"{yard.url}/"

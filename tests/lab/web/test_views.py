@@ -127,8 +127,8 @@ def test_the_keyboard_reaches_a_detail_and_comes_back(scene, visit):
     page = visit(scene)
     page.keyboard.press("4")
     expect(page.get_by_role("table", name="Nodes")).to_be_visible()
-    page.keyboard.type("/lab db")
-    expect(rows(page)).to_have_count(3)
+    page.keyboard.type("/cloud-east large")
+    expect(rows(page)).to_have_count(7)
     for key in ("Escape", "j", "j", "j", "k"):
         page.keyboard.press(key)
     link = rows(page).nth(1).get_by_role("link").first
