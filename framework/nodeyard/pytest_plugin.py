@@ -98,6 +98,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     if _LEASED not in item.stash or not report.failed or report.when == "teardown":
         return
     from nodeyard.client import NodeyardError
+    from nodeyard.units import format_duration
 
     client, lease = item.stash[_LEASED]
     lines = []
@@ -105,8 +106,8 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
         line = f"lease {lease.id}: node {node.id} ({node.label} on {node.provider})"
         if duration := item.config.getoption("nodeyard_hold_for"):
             try:
-                client.hold_node(node.id, reason="a test failed on it", ttl=duration)
-                line += f" is held for {duration}"
+                hold = client.hold_node(node.id, reason="a test failed on it", ttl=duration).hold
+                line += f" is held for {format_duration(hold.ttl_seconds if hold else 0)}"
             except NodeyardError as error:
                 line += f" could not be held: {error}"
         lines.append(line)

@@ -15,7 +15,7 @@ _, ONE_COMMAND, WITH_A_SERVER = blocks_of("README.md", "sh")
 def test_the_examples_of_the_readme_work(yard):
     (etc := yard.directory / "etc").mkdir()
     config = (ROOT / "etc/nodeyard.yaml").read_text()
-    (etc / "nodeyard.yaml").write_text(f"{config}\nlisten: 127.0.0.1:0\n")
+    (etc / "nodeyard.yaml").write_text(config.replace(":8642", ":0"))
     shutil.copy(ROOT / "README.md", yard.directory)
     (yard.directory / "readme.py").write_text(*blocks_of("README.md", "python"))
     release = "nodeyard -c etc/nodeyard.yaml lease release $(nodeyard -c etc/nodeyard.yaml lease"
@@ -43,7 +43,7 @@ def test_the_examples_of_the_readme_work(yard):
 
 
 def test_the_example_of_the_client_works(yard, monkeypatch, capsys):
-    yard.local(cores=0.5).start()
+    yard.local().start()
     monkeypatch.setenv("NODEYARD_URL", yard.url)
     monkeypatch.setenv("NODEYARD_TOKEN", yard.token)
     exec(*blocks_of("docs/client.md", "python"), {})

@@ -8,6 +8,7 @@ import pytest
 from nodeyard.engine import leases, listing
 from nodeyard.model.records import Request
 from tests.support.simulation import provider
+from tests.support.stacks import LABELS, hosts, lab
 
 FEW, MANY = 20, 400
 
@@ -122,3 +123,14 @@ def test_a_mass_loss_is_taken_in_slices_and_in_full(fleet, monkeypatch):
     sim.run(60)
     assert max(sizes) == 10
     assert (sim.state.lease_counts["failed"], sim.nodes("in-use")) == (100, [spared])
+
+
+def test_no_slice_is_put_off_that_a_hosts_books_need(simulate, monkeypatch):
+    monkeypatch.setattr(listing, "_SLICE", 1)
+    sim = simulate({"cloud": lab(hosts(1))})
+    sim.restart(providers={"cloud": provider(LABELS)})
+    sim.active({"small": 4})
+    sim.restart(providers={"cloud": lab(hosts(1))})
+    waiting = sim.lease()
+    sim.run(20)
+    assert not [each for each in sim.kinds("node.launching") if each.lease == waiting]

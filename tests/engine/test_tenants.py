@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from nodeyard.engine import holds, operators
+from nodeyard import limits
+from nodeyard.engine import holds, operators, rights
 from nodeyard.engine.callers import Caller
 from nodeyard.engine.errors import Refused
 from nodeyard.model.records import Role
@@ -10,7 +11,7 @@ from nodeyard.sdk import add
 from tests.support.simulation import provider
 from tests.support.stacks import LABELS, Stacks, lab, stack
 
-RED = Caller("ci", Role.USER, "red")
+RED, BLUE = (Caller("ci", Role.USER, tenant) for tenant in ("red", "blue"))
 
 
 @pytest.fixture
@@ -199,3 +200,86 @@ def test_whatever_happens_the_limit_holds_and_every_lease_is_served(tenants, see
         sim.run(10)
         release_the_active(1)
     assert set(sim.states_of(*asked)) == {"released"}
+
+
+def test_a_tenant_that_leaves_the_config_is_not_freed_of_its_limits(tenants):
+    sim = tenants(limits={"instances": 1})
+    held, waiting = sim.active(tenant="red"), sim.lease(tenant="red", restricted=True)
+    del sim.sections["tenants"]["red"]
+    sim.reload({"cloud": provider(LABELS)})
+    assert sim.states_of(held, waiting) == ["active", "failed"]
+    with pytest.raises(Refused, match="tenant red is not in the config"):
+        rights.vet_hold(sim.state, RED, sim.node_of(held).id, 60)
+
+
+def test_a_cheap_provider_that_is_too_small_costs_a_lease_no_turn(tenants):
+    tiny = provider(limits={"instances": 1}, priority=200)
+    sim = tenants({"cloud": provider({"small": {"cores": 4}}), "tiny": tiny}, limits={"cores": 8})
+    first, pair = sim.active(tenant="red"), sim.lease({"small": 2}, tenant="red")
+    later = sim.lease(tenant="red")
+    sim.run(60)
+    assert "Tenant red is short of cores" in sim.explain(pair)
+    sim.release(first)
+    sim.until_state(pair, "active")
+    assert sim.state_of(later) == "pending"
+
+
+def test_one_tenant_cannot_fill_the_queue(tenants, monkeypatch):
+    monkeypatch.setattr(limits, "PENDING_OF_TENANT", 2)
+    sim = tenants(limits={"instances": 1})
+    sim.active(tenant="red")
+    first, _ = (sim.lease(tenant="red", restricted=True) for _ in range(2))
+    sim.restart()
+    with pytest.raises(Refused, match="2 pending leases of one tenant"):
+        sim.lease(tenant="red", restricted=True)
+    sim.active(tenant="blue", restricted=True)
+    sim.release(first)
+    sim.lease(tenant="red", restricted=True)
+
+
+def test_a_node_that_changes_hands_does_not_name_its_first_lease(tenants):
+    sim = tenants({"cloud": provider(options={"boot-time": "60s"}, limits={"instances": 1})})
+    theirs = sim.lease(tenant="blue")
+    sim.run(5)
+    own = sim.lease(tenant="red")
+    sim.release(theirs)
+    assert theirs not in sim.explain(own, RED) + sim.explain(sim.node_of(own).id, RED)
+
+
+def test_a_stack_has_its_tenants_priority_and_is_mended_past_its_waiting_leases(tenants):
+    sim = tenants({"cloud": lab()}, limits={"instances": 4}, best_priority=500)
+    stacks = Stacks(sim)
+    stacks.apply(stack(web=("small", 3)), caller=RED)
+    stacks.settle()
+    assert {lease.request.priority for lease in sim.state.leases.values()} == {500}
+    sim.lease({"small": 3}, tenant="red", priority=500)
+    sim.do(operators.delete, stacks.node("web-0").id)
+    sim.run(60)
+    assert stacks.state() == "ready"
+
+
+def test_a_named_group_is_a_tenants_own(tenants):
+    stacks = Stacks(tenants({"cloud": lab()}))
+    stacks.apply(stack("payroll", "exclusivity", named="vault", db=("small", 1)), caller=BLUE)
+    stacks.settle("payroll")
+    beside = {"label": "small", "hosts": list(stacks.hosts("payroll").values())}
+    with pytest.raises(Refused, match="cannot be placed") as refusal:
+        stacks.apply(stack("mine", "exclusivity", named="vault", web=beside), caller=RED)
+    assert "payroll" not in str(refusal.value)
+    stacks.apply(stack("theirs", "exclusivity", named="vault", web=beside), caller=BLUE)
+    stacks.apply(stack("mine", "diversity", named="vault", web=("small", 2)), caller=RED)
+
+
+def test_tenants_share_no_group_that_the_provider_keeps(tenants):
+    stacks = Stacks(sim := tenants())
+    for name, caller in (("a", RED), ("b", RED), ("c", BLUE)):
+        stacks.apply(stack(name, "diversity", named="apart", web=("small", 1)), caller=caller)
+    a, b, c = (each.record.groups["rule"].id for each in sim.state.stacks.values())
+    assert a == b != c
+
+
+def test_a_user_cannot_take_a_whole_zone(tenants):
+    with pytest.raises(Refused, match="only admins may have a whole zone"):
+        Stacks(tenants({"cloud": lab()})).apply(
+            stack("mine", "exclusivity", "zone", web=("small", 1)), caller=RED
+        )

@@ -155,7 +155,22 @@ def test_a_user_cannot_enter_a_local_node_that_an_admin_of_their_tenant_leased(t
     refused = pytest.raises(APIError, match="only admins may reach nodes of here")
     with Client(team.url, team.users["default"].token) as client, refused:
         client.run(lease["nodes"][0]["id"], ["true"])
+    hold = f"/v1/nodes/{lease['nodes'][0]['id']}/hold"
+    assert team.users["default"]("POST", hold, {"reason": "x"}).status_code == 403
     team.admin("DELETE", f"/v1/leases/{lease['id']}")
+
+
+def test_a_request_that_began_before_its_token_was_revoked_does_nothing(team):
+    leaver = token(team, "deputy", role="admin")
+
+    def body():
+        yield b'{"name": "heir",'
+        team.http.get("/healthz")  # by now the head has been read
+        team.http.delete("/v1/tokens/deputy").raise_for_status()
+        yield b'"role": "admin"}'
+
+    headers = {"Authorization": f"Bearer {leaver.token}"}
+    assert team.http.post("/v1/tokens", content=body(), headers=headers).status_code == 401
 
 
 def test_revoking_a_token_ends_its_commands_and_not_its_leases(team):
@@ -255,6 +270,10 @@ def test_tls_is_served_and_a_renewed_certificate_is_taken_up(yard, tmp_path):
     both.write_bytes(new[1].read_bytes() + new[0].read_bytes())
     yard.server.send_signal(signal.SIGHUP)
     eventually(lambda: trusted_by(new[0]))
+
+    yard.http.get("/healthz")  # which leaves a connection idle
+    yard.server.terminate()
+    assert (yard.server.wait(), "timeout graceful shutdown" in yard.log) == (0, False)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Every route, with every kind of token. A route that is not in the table fails the first test."""
 
 import itertools
+import re
 from contextlib import closing
 
 import httpx
@@ -102,7 +103,7 @@ class Scene:
                 "token"
             ]
         self.must("admin", "PUT /v1/images/os/versions", "a raw image")
-        self.reds = ['"red"']
+        self.reds = ["red"]
 
     def send(self, who, route, body=None):
         """Return the status and the text."""
@@ -130,9 +131,9 @@ class Scene:
         name = {"providers": "cloud", "hosts": "h1", "clusters": "ci", "images": "os"}.get(kind)
         lease = self.must("red-user", "POST /v1/leases?wait=60", {"nodes": {"small": 1}})
         node = lease["nodes"][0]["id"]
-        self.reds += [f'{lease["id"]}"', f'{node}"']
+        self.reds += [lease["id"], node]
         if kind == "stacks":
-            self.reds.append(f'"{(name := next(self.names))}"')
+            self.reds.append(name := next(self.names))
             self.must("red-user", "POST /v1/stacks", {"stack": stack(name, web=("small", 1))})
             self.must("red-user", f"GET /v1/stacks/{name}?wait=60")
         if route.endswith("/enable"):
@@ -201,13 +202,25 @@ def test_a_route_serves_its_roles_and_no_others(scene, route):
         status, text = scene.send(who, filled, body)
         assert status < 300 or status in (409, 422), (who, text)
         if who.startswith("blue") or who == "nobody":
-            assert not [each for each in scene.reds if each in text], who
+            assert not set(scene.reds) & set(re.findall(r"[\w-]+", text)), who
         if not filled.startswith(("GET", "HEAD")):
             if status < 300 and not route.endswith(UNRECORDED):
                 assert scene.deeds(who) - before, f"no event says what {who} did"
             _put_back(scene, route)
             filled, _ = scene.filled(route)
     _put_back(scene, route)
+
+
+def test_a_tenants_status_has_only_its_own_counts_and_no_alarm(server, scene):
+    server._server.command(lambda state: state.journal.alarm("stack", "reds-0", "reds-0 is down"))
+    scene.filled("GET /v1/status")
+    whole = scene.must("overseer", "GET /v1/status")
+    assert whole["alarms"]
+    assert whole["leases"]["active"]
+    green = scene.must("admin", "POST /v1/tokens", {"name": "green", "tenant": "green"})
+    scene.tokens["green"] = green["token"]
+    seen = scene.must("green", "GET /v1/status")
+    assert not any([*seen["leases"].values(), *seen["nodes"].values(), *seen["alarms"]])
 
 
 def _put_back(scene, route):

@@ -6,6 +6,7 @@ import math
 import pytest
 
 from nodeyard.api import views
+from nodeyard.engine.callers import ADMIN
 from nodeyard.engine.errors import Refused
 from nodeyard.sdk import AuthFailed, NoCapacity
 from tests.support.simulation import provider
@@ -51,7 +52,7 @@ def test_one_bad_provider_or_record_stops_nothing(simulate):
     assert sim.until_state(sim.lease(), "active") < 1
 
     sim.run(600)
-    status = views.Status.of(sim.state)
+    status = views.Status.of(sim.state, ADMIN)
     assert {each.name: (each.state, each.reason) for each in status.providers} == {
         "denies": ("failing", "listing its instances failed: wrong password"),
         "hangs": ("failing", "listing its instances failed: no answer within 1m"),

@@ -10,6 +10,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from nodeyard import limits
 
 _PROGRESS_BYTES = 64 << 10
+_FAREWELL_SECONDS = 0.5
 
 GONE, WHEN_GONE = "nodeyard.gone", "nodeyard.when-gone"
 """Keys of a request's scope: that its client has left, and what to call when it does."""
@@ -39,6 +40,12 @@ class Connection(HttpToolsProtocol):
             scope[GONE] = True
             if WHEN_GONE in scope:
                 scope[WHEN_GONE]()
+
+    def shutdown(self) -> None:
+        super().shutdown()
+        # Closing waits for TLS's last word, which an idle client is not there to say.
+        if self.scheme == "https" and self.transport.is_closing():
+            self.loop.call_later(_FAREWELL_SECONDS, self.transport.abort)
 
     def data_received(self, data: bytes) -> None:
         self._received += len(data)

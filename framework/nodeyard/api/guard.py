@@ -35,7 +35,7 @@ class Guard:
         headers = Headers(scope=scope)
         try:
             scope[CALLER] = caller = self._keyring.identify(bearer(headers))
-            actor.set(caller.name)
+            actor.set(caller)
             if scope["type"] == "http" and scope["method"] == "POST":
                 body = await self._read_body(headers, receive)
                 if body is None:

@@ -13,7 +13,6 @@ from nodeyard.engine import tokens
 from nodeyard.engine.callers import ADMIN, Caller
 from nodeyard.engine.errors import Refused
 from nodeyard.runtime.service import Service
-from nodeyard.units import format_time
 
 _LINK_SECONDS = 900.0
 _BROWSER_SECONDS = 86_400.0
@@ -76,10 +75,7 @@ class Keyring:
         return self._issue(self._checked(found.caller), _BROWSER_SECONDS, is_link=False)
 
     def _checked(self, caller: Caller) -> Caller:
-        if caller.expires_at is not None and caller.expires_at <= self._now():
-            raise Refused("unauthorized", f"the token expired at {format_time(caller.expires_at)}")
-        if caller.digest and tokens.is_revoked(self._service.state, caller):
-            raise Refused("unauthorized", "the token is not valid")
+        tokens.refuse_if_void(self._service.state, caller, self._now())
         return caller
 
     def _issue(self, caller: Caller, seconds: float, *, is_link: bool) -> tuple[str, float]:

@@ -34,7 +34,7 @@ class Desk:
             raise Refused("temporary-server", message)
 
         def create(state: State) -> Lease:
-            request = body.to_request(rights.usual_priority(state, caller))
+            request = body.to_request(state.policy.usual_priority(caller.owner))
             if (caller.owner, body.key) not in state.keys:
                 rights.vet_lease(state, caller, request)
             return leases.create(

@@ -85,7 +85,10 @@ def routes(service: Service) -> APIRouter:
         caller: Caller, name: str, order: Callable[[State], Sequence[Draft]], terms: PlanRequest
     ) -> views.StackChange:
         def checked(state: State, _: Footholds) -> Sequence[Draft]:
-            rights.find_stack(state, caller, name)  # the name may have changed hands
+            # The name may have changed hands, and a move can make new nodes as an apply does.
+            stack = rights.find_stack(state, caller, name)
+            if not caller.is_admin:
+                orders.providers_for(state, stack.record.spec, caller)
             return order(state)
 
         await look_afresh([rights.find_stack(service.state, caller, name).record.provider])

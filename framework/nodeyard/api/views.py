@@ -41,6 +41,7 @@ class Page(BaseModel, Generic[T]):
 
 class Hold(BaseModel):
     reason: str
+    ttl_seconds: Amount = Field(description="Its length, which a tenant's longest lease may cut.")
     expires_at: Time
 
 
@@ -78,7 +79,11 @@ class Node(BaseModel):
             host=node.booking.host if node.booking else node.host,
             connection=node.connection,
             cost=dict(node.cost),
-            hold=Hold(reason=hold.reason, expires_at=format_time(hold.expires_at))
+            hold=Hold(
+                reason=hold.reason,
+                ttl_seconds=hold.duration,
+                expires_at=format_time(hold.expires_at),
+            )
             if hold
             else None,
             created_at=format_time(node.created_at),

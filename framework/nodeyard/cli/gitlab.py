@@ -181,9 +181,9 @@ def _renewing(client: Client, lease_id: str) -> Iterator[Node]:
 
 def _hold(client: Client, node: Node, reason: str, duration: str) -> None:
     try:
-        client.hold_node(node.id, reason=reason, ttl=duration)
+        held = client.hold_node(node.id, reason=reason, ttl=duration)
     except NodeyardError as error:  # the job's own status must still reach the runner
         output.remark(f"node {node.id} could not be held: {error}")
     else:
-        output.remark(f"node {node.id} is held for {duration}")
+        output.remark(f"node {node.id} {output.held_for(held)}")
         output.remark(f"look at it: nodeyard node exec {node.id} -- COMMAND")

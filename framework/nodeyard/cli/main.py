@@ -14,7 +14,7 @@ from nodeyard.cli.addressing import CaOption, ConfigOption, TokenOption, UrlOpti
 
 COMMANDS = {
     "run": ("run.run", "Lease a node, run a command on it, and release it."),
-    "serve": ("serverless.serve", "Run the server."),
+    "serve": ("serve.serve", "Run the server."),
     "status": ("overview.status", "Show alarms, providers, and counts of leases and nodes."),
     "explain": ("overview.explain", "Say why a lease waits or failed, or what befell a node."),
     "events": ("overview.events", "Show the latest events, oldest first."),

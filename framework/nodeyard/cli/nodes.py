@@ -10,7 +10,6 @@ import typer
 from nodeyard.cli import output, shell, terminal
 from nodeyard.cli.failures import OWN_FAILURE
 from nodeyard.cli.options import AsJson, OfTenant, States, duration_option, group, targeted
-from nodeyard.cli.tenancy import usual_hold
 from nodeyard.client import Client, Node
 from nodeyard.units import format_amount
 
@@ -156,15 +155,12 @@ def hold(
     client: Client,
     node_id: NodeId,
     reason: Annotated[str, typer.Option(help="Why, for whoever finds it.")],
-    duration: Annotated[
-        str | None, duration_option("How long it lasts. Default: 1h.", "--ttl", "--for")
-    ] = None,
+    duration: Annotated[str, duration_option("How long it lasts.", "--ttl", "--for")] = "1h",
     as_json: AsJson = False,
 ) -> None:
     """Keep a node for debugging, past the end of its lease."""
-    duration = duration or usual_hold(client)
     node = client.hold_node(node_id, reason=reason, ttl=duration)
-    output.result(node, as_json, f"Node {node.id} is held for {duration}.")
+    output.result(node, as_json, f"Node {node.id} {output.held_for(node)}.")
 
 
 @app.command()

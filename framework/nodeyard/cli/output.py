@@ -15,6 +15,7 @@ from typing import Any
 
 import typer
 
+from nodeyard.client import Node
 from nodeyard.text import printable
 from nodeyard.units import format_duration
 
@@ -125,6 +126,11 @@ def age(moment: datetime) -> str:
 
 def time_left(moment: datetime) -> str:
     return "in " + format_duration(round((moment - datetime.now(UTC)).total_seconds()))
+
+
+def held_for(node: Node) -> str:
+    """Say how long a hold is, since the server may have cut it."""
+    return f"is held for {format_duration(node.hold.ttl_seconds if node.hold else 0)}"
 
 
 def local_time(moment: datetime) -> str:

@@ -18,9 +18,8 @@ from nodeyard.cli.options import (
     duration_option,
     targeted,
 )
-from nodeyard.cli.output import remark
+from nodeyard.cli.output import held_for, remark
 from nodeyard.cli.progress import Progress
-from nodeyard.cli.tenancy import usual_hold
 from nodeyard.client import Client, CommandFailed
 from nodeyard.statedir import RUN_KEY_PREFIX
 from nodeyard.text import printable, quote, shorten
@@ -45,7 +44,7 @@ def run(
     hold_on_failure: Annotated[
         bool, typer.Option("--hold-on-failure", help="Keep the node if the command fails.")
     ] = False,
-    hold_for: Annotated[str | None, duration_option("How long to keep it. Default: 1h.")] = None,
+    hold_for: Annotated[str, duration_option("How long to keep it.")] = "1h",
     ttl: Annotated[str, duration_option("How long the node outlives a killed `run`.")] = "2m",
     priority: Priority = None,
     queue_timeout: QueueTimeout = None,
@@ -82,9 +81,10 @@ def run(
         if status and hold_on_failure and not attachment.stopped:
             # The program alone: its arguments may hold secrets, and a reason is logged.
             program = shorten(printable(command[0]), 200)
-            hold_for = hold_for or usual_hold(client)
-            client.hold_node(node_id, reason=f"{program} exited with status {status}", ttl=hold_for)
-            remark(f"node {node_id} is held for {hold_for}")
+            held = client.hold_node(
+                node_id, reason=f"{program} exited with status {status}", ttl=hold_for
+            )
+            remark(f"node {node_id} {held_for(held)}")
             _say_how_to_look(target, node_id, hosted)
         if not _download(client, node_id, downloads):
             status = status or OWN_FAILURE

@@ -20,6 +20,7 @@ class Connection(_Answer):
 @answer
 class Hold(_Answer):
     reason: str
+    ttl_seconds: float
     expires_at: datetime
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from nodeyard.engine.ledger import WHOLE, Key
 from nodeyard.engine.offers import Horizon, Offer, Share, fit, groups
-from nodeyard.engine.queue import Waiter, whole_shape
+from nodeyard.engine.queue import Shape, Waiter, whole_shape
 from nodeyard.engine.state import State
 from nodeyard.model.records import Lease
 from nodeyard.sdk import Amounts, add, scale, shortfall, subtract
@@ -55,6 +55,11 @@ def is_only_short_of_its_limits(waiter: Waiter) -> bool:
     return bool(waiter.short) and all(each == shortage(tenant, each[1][1]) for each in waiter.short)
 
 
+def hopeful(candidates: list[list[Offer]], shape: Shape) -> list[list[Offer]]:
+    """Leave out providers that are too small for the lease, however little they would cost."""
+    return [group for group in candidates if fit(group, shape, Horizon.LATER)] or candidates
+
+
 class Allowances:
     """What tenants have left for the next in line, during one pass over the queue."""
 
@@ -66,11 +71,14 @@ class Allowances:
         """Return the groups of providers on which the lease would stay within the limits."""
         if (tenant := waiter.shape.tenant) is None:
             return candidates
-        left = subtract(room(self._state, tenant), self._reserved.get(tenant, {}))
+        # A stack's room was checked when it was applied, and who waits may never get that back.
+        reserved = {} if waiter.lease.lasting else self._reserved.get(tenant, {})
+        left = subtract(room(self._state, tenant), reserved)
         lacks = [shortfall(cost(group, waiter.shape.wanted), left) for group in candidates]
-        if all(lacks):
+        found = [group for group, lack in zip(candidates, lacks, strict=True) if not lack]
+        if any(lacks) and not any(each in found for each in hopeful(candidates, waiter.shape)):
             waiter.short.update(shortage(tenant, resource) for each in lacks for resource in each)
-        return [group for group, lack in zip(candidates, lacks, strict=True) if not lack]
+        return found
 
     def keep_turn(
         self, waiter: Waiter, candidates: list[list[Offer]], *, is_promised: bool
@@ -82,7 +90,7 @@ class Allowances:
         if (tenant := waiter.shape.tenant) is None:
             return
         limits = self._state.policy.tenant(tenant).limits
-        needs = (cost(group, waiter.shape.wanted) for group in candidates)
+        needs = (cost(group, waiter.shape.wanted) for group in hopeful(candidates, waiter.shape))
         need = next((each for each in needs if not shortfall(each, limits)), {})
         kept = {
             resource: amount

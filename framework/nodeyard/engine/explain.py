@@ -97,7 +97,8 @@ def _past_tenants_limits(state: State, waiter: Waiter, caller: Caller) -> list[s
     if (tenant := waiter.shape.tenant) is None:
         return []
     offers = [Offer(provider) for provider in state.providers.values() if provider.is_open]
-    needs = [allowances.cost(group, waiter.shape.wanted) for group in groups(offers, waiter.shape)]
+    candidates = allowances.hopeful(list(groups(offers, waiter.shape)), waiter.shape)
+    needs = [allowances.cost(group, waiter.shape.wanted) for group in candidates]
     room, limits = allowances.room(state, tenant), state.policy.tenant(tenant).limits
     if not needs or not all(shortfall(need, room) for need in needs):
         return []

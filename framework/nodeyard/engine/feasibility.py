@@ -27,16 +27,17 @@ def why_never(state: State, shape: Shape) -> str | None:
     for label in wanted:
         if label not in made:
             return f"no provider makes the label {quote(label)}{suggestion(label, made)}"
-    if shape.host and not any(offer.may_have(shape.host) for offer in offers):
-        known = [name for offer in offers for name in offer.provider.fleet.hosts]
+    closed = state.for_admins_only() & shape.given_up
+    usable = [offer for offer in offers if offer.provider.name not in closed]
+    if shape.host and not any(offer.may_have(shape.host) for offer in usable):
+        known = dict.fromkeys(name for offer in usable for name in offer.provider.fleet.hosts)
         if not known:
             return "it names a host, and no provider has a host inventory"
         return f"no provider has a host {quote(shape.host)}{suggestion(shape.host, known)}"
     if shape.host and not any(candidates):
         return f"the provider of host {shape.host} does not make {listed(wanted)}"
-    closed = state.for_admins_only() & shape.given_up
     for label in wanted:
-        if all(offer.provider.name in closed for offer in offers if offer.makes(label)):
+        if not any(offer.makes(label) for offer in usable):
             return f"only admins may lease the label {label}"
     if not shape.same_provider:
         return "the limits of all providers together are too low for it"

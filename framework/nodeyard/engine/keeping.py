@@ -12,7 +12,10 @@ def ask(
     """Ask for a node for the cluster or stack `name`. Raises Refused if there can never be one."""
     # A time-out could fall while its node boots, and sets to work. A long wait is an alarm instead.
     request = Request(
-        nodes={label: 1}, queue_timeout=limits.DURATION_SECONDS, metadata={kind: name}
+        nodes={label: 1},
+        priority=state.policy.usual_priority(tenant),
+        queue_timeout=limits.DURATION_SECONDS,
+        metadata={kind: name},
     )
     return leases.create(state, tenant, request, None, lasting=True, site=site)
 

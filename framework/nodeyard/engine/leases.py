@@ -54,6 +54,9 @@ def create(
             raise Refused("unservable", f"this lease can never be served: {cause}")
     if state.lease_counts[LeaseState.PENDING] >= limits.PENDING_LEASES:
         raise Refused("queue-full", f"the limit of {limits.PENDING_LEASES:,} pending leases is met")
+    if restricted and state.pending[tenant] >= limits.PENDING_OF_TENANT:
+        most = f"{limits.PENDING_OF_TENANT:,}"
+        raise Refused("queue-full", f"the limit of {most} pending leases of one tenant is met")
     lease = Lease(
         id=state.issue_id("l"),
         tenant=tenant,
@@ -80,6 +83,8 @@ def create(
 def index(state: State, lease: Lease) -> None:
     state.leases[lease.id] = lease
     state.lease_counts[lease.state] += 1
+    if lease.state is LeaseState.PENDING:
+        state.pending[lease.tenant] += 1
     if lease.key is not None:
         state.keys[lease.tenant, lease.key] = lease
     if lease.closed_at is None:
@@ -284,6 +289,9 @@ def _give_up_on(state: State, node: Node) -> None:
 
 
 def _enqueue(state: State, lease: Lease, own: list[Node], missing: dict[str, int]) -> None:
+    if lease.restricted and state.policy.leaves_out(lease.tenant):
+        close(state, lease, LeaseState.FAILED, f"tenant {lease.tenant} is no longer in the config")
+        return
     given_up = state.given_up_by(lease)
     whole = whole_shape(lease.request, given_up, allowances.limited(state, lease.tenant))
     if cause := feasibility.why_never(state, whole):
@@ -319,6 +327,8 @@ def _set_reason(state: State, lease: Lease, reason: str) -> None:
 def _move(state: State, lease: Lease, target: LeaseState, reason: str) -> None:
     state.lease_counts[lease.state] -= 1
     state.lease_counts[target] += 1
+    if lease.state is LeaseState.PENDING:
+        state.pending[lease.tenant] -= 1
     state.queue.shortages.pop(lease.id, None)
     lease.state, lease.reason = target, sys.intern(reason)
     state.review_images |= bool(lease.checks)

@@ -52,7 +52,7 @@ def finished(
     sweep.take_in(state, provider, result, ids)
     if isinstance(result.inventory, Inventory) and provider.policy.has_hosts:
         health.take_in(state, provider, result.inventory, call.started)
-    later = [each for each in ids if _can_wait(provider.nodes.get(each))]
+    later = [each for each in ids if _can_wait(provider, each)]
     poll.backlog = later if len(later) > _SLICE else []
     put_off = dict.fromkeys(poll.backlog)
     now = (each for each in ids if each not in put_off and each in provider.nodes)
@@ -81,11 +81,12 @@ def finished(
     state.reallocate = True
 
 
-def _can_wait(node: Node | None) -> bool:
-    """Say whether the sight of a node bears on nobody but its holder."""
-    return (
-        node is not None and node.state is NodeState.IN_USE and not (node.booking or node.bespoke)
-    )
+def _can_wait(provider: Provider, node_id: str) -> bool:
+    """Say whether the sight of a node bears on nobody but its holder, and so on no host's books."""
+    node = provider.nodes.get(node_id)
+    if node is None or node.state is not NodeState.IN_USE:
+        return False
+    return not (provider.policy.has_hosts or node.booking or node.bespoke)
 
 
 def _go_on(state: State, provider: Provider, call: Observe, seen: Observation) -> None:

@@ -154,7 +154,8 @@ def detach(state: State, node: Node, reason: str) -> None:
         return
     note(state, node, "spare", reason)
     _pass_attempt_on(state, node)
-    node.lease, node.tenant, node.reason = None, None, reason
+    # The event has the reason, which names a lease that the next holder may not see.
+    node.lease, node.tenant, node.reason = None, None, "the lease that wanted it went on without it"
     _rerank(state, node)
     state.save_node(node)
     _review_unused(state, node)

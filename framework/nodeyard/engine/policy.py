@@ -124,3 +124,11 @@ class Policy:
 
     def tenant(self, name: str) -> TenantPolicy:
         return self.tenants.get(name, _UNLISTED)
+
+    def leaves_out(self, tenant: str) -> bool:
+        """Say whether the config lists tenants, and not this one."""
+        return bool(self.tenants) and tenant not in self.tenants
+
+    def usual_priority(self, tenant: str) -> int:
+        """Return the priority of a lease that names none."""
+        return max(_UNLISTED.best_priority, self.tenant(tenant).best_priority)

@@ -5,11 +5,10 @@ from nodeyard.engine.errors import Refused
 from nodeyard.engine.stacks.stack import Stack
 from nodeyard.engine.state import State
 from nodeyard.model.records import Lease, Node, NodeState, Request
+from nodeyard.placement.problem import Level, Rule
 from nodeyard.placement.stack import StackSpec
 from nodeyard.text import listed, quote, suggestion
 from nodeyard.units import format_duration
-
-USUAL_PRIORITY = 100
 
 
 def find_lease(state: State, caller: Caller, lease_id: str) -> Lease:
@@ -32,11 +31,6 @@ def find_stack(state: State, caller: Caller, name: str) -> Stack:
         seen = [key for key, each in state.stacks.items() if caller.sees(each.record.tenant)]
         raise Refused("not-found", f"there is no stack {quote(name)}{suggestion(name, seen)}")
     return stack
-
-
-def usual_priority(state: State, caller: Caller) -> int:
-    """Return the priority of a lease that names none."""
-    return max(USUAL_PRIORITY, state.policy.tenant(caller.owner).best_priority)
 
 
 def vet_lease(state: State, caller: Caller, request: Request) -> None:
@@ -63,6 +57,10 @@ def vet_stack(state: State, caller: Caller, spec: StackSpec) -> None:
     if (stack := state.stacks.get(spec.name)) and stack.record.tenant != caller.owner:
         raise Refused("name-taken", f"another tenant has a stack {spec.name}; choose another name")
     _vet_labels(state, caller, [node.label for node in spec.nodes.values() if node.label])
+    for key, group in spec.groups.items():
+        # One node would keep all other tenants off hosts that no limit counts.
+        if group.type is Rule.EXCLUSIVITY and group.level is not Level.HOST:
+            raise Refused("forbidden", f"groups.{key}: only admins may have a whole {group.level}")
 
 
 def vet_hold(state: State, caller: Caller, node_id: str, ttl: float) -> float:
@@ -71,7 +69,8 @@ def vet_hold(state: State, caller: Caller, node_id: str, ttl: float) -> float:
     if caller.is_admin:
         return ttl
     longest = state.policy.tenant(caller.owner).longest_lease
-    _vet_control(caller, node)
+    _vet_tenant(state, caller)
+    _vet_control(state, caller, node)
     if node.state.is_unused:
         raise Refused("wrong-state", f"node {node.id} is {node.state}, and not handed over yet")
     # Or else holds, one after another, would make a lease of any length.
@@ -80,14 +79,18 @@ def vet_hold(state: State, caller: Caller, node_id: str, ttl: float) -> float:
     return min(ttl, longest or ttl)
 
 
-def _vet_control(caller: Caller, node: Node) -> None:
+def _vet_control(state: State, caller: Caller, node: Node) -> None:
     """Refuse a user who would undo what an admin, or Nodeyard itself, has ordered."""
-    if not caller.is_admin and node.hold and node.hold.tenant != caller.tenant:
+    if caller.is_admin:
+        return
+    if state.providers[node.provider].policy.admins_only:
+        raise Refused("forbidden", f"only admins may hold or delete nodes of {node.provider}")
+    if node.hold and node.hold.tenant != caller.tenant:
         raise Refused("forbidden", f"node {node.id} is held for admins: {node.hold.reason}")
 
 
 def vet_delete(state: State, caller: Caller, node_id: str) -> None:
-    _vet_control(caller, find_node(state, caller, node_id))
+    _vet_control(state, caller, find_node(state, caller, node_id))
 
 
 def vet_console(state: State, caller: Caller, node_id: str) -> None:
@@ -114,10 +117,13 @@ def why_unreachable(state: State, caller: Caller, node: Node) -> str | None:
     return None
 
 
-def _vet_labels(state: State, caller: Caller, labels: list[str]) -> None:
-    tenants = state.policy.tenants
-    if tenants and caller.owner not in tenants:
+def _vet_tenant(state: State, caller: Caller) -> None:
+    if state.policy.leaves_out(caller.owner):
         raise Refused("forbidden", f"tenant {caller.owner} is not in the config")
+
+
+def _vet_labels(state: State, caller: Caller, labels: list[str]) -> None:
+    _vet_tenant(state, caller)
     allowed = state.policy.tenant(caller.owner).labels
     makers = [each.policy for each in state.providers.values() if each.in_service]
     for label in labels:

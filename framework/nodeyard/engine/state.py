@@ -108,6 +108,8 @@ class State:
         """The nodes that name each lease."""
         self.keys: dict[tuple[str, str], Lease] = {}
         self.lease_counts: Counter[str] = Counter()
+        self.pending: Counter[str] = Counter()
+        """How many leases each tenant has pending."""
         self.used: dict[str, dict[str, float]] = {}
         """By tenant, the cost of its nodes that are not being deleted."""
         self.spared: set[str] = set()

@@ -7,6 +7,7 @@ from nodeyard.engine.state import State
 from nodeyard.model.ids import serial_of
 from nodeyard.model.records import DEFAULT_TENANT, Role, Token
 from nodeyard.text import quote, suggestion
+from nodeyard.units import format_time
 
 
 def create(
@@ -61,6 +62,13 @@ def revoke(state: State, name: str) -> None:
 
 def is_revoked(state: State, caller: Caller) -> bool:
     return caller.digest is not None and caller.digest not in state.tokens
+
+
+def refuse_if_void(state: State, caller: Caller, wall: float) -> None:
+    if is_revoked(state, caller):
+        raise Refused("unauthorized", "the token is not valid")
+    if caller.expires_at is not None and caller.expires_at <= wall:
+        raise Refused("unauthorized", f"the token expired at {format_time(caller.expires_at)}")
 
 
 def _by_name(state: State) -> dict[str, Token]:

@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 
 from nodeyard.config.errors import ConfigError
 from nodeyard.config.loading import load_config
+from nodeyard.engine import tokens
+from nodeyard.engine.callers import Caller
 from nodeyard.engine.calls import Call, NotStarted
 from nodeyard.engine.dispatch import SLACK
 from nodeyard.engine.errors import Refused
@@ -34,8 +36,8 @@ log = logging.getLogger("nodeyard")
 ANY_CHANGE = "*"
 _RECOVERY_SECONDS = 1.0
 
-actor: ContextVar[str | None] = ContextVar("actor", default=None)
-"""The token whose request this task serves. The events of its commands name it."""
+actor: ContextVar[Caller | None] = ContextVar("actor", default=None)
+"""Whose request this task serves. Its commands need a valid token, and their events name it."""
 
 
 def listing_of(provider: str) -> str:
@@ -59,7 +61,7 @@ class Service:
         self.stopping = False
         self._loop = asyncio.get_running_loop()
         self._workers = Workers()
-        self._commands: list[tuple[Callable[[State], Any], str | None, asyncio.Future[Any]]] = []
+        self._commands: list[tuple[Callable[[State], Any], Caller | None, asyncio.Future[Any]]] = []
         self._results: deque[tuple[Call, object]] = deque()
         self._waiters: dict[str, dict[asyncio.Future[None], None]] = {}
         self._reloading = asyncio.Lock()
@@ -189,9 +191,11 @@ class Service:
 
         def take_in(state: State) -> None:
             self._report_results()
-            for change, who, future in commands:
-                state.journal.actor = who
+            for change, caller, future in commands:
+                state.journal.actor = caller.name if caller else None
                 try:
+                    if caller:  # its request may have begun long ago
+                        tokens.refuse_if_void(state, caller, state.journal.wall)
                     answers.append((future, change(state), None))
                 except Refused as refusal:
                     answers.append((future, None, refusal))

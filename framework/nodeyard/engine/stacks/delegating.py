@@ -79,6 +79,8 @@ def _known(state: State, record: StackRecord, key: str) -> ProviderGroup | None:
 
     def is_it(stack: Stack, other: str) -> bool:
         there = stack.record.spec.groups[other]
+        if stack.record.tenant != record.tenant:
+            return False
         if stack.name == record.id and there.type != wanted.type:
             return False
         same_key = stack.name == record.id and other == key

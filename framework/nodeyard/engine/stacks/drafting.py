@@ -16,6 +16,7 @@ from nodeyard.placement.errors import Malformed
 from nodeyard.placement.grouping import Neighbour, second_place
 from nodeyard.placement.loading import loaded
 from nodeyard.placement.problem import Group, Host, Level, Member, Problem, Rule
+from nodeyard.placement.stack import StackSpec
 from nodeyard.placement.wish import Search
 
 
@@ -90,7 +91,7 @@ def pose(
         for other in members.stacks_on(state, provider)
         if other is not stack and _bears_on_others(other)
     ]
-    neighbours = [_neighbour(state, other) for other in others]
+    neighbours = [_neighbour(state, other, record.tenant) for other in others]
     named = {host for each in neighbours for _, host in each.placements}.union(*places.values())
     ghosts = [
         Host(name=name, closed="unknown") for name in sorted(named - provider.fleet.hosts.keys())
@@ -164,7 +165,7 @@ def _bears_on_others(stack: Stack) -> bool:
     return any(group.name or group.type is Rule.EXCLUSIVITY for group in groups)
 
 
-def _neighbour(state: State, stack: Stack) -> Neighbour:
+def _neighbour(state: State, stack: Stack, tenant: str) -> Neighbour:
     """Affinity to a member on a dead host would keep each stack there for the other's sake."""
     known = state.providers[stack.record.provider].fleet.hosts
     tied = {member for _, tie in stack.outline.ties for member in tie}
@@ -174,7 +175,17 @@ def _neighbour(state: State, stack: Stack) -> Neighbour:
         for host in members.hosts_of(state, stack, member)
         if not (member in tied and host in known and known[host].health is Health.DEAD)
     ]
-    return Neighbour(stack.record.spec, placements)
+    own = stack.record.tenant == tenant
+    return Neighbour(stack.record.spec if own else _as_a_strangers(stack.record), placements)
+
+
+def _as_a_strangers(record: StackRecord) -> StackSpec:
+    """Another tenant's stack goes unnamed, and its named groups are none that ours can join."""
+    groups = {
+        key: replace(group, name=group.name and f"\0{record.tenant}\0{group.name}")
+        for key, group in record.spec.groups.items()
+    }
+    return replace(record.spec, name=f"(stack {record.serial}, another tenant's)", groups=groups)
 
 
 def _labels(provider: Provider, record: StackRecord) -> dict[str, Label]:
