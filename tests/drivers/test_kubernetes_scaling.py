@@ -36,7 +36,7 @@ def drain(server, pods, *answers):
 def test_a_node_that_registers_anew_in_mid_survey_does_not_seem_empty(server):
     server.answers = [page(node("old"))]
     server.otherwise = {"/api/v1/nodes": page(node("new")), "/api/v1/pods": page(pod("p"))}
-    assert [each.id for each in server.provider().scaler.survey().jobs_on("old")] == ["ci/p"]
+    assert [each.id for each in server.provider().scaler.survey().workloads_on("old")] == ["ci/p"]
 
 
 @pytest.mark.parametrize("answered", [0, 1, 2])
@@ -47,7 +47,7 @@ def test_a_listing_that_fails_at_any_point_leaves_all_work_unknown(server, answe
     server.answers = [page(node("old")), *answers, refusal(500, "InternalError", "etcd is down")]
     survey = server.provider().scaler.survey()
     assert "etcd is down" in survey.failure
-    assert survey.jobs_on("old") is None
+    assert survey.workloads_on("old") is None
 
 
 def test_an_eviction_names_the_uid_and_is_not_repeated_for_a_pod_that_is_leaving(server):

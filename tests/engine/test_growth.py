@@ -134,3 +134,11 @@ def test_no_slice_is_put_off_that_a_hosts_books_need(simulate, monkeypatch):
     waiting = sim.lease()
     sim.run(20)
     assert not [each for each in sim.kinds("node.launching") if each.lease == waiting]
+
+
+def test_one_large_lease_costs_the_same_for_each_node_whatever_its_size(fleet):
+    def lines(size):
+        sim = fleet()
+        return work(sim, lambda: sim.active({"small": size}))["lines"] / size
+
+    assert lines(MANY) < 1.1 * lines(FEW)

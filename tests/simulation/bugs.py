@@ -100,7 +100,7 @@ def the_solver_is_not_told_of_groups(patch):
 
 
 def a_busy_host_seems_empty(patch):
-    patch.setattr(Survey, "jobs_on", lambda self, host: [])
+    patch.setattr(Survey, "workloads_on", lambda self, host: [])
 
 
 def a_version_serves_before_a_node_has_booted_it(patch):

@@ -58,11 +58,11 @@ class Outcome:
         )
 
 
-def run(seed):
+def run(seed, slices=True):
     world, broken, message = World(seed), None, "all is well"
     # Only a large fleet has its listings taken in slices, and these are small.
-    slices = patch.object(listing, "_SLICE", 1 if seed % 2 else 100)
-    with slices, tempfile.TemporaryDirectory(prefix="nodeyard-simulation-") as directory:
+    size = patch.object(listing, "_SLICE", 1 if slices and seed % 2 else 1000)
+    with size, tempfile.TemporaryDirectory(prefix="nodeyard-simulation-") as directory:
         server = Server(Path(directory), world)
         try:
             _play(server)

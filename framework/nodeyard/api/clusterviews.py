@@ -48,9 +48,9 @@ class ClusterHost(BaseModel):
     ) -> Self:
         survey, record = cluster.survey, worker.record if worker else None
         host = survey.hosts.get(key or "") if survey else None
-        jobs = survey.jobs_on(host.id) if survey and host else None
+        workloads = survey.workloads_on(host.id) if survey and host else None
         node = state.nodes.get(record.node or "") if record else None
-        word, reason = _condition(state, worker, None if jobs is None else len(jobs))
+        word, reason = _condition(state, worker, None if workloads is None else len(workloads))
         return cls(
             name=host.name if host else record.host_name if record else None,
             id=key,
@@ -59,13 +59,13 @@ class ClusterHost(BaseModel):
             node=record.node if record else None,
             lease=record.id if record else None,
             state=word,
-            workloads=None if jobs is None else len(jobs),
+            workloads=None if workloads is None else len(workloads),
             reason=reasons.get(key or "", reason),
         )
 
 
-def _condition(state: State, worker: Worker | None, jobs: int | None) -> tuple[str, str]:
-    work = "its work is unknown" if jobs is None else f"it has {plural(jobs, 'workload')}"
+def _condition(state: State, worker: Worker | None, workloads: int | None) -> tuple[str, str]:
+    work = "its work is unknown" if workloads is None else f"it has {plural(workloads, 'workload')}"
     if worker is None:
         return "foreign", work
     record, lease = worker.record, state.leases.get(worker.record.id)
@@ -75,7 +75,7 @@ def _condition(state: State, worker: Worker | None, jobs: int | None) -> tuple[s
         return "launching", lease.reason if lease else record.reason
     if worker.is_joining:
         return "joining", worker.doubt or "its node is up, and has not joined yet"
-    return "unknown" if jobs is None or worker.doubt else "serving", worker.doubt or work
+    return "unknown" if workloads is None or worker.doubt else "serving", worker.doubt or work
 
 
 class Cluster(BaseModel):

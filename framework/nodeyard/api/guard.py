@@ -19,7 +19,7 @@ BODY = "nodeyard.body"
 CALLER = "nodeyard.caller"
 """The key of a scope that holds whose request it is."""
 
-_GUARDED = ("/v1", "/page/api")
+_GUARDED = ("/v1", "/page/api/")
 
 
 class Guard:

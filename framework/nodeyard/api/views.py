@@ -34,6 +34,11 @@ def optional_time(timestamp: float | None) -> str | None:
     return None if timestamp is None else format_time(timestamp)
 
 
+def expiry_of(lease: records.Lease) -> str | None:
+    latest = min(lease.closed_at or math.inf, lease.end.expires_at if lease.end else math.inf)
+    return optional_time(lease.expires_at and min(lease.expires_at, latest))
+
+
 class Page(BaseModel, Generic[T]):
     items: list[T]
     next: str | None = Field(description="The `cursor` for the next page, if there is one.")
@@ -123,12 +128,11 @@ class Lease(BaseModel):
     def of(cls, state: State, lease: records.Lease) -> Self:
         ended = lease.closed_at is not None
         nodes = state.members.get(lease.id, {}).values() if ended else state.nodes_of(lease)
-        latest = min(lease.closed_at or math.inf, lease.end.expires_at if lease.end else math.inf)
         return cls(
             id=lease.id,
             state=lease.state,
             reason=lease.reason,
-            expires_at=optional_time(lease.expires_at and min(lease.expires_at, latest)),
+            expires_at=expiry_of(lease),
             nodes=[Node.of(node) for node in sorted(nodes, key=lambda node: serial_of(node.id))],
             requested=lease.request.nodes,
             host=lease.request.host,

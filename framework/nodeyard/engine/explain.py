@@ -1,13 +1,11 @@
 """Saying in plain words why a lease or a node is as it is."""
 
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from nodeyard.engine import allowances, feasibility, leases
 from nodeyard.engine.callers import Caller
 from nodeyard.engine.errors import Refused
-from nodeyard.engine.ledger import WHOLE, Key
+from nodeyard.engine.holders import Holders
 from nodeyard.engine.offers import Horizon, Offer, groups
 from nodeyard.engine.provider import Provider
 from nodeyard.engine.queue import Waiter, count_ahead
@@ -35,7 +33,7 @@ def explain(state: State, identifier: str, caller: Caller) -> Explanation:
     events = [event for event in about if caller.sees(event.tenant)][-_EVENTS:]
     if (lease := state.leases.get(identifier)) and caller.sees(lease.tenant):
         summary = f"Lease {lease.id} is {lease.state}: {lease.reason}."
-        return Explanation(summary, lease_details(state, lease, caller), events)
+        return Explanation(summary, lease_details(state, lease, Holders(state, caller)), events)
     if (node := state.nodes.get(identifier)) and caller.sees(node.tenant):
         summary = f"Node {node.id} on {node.provider} is {node.state}: {node.reason}."
         return Explanation(summary, _node_details(state, node), events)
@@ -59,15 +57,15 @@ def _node_details(state: State, node: Node) -> list[str]:
     return details
 
 
-def lease_details(state: State, lease: Lease, caller: Caller) -> list[str]:
+def lease_details(state: State, lease: Lease, holders: Holders) -> list[str]:
     details = []
     if waiter := state.queue.waiters.get(lease.id):
-        details += _ahead(state, waiter, caller)
-        if lacks := _past_tenants_limits(state, waiter, caller):
+        details += _ahead(state, waiter, holders.caller)
+        if lacks := _past_tenants_limits(state, waiter, holders):
             details += lacks
         else:
             for provider in state.providers.values():
-                details += _obstacles(provider, waiter, caller)
+                details += _obstacles(provider, waiter, holders)
     unready = [node for node in state.nodes_of(lease) if node.state is NodeState.LAUNCHING]
     details += [
         f"Node {node.id} is launching on {node.provider}: {node.reason}."
@@ -93,7 +91,7 @@ def lease_details(state: State, lease: Lease, caller: Caller) -> list[str]:
     return details
 
 
-def _past_tenants_limits(state: State, waiter: Waiter, caller: Caller) -> list[str]:
+def _past_tenants_limits(state: State, waiter: Waiter, holders: Holders) -> list[str]:
     if (tenant := waiter.shape.tenant) is None:
         return []
     offers = [Offer(provider) for provider in state.providers.values() if provider.is_open]
@@ -102,13 +100,12 @@ def _past_tenants_limits(state: State, waiter: Waiter, caller: Caller) -> list[s
     room, limits = allowances.room(state, tenant), state.policy.tenant(tenant).limits
     if not needs or not all(shortfall(need, room) for need in needs):
         return []
-    own = [n for n in state.nodes.values() if n.tenant == tenant and n.state != NodeState.DELETING]
     return [
         f"Tenant {tenant} is short of {resource}: the lease needs "
         f"{format_amount(resource, needs[0][resource])}, and "
         f"{format_amount(resource, max(room[resource], 0))} of its limit of "
         f"{format_amount(resource, limits[resource])} is free. "
-        f"Held by: {_named(_shares(own, resource, caller), resource)}."
+        f"Held by: {holders.in_tenant(tenant, resource)}."
         for resource in shortfall(needs[0], room)
     ]
 
@@ -145,7 +142,7 @@ def _ahead(state: State, waiter: Waiter, caller: Caller) -> list[str]:
     return [f"{plural(count, 'lease')} {'is' if count == 1 else 'are'} ahead of it: {names}{rest}."]
 
 
-def _obstacles(provider: Provider, waiter: Waiter, caller: Caller) -> list[str]:
+def _obstacles(provider: Provider, waiter: Waiter, holders: Holders) -> list[str]:
     shape, offer, name = waiter.shape, Offer(provider), provider.name
     wanted = {label: count for label, count in shape.wanted if offer.makes(label)}
     if not wanted:
@@ -175,11 +172,11 @@ def _obstacles(provider: Provider, waiter: Waiter, caller: Caller) -> list[str]:
         source = feasibility.limit_name(provider, key, limit)
         if source == "its quota":
             limit = provider.quota.limits[resource]
-        holders = _holders(provider, key, source == "its quota", caller)
+        names = holders.on_provider(provider, key, with_foreign=source == "its quota")
         lines.append(
             f"{name} is short of {resource}: the lease needs {format_amount(resource, need[key])}, "
             f"and {format_amount(resource, max(room[key], 0))} of {format_amount(resource, limit)} "
-            f"({source}) is free. Held by: {holders}."
+            f"({source}) is free. Held by: {names}."
         )
     lacking = {label: max(count - spares[label], 0) for label, count in wanted.items()}
     if not offer.has_hosts_for(shape, lacking, zone):
@@ -197,38 +194,3 @@ def _hostless(provider: Provider, host: str | None) -> str:
     return (
         f"The hosts of {provider.name} have no room for it{f' ({listed(closed)})' * bool(closed)}."
     )
-
-
-def _holders(provider: Provider, key: Key, with_foreign: bool, caller: Caller) -> str:
-    scope, resource = key
-    counted = (node for node in provider.nodes.values() if scope in (WHOLE, node.label))
-    parts = _shares(counted, resource, caller)
-    if leaked := provider.ledger.leaked.get(key):
-        parts.insert(0, ("leaked instances", leaked))
-    # A driver that raises alarms counts what is out of order as foreign use.
-    others = "other users of the provider" + ", or out of order" * bool(provider.driver_alarms)
-    if with_foreign and (foreign := provider.quota.foreign.get(resource)):
-        parts.insert(0, (others, foreign))
-    return _named(parts, resource)
-
-
-def _shares(nodes: Iterable[Node], resource: str, caller: Caller) -> list[tuple[str, float]]:
-    held: defaultdict[str, float] = defaultdict(float)
-    for node in nodes:
-        held[_holder(node, caller)] += node.cost.get(resource, 0)
-    return sorted((item for item in held.items() if item[1]), key=lambda item: -item[1])
-
-
-def _named(parts: list[tuple[str, float]], resource: str) -> str:
-    names = (f"{name} ({format_amount(resource, amount)})" for name, amount in parts)
-    return listed(names) or "nobody"
-
-
-def _holder(node: Node, caller: Caller) -> str:
-    if node.state is NodeState.DELETING:
-        return "nodes being deleted"
-    if not (node.state.is_unused and node.lease is None) and not caller.sees(node.tenant):
-        return "other tenants"
-    if node.state is NodeState.HELD:
-        return f"held node {node.id}"
-    return f"lease {node.lease}" if node.lease else "warm nodes"

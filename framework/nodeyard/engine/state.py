@@ -316,6 +316,11 @@ class State:
                 del self.members[old_lease]
         if lease:
             self.members.setdefault(lease, {})[node.id] = node
+        if lease and lease == old_lease and state is NodeState.READY:
+            # Or else a large lease would be looked through for each node that comes up.
+            newest = next(reversed(self.members[lease].values()))
+            if newest.state is NodeState.LAUNCHING:
+                return
         for each in (old_lease, lease):
             if each:
                 self.unreviewed[each] = None

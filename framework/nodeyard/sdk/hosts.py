@@ -74,7 +74,7 @@ class Survey:
     failure: str | None = None
     """Why no work is known."""
 
-    def jobs_on(self, host_id: str) -> list[Workload] | None:
+    def workloads_on(self, host_id: str) -> list[Workload] | None:
         """Return the work that keeps a host busy, or None if that is unknown."""
         if host_id not in self.work or not self.hosts[host_id].alive:
             return None

@@ -23,7 +23,7 @@ def choose(
 ) -> Removal:
     reasons, empty, busy = {}, [], []
     for host_id in candidates:
-        if (jobs := survey.jobs_on(host_id)) is None:
+        if (jobs := survey.workloads_on(host_id)) is None:
             cause = survey.failure or "it does not answer"
             reasons[host_id] = f"its work is unknown, so it counts as busy ({cause})"
         elif jobs:
@@ -45,7 +45,7 @@ def choose(
                 reasons[host_id] = obstacle
             else:
                 remove.append(host_id)
-                jobs = survey.jobs_on(host_id) or []
+                jobs = survey.workloads_on(host_id) or []
                 reasons[host_id] = f"its work can move, and fits elsewhere: {_named(jobs)}"
     return Removal(remove=remove, shortfall=max(count - len(remove), 0), reasons=reasons)
 
@@ -77,7 +77,7 @@ class _Room:
 
     def rehouse(self, host_id: str) -> str | None:
         """Move all of a host's work; or move none, and say why."""
-        jobs = [*(self._survey.jobs_on(host_id) or ()), *self._arrivals.get(host_id, ())]
+        jobs = [*(self._survey.workloads_on(host_id) or ()), *self._arrivals.get(host_id, ())]
         if pinned := next((each for each in jobs if each.pinned and each.host), None):
             return f"{pinned.id} cannot move: {pinned.pinned}"
         free = {key: amounts for key, amounts in self._free.items() if key != host_id}
@@ -102,7 +102,7 @@ def _place(job: Workload, free: dict[str, Amounts]) -> str | None:
 
 def _load(survey: Survey, host_id: str) -> tuple[float, int]:
     """Return the largest share of any resource that is in use, then the number of jobs."""
-    jobs, capacity = survey.jobs_on(host_id) or [], survey.hosts[host_id].capacity
+    jobs, capacity = survey.workloads_on(host_id) or [], survey.hosts[host_id].capacity
     used = add(*(each.cost for each in jobs))
     shares = (amount / capacity[name] for name, amount in used.items() if capacity.get(name))
     return max(shares, default=0), len(jobs)

@@ -168,7 +168,7 @@ def test_a_cluster_with_no_label_gives_advice_and_changes_nothing(scene, yard, c
         """Earlier tests' pods take a while to go."""
         survey = scene.scaler.survey()
         own = (key for key, host in survey.hosts.items() if host.name in OWN)
-        jobs = (job for key in own for job in survey.jobs_on(key))
+        jobs = (job for key in own for job in survey.workloads_on(key))
         return sorted(job.id for job in jobs) == [f"{scene.name}/bare", f"{scene.name}/web-0"]
 
     web = single("web", affinity=preferably_on("node-2"))

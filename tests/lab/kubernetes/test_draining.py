@@ -108,7 +108,7 @@ def test_without_the_rights_work_is_unknown_and_nothing_is_taken_for_gone(scene,
 
     survey = scaler.survey()
     assert 'cannot list resource "poddisruptionbudgets"' in survey.failure
-    assert survey.jobs_on(host.id) is None
+    assert survey.workloads_on(host.id) is None
     with pytest.raises(Rejected, match='cannot patch resource "nodes"'):
         scaler.set_cordon(host, True)
     with pytest.raises(Rejected, match=r'stays cannot be evicted: .* "pods/eviction"'):

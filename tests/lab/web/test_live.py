@@ -138,6 +138,6 @@ def test_of_ten_thousand_nodes_one_page_is_drawn_and_any_is_found(yard, visit):
     for count in range(9_990, 9_995):
         yard.client.create_lease({"small": count})
     page.goto(f"{yard.url}/#queue")
-    expect(rows(page)).to_contain_text(["is short of instances"] * 3 + ["Show why it waits"] * 2)
-    page.get_by_role("link", name="Show why it waits").last.click()
+    expect(rows(page)).to_contain_text(["is short of instances"] * 5)
+    rows(page).last.get_by_role("link").first.click()
     expect(page.locator("aside")).to_contain_text("4 leases are ahead of it")

@@ -88,7 +88,7 @@ class Manager:
         return self.survey().hosts[agent.id]
 
     def jobs(self, agent):
-        return self.survey().jobs_on(agent.id)
+        return self.survey().workloads_on(agent.id)
 
     def call(self, method, *arguments):
         with self.driver.call():

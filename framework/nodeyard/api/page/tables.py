@@ -3,7 +3,6 @@
 Each list is one pass over plain records. Only the page that is sent is made into views.
 """
 
-import math
 from collections.abc import Iterable
 from functools import partial
 from operator import attrgetter
@@ -11,6 +10,7 @@ from operator import attrgetter
 from nodeyard.api import imageviews, views
 from nodeyard.api.page.filters import ROWS, Filters, Json
 from nodeyard.engine import explain
+from nodeyard.engine.holders import Holders
 from nodeyard.engine.images import versions
 from nodeyard.engine.queue import Shape, Waiter
 from nodeyard.engine.state import State
@@ -18,8 +18,6 @@ from nodeyard.model.records import Event, Lease, LeaseState, Node, NodeState, Ve
 from nodeyard.units import format_time
 
 _WAITS = 20
-# An explanation looks at every node of a provider that is short, and holds up the loop meanwhile.
-_NODES_LOOKED_AT = 30_000
 
 _STATE, _TENANT = attrgetter("state"), attrgetter("tenant")
 
@@ -35,7 +33,6 @@ def _holder(state: State, lease: Lease) -> str | None:
 
 def lease_row(state: State, lease: Lease) -> Json:
     """Unlike the public view, this counts the nodes, of which there may be thousands."""
-    end = lease.end.expires_at if lease.end else math.inf
     return {
         "id": lease.id,
         "state": lease.state,
@@ -47,7 +44,7 @@ def lease_row(state: State, lease: Lease) -> Json:
         "priority": lease.request.priority,
         "metadata": lease.request.metadata,
         "created_at": format_time(lease.created_at),
-        "expires_at": views.optional_time(lease.expires_at and min(lease.expires_at, end)),
+        "expires_at": views.expiry_of(lease),
         "ended_at": views.optional_time(lease.closed_at),
     }
 
@@ -79,16 +76,14 @@ def queue(state: State, filters: Filters, rows: int = _WAITS) -> Json:
         waiters += line
     waiters.sort(key=attrgetter("rank"))
     explained: dict[tuple[Shape, str], str] = {}
-    affordable = max(_NODES_LOOKED_AT // max(len(state.nodes), 1), 1)
+    holders = Holders(state, filters.caller)
 
     def row(lease: Lease) -> Json:
         shape = state.queue.waiters[lease.id].shape
         first = explained.setdefault((shape, lease.tenant), lease.id)
         if first != lease.id:
             return lease_row(state, lease) | {"behind": first}
-        if len(explained) > affordable:
-            return lease_row(state, lease)
-        details = explain.lease_details(state, lease, filters.caller)
+        details = explain.lease_details(state, lease, holders)
         return lease_row(state, lease) | {"details": details}
 
     found = _matching(map(attrgetter("lease"), waiters), filters)

@@ -20,7 +20,7 @@ def choose_size(state: State, cluster: Cluster, survey: Survey) -> None:
         return
     counted = [worker for worker in cluster.workers.values() if worker.counts]
     hosts = {each.record.host: each for each in counted if each.record.host and not each.doubt}
-    hosts = {key: each for key, each in hosts.items() if survey.jobs_on(key) is not None}
+    hosts = {key: each for key, each in hosts.items() if survey.workloads_on(key) is not None}
     _note_the_stuck(state, cluster, survey, hosts)
     waiting, room = _would_run(state, cluster, survey, hosts)
     if waiting:
@@ -28,7 +28,7 @@ def choose_size(state: State, cluster: Cluster, survey: Survey) -> None:
         coming += [
             survey.free(key)
             for key, each in hosts.items()
-            if (state.now < each.joined_at + _NEW_SECONDS or survey.jobs_on(key) == [])
+            if (state.now < each.joined_at + _NEW_SECONDS or survey.workloads_on(key) == [])
             and not _is_closed_by_others(each, survey.hosts[key])
         ]
         size = len(counted) + _more_needed(waiting, coming, room, cluster.policy.max_size)

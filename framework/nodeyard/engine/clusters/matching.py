@@ -24,7 +24,9 @@ def match(state: State, cluster: Cluster, survey: Survey) -> None:
     if not joining and (cluster.record.strangers is None or set(unclaimed) != strangers):
         cluster.record.strangers = unclaimed
         state.journal.save(cluster.record)
-    newcomers = (key for key in unclaimed if key not in strangers and survey.jobs_on(key) != [])
+    newcomers = (
+        key for key in unclaimed if key not in strangers and survey.workloads_on(key) != []
+    )
     if names := listed(survey.hosts[key].name for key in newcomers):
         for worker in joining:
             worker.doubt = worker.doubt or f"it may be {names}, which matches no node and has work"

@@ -77,7 +77,9 @@ def _add_action(state: State, cluster: Cluster, worker: Worker, call: Tend) -> b
     elif record.stage is Stage.DELETING and record.node not in state.nodes:
         call.forget[record.id] = host
     elif record.stage is Stage.DRAINING and survey and cluster.record.drain and not worker.doubt:
-        if not (movable := [each for each in survey.jobs_on(host.id) or () if not each.pinned]):
+        if not (
+            movable := [each for each in survey.workloads_on(host.id) or () if not each.pinned]
+        ):
             return False
         call.drain[record.id] = (host, movable)
         if not worker.drained:

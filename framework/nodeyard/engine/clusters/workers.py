@@ -55,7 +55,7 @@ def begin_removal(state: State, cluster: Cluster, worker: Worker, survey: Survey
     record = worker.record
     assert record.host
     record.was_cordoned = survey.hosts[record.host].cordoned
-    record.drain = bool(survey.jobs_on(record.host))
+    record.drain = bool(survey.workloads_on(record.host))
     worker.cordoned_at, worker.empty_looks, worker.drained = None, 0, False
     _move(state, cluster, worker, Stage.CORDONING, "cordoning", why)
 
@@ -121,7 +121,7 @@ def look_at(state: State, cluster: Cluster, worker: Worker, call: Tend) -> None:
     """Move the worker on by the latest survey, or by the lack of one."""
     record, survey = worker.record, cluster.survey
     host = survey.hosts.get(record.host or "") if survey else None
-    jobs = survey.jobs_on(host.id) if survey and host and not worker.doubt else None
+    jobs = survey.workloads_on(host.id) if survey and host and not worker.doubt else None
     if jobs != []:
         worker.empty_since, worker.empty_looks = None, 0
     elif worker.empty_since is None:

@@ -5,7 +5,6 @@ import { h } from "./dom.js";
 import { clock, moment, until, wanted } from "./format.js";
 import { listing } from "./listing.js";
 import { age, badge, dim, idLink, linked, table } from "./parts.js";
-import { linkWith } from "./place.js";
 
 const GRAVE_EVENTS = /fail|lost|leak|stray|suspend|alarm\.raised/;
 
@@ -16,8 +15,7 @@ export const sentences = (lines) =>
 
 function why(wait) {
   if (wait.behind) return dim("It lacks the same as ", idLink(wait.behind), ", which goes first.");
-  if (wait.details) return sentences(wait.details);
-  return h("a", { href: linkWith({ show: wait.id }), "data-show": wait.id }, "Show why it waits");
+  return sentences(wait.details);
 }
 
 export const queueTable = (waits, { caller }) =>
