@@ -1,7 +1,6 @@
 """`nodeyard gitlab`: the four stages of GitLab Runner's custom executor."""
 
 import os
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,12 +15,12 @@ from nodeyard.cli.gitlabjob import Job, JobFailed
 from nodeyard.cli.options import Priority, QueueTimeout, Target, duration_option, group, targeted
 from nodeyard.cli.progress import Progress
 from nodeyard.client import APIError, Client, Lease, Node, NodeyardError
+from nodeyard.client.renewal import Renewal
 from nodeyard.text import quote, suggestion
 
 app = group()
 
 _MOST_LEASES = 10
-_LONGEST_GAP = 15.0
 
 # The runner wants absolute directories before there is a node. So they are links, at a place that
 # the job decides, into the node's working directory, which goes when the node does.
@@ -163,20 +162,15 @@ def _noted_lease(job: Job) -> str | None:
 @contextmanager
 def _renewing(client: Client, lease_id: str) -> Iterator[Node]:
     """Keep a lease through the block, and leave it open. Its loss ends any command by itself."""
-    lease, done = client.renew(lease_id), threading.Event()
+    lease = client.renew(lease_id)
     if not lease.nodes:
         raise Failure(f"lease {lease.id} is {lease.state}: {lease.reason}")
-
-    def renew() -> None:
-        while not done.wait(min(lease.ttl_seconds / 3, _LONGEST_GAP)):
-            with suppress(NodeyardError, RuntimeError):  # the latter, from a client that has closed
-                client.renew(lease_id)
-
-    threading.Thread(target=renew, name="nodeyard-renewal", daemon=True).start()
+    renewal = Renewal(client, lease, on_end=lambda _: None)
+    renewal.start()
     try:
         yield lease.nodes[0]
     finally:
-        done.set()
+        renewal.stop()
 
 
 def _hold(client: Client, node: Node, reason: str, duration: str) -> None:

@@ -50,7 +50,7 @@ class _Leases(_Nodes):
             host=host,
             on_wait=on_wait,
         )
-        active = ActiveLease(self, self._transport, granted, on_lost)
+        active = ActiveLease(self, granted, on_lost)
         server_is_away = False
         try:
             yield active
