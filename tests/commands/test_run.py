@@ -11,6 +11,7 @@ import pytest
 
 from nodeyard.client import APIError
 from tests.support.processes import NODEYARD, PATIENCE, ROOT, eventually, is_running, nodeyard
+from tests.support.teams import as_a_user, serve_local_nodes
 
 # It leaves a process that has escaped its session, its parent and its environment.
 DAEMON = "(setsid env -i sleep 1000 </dev/null >/dev/null 2>&1 & echo $!)"
@@ -177,6 +178,18 @@ def test_files_are_copied_in_and_out_and_a_failed_node_is_held(yard):
     yard.cli("run", "--hold-on-failure", "--copy-out", "nothing", "small", "--", "true", status=125)
     eventually(lambda: not yard.local_files())
     yard.cli("run", "--copy-in", "nothing", "small", "--", "true", status=2)
+
+
+def test_a_refused_hold_costs_neither_the_status_nor_the_files(yard):
+    env = as_a_user(serve_local_nodes(yard))
+    job = sh("echo report > out; read go; exit 3")
+    options = ("--hold-on-failure", "--copy-out", "out")
+    run = yard.spawn("run", *options, "small", *job, env=env, cwd=yard.directory)
+    (node,) = eventually(lambda: list(yard.client.nodes(states=["in-use"])))
+    yard.client.hold_node(node.id, reason="an admin's, which a user cannot change")
+    _, said = run.communicate(b"go\n", timeout=PATIENCE)
+    assert f"node {node.id} could not be held" in said.decode()
+    assert (run.returncode, (yard.directory / "out").read_text()) == (3, "report\n")
 
 
 def test_a_command_ends_with_its_lease_or_its_client(yard):

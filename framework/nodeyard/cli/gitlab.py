@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from nodeyard import __version__
-from nodeyard.cli import gitlabjob, output, terminal
+from nodeyard.cli import gitlabjob, holds, output, terminal
 from nodeyard.cli.failures import Failure
 from nodeyard.cli.gitlabjob import Job, JobFailed
 from nodeyard.cli.options import Priority, QueueTimeout, Target, duration_option, group, targeted
@@ -83,7 +83,7 @@ def run(
     hold_on_failure: Annotated[
         bool, typer.Option("--hold-on-failure", help="Keep the node if the job's script fails.")
     ] = False,
-    hold_for: Annotated[str, duration_option("How long to keep it.")] = "1h",
+    hold_for: holds.HoldFor = "1h",
 ) -> None:
     """Run one of the job's scripts on its node. The runner adds the two arguments."""
     with gitlabjob.stage() as job, target.connect() as client:
@@ -100,7 +100,8 @@ def run(
         # The runner repeats or overlooks the failure of most other stages.
         is_the_script = stage == "build_script" or stage.startswith("step_")
         if hold_on_failure and is_the_script and not attachment.stopped:
-            _hold(client, node, f"GitLab job {job.id} exited with status {status}", hold_for)
+            reason = f"GitLab job {job.id} exited with status {status}"
+            holds.hold(client, target, node.id, reason, hold_for)
         raise JobFailed(status)
 
 
@@ -171,13 +172,3 @@ def _renewing(client: Client, lease_id: str) -> Iterator[Node]:
         yield lease.nodes[0]
     finally:
         renewal.stop()
-
-
-def _hold(client: Client, node: Node, reason: str, duration: str) -> None:
-    try:
-        held = client.hold_node(node.id, reason=reason, ttl=duration)
-    except NodeyardError as error:  # the job's own status must still reach the runner
-        output.remark(f"node {node.id} could not be held: {error}")
-    else:
-        output.remark(f"node {node.id} {output.held_for(held)}")
-        output.remark(f"look at it: nodeyard node exec {node.id} -- COMMAND")

@@ -19,16 +19,16 @@ from nodeyard.client import Node
 from nodeyard.text import printable
 from nodeyard.units import format_duration
 
+DEFAULT_TENANT = "default"  # the model has it too, but is slow to import
+
 _LEAST_ROOM = 24
-_DULL = frozenset(("-", "default"))
+_DULL = frozenset(("-", DEFAULT_TENANT))
 _COLOURS = {
     **dict.fromkeys(("active", "ready", "ok", "serving", "alive"), "green"),
-    **dict.fromkeys(("pending", "launching", "starting", "paused", "draining", "held"), "yellow"),
-    **dict.fromkeys(
-        ("failed", "expired", "failing", "suspended", "unusable", "missing", "rate-limited"), "red"
-    ),
-    **dict.fromkeys(("changing", "suspect"), "yellow"),
-    **dict.fromkeys(("degraded", "dead"), "red"),
+    **dict.fromkeys(("pending", "launching", "starting", "changing"), "yellow"),
+    **dict.fromkeys(("paused", "draining", "held", "suspect"), "yellow"),
+    **dict.fromkeys(("failed", "expired", "failing", "degraded", "dead"), "red"),
+    **dict.fromkeys(("suspended", "unusable", "missing", "rate-limited"), "red"),
     "in-use": "cyan",
 }
 

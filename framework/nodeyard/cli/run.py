@@ -1,13 +1,12 @@
 """`nodeyard run`: lease, run, release."""
 
 import os
-import shlex
 import uuid
 from typing import Annotated
 
 import typer
 
-from nodeyard.cli import hosting, terminal
+from nodeyard.cli import holds, hosting, terminal
 from nodeyard.cli.failures import OWN_FAILURE, BadInput, interrupt_on_signals
 from nodeyard.cli.options import (
     OnHost,
@@ -18,7 +17,7 @@ from nodeyard.cli.options import (
     duration_option,
     targeted,
 )
-from nodeyard.cli.output import held_for, remark
+from nodeyard.cli.output import remark
 from nodeyard.cli.progress import Progress
 from nodeyard.client import Client, CommandFailed
 from nodeyard.statedir import RUN_KEY_PREFIX
@@ -44,7 +43,7 @@ def run(
     hold_on_failure: Annotated[
         bool, typer.Option("--hold-on-failure", help="Keep the node if the command fails.")
     ] = False,
-    hold_for: Annotated[str, duration_option("How long to keep it.")] = "1h",
+    hold_for: holds.HoldFor = "1h",
     ttl: Annotated[str, duration_option("How long the node outlives a killed `run`.")] = "2m",
     priority: Priority = None,
     queue_timeout: QueueTimeout = None,
@@ -81,11 +80,8 @@ def run(
         if status and hold_on_failure and not attachment.stopped:
             # The program alone: its arguments may hold secrets, and a reason is logged.
             program = shorten(printable(command[0]), 200)
-            held = client.hold_node(
-                node_id, reason=f"{program} exited with status {status}", ttl=hold_for
-            )
-            remark(f"node {node_id} {held_for(held)}")
-            _say_how_to_look(target, node_id, hosted)
+            reason = f"{program} exited with status {status}"
+            holds.hold(client, target, node_id, reason, hold_for, hosted=hosted)
         if not _download(client, node_id, downloads):
             status = status or OWN_FAILURE
     raise typer.Exit(status)
@@ -113,17 +109,3 @@ def _download(client: Client, node_id: str, downloads: list[tuple[str, str]]) ->
             remark(str(error))
             complete = False
     return complete
-
-
-def _say_how_to_look(target: Target, node_id: str, hosted: bool) -> None:
-    where = ""
-    if target.url:
-        where = f" --url {shlex.quote(target.url)}"
-    elif target.config:
-        where = f" -c {shlex.quote(str(target.config))}"
-    if target.ca:
-        where += f" --ca {shlex.quote(str(target.ca))}"
-    if hosted:
-        remark(f"only a running server can reach it or end the hold: nodeyard serve{where}")
-    remark(f"look at it: nodeyard node exec{where} {node_id} -- COMMAND")
-    remark(f"delete it:  nodeyard node delete{where} {node_id}")
