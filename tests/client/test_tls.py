@@ -42,6 +42,29 @@ def test_requests_and_commands_go_over_tls(shared, monkeypatch, source):
         assert lease.run(["echo", "hello"]).stdout == b"hello\n"
 
 
+def test_a_commands_reader_and_writer_are_never_in_openssl_together(shared, monkeypatch):
+    inside, overlaps = set(), []
+
+    def watched(call):
+        def watch(socket, *arguments):
+            if socket in inside:
+                overlaps.append(call.__name__)
+            inside.add(socket)
+            try:
+                return call(socket, *arguments)
+            finally:
+                inside.discard(socket)
+
+        return watch
+
+    for name in ("recv", "send"):
+        monkeypatch.setattr(ssl.SSLSocket, name, watched(getattr(ssl.SSLSocket, name)))
+    data = bytes(range(256)) * 2**15
+    with shared.client.lease("small") as lease:
+        assert lease.run(["cat"], input=data).stdout == data
+    assert not overlaps
+
+
 def test_a_bare_address_means_https_when_there_is_a_ca(shared):
     with Client(shared.url.removeprefix("https://"), shared.token, ca=shared.authority) as client:
         assert client.create_sign_in_link().url.startswith(f"{shared.url}/#sign-in=")

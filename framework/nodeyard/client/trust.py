@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from nodeyard import limits
 from nodeyard.client.errors import Misdirected, Unreachable
+from nodeyard.client.tlssocket import SharedSocket
 from nodeyard.text import decode
 from nodeyard.units import format_size
 
@@ -41,6 +42,7 @@ class Trust:
     def context(self) -> ssl.SSLContext:
         """Made on demand, since loading the system's authorities is slow."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.sslsocket_class = SharedSocket
         context.check_hostname = not self._pinned
         # What is trusted need not be a root.
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
