@@ -45,6 +45,11 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def lease_outcome(lease_id: str, state: str, reason: str) -> str:
+    """Say what has become of a lease, and why."""
+    return f"lease {lease_id} {'has' if state in ('failed', 'expired') else 'is'} {state}: {reason}"
+
+
 def listed(items: Iterable[str], most: int = 8) -> str:
     names = list(items)
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""

@@ -86,7 +86,7 @@ def test_a_provider_is_paused_and_resumed(yard):
     assert yard.json("provider", "pause", "sandbox", "--reason", "upgrade")["state"] == "paused"
     lease = yard.json("lease", "create", "small", "--no-wait")
     row = yard.cli("provider", "list").stdout.splitlines()[1]
-    assert row.split() == ["sandbox", "paused", "fake", "100", "0", "upgrade"]
+    assert row.split() == ["sandbox", "paused", "fake", "100", "0", "small,large", "upgrade"]
     assert "did you mean 'sandbox'" in yard.cli("provider", "resume", "sandbx", status=1).stderr
     yard.cli("provider", "resume", "sandbox")
     assert yard.client.get_lease(lease["id"], wait=30).state == "active"
@@ -128,6 +128,9 @@ def test_refusals_exit_1_bad_input_2_and_a_failure_of_run_125(yard):
         ("status --url ftp://x", 2, "http://HOST:PORT"),
         ("run smal -- true", 125, "did you mean 'small'?"),
         ("run small -- true", 125, "the nodes of provider sandbox cannot run commands"),
+        ("run small make -j2", 2, "If it is the command's, put Nodeyard's options first, then --"),
+        ("node show l-abc-1", 1, "there is no node 'l-abc-1'; that is the id of a lease"),
+        ("lease release n-abc-1", 1, "there is no lease 'n-abc-1'; that is the id of a node"),
         ("node exec nothing -- true", 125, "there is no node 'nothing'"),
     ]:
         done = yard.cli(*arguments.split(), status=status)
@@ -135,7 +138,16 @@ def test_refusals_exit_1_bad_input_2_and_a_failure_of_run_125(yard):
     eventually(lambda: not yard.instances())
 
 
-@pytest.mark.parametrize("command", ["config check {}", "serve -c {}", "run -c {} small -- true"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "config check {}",
+        "config check -c {}",
+        "-c {} config check",
+        "serve -c {}",
+        "run -c {} small -- true",
+    ],
+)
 def test_a_bad_config_gets_file_line_and_cause(yard, command):
     yard.config.write_text("state-dir: state\nproviders:\n  sandbox:\n    driver: fkae\n")
     done = nodeyard(*command.format(yard.config).split(), status=2)

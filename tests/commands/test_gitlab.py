@@ -180,7 +180,7 @@ def test_a_lost_node_or_server_is_a_system_failure(attempt, client):
     assert stage.stdout.readline() == "up\n"
     client.delete_node(newest(client).nodes[0].id)
     finish(stage, SYSTEM_FAILURE)
-    assert "is failed" in job.run("true", stage="after_script", status=SYSTEM_FAILURE)
+    assert "has failed" in job.run("true", stage="after_script", status=SYSTEM_FAILURE)
     assert not job.exit_code.exists()
     job.call("cleanup")
     assert newest(client).ended_at

@@ -42,7 +42,7 @@ def test_a_stack_is_applied_drawn_moved_and_deleted(yard):
     yard.client.disable_host(placed["db-0"])
     stuck = yard.cli("host", "disable", first.host, "--evacuate", status=1)
     assert "shop/db-0 did not leave it, and the server goes on: there is no place" in stuck.stderr
-    assert "evacuating: disabled by an operator" in yard.cli("host", "list").stdout
+    assert "evacuating: an operator asked for it" in yard.cli("host", "list").stdout
     yard.client.enable_host(placed["db-0"])
     eventually(lambda: yard.client.get_host(placed["db-0"]).members == ["shop/db-0"])
 

@@ -121,7 +121,7 @@ def test_losing_a_node_fails_the_lease_and_the_others_stay_until_its_end(simulat
 
     sim.until_state(lease, "failed")
     assert sim.reason_of(lease) == f"node {lost.id} was lost: its instance vanished"
-    with pytest.raises(Refused, match="is failed"):
+    with pytest.raises(Refused, match="has failed"):
         sim.renew(lease)
     sim.run(400)
     assert [node.state for node in sim.nodes()] == ["in-use"] * 2

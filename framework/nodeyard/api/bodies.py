@@ -165,7 +165,7 @@ class MigrateRequest(PlanRequest):
 
 
 class DisableRequest(_Body):
-    reason: _Reason = "disabled by an operator"
+    reason: _Reason = "an operator asked for it"
     evacuate: bool = Field(False, description="Whether stacks' members leave it.")
     replace: bool = Field(False, description="Whether those that cannot move get new nodes.")
 
@@ -188,7 +188,7 @@ class TokenRequest(_Body):
 
 
 class PauseRequest(_Body):
-    reason: _Reason = "paused by an operator"
+    reason: _Reason = "an operator asked for it"
 
 
 class PurgeRequest(_Body):

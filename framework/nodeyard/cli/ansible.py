@@ -16,7 +16,7 @@ from nodeyard.cli.leases import public_keys
 from nodeyard.cli.options import group, targeted
 from nodeyard.client import Client, Node
 from nodeyard.openssh import Hop
-from nodeyard.text import quote
+from nodeyard.text import lease_outcome, quote
 
 app = group()
 
@@ -70,7 +70,7 @@ def inventory(
 def _of_lease(client: Client, lease_id: str) -> Iterator[_Host]:
     lease = client.get_lease(lease_id)
     if lease.state != "active":
-        raise Failure(f"lease {lease.id} is {lease.state}: {lease.reason}")
+        raise Failure(lease_outcome(lease.id, lease.state, lease.reason))
     metadata = {}
     for name, value in lease.metadata.items():
         if _PLAIN_NAME.fullmatch(name):

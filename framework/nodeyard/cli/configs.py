@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from nodeyard.cli import output
-from nodeyard.cli.failures import reported
-from nodeyard.cli.options import AsJson, group
+from nodeyard.cli.failures import BadInput, reported
+from nodeyard.cli.options import AsJson, ConfigFile, config_path, group
 from nodeyard.config.errors import ConfigError
 from nodeyard.text import plural
 
@@ -16,14 +16,21 @@ app = group()
 
 
 @app.command()
-def check(file: Annotated[Path, typer.Argument(metavar="FILE")], as_json: AsJson = False) -> None:
+def check(
+    context: typer.Context,
+    file: Annotated[Path | None, typer.Argument(metavar="FILE", help="Or give it with -c.")] = None,
+    config_file: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
     """Check a config file, and show what it sets up. No provider is contacted."""
     from nodeyard.config.loading import load_config
     from nodeyard.config.summary import summarise
 
     with reported():
+        if file and config_file:
+            raise BadInput("name the config file once, with -c or without")
         try:
-            config = load_config(file)
+            config = load_config(config_path(context, file or config_file))
         except ConfigError as error:
             if as_json:
                 faults = [{"line": each.line, "cause": each.cause} for each in error.problems]

@@ -16,7 +16,7 @@ from nodeyard.cli.options import Priority, QueueTimeout, Target, duration_option
 from nodeyard.cli.progress import Progress
 from nodeyard.client import APIError, Client, Lease, Node, NodeyardError
 from nodeyard.client.renewal import Renewal
-from nodeyard.text import quote, suggestion
+from nodeyard.text import lease_outcome, quote, suggestion
 
 app = group()
 
@@ -165,7 +165,7 @@ def _renewing(client: Client, lease_id: str) -> Iterator[Node]:
     """Keep a lease through the block, and leave it open. Its loss ends any command by itself."""
     lease = client.renew(lease_id)
     if not lease.nodes:
-        raise Failure(f"lease {lease.id} is {lease.state}: {lease.reason}")
+        raise Failure(lease_outcome(lease.id, lease.state, lease.reason))
     renewal = Renewal(client, lease, on_end=lambda _: None)
     renewal.start()
     try:

@@ -25,7 +25,7 @@ from nodeyard.cli.options import (
 )
 from nodeyard.cli.progress import Progress
 from nodeyard.client import Client, Lease
-from nodeyard.text import decode, quote
+from nodeyard.text import decode, lease_outcome, quote
 
 app = group()
 
@@ -75,7 +75,7 @@ def create(
         lease = client.create_lease(nodes, **terms)
     _show(lease, as_json)
     if lease.state not in ("pending", "active"):
-        raise Failure(f"lease {lease.id} is {lease.state}: {lease.reason}")
+        raise Failure(lease_outcome(lease.id, lease.state, lease.reason))
 
 
 @app.command("list")

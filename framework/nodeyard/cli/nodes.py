@@ -20,7 +20,7 @@ NodeId = Annotated[str, typer.Argument(metavar="NODE")]
 
 def node_table(nodes: Iterable[Node]) -> None:
     output.table(
-        ("NODE", "STATE", "TENANT", "LABEL", "PROVIDER", "ADDRESS", "AGE", "REASON"),
+        ("NODE", "STATE", "TENANT", "LABEL", "PROVIDER", "HOST", "ADDRESS", "AGE", "REASON"),
         (
             (
                 node.id,
@@ -28,6 +28,7 @@ def node_table(nodes: Iterable[Node]) -> None:
                 node.tenant,
                 node.label,
                 node.provider,
+                node.host,
                 node.connection.address if node.connection else None,
                 output.age(node.created_at),
                 node.reason,
@@ -35,7 +36,7 @@ def node_table(nodes: Iterable[Node]) -> None:
             for node in nodes
         ),
         empty="No nodes.",
-        unless_dull=["TENANT"],
+        unless_dull=["TENANT", "HOST"],
     )
 
 

@@ -22,9 +22,17 @@ _PURGE_SECONDS = 600
 
 def provider_tables(providers: Sequence[Provider]) -> None:
     output.table(
-        ("PROVIDER", "STATE", "DRIVER", "PRIORITY", "NODES", "REASON"),
+        ("PROVIDER", "STATE", "DRIVER", "PRIORITY", "NODES", "LABELS", "REASON"),
         (
-            (each.name, each.state, each.driver, each.priority, each.nodes, _reason(each))
+            (
+                each.name,
+                each.state,
+                each.driver,
+                each.priority,
+                each.nodes,
+                ",".join(each.labels) or None,
+                _reason(each),
+            )
             for each in providers
         ),
         empty="No providers.",
@@ -65,7 +73,7 @@ def _reason(provider: Provider) -> str | None:
 @app.command("list")
 @targeted()
 def list_providers(client: Client, as_json: AsJson = False) -> None:
-    """List providers, best first, with their health and quota."""
+    """List providers, best first, with their health, labels and quota."""
     (output.print_items if as_json else provider_tables)(list(client.providers()))
 
 

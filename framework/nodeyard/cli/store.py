@@ -48,7 +48,8 @@ def status(context: typer.Context, config: ConfigFile = None, as_json: AsJson = 
             facts = {"store": name, "format": version, "leader": leader and asdict(leader)}
             output.print_json(facts | {"counts": counts})
             return
-        output.fields(("store", name), ("format", version), ("leader", leader or "none"))
+        output.fields(("Store", name), ("Format", version), ("Leader", leader or "none"))
+        output.say()
         output.table(("KIND", "RECORDS"), counts.items(), "It has no records.")
 
 

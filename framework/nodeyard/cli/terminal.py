@@ -24,6 +24,7 @@ _STOPPING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _PASSED_ON = (*_STOPPING, signal.SIGUSR1, signal.SIGUSR2)
 _FORCING_SIGNALS = 3
 _GRACE_SECONDS = 2.0
+_ORDER = "put Nodeyard's options first, then --, then the command"
 
 CommandArgument = Annotated[
     list[str], typer.Argument(metavar="COMMAND", help="The program and its arguments.")
@@ -41,11 +42,22 @@ class TakesCommand(TyperCommand):
         *before, _ = (piece.strip("{}") for piece in super().collect_usage_pieces(ctx))
         return [*before, "-- COMMAND..."]
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        is_parted = "--" in args
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:
+            # Known by its field, since the class is click's or Typer's own, by Typer's version.
+            refusal: Any = error
+            if hasattr(error, "possibilities") and not is_parted:
+                ctx.fail(f"{refusal.format_message()}\nIf it is the command's, {_ORDER}.")
+            raise
+
 
 def check_whole(command: Sequence[str]) -> None:
     """Refuse a command from which an option was taken for ours, as from `grep -q` with no `--`."""
     if command and sys.argv[-len(command) :] != list(command):
-        raise BadInput("put Nodeyard's options first, then --, then the command")
+        raise BadInput(_ORDER)
 
 
 def environment(items: list[str] | None) -> dict[str, str]:

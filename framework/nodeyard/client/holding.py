@@ -11,6 +11,7 @@ from nodeyard.client.process import CommandResult
 from nodeyard.client.renewal import BRIEF_SECONDS, Renewal, log
 from nodeyard.client.transport import segment
 from nodeyard.client.types import Lease, Node
+from nodeyard.text import lease_outcome
 
 
 class ActiveLease:
@@ -79,4 +80,4 @@ class ActiveLease:
                 self._lose(f"it could not be renewed in time: {error}", at_the_end=True)
         else:
             if lease.state != "active":
-                self._lose(f"lease {self.id} is {lease.state}: {lease.reason}", at_the_end=True)
+                self._lose(lease_outcome(lease.id, lease.state, lease.reason), at_the_end=True)

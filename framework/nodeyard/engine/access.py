@@ -9,6 +9,7 @@ from nodeyard.engine.state import State
 from nodeyard.model.records import NodeState
 from nodeyard.sdk import Instance
 from nodeyard.sdk import State as InstanceState
+from nodeyard.text import lease_outcome
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +58,7 @@ def look_at(state: State, node_id: str, caller: Caller) -> Ticket:
 def why_ended(state: State, ticket: Ticket) -> str | None:
     lease, node = state.leases.get(ticket.lease or ""), state.nodes.get(ticket.node)
     if lease and lease.closed_at is not None:
-        return f"lease {lease.id} is {lease.state}: {lease.reason}"
+        return lease_outcome(lease.id, lease.state, lease.reason)
     if node is None:
         return f"node {ticket.node} is gone"
     if node.state is NodeState.DELETING:

@@ -10,7 +10,7 @@ from nodeyard.engine.queue import whole_shape
 from nodeyard.engine.state import State
 from nodeyard.engine.timers import Slot
 from nodeyard.model.records import Deadline, Keys, Lease, LeaseState, Node, NodeState, Request, Site
-from nodeyard.text import listed, plural, quote
+from nodeyard.text import lease_outcome, listed, plural, quote
 from nodeyard.units import format_duration
 
 KEPT_SECONDS = 86_400.0
@@ -97,7 +97,7 @@ def renew(state: State, lease_id: str, ttl: float | None = None) -> Lease:
     """Start the lease's time afresh. A pending lease's time has not begun."""
     lease = state.find_lease(lease_id)
     if lease.state not in (LeaseState.PENDING, LeaseState.ACTIVE):
-        raise Refused("lease-ended", f"lease {lease.id} is {lease.state}: {lease.reason}")
+        raise Refused("lease-ended", lease_outcome(lease.id, lease.state, lease.reason))
     lease.ttl = ttl or lease.ttl
     state.journal.save(lease)
     if lease.state is LeaseState.ACTIVE:

@@ -14,15 +14,25 @@ from nodeyard.units import format_duration
 def find_lease(state: State, caller: Caller, lease_id: str) -> Lease:
     lease = state.leases.get(lease_id)
     if lease is None or not caller.sees(lease.tenant):
-        raise Refused("not-found", f"there is no lease {quote(lease_id)}")
+        raise _not_found(caller, "lease", lease_id)
     return lease
 
 
 def find_node(state: State, caller: Caller, node_id: str) -> Node:
     node = state.nodes.get(node_id)
     if node is None or not caller.sees(node.tenant):
-        raise Refused("not-found", f"there is no node {quote(node_id)}")
+        raise _not_found(caller, "node", node_id)
     return node
+
+
+def _not_found(caller: Caller, kind: str, identifier: str) -> Refused:
+    """The words depend on the caller and the id alone, so they give nothing away."""
+    other = "lease" if kind == "node" else "node"
+    if identifier.startswith(f"{other[0]}-"):
+        hint = f"; that is the id of a {other}"
+    else:
+        hint = "" if caller.sees_all else f" in tenant {caller.tenant}"
+    return Refused("not-found", f"there is no {kind} {quote(identifier)}{hint}")
 
 
 def find_stack(state: State, caller: Caller, name: str) -> Stack:

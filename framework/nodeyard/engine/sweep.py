@@ -87,7 +87,7 @@ def _handle_strays(state: State, provider: Provider) -> None:
     names = listed(printable(shorten(node_id, 63)) for node_id in strays)
     found = f"{plural(len(strays), 'stray')} ({names})"
     if not record.suspended and not set(strays) <= set(record.known_strays):
-        restores.suspend(state, provider, f"{found} with ids that this store never issued")
+        restores.suspend(state, provider, f"{found} that this store never launched")
     message = (
         f"provider {provider.name} has {found}; to delete them, run "
         f"`nodeyard provider purge {provider.name} --installation {state.installation}`"

@@ -96,8 +96,8 @@ def import_into(store: Store, export: Export) -> None:
     """One commit, so that the store gets all of the records or none."""
     if next(store.read(), None):
         raise StoreError(
-            "the store already has records, so nothing was imported; import into a new state-dir "
-            "or etcd prefix, before a server first starts there"
+            "the store already has records, so nothing was imported; move nodeyard.db* out of the "
+            "state-dir, or name a new etcd prefix, and import before a server starts there"
         )
     store.commit(export.records)
 

@@ -11,6 +11,7 @@ from nodeyard.client.calls.nodes import _Nodes
 from nodeyard.client.errors import LeaseFailed, LeaseLost, NodeyardError, Unreachable
 from nodeyard.client.holding import ActiveLease
 from nodeyard.client.types import Lease
+from nodeyard.text import lease_outcome
 
 # For how long a waiting client rides out a server that is away.
 _WAITING_PATIENCE = 300.0
@@ -92,7 +93,7 @@ class _Leases(_Nodes):
         if lease.state != "active":
             if lease.ended_at is None:  # it lost a node before we saw it active
                 self.release(lease.id)
-            raise LeaseFailed(f"lease {lease.id} is {lease.state}: {lease.reason}")
+            raise LeaseFailed(lease_outcome(lease.id, lease.state, lease.reason))
         return lease
 
     def create_lease(
