@@ -9,9 +9,8 @@ import pytest
 
 from nodeyard import diskformats
 from nodeyard_fake import FakeCloud
+from tests.support.images import QCOW2
 from tests.support.processes import eventually, is_running
-
-QCOW2 = b"QFI\xfb\0\0\0\3" + bytes(504)
 
 
 def serving(yard, **image):

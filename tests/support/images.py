@@ -4,6 +4,7 @@ from nodeyard.engine.images import versions
 from tests.support.simulation import driver_with, provider
 
 GOOD, BAD = b"boots" * 1000, b"does not boot" * 1000
+QCOW2 = b"QFI\xfb\0\0\0\3" + bytes(504)
 ONE_AT_A_TIME = driver_with("uploader", concurrency=1)
 
 
