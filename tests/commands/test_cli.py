@@ -6,6 +6,8 @@ import signal
 
 import pytest
 
+from nodeyard.cli import options, starting
+from nodeyard.client import Unreachable
 from nodeyard_fake import FakeCloud
 from tests.support.processes import eventually, nodeyard
 
@@ -155,6 +157,17 @@ def test_a_bad_config_gets_file_line_and_cause(yard, command):
         f"nodeyard: {yard.config}:4: providers.sandbox.driver: "
         "unknown driver 'fkae'; did you mean 'fake'?\n"
     )
+
+
+def test_a_server_that_is_starting_is_waited_for(yard, monkeypatch):
+    monkeypatch.setattr(options, "_CLAIM_SECONDS", 0)
+    target = options.Target(yard.fake().config)
+    with pytest.raises(Unreachable, match="no server is running"):
+        target.connect()
+    yard.spawn("serve")
+    eventually(lambda: starting.is_claimed(yard.config))
+    with target.connect() as client:
+        assert client.whoami().name == "admin"
 
 
 def test_config_check_touches_nothing(yard):

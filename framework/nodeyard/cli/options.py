@@ -5,7 +5,6 @@ import inspect
 import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,13 +12,15 @@ from typing import Annotated, Any
 import typer
 
 from nodeyard import statedir
+from nodeyard.cli import starting
 from nodeyard.cli.addressing import CaOption, ConfigOption, TokenOption, UrlOption
 from nodeyard.cli.failures import REFUSED, BadInput, reported
 from nodeyard.client import Client, Unreachable
 from nodeyard.text import quote
 from nodeyard.units import parse_duration
 
-_START_SECONDS = 3.0
+_CLAIM_SECONDS = 3.0
+_START_SECONDS = 30.0
 
 ConfigFile = Annotated[
     Path | None, typer.Option("-c", "--config", metavar="FILE", help="The config file.")
@@ -95,12 +96,17 @@ class Target:
 
     def _find_by_config(self, config: Path) -> Client:
         # `nodeyard serve &` may have been the line before.
-        give_up = time.monotonic() + _START_SECONDS
-        while time.monotonic() < give_up:
-            with suppress(Unreachable):
+        began = time.monotonic()
+        while True:
+            try:
                 return Client.from_config(config, self.token)
+            except Unreachable:
+                waited = time.monotonic() - began
+                if waited > _START_SECONDS or (
+                    waited > _CLAIM_SECONDS and not starting.is_claimed(config)
+                ):
+                    raise
             time.sleep(0.1)
-        return Client.from_config(config, self.token)
 
     def _kept_token(self) -> str | None:
         if self.config is None or os.environ.get("NODEYARD_TOKEN"):

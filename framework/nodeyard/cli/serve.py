@@ -6,6 +6,7 @@ import signal
 
 import typer
 
+from nodeyard.cli import starting
 from nodeyard.cli.failures import Failure, reported
 from nodeyard.cli.options import ConfigFile, config_path
 
@@ -24,11 +25,10 @@ def serve(
 ) -> None:
     """Run the server. SIGHUP reloads the config; SIGTERM stops it, and nodes live on."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is something to reload
-    from nodeyard import server
-    from nodeyard.config.loading import load_config
+    with reported(), starting.claiming(path := config_path(context, config)):
+        from nodeyard import server
+        from nodeyard.config.loading import load_config
 
-    with reported():
-        path = config_path(context, config)
         try:
             server.serve(load_config(path), logging.getLevelNamesMapping()[log_level.name])
         except server.StartError as error:
