@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGING := setup.cfg setup.py $(wildcard drivers/*/__init__.py)
 
-.PHONY: run soak soak-simulation soak-real test test-lab test-commands test-programs test-etcd test-kubernetes test-openstack \
+.PHONY: run soak soak-simulation soak-real test test-lab test-slow test-programs test-etcd test-kubernetes test-openstack \
 	lane-of-large-labs lane-of-the-rest bench bench-speed bench-placement bench-images bench-web lint format compiled
 
 # Lease a node on this machine, run a command on it, and release it.
@@ -12,7 +12,7 @@ run: $(VENV)/.installed
 	    sh -c 'echo "Hello from node $$NODEYARD_NODE, with $$(nproc) core, in $$PWD"'
 
 test: compiled
-	$(BIN)/pytest -q -rfEs -n 3 --dist loadscope --ignore tests/lab --ignore tests/commands
+	$(BIN)/pytest -q -rfEs -n 3 --dist loadscope -m "not slow" --ignore tests/lab
 
 # Tests that install packages or need other programs. Each run of pytest starts and stops its own
 # labs. The tests mostly wait, so they go in two lanes; the two large labs never run together.
@@ -24,13 +24,13 @@ lane-of-large-labs:
 	$(MAKE) -o compiled test-openstack
 
 lane-of-the-rest:
-	$(MAKE) -o compiled test-commands
+	$(MAKE) -o compiled test-slow
 	$(MAKE) -o compiled test-programs
 	$(MAKE) -o compiled test-etcd
 
-# They need neither root nor a lab, but start the command hundreds of times.
-test-commands: compiled
-	$(BIN)/pytest -q -n 2 --dist loadscope tests/commands
+# They need neither root nor a lab. Most start the command, hundreds of times.
+test-slow: compiled
+	$(BIN)/pytest -q -n 2 --dist loadscope -m slow --ignore tests/lab
 
 test-programs: compiled
 	$(BIN)/pytest -q tests/lab --ignore tests/lab/etcd --ignore tests/lab/kubernetes --ignore tests/lab/openstack

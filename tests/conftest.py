@@ -39,3 +39,8 @@ def yard(tmp_path):
     """A place for a real server, which the test configures and starts."""
     with closing(Yard(tmp_path)) as place:
         yield place
+
+
+def pytest_itemcollected(item):
+    if item.path.parent.name == "commands":
+        item.add_marker("slow")

@@ -6,6 +6,7 @@ import re
 import subprocess
 from contextlib import suppress
 
+from nodeyard.client import Client
 from tests.support.certificates import secure
 from tests.support.processes import NODEYARD, PATIENCE, nodeyard
 
@@ -81,3 +82,13 @@ def test_users_text_stays_text_on_a_terminal(yard):
     assert "\x1b[33mheld" in table
     assert max(map(len, re.sub(r"\x1b\[\d+m", "", table).splitlines())) <= 100
     assert table.count("word") == 20
+
+
+def test_colleagues_can_tell_their_leases_apart(yard):
+    yard.fake().start()
+    secrets = [yard.client.create_token(name, tenant="dev").token for name in ("dev-1", "dev-2")]
+    for secret in secrets:
+        with Client(yard.url, secret) as client:
+            last = client.acquire("small")
+    listed = yard.cli("lease", "list", "--mine", "--token", secrets[1]).stdout.splitlines()
+    assert [line.split()[:4] for line in listed[1:]] == [[last.id, "active", "dev", "dev-2"]]

@@ -28,8 +28,17 @@ def test_a_lease_from_create_to_release(yard):
     )
 
     heading, row = yard.cli("lease", "list").stdout.splitlines()
-    assert heading.split() == ["LEASE", "STATE", "NODES", "PRIORITY", "AGE", "EXPIRES", "REASON"]
-    assert row.split()[:4] == [lease["id"], "active", "small:2,large:1", "100"]
+    assert heading.split() == [
+        "LEASE",
+        "STATE",
+        "BY",
+        "NODES",
+        "PRIORITY",
+        "AGE",
+        "EXPIRES",
+        "REASON",
+    ]
+    assert row.split()[:5] == [lease["id"], "active", "admin", "small:2,large:1", "100"]
     assert lease["nodes"][0]["id"] in yard.cli("lease", "show", lease["id"]).stdout
     assert yard.json("node", "list") == {"items": lease["nodes"], "next": None}
     assert yard.json("lease", "renew", lease["id"], "--ttl", "2h")["ttl_seconds"] == 7200

@@ -175,6 +175,7 @@ def test_nodes_that_fail_together_use_one_attempt(simulate):
     assert sim.state.leases[sim.active({"small": 5})].failures == {"cloud": 1}
 
 
+@pytest.mark.slow
 def test_a_queue_of_100000_costs_a_release_or_another_label_next_to_nothing(simulate, monkeypatch):
     sim = simulate(labels={"small": {"limits": {"instances": 1}}, "other": {}})
     holder, request = sim.active(), Request(nodes={"small": 1})

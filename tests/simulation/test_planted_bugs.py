@@ -29,6 +29,7 @@ BUGS = {
 MOST_SEEDS = 60
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.__name__)
 def test_a_planted_bug_is_caught(bug, monkeypatch):
     check, needs = BUGS[bug]

@@ -27,6 +27,7 @@ def test_each_theme_feature_and_fault_is_in_several_of_the_fixed_seeds():
     assert [name for name in (*THEMES, *FEATURES, *FAULTS) if counts[name] < 5] == []
 
 
+@pytest.mark.slow
 def test_a_seed_replays_exactly_in_other_processes_whatever_their_hash_seeds():
     rich = {"stacks", "inventory", "cluster", "images", "crashes", "failed-commits"}
     seed = next(seed for seed in range(10_000) if rich <= World(seed).on)

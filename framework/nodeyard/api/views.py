@@ -117,6 +117,9 @@ class Lease(BaseModel):
     requested: dict[str, int]
     host: str | None = Field(description="The host that it asked for.")
     tenant: str
+    created_by: str | None = Field(
+        description="The token that asked. Null if it is Nodeyard's own."
+    )
     priority: int
     ttl_seconds: Amount
     key: str | None
@@ -137,6 +140,7 @@ class Lease(BaseModel):
             requested=lease.request.nodes,
             host=lease.request.host,
             tenant=lease.tenant,
+            created_by=lease.created_by,
             priority=lease.request.priority,
             ttl_seconds=lease.ttl,
             key=lease.key,

@@ -87,6 +87,7 @@ def list_leases(
     show_all: Annotated[
         bool, typer.Option("--all", "-a", help="Also those that ended in the last day.")
     ] = False,
+    mine: Annotated[bool, typer.Option("--mine", help="Only those that this token made.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List the leases that wait for nodes or have them."""
@@ -95,16 +96,20 @@ def list_leases(
     else:
         candidates = client.leases(states=("pending", "active", "failed"), tenant=tenant)
         leases = [lease for lease in candidates if lease.ended_at is None]
+    if mine:
+        name = client.whoami().name
+        leases = [lease for lease in leases if lease.created_by == name]
     if as_json:
         output.print_items(leases)
         return
     output.table(
-        ("LEASE", "STATE", "TENANT", "NODES", "PRIORITY", "AGE", "EXPIRES", "REASON"),
+        ("LEASE", "STATE", "TENANT", "BY", "NODES", "PRIORITY", "AGE", "EXPIRES", "REASON"),
         (
             (
                 each.id,
                 each.state,
                 each.tenant,
+                each.created_by,
                 _wanted(each),
                 each.priority,
                 output.age(each.created_at),
@@ -189,6 +194,7 @@ def _show(lease: Lease, as_json: bool) -> None:
         ("Lease", lease.id),
         ("State", f"{lease.state} ({lease.reason})"),
         ("Tenant", lease.tenant),
+        ("Asked by", lease.created_by),
         ("Asked for", _wanted(lease)),
         ("Priority", lease.priority),
         ("Created", output.local_time(lease.created_at)),

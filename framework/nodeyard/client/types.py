@@ -66,6 +66,7 @@ class Lease(_Answer):
     requested: dict[str, int]
     host: str | None
     tenant: str
+    created_by: str | None
     priority: int
     ttl_seconds: float
     key: str | None

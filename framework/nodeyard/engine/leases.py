@@ -70,6 +70,7 @@ def create(
         ends_with_server=ends_with_server,
         lasting=lasting,
         site=site,
+        created_by=None if lasting else state.journal.actor,
         restricted=restricted,
     )
     index(state, lease)

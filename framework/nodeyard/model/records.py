@@ -191,6 +191,8 @@ class Lease:
     checks: str | None = None
     """The upload that its node is to prove."""
     site: Site | None = None
+    created_by: str | None = None
+    """The token that asked for it."""
     restricted: bool = False
     """Whether a user asked for it, so that providers for admins only cannot serve it."""
     end: Deadline | None = None

@@ -54,7 +54,9 @@ def _matching(found: Iterable[Lease], filters: Filters) -> Iterable[Lease]:
         request, site = lease.request, lease.site
         notes = (f"{key}={value}" for key, value in request.metadata.items())
         member = f"{site.stack} {site.member}" if site else None
-        return filters.finds(lease.id, lease.tenant, lease.reason, member, *request.nodes, *notes)
+        return filters.finds(
+            lease.id, lease.tenant, lease.created_by, lease.reason, member, *request.nodes, *notes
+        )
 
     found = filters.of_tenant(found, _TENANT)
     if filters.label:

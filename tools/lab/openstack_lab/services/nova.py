@@ -51,6 +51,8 @@ def _configure(lab: Lab) -> None:
         "wsgi": {"api_paste_config": unpacked(lab) / "usr/share/nova-common/api-paste.ini"},
         "conductor": {"workers": 1},
         "scheduler": {"workers": 1, "discover_hosts_in_cells_interval": 2},
+        # Its cache can keep a server that lost a race for a host, and bar the host for minutes.
+        "filter_scheduler": {"track_instance_changes": False},
         "compute": {"live_migration_wait_for_vif_plug": False},
         "vnc": {"enabled": False},
         "notifications": {"notification_format": "unversioned"},
