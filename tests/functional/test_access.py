@@ -42,9 +42,7 @@ class As:
 
 
 def token(yard, name, **terms):
-    reply = yard.http.post("/v1/tokens", json={"name": name} | terms)
-    assert reply.status_code == 201, reply.text
-    return As(yard, reply.json()["token"])
+    return As(yard, yard.new_token(name, **terms))
 
 
 @pytest.fixture(scope="module")

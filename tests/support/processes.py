@@ -113,7 +113,9 @@ class Yard:
         return self
 
     def new_token(self, name, **terms):
-        return self.http.post("/v1/tokens", json={"name": name, **terms}).json()["token"]
+        reply = self.http.post("/v1/tokens", json={"name": name, **terms})
+        assert reply.status_code == 201, reply.text
+        return reply.json()["token"]
 
     def kill(self):
         self.server.kill()

@@ -16,8 +16,7 @@ def limited(state: State, tenant: str) -> str | None:
 
 
 def room(state: State, tenant: str) -> Amounts:
-    limits, used = state.policy.tenant(tenant).limits, state.used.get(tenant, {})
-    return subtract(limits, {name: used[name] for name in limits if name in used})
+    return subtract(state.policy.tenant(tenant).limits, state.used.get(tenant, {}))
 
 
 def cost(group: Sequence[Offer], wanted: Iterable[tuple[str, int]]) -> Amounts:

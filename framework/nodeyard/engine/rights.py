@@ -107,9 +107,10 @@ def vet_console(state: State, caller: Caller, node_id: str) -> None:
     """A user may also read the console of a node that failed to boot for them, and is gone."""
     if caller.is_admin:
         return
-    last = next((each for each in reversed(state.journal.history) if each.node == node_id), None)
-    if node_id not in state.nodes and last and last.tenant == caller.tenant:
-        return
+    if node_id not in state.nodes:
+        about = (each for each in reversed(state.journal.history) if each.node == node_id)
+        if (last := next(about, None)) and last.tenant == caller.tenant:
+            return
     node = find_node(state, caller, node_id)
     if node.state is not NodeState.DELETING and (cause := why_unreachable(state, caller, node)):
         raise Refused("forbidden", cause)

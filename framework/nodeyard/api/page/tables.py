@@ -3,9 +3,10 @@
 Each list is one pass over plain records. Only the page that is sent is made into views.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from operator import attrgetter
+from typing import TypeVar
 
 from nodeyard.api import imageviews, views
 from nodeyard.api.page.filters import ROWS, Filters, Json
@@ -16,6 +17,8 @@ from nodeyard.engine.queue import Shape, Waiter
 from nodeyard.engine.state import State
 from nodeyard.model.records import Event, Lease, LeaseState, Node, NodeState, Version
 from nodeyard.units import format_time
+
+T = TypeVar("T", Node, Event)
 
 _WAITS = 20
 
@@ -92,6 +95,15 @@ def queue(state: State, filters: Filters, rows: int = _WAITS) -> Json:
     return filters.one_page(list(found), row, rows)
 
 
+def _narrowed(items: Iterable[T], filters: Filters, is_found: Callable[[T], bool]) -> Iterable[T]:
+    found = filters.of_tenant(items, _TENANT)
+    if filters.provider:
+        found = (item for item in found if item.provider == filters.provider)
+    if filters.label:
+        found = (item for item in found if item.label == filters.label)
+    return filter(is_found, found) if filters.words else found
+
+
 def nodes(state: State, filters: Filters) -> Json:
     def is_found(node: Node) -> bool:
         host = node.booking.host if node.booking else node.host
@@ -99,13 +111,7 @@ def nodes(state: State, filters: Filters) -> Json:
         names = (node.id, node.label, node.provider, node.lease, node.tenant, node.instance_id)
         return filters.finds(*names, host, address, node.image, node.reason)
 
-    found = filters.of_tenant(reversed(state.nodes.values()), _TENANT)
-    if filters.provider:
-        found = (node for node in found if node.provider == filters.provider)
-    if filters.label:
-        found = (node for node in found if node.label == filters.label)
-    if filters.words:
-        found = filter(is_found, found)
+    found = _narrowed(reversed(state.nodes.values()), filters, is_found)
     return filters.one_page_by_state(found, NodeState, _STATE, views.Node.of)
 
 
@@ -114,13 +120,7 @@ def events(state: State, filters: Filters, rows: int = ROWS) -> Json:
         about = (event.lease, event.node, event.provider, event.label, event.actor)
         return filters.finds(event.kind, event.message, *about)
 
-    found = filters.of_tenant(reversed(state.journal.history), _TENANT)
-    if filters.provider:
-        found = (event for event in found if event.provider == filters.provider)
-    if filters.label:
-        found = (event for event in found if event.label == filters.label)
-    if filters.words:
-        found = filter(is_found, found)
+    found = _narrowed(reversed(state.journal.history), filters, is_found)
     return filters.one_page(list(found), views.Event.of, rows)
 
 
