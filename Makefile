@@ -3,8 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGING := setup.cfg setup.py $(wildcard drivers/*/__init__.py)
 
-.PHONY: run soak soak-simulation soak-real test test-lab test-slow test-programs test-etcd test-kubernetes test-openstack \
-	lane-of-large-labs lane-of-the-rest bench bench-speed bench-placement bench-images bench-web lint format compiled
+.PHONY: run soak soak-simulation soak-real test test-lab test-slow test-programs test-etcd test-kubernetes test-openstack test-qemu \
+	lane-of-large-labs lane-of-the-rest bench bench-speed bench-placement bench-images bench-vms bench-web docs lint format compiled
 
 # Lease a node on this machine, run a command on it, and release it.
 run: $(VENV)/.installed
@@ -22,20 +22,22 @@ test-lab: compiled
 lane-of-large-labs:
 	$(MAKE) -o compiled test-kubernetes
 	$(MAKE) -o compiled test-openstack
+	$(MAKE) -o compiled test-etcd
 
 lane-of-the-rest:
 	$(MAKE) -o compiled test-slow
 	$(MAKE) -o compiled test-programs
-	$(MAKE) -o compiled test-etcd
+	$(MAKE) -o compiled test-qemu
 
 # They need neither root nor a lab. Most start the command, hundreds of times.
 test-slow: compiled
 	$(BIN)/pytest -q -n 2 --dist loadscope -m slow --ignore tests/lab
 
 test-programs: compiled
-	$(BIN)/pytest -q tests/lab --ignore tests/lab/etcd --ignore tests/lab/kubernetes --ignore tests/lab/openstack
+	$(BIN)/pytest -q tests/lab --ignore tests/lab/etcd --ignore tests/lab/kubernetes --ignore tests/lab/openstack \
+	    --ignore tests/lab/qemu
 
-test-etcd test-kubernetes test-openstack: test-%: compiled
+test-etcd test-kubernetes test-openstack test-qemu: test-%: compiled
 	$(BIN)/pytest -q tests/lab/$*
 
 soak: soak-simulation soak-real
@@ -55,11 +57,12 @@ bench:
 	$(MAKE) bench-speed
 	$(MAKE) bench-placement
 	$(MAKE) bench-images
+	$(MAKE) bench-vms
 	$(MAKE) bench-web
 
 bench-speed: compiled
 	$(BIN)/pip install -q matplotlib
-	$(BIN)/python -m benchmarks.speed $(if $(PEER),--peer $(PEER)) --plot docs/growth.svg
+	$(BIN)/python -m benchmarks.speed $(if $(PEER),--peer $(PEER)) --plot docs/operating/growth.svg
 
 bench-placement: compiled
 	$(BIN)/python -m benchmarks.placement $(INSTANCES)
@@ -67,8 +70,15 @@ bench-placement: compiled
 bench-images: compiled
 	$(BIN)/python -m benchmarks.image_upload
 
+bench-vms: compiled
+	$(BIN)/python -m benchmarks.vm_start
+
 bench-web: compiled
 	$(BIN)/python -m benchmarks.web_page
+
+# Rewrite the generated tables in docs/reference/ from the code.
+docs: $(VENV)/.dev-installed
+	$(BIN)/python -m tools.docs
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .

@@ -1,6 +1,6 @@
 """Upload one large image through Nodeyard and through openstacksdk, to the lab's Glance.
 
-Run it with `make bench`. docs/images.md has the figures and the method.
+Run it with `make bench`. docs/operating/images.md has the figures and the method.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-# Two fake clouds, for trying Nodeyard and for testing programs that use it:
+# This config has two simulated clouds. Use it to try Nodeyard, or to test programs that use it:
 #
 #   nodeyard serve -c etc/fake.yaml
 #   nodeyard lease create -c etc/fake.yaml small:3
@@ -12,13 +12,13 @@ labels:
 providers:
   cheap:
     driver: fake
-    priority: 10            # tried first
-    limits: {instances: 4}  # our own limit
+    priority: 10            # The provider with the lowest number is tried first.
+    limits: {instances: 4}  # Nodeyard enforces this limit in addition to the cloud's quota.
     options:
-      directory: fake/cheap # keeps the cloud on disk, so that it outlives the server
+      directory: fake/cheap # The cloud is kept on disk, so it survives a restart of Nodeyard.
       boot-time: 2s
       quota: {cores: 8, memory: 16GiB}
-      foreign: {cores: 2}   # what other people use of that quota
+      foreign: {cores: 2}   # Other people use this much of the quota.
       faults: {boot-failure: 0.1}
     labels:
       small: {cores: 1, memory: 1GiB}

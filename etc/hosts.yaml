@@ -1,4 +1,4 @@
-# The hosts for etc/stack.yaml.
+# This file describes the hosts on which `nodeyard plan` places the stack in etc/stack.yaml.
 labels:
   small: {cores: 2, memory: 4GiB}
   large: {cores: 16, memory: 64GiB}

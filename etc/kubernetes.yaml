@@ -1,5 +1,6 @@
-# Pods and whole namespaces of a Kubernetes cluster. docs/drivers/kubernetes.md has every key,
-# and kubernetes-rights/ has the least rights.
+# This config leases pods and whole namespaces of a Kubernetes cluster.
+# docs/providers/kubernetes.md describes every key. The manifests in kubernetes-rights/ grant the
+# least rights that the driver needs. To try it:
 #
 #   nodeyard run -c etc/kubernetes.yaml small -- uname -a
 
@@ -8,35 +9,35 @@ state-dir: state
 providers:
   cluster:
     driver: kubernetes
-    limits: {instances: 20}           # beside the namespace's own ResourceQuotas
-    launch-timeout: 5m                # also how long a pod waits for a host
+    limits: {instances: 20}           # The namespace's ResourceQuotas apply as well.
+    launch-timeout: 5m                # This also limits how long a pod waits for a host.
     options:
-      kubeconfig: ~/.kube/config      # leave out both of these inside the cluster
+      kubeconfig: ~/.kube/config      # Omit this and `context` if Nodeyard runs in the cluster.
       context: ci
-      namespace: ci                   # where the pods go; it must exist
-      # inventory: true               # Nodeyard chooses hosts; then no label can make namespaces
+      namespace: ci                   # Pods are created in this namespace, which must exist.
+      # inventory: true               # Nodeyard chooses hosts. No label can then be a namespace.
     labels:
       small:
         image: debian:12
-        cores: 0.5
+        cores: 500m                   # This is the same as 0.5.
         memory: 512MiB
 
       gpu:
         image: registry.example.com/trainer:4
         image-pull-secrets: [registry]
-        command: [sleep, infinity]    # the node lasts while this runs
+        command: [sleep, infinity]    # The node lasts as long as this command runs.
         cores: 4
-        max-cores: unlimited          # the limit; `cores` is the request
+        max-cores: unlimited          # This is the CPU limit, and `cores` is the request.
         memory: 16GiB
         resources: {nvidia.com/gpu: 1}
         node-selector: {pool: gpu}
         tolerations: [{key: nvidia.com/gpu, operator: Exists}]
         volumes:
           /dev/shm: {emptyDir: {medium: Memory}}
-        pod-spec: {runtimeClassName: nvidia}    # anything else that a pod's spec takes
+        pod-spec: {runtimeClassName: nvidia}    # Any other field of a pod's spec goes here.
 
-      sandbox:                        # `nodeyard node credential NODE` prints its kubeconfig
+      sandbox:                        # `nodeyard node credential NODE` prints a kubeconfig for it.
         kind: namespace
-        cores: 4                      # for all of its pods together
+        cores: 4                      # All pods in the namespace share these amounts.
         memory: 8GiB
         quota: {requests.storage: 20GiB}

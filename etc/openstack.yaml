@@ -1,6 +1,7 @@
-# Servers in an OpenStack project. docs/drivers/openstack.md has every key.
+# This config leases servers in an OpenStack project. docs/providers/openstack.md describes every
+# key.
 #
-# It needs the `openstack` extra, and a clouds.yaml. Put in your own names.
+# The driver needs the `openstack` extra and a clouds.yaml. Replace the names below with your own.
 
 state-dir: state
 
@@ -11,15 +12,15 @@ providers:
   cloud:
     driver: openstack
     rate: 10/s
-    limits: {instances: 20}               # on top of the project's own quota
+    limits: {instances: 20}               # The project's own quota applies as well.
     options:
-      cloud: mycloud                      # its name in clouds.yaml
+      cloud: mycloud                      # This is the cloud's name in clouds.yaml.
       region: RegionOne
-      identity-file: ~/.ssh/id_ed25519    # the private half of the key pair
-      # inventory: true                   # Nodeyard chooses hosts; needs an admin's account
+      identity-file: ~/.ssh/id_ed25519    # This is the private key of the labels' key pair.
+      # inventory: true                   # Nodeyard chooses hosts. This needs an admin's account.
     labels:
       small: &ubuntu
-        cores: 2                          # the least flavor that has these
+        cores: 2                          # The driver picks the smallest flavor that fits.
         memory: 4GiB
         image: ubuntu-24.04
         user: ubuntu
@@ -31,7 +32,7 @@ providers:
         cores: 16
         memory: 32GiB
         boot-volume: 200GiB
-        floating-ip: public               # the external network
+        floating-ip: public               # The floating IP comes from this external network.
         user-data: |
           #cloud-config
           packages: [build-essential]

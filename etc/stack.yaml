@@ -1,4 +1,6 @@
-# nodeyard plan etc/stack.yaml --hosts etc/hosts.yaml
+# This is an example stack. To see where its members would be placed, run:
+#
+#   nodeyard plan etc/stack.yaml --hosts etc/hosts.yaml
 name: shop
 nodes:
   db:

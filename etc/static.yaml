@@ -1,6 +1,7 @@
-# Machines that you already have, reached over SSH. docs/drivers/static.md has every key.
+# This config leases machines that you already have, and reaches them over SSH.
+# docs/providers/static.md describes every key.
 #
-# Put in your own names and keys: `ssh-keyscan HOST` prints a machine's.
+# Replace the names and host keys with your own. `ssh-keyscan HOST` prints a machine's host keys.
 
 state-dir: state
 
@@ -11,12 +12,12 @@ providers:
     options:
       user: ci
       identity-file: ~/.ssh/id_ed25519
-      health-check: test -w /tmp      # while it fails, the machine gets no new node
+      health-check: test -w /tmp      # While this command fails, the machine gets no new nodes.
       machines:
         build-1.example.com:
           host-keys: [ssh-ed25519 AAAAPutTheMachinesOwnKeyHere]
           labels: [small]
-          slots: 4                    # nodes at once
+          slots: 4                    # The machine carries up to four nodes at once.
         gpu-1.example.com:
           host-keys: [ssh-ed25519 AAAAPutTheMachinesOwnKeyHere]
           labels: [small, gpu]

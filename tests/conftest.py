@@ -42,5 +42,5 @@ def yard(tmp_path):
 
 
 def pytest_itemcollected(item):
-    if item.path.parent.name == "commands":
+    if item.path.parent.name == "cli":
         item.add_marker("slow")

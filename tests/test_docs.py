@@ -1,14 +1,12 @@
-"""The docs name only commands, options, routes and pages that exist, and leave none out."""
+"""The docs name only commands, options and pages that exist, and leave no page out."""
 
 import re
 import shlex
 
-import httpx
 import pytest
 import typer
 
 from nodeyard.cli.main import COMMANDS, app
-from nodeyard.testing import Server
 from tests.support.processes import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -63,25 +61,6 @@ def test_a_wrong_command_or_option_would_be_seen(root):
     ]
 
 
-def test_the_command_line_page_has_every_command(root):
-    rows = (ROOT / "docs/cli.md").read_text().splitlines()
-    for name, command in root.commands.items():
-        for inner in getattr(command, "commands", [name]):
-            assert any(f"`{name}" in row and inner in row for row in rows), (name, inner)
-
-
-def test_the_api_page_has_every_route_and_no_other():
-    def shape(path):
-        return re.sub(r"\{\w+\}|\b(ID|NAME|N)\b", "*", path)
-
-    with Server() as server:
-        paths = httpx.get(f"{server.url}/openapi.json", trust_env=False).json()["paths"]
-    served = {(method.upper(), shape(path)) for path in paths for method in paths[path]}
-    told = re.findall(r"`([A-Z]+) (/[^`]*)`", (ROOT / "docs/api.md").read_text())
-    unlisted = {("GET", "/openapi.json"), ("GET", "/v1/nodes/*/exec")}
-    assert {(method, shape(path)) for method, path in told} == served | unlisted
-
-
 @each_page
 def test_its_links_lead_somewhere(page):
     prose = FENCED.sub("", page.read_text())
@@ -95,5 +74,14 @@ def test_its_links_lead_somewhere(page):
 
 
 def test_the_readme_leads_to_every_page():
-    readme = (ROOT / "README.md").read_text()
-    assert not [page.name for page in PAGES[1:] if str(page.relative_to(ROOT)) not in readme]
+    def linked_from(page):
+        paths = re.findall(r"\]\(([^)#]+)", page.read_text()) if page.exists() else []
+        return {(page.parent / path).resolve() for path in paths}
+
+    unlinked = []
+    for page in PAGES[1:]:
+        index = ROOT / "docs" / page.relative_to(ROOT / "docs").parts[0] / "README.md"
+        for source, target in ((ROOT / "README.md", index), (index, page)):
+            if source != target and target.resolve() not in linked_from(source):
+                unlinked.append(f"{source.relative_to(ROOT)} to {target.relative_to(ROOT)}")
+    assert not unlinked

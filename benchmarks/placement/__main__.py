@@ -1,4 +1,4 @@
-"""Measure the solver beside its peers. docs/solver.md has the figures and the method."""
+"""Measure the solver beside its peers. docs/internals/solver.md has the figures and the method."""
 
 import argparse
 from pathlib import Path

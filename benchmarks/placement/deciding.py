@@ -5,7 +5,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from nodeyard.placement.books import Books
+from nodeyard.placement.ledger import HostLedger
 from nodeyard.placement.problem import Demand, Host
 
 GIB = 1 << 30
@@ -15,11 +15,13 @@ SYSTEM_PYTHON = "/usr/bin/python3"
 def ours(count: int) -> float:
     capacity = {"cores": 64, "memory": 256 * GIB}
     usages = ({"cores": n % 60, "memory": n % 60 * 4 * GIB} for n in range(count))
-    books = Books([Host(name=f"h{n}", capacity=capacity, usage=u) for n, u in enumerate(usages)])
+    ledger = HostLedger(
+        [Host(name=f"h{n}", capacity=capacity, usage=u) for n, u in enumerate(usages)]
+    )
     demand, seconds = Demand(amounts={"cores": 2, "memory": 4 * GIB}), []
     for number in range(2_000):
         began = time.perf_counter()
-        books.add(str(number), books.choose(demand))
+        ledger.add(str(number), ledger.draft().take(demand))
         seconds.append(time.perf_counter() - began)
     return statistics.median(seconds)
 

@@ -1,4 +1,4 @@
-"""Packing instances: equal hosts, items, and perhaps conflicts. docs/solver.md has the format."""
+"""Packing instances, in the format that docs/internals/solver.md describes."""
 
 import json
 from dataclasses import dataclass

@@ -12,24 +12,24 @@ Placements = dict[str, str]
 
 def first_fit(problem: Problem) -> Placements | None:
     """In order of arrival, each member on the first host that can take it."""
-    site = _Site(problem)
-    return site.place(np.arange(len(problem.members)), lambda: np.zeros(len(problem.hosts)))
+    table = _HostTable(problem)
+    return table.place(np.arange(len(problem.members)), lambda: np.zeros(len(problem.hosts)))
 
 
 def valet(problem: Problem) -> Placements | None:
     """Largest first by scarcity, each on the fullest host that can take it."""
-    site = _Site(problem)
-    weights = site.needs.sum(axis=0) / site.free.sum(axis=1)
+    table = _HostTable(problem)
+    weights = table.needs.sum(axis=0) / table.free.sum(axis=1)
     weights /= weights.sum()
-    sizes = site.needs / site.capacity.mean(axis=1) @ weights
+    sizes = table.needs / table.capacity.mean(axis=1) @ weights
     worth = 1 - weights if len(weights) > 1 else weights
-    return site.place(
-        np.argsort(-sizes, kind="stable"), lambda: worth @ (site.free / site.capacity)
+    return table.place(
+        np.argsort(-sizes, kind="stable"), lambda: worth @ (table.free / table.capacity)
     )
 
 
-class _Site:
-    """It knows of room, host diversity and colocations, which is all that the instances have."""
+class _HostTable:
+    """Tracks capacity, host diversity and colocations, the only rules that the instances use."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -39,10 +39,10 @@ class _Site:
         self.needs = np.array([[m.demand.amounts[n] for n in names] for m in problem.members])
         self.where: dict[str, int] = {}
         self.kinds: dict[str, Counter[int]] = defaultdict(Counter)
-        self.foes: dict[str, list[str]] = defaultdict(list)
+        self.partners: dict[str, list[str]] = defaultdict(list)
         for group in problem.groups:
             for name in group.members:
-                self.foes[name] += group.members
+                self.partners[name] += group.members
         self.limits = defaultdict(list)
         for limit in problem.colocations:
             for kind in {limit.beside, limit.of}:
@@ -62,7 +62,9 @@ class _Site:
         return {name: self.problem.hosts[host].name for name, host in self.where.items()}
 
     def _barred(self, name: str, kind: str) -> list[int]:
-        hosts = [self.where[foe] for foe in self.foes.get(name, ()) if foe in self.where]
+        hosts = [
+            self.where[partner] for partner in self.partners.get(name, ()) if partner in self.where
+        ]
         for limit in self.limits.get(kind, ()):
             counts, brought = self.kinds[limit.of], limit.of == kind
             near = counts if limit.beside == kind else self.kinds[limit.beside]

@@ -1,4 +1,4 @@
-"""Measure the server beside the floor and Nodepool. docs/performance.md has the method."""
+"""Measure the server beside the floor and Nodepool. See docs/operating/performance.md."""
 
 import argparse
 import json

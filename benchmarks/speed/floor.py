@@ -10,16 +10,15 @@ import sys
 from pathlib import Path
 
 import uvloop
-from fastapi import FastAPI, HTTPException, Request, Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from fastapi import FastAPI, HTTPException, Request
+from starlette.types import ASGIApp
 
-from nodeyard.api.serving import http_server
+from nodeyard.api.http.server import http_server
 from nodeyard.store.base import Store
 from nodeyard.store.sqlite import SQLiteStore
 
 
 def application(store: Store, token: str) -> ASGIApp:
-    """`/floor` is a route of FastAPI. `/bare` passes it by, as Nodeyard's lease routes do."""
     routes, numbers = FastAPI(), itertools.count()
 
     @routes.post("/floor")
@@ -28,14 +27,7 @@ def application(store: Store, token: str) -> ASGIApp:
             raise HTTPException(401)
         store.commit({f"floor/{next(numbers)}": "{}"})
 
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"] == "/bare":
-            await commit(Request(scope))
-            await Response("null")(scope, receive, send)
-        else:
-            await routes(scope, receive, send)
-
-    return app
+    return routes
 
 
 def main(directory: str, token: str) -> None:

@@ -42,13 +42,13 @@ def floor() -> Iterator[str]:
 
 
 async def one_at_a_time(target: Target, label: str, floor_url: str | None = None) -> Figures:
-    """Return the median milliseconds of a lease, and of the floors, which take turns with it."""
+    """Return the median milliseconds of a lease, and of the floor, measured alternately."""
     times, pause = defaultdict(list), pauses()
     async with target.connect() as wire, connect(floor_url or target.yard.url, TOKEN) as other:
         for _ in range(ROUNDS):
-            for name in ("floor", "bare") if floor_url else ():
+            if floor_url:
                 await pause()
-                times[f"{name}_ms"].append(await timed(other.send("POST", f"/{name}")))
+                times["floor_ms"].append(await timed(other.send("POST", "/floor")))
             await pause()
             began = time.perf_counter()
             lease_id = await lease(wire, label)

@@ -1,8 +1,7 @@
-"""The fake cloud's API. It knows nothing of Nodeyard: its things have tags, and that is all."""
+"""The fake cloud's API. It knows nothing about Nodeyard, and only stores objects with tags."""
 
 import math
 import random
-import sys
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,10 +21,10 @@ from nodeyard.sdk import (
     shortfall,
     subtract,
 )
-from nodeyard_fake.hosts import Allocation, Scheduler
+from nodeyard_fake.cloud_state import Scene
 from nodeyard_fake.options import Behaviour, FakeHost
-from nodeyard_fake.scene import Scene
-from nodeyard_fake.shelf import GROUP, SERVER, Thing
+from nodeyard_fake.scheduler import Allocation, Scheduler
+from nodeyard_fake.storage import GROUP, SERVER, Thing
 
 QUOTA_FAULT = "quota exceeded for "
 HOST_FAULT = "no host has room in "
@@ -51,10 +50,10 @@ class _Script:
 
 
 class FakeCloud(Scene):
-    """Thread-safe. The same seed and the same calls give the same faults.
+    """A simulated cloud. It is thread-safe, and the same seed and calls give the same faults.
 
-    The methods from `limits` to `console` are the cloud's API: they are logged, and they
-    misbehave. The others are for whoever sets the scene.
+    The methods from `limits` to `console` are the cloud's API, so they are logged and can fail. The
+    other methods let a test set up or inspect the cloud.
     """
 
     def __init__(
@@ -78,14 +77,14 @@ class FakeCloud(Scene):
     ) -> None:
         """Raise `error` from the next calls whose names start with `name`.
 
-        With `after`, each takes effect first: its reply is lost. An error that is no `Exception`
-        passes through the driver and the framework, like the death of the process.
+        With `after`, each call takes effect first, as if its reply were lost. An error that is not
+        an `Exception` passes through the driver and the framework, which simulates a crash.
         """
         with self._lock:
             self._scripts.append(_Script(name, error, times, after))
 
     def mend(self) -> None:
-        """Call off what is left of every `fail`."""
+        """Cancel the remaining failures that `fail` has set up."""
         with self._lock:
             self._scripts.clear()
 
@@ -126,16 +125,16 @@ class FakeCloud(Scene):
             if self.befalls(behaviour.faults.launch_error):
                 raise DriverError("internal server error")
             if self.befalls(behaviour.faults.no_capacity):
-                raise NoCapacity("no host has room")
+                raise NoCapacity("no host has capacity")
             if zone and zone not in {*behaviour.zones, *(h.zone for h in behaviour.hosts.values())}:
                 raise NoCapacity(f"there is no zone {zone}")
             if host or group or behaviour.hosts:
                 asked, host = host, self._schedule(name, cost, zone, host, allocation or {}, group)
                 allocation = allocation if host == asked else None
                 zone = behaviour.hosts.get(host, FakeHost()).zone or zone
-            if not fault and zone in behaviour.zones and shortfall(cost, self._room_in(zone)):
+            if not fault and zone in behaviour.zones and shortfall(cost, self._free_in_zone(zone)):
                 fault = f"{HOST_FAULT}{zone}"
-            if image and not self._shelf.get(image):
+            if image and not self._storage.get(image):
                 raise Rejected(f"there is no {image}")
             fault = fault or (self._find(image).fault if image else None)
             joins = joins and not self.befalls(behaviour.faults.never_joins)
@@ -193,7 +192,7 @@ class FakeCloud(Scene):
             self._reply(server)
 
     def list(self, kind: str, tags: Mapping[str, str] | None = None) -> Sequence[Thing]:
-        """Return the things of a kind that have these tags, if the cloud heeds filters."""
+        """Return the objects of a kind with these tags, or all of them if `ignores_filters`."""
         with self.call(f"list {kind}"):
             faults, now = self.behaviour.faults, self.now()
             if self.befalls(faults.failed_listing):
@@ -211,22 +210,22 @@ class FakeCloud(Scene):
     def delete(self, kind: str, thing_id: str) -> None:
         with self.call(f"delete {kind}"):
             if self.behaviour.hosts:
-                self._shelf.sync()
+                self._storage.sync()
             thing = self._find(thing_id)
             if thing.gone_at is None and not self.befalls(self.behaviour.faults.ignored_delete):
                 if kind == SERVER and (self.behaviour.delete_time or self.is_dead(thing.host)):
                     self.change(thing_id, gone_at=self.now() + self.behaviour.delete_time)
                     self._changing[thing_id] = None
                 else:
-                    self._shelf.remove(thing)
+                    self._storage.remove(thing)
             self._reply(thing)
 
     def probe(self, server_id: str) -> bool:
-        """Say whether the server answers. This goes to the server, so it is no call."""
+        """Say whether the server answers. This is not an API call, so it is not logged."""
         with self._lock:
-            server = self._shelf.get(server_id)
+            server = self._storage.get(server_id)
             up = server and server.reachable and not self.is_dead(server.host)
-            return bool(server and up and server.answers)
+            return bool(server and up and server.answers and not server.stopped)
 
     def add_keys(self, server_id: str, ssh_keys: Sequence[str]) -> None:
         with self.call("update server"):
@@ -255,14 +254,15 @@ class FakeCloud(Scene):
                 raise NoCapacity(why)
             if not self.befalls(self.behaviour.faults.wrong_host):
                 return asked
-        choices = [each for each in scheduler.with_room(cost, zone) if each != asked]
+        choices = [each for each in scheduler.with_capacity(cost, zone) if each != asked]
         if group:
             if not (found := self._group(group)):
                 raise Rejected(f"there is no group {group}")
-            choices = scheduler.keeping(found, choices, name)
+            choices = scheduler.satisfying(found, choices, name)
         if choice := next(iter(choices), asked):
             return choice
-        raise NoCapacity("no host has room" + (f" for a member of group {group}" if group else ""))
+        member = f" for a member of group {group}" if group else ""
+        raise NoCapacity(f"no host has capacity{member}")
 
     def _scheduler(self) -> Scheduler:
         return Scheduler(self.behaviour.hosts, self.things(SERVER), self.is_dead)
@@ -270,15 +270,15 @@ class FakeCloud(Scene):
     def _group(self, name: str) -> Thing | None:
         return next((each for each in self.things(GROUP) if each.name == name), None)
 
-    def _room_in(self, zone: str) -> Amounts:
+    def _free_in_zone(self, zone: str) -> Amounts:
         there = (each for each in self.things(SERVER) if each.zone == zone and not each.fault)
         return subtract(self.behaviour.zones[zone], *(each.cost for each in there))
 
     @contextmanager
     def call(self, name: str) -> Iterator[None]:
-        """Make the block one call of the API: alone, logged, and subject to `fail`."""
+        """Run the block as one API call, which holds the lock, is logged, and can be failed."""
         with self._lock:
-            call = Call(self.now(), sys.intern(name))
+            call = Call(self.now(), name)
             self.calls.append(call)
             try:
                 if call.time < self._throttled_until or self.befalls(
@@ -305,5 +305,5 @@ class FakeCloud(Scene):
         return thing
 
     def befalls(self, chance: float) -> bool:
-        """Roll the seeded dice."""
+        """Return True with the probability `chance`, using the seeded random generator."""
         return chance > 0 and self._random.random() < chance

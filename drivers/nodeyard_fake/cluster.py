@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from nodeyard.sdk import Host, ScaleManager, Workload, shortfall, subtract
 from nodeyard_fake.cloud import FakeCloud
-from nodeyard_fake.hosts import load_of
-from nodeyard_fake.shelf import HOST, SERVER, WORKLOAD, Thing
+from nodeyard_fake.scheduler import load_of
+from nodeyard_fake.storage import HOST, SERVER, WORKLOAD, Thing
 
 if TYPE_CHECKING:
     from nodeyard_fake.driver import FakeDriver
@@ -18,7 +18,7 @@ class FakeScaler(ScaleManager):
     def list_hosts(self) -> Iterable[Host]:
         cloud = self.driver.api()
         with cloud.call("list host"):
-            _catch_up(cloud)
+            _advance(cloud)
             return [
                 Host(
                     id=host.id,
@@ -62,7 +62,7 @@ class FakeScaler(ScaleManager):
         self.driver.api().delete(HOST, host.id)
 
 
-def _catch_up(cloud: FakeCloud) -> None:
+def _advance(cloud: FakeCloud) -> None:
     servers = {server.id: server for server in cloud.things(SERVER)}
     for server in servers.values():
         if server.joins_at is not None and server.joins_at <= cloud.now() and not server.fault:
@@ -79,7 +79,7 @@ def _catch_up(cloud: FakeCloud) -> None:
 def _place_for(cloud: FakeCloud, workload: Thing) -> str | None:
     for host in cloud.things(HOST):
         there = (each.size for each in cloud.things(WORKLOAD) if each.parent == host.id)
-        room = subtract(dict.fromkeys(workload.size, 0) | host.size, *there)
-        if host.reachable and not host.cordoned and not shortfall(workload.size, room):
+        free = subtract(dict.fromkeys(workload.size, 0) | host.size, *there)
+        if host.reachable and not host.cordoned and not shortfall(workload.size, free):
             return host.id
     return None

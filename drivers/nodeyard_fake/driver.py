@@ -1,6 +1,5 @@
 """The driver for the fake cloud, written as a driver for a real one would be."""
 
-import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from weakref import WeakKeyDictionary
 
@@ -28,11 +27,11 @@ from nodeyard_fake.cluster import FakeScaler
 from nodeyard_fake.images import FakeUploader
 from nodeyard_fake.inventory import FakeInventory
 from nodeyard_fake.options import FakeLabel, FakeOptions
-from nodeyard_fake.shelf import GROUP, SERVER, Thing
+from nodeyard_fake.storage import GROUP, SERVER, Thing
 
-_NOWHERE = Connection(type="fake")
+_CONNECTION = Connection(type="fake")
 
-# A reload makes a new driver with the same context, and must not empty the cloud.
+# A config reload creates a new driver with the same context, which must keep the same cloud.
 _clouds: WeakKeyDictionary[Context, FakeCloud] = WeakKeyDictionary()
 
 
@@ -63,6 +62,10 @@ def _typed(fault: str) -> DriverError:
 class FakeLauncher(NodeLauncher):
     driver: "FakeDriver"
     group_types = ("affinity", "diversity")
+
+    def __init__(self, driver: "FakeDriver") -> None:
+        super().__init__(driver)
+        self.probe_before_lease = driver.options.probe_before_lease
 
     def prepare(self, spec: LaunchSpec) -> bool:
         if (group := spec.group) and all(
@@ -125,15 +128,17 @@ class FakeLauncher(NodeLauncher):
             state = State.STARTING
         elif server.fault:
             state, error = State.FAILED, _typed(server.fault)
+        elif server.stopped:
+            state = State.STOPPED
         return Instance(
             id=server.id,
             tags=server.tags,
             state=state,
-            connection=_NOWHERE,
+            connection=_CONNECTION,
             host=server.host,
             addresses=(server.address,) if server.address else (),
             cost=server.cost,
-            incarnation=sys.intern(str(server.restarts)),
+            incarnation=str(server.restarts),
             error=error,
             moving=server.moving_to is not None,
         )
@@ -203,21 +208,21 @@ class FakeDriver(Driver):
                 options, seed=options.seed, clock=context.clock, directory=options.directory
             )
         self.cloud = cloud
-        """The cloud. A test may put its own here before the first call."""
+        """The simulated cloud. A test may replace it before the first call."""
         self._reused = cloud if cloud is _clouds.get(context) else None
 
     def location(self) -> str:
-        # The name alone, so that a folder with the config, the state and the cloud can be moved.
+        # Use only the directory's name, so that a test setup can be moved as a whole.
         return self.options.directory.name if self.options.directory else ""
 
     def kinds_in_use(self) -> list[str]:
-        """Return the kinds of side resource to look at. A cloud may forbid the calls for others."""
+        """Return the kinds of side resource to list. A cloud may forbid listing the others."""
         labelled = {kind for label in self.labels.values() for kind, _ in _side_resources(label)}
         return sorted(labelled | self.cloud.kinds_created)
 
     def api(self) -> FakeCloud:
-        """Return the cloud, for one request."""
-        # Not in the constructor, since a config that is then refused must change nothing.
+        """Apply the rate limit and the call's delay, and return the cloud for one request."""
+        # This is not done in the constructor, because a refused config must change nothing.
         _clouds[self.context] = self.cloud
         if self._reused is self.cloud:
             self.cloud.behaviour, self._reused = self.options, None

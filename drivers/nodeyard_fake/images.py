@@ -4,10 +4,10 @@ import hashlib
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
 from nodeyard.sdk import DriverError, Image, ImageUploader, NotFound, Rejected, Segment, UploadSpec
-from nodeyard_fake.shelf import IMAGE
+from nodeyard_fake.storage import IMAGE
 
 if TYPE_CHECKING:
     from nodeyard_fake.driver import FakeDriver
@@ -51,9 +51,7 @@ class FakeUploader(ImageUploader):
                     content.seek(0)
                     fault = "no bootable device" if _UNBOOTABLE in content.read(4096) else None
                     content.seek(0)
-                    digest = hashlib.sha256()
-                    while block := content.read(1 << 20):
-                        digest.update(block)
+                    digest = hashlib.file_digest(content, "sha256")
                 cloud.change(upload_id, checksum=digest.hexdigest(), fault=fault)
                 self._drop_content(upload_id)
         return upload_id
@@ -69,8 +67,8 @@ class FakeUploader(ImageUploader):
         self._drop_content(image_id)
 
     @contextmanager
-    def _content(self, upload_id: str) -> Iterator[BinaryIO]:
-        """Only an unfinished upload has any: of a finished image, the checksum is kept."""
+    def _content(self, upload_id: str) -> Iterator[io.BytesIO | io.BufferedRandom]:
+        """Open the content of an unfinished upload. A finished image keeps only its checksum."""
         cloud = self.driver.cloud
         if all(image.id != upload_id for image in cloud.things(IMAGE)):
             raise NotFound(f"there is no {upload_id}")

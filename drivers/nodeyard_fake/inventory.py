@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from nodeyard.sdk import Host, HostInventory, Instance, LaunchSpec, Listing, add
-from nodeyard_fake.hosts import pools, tenants
 from nodeyard_fake.options import FakeHost, FakeLabel
-from nodeyard_fake.shelf import SERVER, Thing
+from nodeyard_fake.scheduler import occupants, pools
+from nodeyard_fake.storage import SERVER, Thing
 
 if TYPE_CHECKING:
     from nodeyard_fake.driver import FakeDriver
@@ -32,7 +32,7 @@ class FakeInventory(HostInventory):
         self.driver.api().migrate(instance.id, spec.host or "", spec.allocation)
 
     def _host(self, name: str, host: FakeHost, others: Sequence[Thing]) -> Host:
-        there = list(tenants(name, others))
+        there = list(occupants(name, others))
         return Host(
             id=name,
             name=name,

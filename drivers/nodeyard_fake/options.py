@@ -66,6 +66,7 @@ class FakeOptions(Behaviour):
     directory: ConfigPath | None = None
     seed: int = 0
     inventory: bool = True
+    probe_before_lease: bool = False
     segment_size: Annotated[Size, Field(gt=0)] = 8 << 20
 
 

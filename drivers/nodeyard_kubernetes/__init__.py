@@ -1,1 +1,1 @@
-"""The `kubernetes` driver: pods and whole namespaces. See docs/drivers/kubernetes.md."""
+"""The `kubernetes` driver: pods and whole namespaces. See docs/providers/kubernetes.md."""

@@ -1,4 +1,4 @@
-"""Requests to the API server, as plain JSON: each throttled, with a time-out, and made once."""
+"""A JSON client for the API server. Requests are throttled, have a time-out and are not retried."""
 
 import json
 import math
@@ -22,7 +22,7 @@ T = TypeVar("T")
 Json: TypeAlias = dict[str, Any]
 
 PAGE_SIZE = 500
-# Tokens in files are replaced well before they expire.
+# How often to reread the kubeconfig. Token files are rotated well before they expire.
 _REREAD_SECONDS = 60.0
 
 
@@ -37,7 +37,7 @@ class Session:
 
 
 class Api:
-    """Connects at first use. Any thread may call it."""
+    """A thread-safe client that connects at first use."""
 
     def __init__(self, options: KubernetesOptions, context: Context) -> None:
         self._options = options
@@ -51,7 +51,7 @@ class Api:
         return self._json("GET", path, None, query)
 
     def create(self, path: str, manifest: Json, **query: object) -> Json:
-        # Otherwise the server drops a mistyped key in silence.
+        # Without strict validation, the server silently drops a mistyped key.
         return self._json("POST", path, manifest, query | {"fieldValidation": "Strict"})
 
     def patch(self, path: str, operations: list[Json]) -> None:
@@ -62,16 +62,16 @@ class Api:
         self.request("DELETE", path, options, {})
 
     def items(self, path: str, convert: Callable[[Json], T], **query: object) -> list[T]:
-        """Return a whole collection as of one moment, converting it page by page."""
+        """Return a consistent snapshot of a whole collection, converting it page by page."""
         with suppress(Expired):
             return self._pages(path, convert, query)
-        # The server offers to go on from a later moment, which could miss an object.
+        # The page token expired. Start again, because continuing could miss an object.
         return self._pages(path, convert, query)
 
     def request(self, method: str, path: str, body: object, query: Json) -> bytes:
-        with self.turn() as session:
+        with self.throttled_session() as session:
             timeout = self._context.remaining()
-            # The server then gives up when we do, so nothing is created long afterwards.
+            # Pass on the time-out, so that the server creates nothing long after we give up.
             target = f"{path}?{urlencode(query | {'timeout': f'{math.ceil(timeout)}s'})}"
             form = "json-patch+json" if method == "PATCH" else "json"
             headers = {"Content-Type": f"application/{form}", "User-Agent": "nodeyard"}
@@ -80,8 +80,8 @@ class Api:
             )
 
     @contextmanager
-    def turn(self) -> Iterator[Session]:
-        """Surround one request."""
+    def throttled_session(self) -> Iterator[Session]:
+        """Yield the session for one throttled request. If its login is refused, renew it next."""
         session = self.session()
         self._context.throttle()
         try:
@@ -110,7 +110,7 @@ class Api:
     def _renewed(self, old: Session | None) -> Session:
         from nodeyard_kubernetes.transport import Transport
 
-        # `kubectl config use-context` must not take a running server away from its nodes.
+        # Keep the first context, or `kubectl config use-context` would switch clusters under us.
         choice = choose(
             self._options.kubeconfig, old.choice.context if old else self._options.context
         )

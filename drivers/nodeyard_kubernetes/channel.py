@@ -1,8 +1,8 @@
 """One exec session: a WebSocket whose messages each begin with the number of a stream.
 
-The library's own client connects with no time-out, buffers without end, and swaps a method on a
-client that other threads use. And one TLS connection cannot be read and written from two threads,
-so each channel has an event loop on a thread of its own.
+The `kubernetes` library's client is not used, because it connects with no time-out, buffers without
+limit, and patches a client that other threads share. Each channel has an event loop on its own
+thread, because one TLS connection cannot be read and written from two threads.
 """
 
 import asyncio
@@ -26,12 +26,12 @@ T = TypeVar("T")
 
 STDIN, STDOUT, STDERR, STATUS, CLOSE = 0, 1, 2, 3, 255
 
-# Only the first can end a command's input. The second is offered to get a clear answer.
+# Only v5 can close a command's input. v4 is offered so that an old server gets a clear error.
 _PROTOCOLS = [Subprotocol("v5.channel.k8s.io"), Subprotocol("v4.channel.k8s.io")]
 
 
 class Channel:
-    """Any thread may call it. Once it has closed, nothing is sent and nothing is received."""
+    """A thread-safe exec connection. Once it is closed, it sends and receives nothing."""
 
     def __init__(self, session: Session, pod: str, argv: Sequence[str], timeout: float) -> None:
         self._lock = threading.Lock()
@@ -73,17 +73,19 @@ class Channel:
             tls["ssl"] = transport.tls
             if transport.server_name:
                 tls["server_hostname"] = transport.server_name
+        if transport.proxy_tls:
+            tls["proxy_ssl"] = transport.proxy_tls
         try:
             self._socket = await connect(
                 f"ws{transport.server.removeprefix('http')}{pod}/exec?{query}",
                 additional_headers=session.headers(),
                 user_agent_header="nodeyard",
                 subprotocols=_PROTOCOLS,
-                proxy=transport.proxy,
+                proxy=transport.proxy.python_url() if transport.proxy else None,
                 compression=None,
                 open_timeout=timeout,
                 close_timeout=1,
-                # Pings keep a load balancer from hanging up. Answers may wait behind a slow reader.
+                # Pings keep load balancers connected, but a slow reader can delay the replies.
                 ping_timeout=None,
                 **tls,
             )

@@ -17,19 +17,31 @@ _SIGNAL_SECONDS = 10.0
 
 
 class PodProcess(Process):
-    def __init__(self, api: Api, context: Context, pod: str, command: Command) -> None:
-        """Return once the command has started."""
+    """A command in a pod. Its exit status comes only from the wrapper script's output.
+
+    The `Status` with which the API server ends a session cannot be trusted: it is `Success` even
+    when the pod's host died while the command ran.
+    """
+
+    def __init__(
+        self, api: Api, context: Context, pod: str, command: Command, directories: Sequence[str]
+    ) -> None:
+        """Return once the command has started. `directories` are as for `wrapper.argv`."""
         self._api = api
         self._context = context
         self._pod = pod
         self._status: int | None = None
         self._early: list[tuple[Stream, bytes]] = []
         self._input_open = True
+        self._cause = "the connection to the pod was cut off"
         self._killed = False
+        """Whether the pod confirmed a SIGKILL, which also kills the wrapper script."""
+        self._abandoned = False
+        self._signalling = threading.Lock()
         token = secrets.token_hex(12)
         self._outputs = {stream: wrapper.Output(token) for stream in Stream}
         line = wrapper.first_line(command)
-        self._channel = self._open(wrapper.argv(token))
+        self._channel = self._open(wrapper.argv(token, directories))
         try:
             with self._in_time(self._channel):
                 self.write(line)
@@ -59,14 +71,22 @@ class PodProcess(Process):
     def wait(self) -> int:
         if self._status is not None:
             return self._status
-        if self._killed:
-            return 128 + Signals.SIGKILL
-        raise DriverError("the connection to the pod was cut off before the command ended")
+        with self._signalling:  # the session may end before the kill is confirmed
+            if self._killed:
+                return 128 + Signals.SIGKILL
+        raise DriverError(f"{self._cause}, so the command's result is unknown")
 
     def signal(self, signal: Signals) -> None:
-        if self._status is not None or self._killed:
+        if self._status is not None or self._abandoned:
             return
-        self._killed = signal is Signals.SIGKILL
+        if signal is not Signals.SIGKILL:
+            self._deliver(signal)
+            return
+        self._abandoned = True
+        with self._signalling, closing(self._channel):
+            self._killed = self._killed or self._deliver(signal)
+
+    def _deliver(self, signal: Signals) -> bool:
         try:
             with (
                 self._context.deadline(_SIGNAL_SECONDS),
@@ -74,17 +94,16 @@ class PodProcess(Process):
                 self._in_time(channel),
             ):
                 while (message := channel.receive()) and message[0] != STATUS:
-                    pass
+                    if message[0] == STDOUT:
+                        return True
         except (DriverError, TimeoutError) as error:
-            # A lease's end sends one while its pod is being deleted.
-            report = self._context.log.debug if self._killed else self._context.log.warning
+            # SIGKILL often fails harmlessly, since it is sent while the pod is being deleted.
+            report = self._context.log.debug if self._abandoned else self._context.log.warning
             report("%s was not sent to a command in %s: %s", signal.name, self._pod, error)
-        finally:
-            if self._killed:
-                self._channel.close()
+        return False
 
     def _open(self, argv: Sequence[str]) -> Channel:
-        with self._api.turn() as session:
+        with self._api.throttled_session() as session:
             return Channel(session, self._pod, argv, self._context.remaining())
 
     @contextmanager
@@ -100,17 +119,17 @@ class PodProcess(Process):
     def _chunks(self) -> Iterator[tuple[Stream, bytes]]:
         while self._status is None and (message := self._channel.receive()):
             number, data = message
-            if number == STATUS:  # the shell itself has died
-                self._status = _exit_status(data)
-                for stream, output in self._outputs.items():
-                    if output.held:
-                        yield stream, output.held
+            if number == STATUS:
+                self._cause = _failure(data) or self._cause
             elif number in (STDOUT, STDERR):
                 own = self._outputs[Stream(number)].feed(data)
                 statuses = {each.status for each in self._outputs.values()}
                 self._status = None if None in statuses else statuses.pop()
                 if own:
                     yield Stream(number), own
+        for stream, output in self._outputs.items():
+            if output.held:
+                yield stream, output.held
 
     def _read_pid(self) -> int:
         heard = dict.fromkeys(Stream, b"")
@@ -120,22 +139,20 @@ class PodProcess(Process):
             if newline:
                 heard[Stream.STDOUT] = rest
                 self._early = [each for each in heard.items() if each[1]]
-                # To `kill`, the group -1 is every process.
+                # Refuse pid 1, because `kill` takes the group -1 to mean every process.
                 if pid.isdigit() and int(pid) > 1:
                     return int(pid)
                 break
-        self._context.remaining()  # raises if that is why it ended
+        self._context.remaining()  # raises TimeoutError if the deadline closed the channel
         said = b"".join(heard.values()).decode(errors="replace").strip()[-500:]
-        cause = said or f"exit status {self.wait()}"
-        raise DriverError(f"the pod's `sh` did not start the command: {cause}")
+        raise DriverError(f"the pod's `sh` did not start the command: {said or self._cause}")
 
 
-def _exit_status(content: bytes) -> int:
-    """Read the `Status` that ends a session. One without an exit code is a failure to run."""
+def _failure(content: bytes) -> str | None:
+    """Return the error in the `Status` that ends a session, if it has one."""
     status = json.loads(content)
-    if status.get("status") == "Success":
-        return 0
     for cause in status.get("details", {}).get("causes", ()):
         if cause.get("reason") == "ExitCode":
-            return int(cause["message"]) & 0xFF
-    raise DriverError(f"the command could not be run: {status.get('message')}")
+            return f"the shell that ran the command ended with status {cause['message']}"
+    message = status.get("message")
+    return f"the session with the pod failed ({message})" if message else None

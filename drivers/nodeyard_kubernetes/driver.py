@@ -5,9 +5,7 @@ from collections.abc import Iterable, Mapping
 from nodeyard.sdk import (
     Command,
     Connection,
-    Context,
     Credential,
-    Driver,
     Instance,
     LaunchSpec,
     NodeDeleter,
@@ -17,22 +15,20 @@ from nodeyard.sdk import (
     State,
     Unsupported,
 )
-from nodeyard_kubernetes.api import Api
+from nodeyard_kubernetes import workdir
+from nodeyard_kubernetes.base import KubernetesBase
 from nodeyard_kubernetes.errors import Conflict, Forbidden
 from nodeyard_kubernetes.inventory import KubernetesInventory
-from nodeyard_kubernetes.namespaces import NAMESPACE, Namespaces
+from nodeyard_kubernetes.namespaces import NAMESPACE
 from nodeyard_kubernetes.options import KubernetesLabel, KubernetesOptions
-from nodeyard_kubernetes.pods import POD, Pods
+from nodeyard_kubernetes.pods import POD
 from nodeyard_kubernetes.quota import KubernetesQuota
 from nodeyard_kubernetes.scaler import KubernetesScaler
 
 
 class KubernetesLauncher(NodeLauncher):
-    driver: "KubernetesDriver"
-
-    def __init__(self, driver: "KubernetesDriver") -> None:
-        super().__init__(driver)
-        self._may_list_namespaces = True
+    driver: KubernetesBase
+    _may_list_namespaces = True
 
     def launch(self, spec: LaunchSpec) -> Instance:
         maker = self.driver.pods if spec.options.kind == "pod" else self.driver.namespaces
@@ -46,8 +42,10 @@ class KubernetesLauncher(NodeLauncher):
         if instance.connection and instance.connection.type == NAMESPACE:
             if spec.options.kind != "namespace":
                 raise Unsupported(f"the label {spec.label} no longer makes namespaces")
-            return self.driver.namespaces.furnish(spec)
+            return self.driver.namespaces.provision(spec)
         return True
+
+    probe_before_lease = False  # the probe reads only the listing
 
     def probe(self, instance: Instance) -> bool:
         return instance.state is State.RUNNING and instance.error is None
@@ -56,7 +54,8 @@ class KubernetesLauncher(NodeLauncher):
         from nodeyard_kubernetes.command import PodProcess
 
         pod = _connection(instance, POD, "a namespace runs no commands; use its credential")
-        return PodProcess(self.driver.api, self.context, self.driver.pods.path(pod), command)
+        path = self.driver.pods.path(pod)
+        return PodProcess(self.driver.api, self.context, path, command, workdir.candidates(pod))
 
     def console(self, instance: Instance) -> str:
         return self.driver.pods.log(_connection(instance, POD, "a namespace has no console log"))
@@ -66,7 +65,7 @@ class KubernetesLauncher(NodeLauncher):
         return self.driver.namespaces.credential(namespace, lifetime)
 
     def _namespaces(self) -> list[Instance]:
-        """Look even if no label makes them, since one may have left the config before its nodes."""
+        """List namespace nodes even if no label makes them, as a removed label may have some."""
         if "namespace" in self.driver.kinds:
             return self.driver.namespaces.instances()
         if not self._may_list_namespaces:
@@ -85,7 +84,7 @@ def _connection(instance: Instance, kind: str, otherwise: str) -> Connection:
 
 
 class KubernetesDeleter(NodeDeleter):
-    driver: "KubernetesDriver"
+    driver: KubernetesBase
 
     def delete(self, instance: Instance) -> None:
         connection = instance.connection
@@ -94,10 +93,10 @@ class KubernetesDeleter(NodeDeleter):
         try:
             maker.delete(connection, instance.id)
         except Conflict as error:
-            raise NotFound(f"its name now belongs to another: {error}") from None
+            raise NotFound(f"its name now belongs to another object: {error}") from None
 
 
-class KubernetesDriver(Driver):
+class KubernetesDriver(KubernetesBase):
     """Pods, or whole namespaces, of a Kubernetes cluster."""
 
     api_version = 1
@@ -108,27 +107,16 @@ class KubernetesDriver(Driver):
     quota = KubernetesQuota
     scaler = KubernetesScaler
     inventory = KubernetesInventory
-    # Listings are consistent. This is for a request that is still on its way when we give up.
+    # Listings are consistent. The lag allows for a request that arrives after its time-out.
     listing_lag = 3.0
     poll_interval = 0.5
     idle_poll_interval = 10.0
-
-    options: KubernetesOptions
-
-    def __init__(
-        self, options: KubernetesOptions, labels: Mapping[str, KubernetesLabel], context: Context
-    ) -> None:
-        super().__init__(options, labels, context)
-        self.kinds = {label.kind for label in labels.values()}
-        self.api = Api(options, context)
-        self.pods = Pods(self.api, options.namespace)
-        self.namespaces = Namespaces(self.api)
 
     @classmethod
     def check_options(
         cls, options: KubernetesOptions, labels: Mapping[str, KubernetesLabel]
     ) -> None:
-        # A context's namespace is not used: it changes too easily, and the pods would leak.
+        # The kubeconfig's namespace is no default, because a change to it would leak the pods.
         if not options.namespace and any(label.kind == "pod" for label in labels.values()):
             raise ValueError("the key 'namespace' is missing; it says where the pods go")
         for name, label in labels.items() if options.inventory else ():

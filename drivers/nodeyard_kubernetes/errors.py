@@ -1,16 +1,16 @@
-"""From the API server's answers to typed errors, in the server's own words."""
+"""Converts the API server's error responses to typed errors that keep the server's message."""
 
 import json
 from typing import Any
 
 from nodeyard.sdk import AuthFailed, DriverError, NotFound, QuotaExceeded, RateLimited, Rejected
 
-# Nothing but the text tells a full quota from a lack of rights.
+# Both a full quota and missing rights give a 403. Only the message tells them apart.
 _QUOTA = ("is forbidden: exceeded quota: ", "is forbidden: status unknown for quota: ")
 
 
 class Forbidden(Rejected):
-    """RBAC or an admission rule said no."""
+    """RBAC or an admission rule refused the request."""
 
 
 class NamespaceEnding(Forbidden):
@@ -18,7 +18,7 @@ class NamespaceEnding(Forbidden):
 
 
 class OverBudget(Rejected):
-    """A disruption budget allows no eviction just now. It has the code of a rate limit."""
+    """A disruption budget allows no eviction now. The server answers 429, as for a rate limit."""
 
 
 class Conflict(Rejected):
@@ -26,7 +26,7 @@ class Conflict(Rejected):
 
 
 class Exists(DriverError):
-    """The name is taken. It is no refusal, since a proxy may have repeated our own request."""
+    """The name is taken. This is not a `Refusal`, as a proxy may have sent our request twice."""
 
 
 class Expired(DriverError):
@@ -61,7 +61,7 @@ def error_for(code: int, body: bytes, retry_after: str | None = None) -> DriverE
 
 
 def _status(body: bytes) -> dict[str, Any]:
-    """Return the `Status`, which a proxy's error page is not."""
+    """Return the `Status` object in a response, or {} if it is something like a proxy's page."""
     try:
         status = json.loads(body)
     except ValueError:

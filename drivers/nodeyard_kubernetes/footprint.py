@@ -1,4 +1,4 @@
-"""What a pod takes of a ResourceQuota, by the rules of the server's own accounting."""
+"""Computes what a pod uses of a ResourceQuota, by the same rules as the API server."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from nodeyard.sdk import Amounts, add
 from nodeyard_kubernetes.api import Json
 from nodeyard_kubernetes.quantities import amount, as_amounts, our_name
+from nodeyard_kubernetes.selectors import satisfies
 
 _OBJECTS = "count/pods"
-"""Unlike `pods`, this counts the pods that have ended too."""
+"""The quota entry that counts pod objects. Unlike `pods`, it includes finished pods."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +17,7 @@ class Footprint:
     requests: Amounts
     limits: Amounts
     scopes: Mapping[str, str]
-    """The quota scopes that it is in, each with its value if it has one."""
+    """The quota scopes that the pod is in, each with its value if it has one."""
     has_ended: bool
 
     @classmethod
@@ -55,13 +56,13 @@ class Rule:
     """The part of one ResourceQuota that is about pods."""
 
     prefix: str
-    """It sets apart the resources of a quota that covers only some of the nodes."""
+    """A prefix for the resource names of a quota that covers only some of the nodes."""
     hard: Amounts
     scopes: list[Json]
 
     @classmethod
     def of(cls, quota: Json, *, all_are_pods: bool) -> "Rule":
-        # Not its status, which is empty for a moment in a new one.
+        # Read the spec, because a new quota's status is empty for a moment.
         spec, hard = quota.get("spec", {}), dict[str, float]()
         for theirs, most in spec.get("hard", {}).items():
             if name := _resource(theirs):
@@ -75,7 +76,7 @@ class Rule:
         return {self.prefix + name: most for name, most in self.hard.items()}
 
     def covers(self, footprint: Footprint) -> bool:
-        return all(_is_in(footprint, scope) for scope in self.scopes)
+        return all(satisfies(footprint.scopes.get(each["scopeName"]), each) for each in self.scopes)
 
 
 def charge(footprint: Footprint, rules: Iterable[Rule]) -> dict[str, float]:
@@ -90,7 +91,7 @@ def charge(footprint: Footprint, rules: Iterable[Rule]) -> dict[str, float]:
 
 
 def _resource(entry: str) -> str | None:
-    """Return our name for an entry of a quota, or None if pods do not use it."""
+    """Return Nodeyard's name for an entry of a quota, or None if pods do not use it."""
     if entry in ("pods", _OBJECTS):
         return "instances" if entry == "pods" else entry
     part, _, name = entry.partition(".")
@@ -100,18 +101,6 @@ def _resource(entry: str) -> str | None:
         return f"limits.{our_name(name)}" if part == "limits" else our_name(name)
     is_huge, is_extended = name.startswith("hugepages-"), part == "requests" and "/" in name
     return name if is_extended or (is_huge and part != "limits") else None
-
-
-def _is_in(footprint: Footprint, scope: Json) -> bool:
-    value = footprint.scopes.get(scope["scopeName"])
-    match scope["operator"]:
-        case "In":
-            return value in scope["values"]
-        case "NotIn":
-            return value not in scope["values"]
-        case "Exists":
-            return value is not None
-    return value is None
 
 
 def _total(spec: Json, part: str) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""How a pod is doing, from its status."""
+"""Derives an instance's state from its pod's status."""
 
 from collections.abc import Callable, Collection
 from typing import TypeAlias
@@ -6,30 +6,20 @@ from typing import TypeAlias
 from nodeyard.sdk import DriverError, NoCapacity, Rejected, State
 from nodeyard_kubernetes.api import Json
 from nodeyard_kubernetes.options import CONTAINER
+from nodeyard_kubernetes.waiting import is_permanent
 
-Verdict: TypeAlias = tuple[State, DriverError | None]
+PodState: TypeAlias = tuple[State, DriverError | None]
 
-# The kubelet would try these again for ever.
-_HOPELESS = {
-    "CreateContainerConfigError",
-    "CreateContainerError",
-    "ErrImageNeverPull",
-    "ErrImagePull",
-    "ImagePullBackOff",
-    "InvalidImageName",
-    "RunContainerError",
-}
-_KUBELET_IS_BUSY = "pull QPS exceeded"
 _NO_CONDITION: Json = {"status": None}
 
 
-def judge(
-    pod: Json, host_trouble: Callable[[str], str | None], silent: Collection[str] = ()
-) -> Verdict:
-    """Return the state and its cause. A running pod has a cause only while it is not ready.
+def pod_state(
+    pod: Json, host_problem: Callable[[str], str | None], unreachable: Collection[str] = ()
+) -> PodState:
+    """Return a pod's state and error. A running pod has an error only while it is not ready.
 
-    `host_trouble` is asked about a host that seems dead, and returns None if it is not. The
-    `silent` hosts seem so whatever their pods say.
+    `host_problem` is called for a host that seems dead, and returns None if it is healthy. The
+    hosts in `unreachable` seem dead whatever their pods report.
     """
     status = pod.get("status", {})
     conditions = {each["type"]: each for each in status.get("conditions", ())}
@@ -37,14 +27,14 @@ def judge(
         conditions.get(name, _NO_CONDITION)
         for name in ("DisruptionTarget", "PodScheduled", "Ready", "ContainersReady")
     )
-    # Its phase stays as it was until the very end.
+    # Check this first, because a pod keeps its phase while it is being deleted.
     if "deletionTimestamp" in pod["metadata"]:
         if disruption["status"] == "True":
             return State.FAILED, DriverError(_words(disruption))
         return State.DELETING, None
     if error := _failure(status):
         return State.FAILED, error
-    # A kubelet sets the two together. When it is silent, a controller lowers only the first.
+    # A kubelet sets both conditions. If it stops reporting, a controller clears only `Ready`.
     is_lowered = (
         status.get("phase") in ("Running", "Unknown")
         and ready["status"] != "True"
@@ -52,8 +42,8 @@ def judge(
         and ready.get("reason") != "ReadinessGatesNotReady"
     )
     host = pod["spec"].get("nodeName", "")
-    if (is_lowered or host in silent) and (trouble := host_trouble(host)):
-        return State.UNKNOWN, DriverError(f"host {host} is not ready: {trouble}")
+    if (is_lowered or host in unreachable) and (problem := host_problem(host)):
+        return State.UNKNOWN, DriverError(f"host {host} is not ready: {problem}")
     if scheduled["status"] == "False":
         kind = NoCapacity if scheduled.get("reason") == "Unschedulable" else DriverError
         return State.STARTING, kind(_words(scheduled))
@@ -69,12 +59,13 @@ def judge(
 def _failure(status: Json) -> DriverError | None:
     has_ended = status.get("phase") in ("Succeeded", "Failed")
     if has_ended and (reason := status.get("reason")):
-        # The kubelet turned it away, or evicted it.
+        # The kubelet refused to admit the pod, or evicted it.
         return (NoCapacity if reason.startswith("OutOf") else DriverError)(_words(status))
     for container in _containers(status):
         name, state = container["name"], container.get("state", {})
         wait, end = state.get("waiting", {}), state.get("terminated")
-        if wait.get("reason") in _HOPELESS and _KUBELET_IS_BUSY not in wait.get("message", ""):
+        # A running pod may be in use, so a sidecar that cannot restart does not fail it.
+        if status.get("phase") == "Pending" and is_permanent(wait):
             return Rejected(_words(wait))
         if end and (name == CONTAINER or (has_ended and end["exitCode"])):
             ended = f"container {name} ended with status {end['exitCode']} ({_words(end)})"
@@ -86,7 +77,7 @@ def _failure(status: Json) -> DriverError | None:
 
 
 def _containers(status: Json) -> list[Json]:
-    """The main container comes first, since the others may have ended because of it."""
+    """Return the containers' statuses, main one first, as its end may have ended the others."""
     every = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
     return sorted(every, key=lambda each: each["name"] != CONTAINER)
 

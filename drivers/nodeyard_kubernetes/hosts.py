@@ -1,4 +1,4 @@
-"""Nodes as hosts, and which of them a pod could run on."""
+"""Converts Kubernetes Nodes to hosts, and finds the Nodes that a pod could run on."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from nodeyard.sdk import Host
 from nodeyard_kubernetes.api import Api, Json
-from nodeyard_kubernetes.matching import selects_node, tolerates
 from nodeyard_kubernetes.quantities import as_amounts
+from nodeyard_kubernetes.selectors import selects_node, tolerates
 
 NODES = "/api/v1/nodes"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 
-# Such as `not-ready` and `disk-pressure`.
+# The prefix of the taints that report a Node's condition, such as `not-ready`.
 _CONDITIONS = "node.kubernetes.io/"
 
 
@@ -22,11 +22,11 @@ class Node:
     host: Host
     labels: Mapping[str, str]
     taints: Sequence[Json]
-    """Those that keep pods off, but for the cordon's."""
+    """The taints that keep pods off the Node, except the one that a cordon adds."""
 
     @property
-    def is_troubled(self) -> bool:
-        """Whether the cluster keeps pods off it for the time being."""
+    def has_condition_taint(self) -> bool:
+        """Whether a condition such as disk pressure keeps pods off the Node for now."""
         return any(taint["key"].startswith(_CONDITIONS) for taint in self.taints)
 
     @classmethod
@@ -67,22 +67,22 @@ class Nodes:
         return cls(api.items(NODES, Node.of))
 
     def allowed(self, spec: Json, volumes: Iterable[Json], *, waits: bool) -> frozenset[str] | None:
-        """Return the ids of those that suit a pod and its PersistentVolumes. Like pods share it.
+        """Return the ids of the Nodes that suit a pod and its PersistentVolumes, or None for all.
 
-        For a pod that waits, a host's troubles count as a lack of room, which a new host mends.
+        If the pod `waits`, taints for a Node's condition are ignored, since a new Node would help.
         """
         affinities = [
             spec.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED),
             *(volume.get("nodeAffinity", {}).get("required") for volume in volumes),
         ]
-        wishes = (
+        requirements = (
             spec.get("nodeSelector", {}),
             list(filter(None, affinities)),
             spec.get("tolerations", []),
             waits,
         )
-        if (key := json.dumps(wishes)) not in self._allowed:
-            self._allowed[key] = self._suiting(*wishes)
+        if (key := json.dumps(requirements)) not in self._allowed:
+            self._allowed[key] = self._suiting(*requirements)
         return self._allowed[key]
 
     def _suiting(

@@ -1,21 +1,18 @@
-"""The cluster's Nodes as hosts for our own pods."""
+"""Reports the cluster's Nodes as hosts, so that Nodeyard can choose where its pods run."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
 from nodeyard.sdk import Amounts, Host, HostInventory, Listing, Owner, Rejected, add, subtract
 from nodeyard_kubernetes import manifests
 from nodeyard_kubernetes.api import PAGE_SIZE, Json
+from nodeyard_kubernetes.base import KubernetesBase
 from nodeyard_kubernetes.errors import Forbidden
 from nodeyard_kubernetes.hosts import Node, Nodes
 from nodeyard_kubernetes.options import KubernetesLabel
 from nodeyard_kubernetes.workloads import PODS, UNFINISHED, cost_of, is_daemon
-
-if TYPE_CHECKING:
-    from nodeyard_kubernetes.driver import KubernetesDriver
 
 _ZONE = "topology.kubernetes.io/zone"
 # Listing every pod of a large cluster in every round would keep its API server busy.
@@ -38,19 +35,13 @@ class _Pod:
         return cls(metadata["uid"], owner, host, is_daemon(pod), cost_of(pod))
 
 
-@dataclass(slots=True)
-class _Load:
-    daemons: Amounts = field(default_factory=dict)
-    others: Amounts = field(default_factory=dict)
-
-
 class KubernetesInventory(HostInventory):
-    driver: "KubernetesDriver"
+    driver: KubernetesBase
 
-    def __init__(self, driver: "KubernetesDriver") -> None:
+    def __init__(self, driver: KubernetesBase) -> None:
         super().__init__(driver)
         self._admitted: dict[str, Json] = {}
-        """Each label's pod, as admission leaves it."""
+        """Each label's pod, as changed by the admission controllers in a dry run."""
         self._pods: list[_Pod] = []
         self._stale_at = -math.inf
 
@@ -61,7 +52,7 @@ class KubernetesInventory(HostInventory):
         self.demands()
         try:
             nodes = Nodes.listed(self.driver.api)
-            loads = self._loads_beside(listing)
+            pods = self._foreign_pods(listing)
         except Forbidden as error:
             raise Rejected(
                 f"the option `inventory` needs to list the whole cluster's Nodes and pods: {error}"
@@ -72,51 +63,47 @@ class KubernetesInventory(HostInventory):
         }
         hosts = []
         for name, node in nodes.by_name.items():
-            barred = (
+            excluded = (
                 label for label, ids in allowed.items() if not (ids is None or node.host.id in ids)
             )
-            labels = frozenset(self.driver.labels).difference(barred)
-            hosts.append(self._host(node, loads.get(name) or _Load(), labels))
-        self.driver.pods.silent_hosts = {host.name for host in hosts if not host.alive}
+            labels = frozenset(self.driver.labels).difference(excluded)
+            hosts.append(self._host(node, pods[name], labels))
+        self.driver.pods.unreachable_hosts = {host.name for host in hosts if not host.alive}
         return hosts
 
     def demand(self, label: str, options: KubernetesLabel) -> Amounts:
-        spec = manifests.trial(label, options)
-        # The server has found a pod valid before it says that the quota is full.
-        pod = self.driver.pods.rehearse(spec) or self._admitted.get(label) or manifests.pod(spec)
+        spec = manifests.dry_run_spec(label, options)
+        # A dry run that only fails on quota still shows that the pod is valid.
+        pod = self.driver.pods.dry_run(spec) or self._admitted.get(label) or manifests.pod(spec)
         self._admitted[label] = pod
         return cost_of(pod)
 
-    def _host(self, node: Node, load: _Load, labels: frozenset[str]) -> Host:
+    def _host(self, node: Node, pods: list[_Pod], labels: frozenset[str]) -> Host:
         host = node.host
-        capacity = subtract(host.capacity, load.daemons)
+        capacity = subtract(host.capacity, add(*(pod.cost for pod in pods if pod.is_daemon)))
+        usage = add(*(pod.cost for pod in pods if not pod.is_daemon))
         return replace(
             host,
             capacity={name: max(amount, 0) for name, amount in capacity.items()},
-            usage={name: amount for name, amount in load.others.items() if name in capacity},
-            overcommit=dict.fromkeys(capacity, 1),  # the scheduler knows no other ratio
-            cordoned=host.cordoned or (host.alive and node.is_troubled),
+            usage={name: amount for name, amount in usage.items() if name in capacity},
+            overcommit=dict.fromkeys(capacity, 1),  # the Kubernetes scheduler never overcommits
+            cordoned=host.cordoned or (host.alive and node.has_condition_taint),
             zone=node.labels.get(_ZONE) or None,
             rack=node.labels.get(self.driver.options.rack_label) or None,
             attributes=node.labels,
             labels=labels,
         )
 
-    def _loads_beside(self, listing: Listing) -> dict[str, _Load]:
-        """By the host's name. A pod with our tags that is newer than the listing is ours too."""
+    def _foreign_pods(self, listing: Listing) -> dict[str, list[_Pod]]:
+        """Return other users' pods by host name. Our pods are left out, even unlisted ones."""
         us = (listing.installation, self.context.provider)
         foreign = {each.id for each in listing.foreign}
-        loads: dict[str, _Load] = defaultdict(_Load)
+        by_host: dict[str, list[_Pod]] = defaultdict(list)
         for pod in self._all_pods():
             owner = None if pod.uid in foreign else pod.owner
-            if not pod.host or (owner and (owner.installation, owner.provider) == us):
-                continue
-            load = loads[pod.host]
-            if pod.is_daemon:
-                load.daemons = add(load.daemons, pod.cost)
-            else:
-                load.others = add(load.others, pod.cost)
-        return loads
+            if pod.host and not (owner and (owner.installation, owner.provider) == us):
+                by_host[pod.host].append(pod)
+        return by_host
 
     def _all_pods(self) -> list[_Pod]:
         if (now := self.context.clock.monotonic()) >= self._stale_at:

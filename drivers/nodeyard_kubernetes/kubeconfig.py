@@ -1,7 +1,7 @@
 """Finding and reading kubeconfigs, as kubectl does.
 
-The library's loader is not used. It quotes tokens in its errors, runs plugins with no time-out,
-goes on as nobody when one fails, and leaves private keys in temporary files.
+The `kubernetes` library's loader is not used. It quotes tokens in its errors, runs plugins with no
+time-out, continues anonymously when one fails, and leaves private keys in temporary files.
 """
 
 import os
@@ -12,10 +12,10 @@ from typing import Annotated, Any, TypeVar
 
 import pydantic
 from pydantic import AfterValidator, Field, ValidationInfo
-from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from nodeyard.sdk import Rejected
+from nodeyard_kubernetes import kubeyaml
 
 MOST_BYTES = 4 << 20
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -32,6 +32,7 @@ def _program(command: str, info: ValidationInfo) -> str:
 
 
 _File = Annotated[Path, AfterValidator(_beside_the_file)]
+_Extension = Annotated[dict[str, Any], AfterValidator(kubeyaml.typed)]
 
 
 class _Section(pydantic.BaseModel):
@@ -39,7 +40,6 @@ class _Section(pydantic.BaseModel):
         frozen=True,
         alias_generator=lambda name: name.replace("_", "-"),
         validate_by_name=True,
-        coerce_numbers_to_str=True,
         hide_input_in_errors=True,
     )
 
@@ -58,7 +58,7 @@ class Cluster(_Section):
     insecure_skip_tls_verify: bool = False
     tls_server_name: str | None = None
     proxy_url: str | None = None
-    extensions: list[dict[str, Any]] = Field(default_factory=list)
+    extensions: list[_Extension] = Field(default_factory=list)
 
 
 class Variable(_Section):
@@ -132,7 +132,7 @@ def choose(path: Path | None, context: str | None) -> Choice:
 
 
 def read(path: Path) -> bytes:
-    """Return a kubeconfig, or a file that one names."""
+    """Read a kubeconfig, or a file that a kubeconfig names, up to a size limit."""
     try:
         with path.open("rb") as file:
             content = file.read(MOST_BYTES + 1)
@@ -145,7 +145,7 @@ def read(path: Path) -> bytes:
 
 def _default_paths() -> list[Path]:
     if named := [Path(each) for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]:
-        # If none is there, the error says so: another cluster must not stand in.
+        # If none exists, return them all to get an error, rather than use another cluster.
         return [path for path in named if path.exists()] or named
     path = Path(os.path.expanduser("~/.kube/config"))
     return [path] if path.exists() else []
@@ -154,7 +154,7 @@ def _default_paths() -> list[Path]:
 def _choose_from(paths: Sequence[Path], context: str | None) -> Choice:
     files = [_parse(path) for path in paths]
     where = ", ".join(map(str, paths))
-    # The first file to name a thing wins.
+    # If several files define the same name, the first one wins.
     contexts = {each.name: each.context for file in files[::-1] for each in file.contexts}
     clusters = {each.name: each.cluster for file in files[::-1] for each in file.clusters}
     users = {each.name: each.user for file in files[::-1] for each in file.users}
@@ -167,8 +167,8 @@ def _choose_from(paths: Sequence[Path], context: str | None) -> Choice:
 
     context = context or next((file.current_context for file in files if file.current_context), "")
     if not context:
-        cure = "set the provider's `context`" if contexts else "is it a kubeconfig?"
-        raise Rejected(f"{where} has no current-context; {cure}")
+        hint = "set the provider's `context`" if contexts else "is it a kubeconfig?"
+        raise Rejected(f"{where} has no current-context; {hint}")
     names = find("context", context, contexts)
     cluster = find("cluster", names.cluster, clusters)
     if not cluster.server:
@@ -178,14 +178,14 @@ def _choose_from(paths: Sequence[Path], context: str | None) -> Choice:
 
 
 def _parse(path: Path) -> _Kubeconfig:
-    # The libraries' own messages quote the file, and so its secrets.
+    # Write our own messages, because the libraries' messages quote the file and its secrets.
     try:
-        documents = YAML(typ="safe", pure=True).load_all(read(path))
-        data: object = next(filter(None, documents), {})
-    except (YAMLError, ValueError, RecursionError) as error:
+        data = kubeyaml.load(read(path))
+    # ruamel.yaml asserts that it knows the version in a %YAML directive.
+    except (YAMLError, ValueError, RecursionError, AssertionError) as error:
         mark = getattr(error, "problem_mark", None)
-        cure = "look for a tab, an open quote or a repeated key"
-        place = f"on line {mark.line + 1}; {cure}" if mark else "in UTF-8"
+        hint = "look for a tab, an open quote or a repeated key"
+        place = f"on line {mark.line + 1}; {hint}" if mark else "1.1 or 1.2 in UTF-8"
         raise Rejected(f"{path} is not valid YAML {place}") from None
     try:
         return _Kubeconfig.model_validate(data, context=path.absolute().parent)

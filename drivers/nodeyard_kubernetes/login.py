@@ -1,7 +1,8 @@
-"""From a kubeconfig's context to what a request needs: an address, TLS and a header."""
+"""Turns a kubeconfig's context into what a request needs: an address, TLS and a header."""
 
 import base64
 import math
+import re
 import ssl
 import tempfile
 from contextlib import suppress
@@ -11,48 +12,57 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from nodeyard.sdk import Context, Rejected
-from nodeyard_kubernetes import plugin
+from nodeyard_kubernetes import exec_plugin
 from nodeyard_kubernetes.kubeconfig import Choice, Cluster, User, read
+from nodeyard_kubernetes.proxies import Proxy
 
 _PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----")
+_NOT_PEM = "the kubeconfig's certificate-authority is not in PEM form"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, slots=True)
 class Login:
     server: str
     server_name: str | None
-    proxy: str | None
+    proxy: Proxy | None
     verifies: bool
     authority: bytes
     identity: bytes
     """The client's certificate and key, if it has them."""
     authorization: str | None = field(compare=False)
-    """Logins that differ only from here on are equal, and can share connections."""
+    """This and `expires_at` are not compared, so that a new token can reuse the connections."""
     expires_at: float = field(compare=False)
 
     def public_cluster(self) -> dict[str, Any]:
-        """Return the `cluster` of a kubeconfig for someone else."""
+        """Return the `cluster` section, but for its proxy, of a kubeconfig for a node's holder."""
+        # kubectl refuses to have an authority and also skip verification.
+        authority = self.authority if self.verifies else b""
         cluster = {
             "server": self.server,
             "tls-server-name": self.server_name,
             "insecure-skip-tls-verify": not self.verifies,
-            "certificate-authority-data": base64.b64encode(self.authority).decode(),
+            "certificate-authority-data": base64.b64encode(authority).decode(),
         }
         return {key: value for key, value in cluster.items() if value}
 
     def tls(self) -> ssl.SSLContext:
+        """Return a context that trusts what kubectl trusts."""
+        # The flags of `ssl.create_default_context` depend on the version of Python.
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # the authority need not be a root
+        tls.hostname_checks_common_name = False
         try:
-            tls = ssl.create_default_context(
-                cadata=self.authority.decode("ascii", "ignore") or None
-            )
+            if self.authority:
+                tls.load_verify_locations(cadata=self.authority.decode("ascii"))
+            else:
+                tls.load_default_certs()
         except (ssl.SSLError, ValueError):
-            raise Rejected("the kubeconfig's certificate-authority is not in PEM form") from None
-        # Python 3.13 is stricter than the certificates of many clusters.
-        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+            raise Rejected(_NOT_PEM) from None
         if not self.verifies:
             tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
         if self.identity:
-            with tempfile.NamedTemporaryFile() as file:  # `ssl` takes a key in no other way
+            with tempfile.NamedTemporaryFile() as file:  # `ssl` reads a key only from a file
                 file.write(self.identity)
                 file.flush()
                 try:
@@ -69,32 +79,29 @@ def log_in(choice: Choice, context: Context) -> Login:
     """Read the files that the context names, and run its plugin. No request is made."""
     cluster, user = choice.cluster, choice.user
     if user.impersonates:
-        # Ignoring it would use more rights than were meant.
+        # Ignoring `as` would give the driver more rights than the operator intended.
         raise Rejected("the kubeconfig's user impersonates another (`as`), which is not supported")
-    authority = _content(
-        "certificate-authority", cluster.certificate_authority_data, cluster.certificate_authority
-    )
+    authority, proxy = _authority(cluster), _proxy(cluster)
     certificate = _content(
         "client-certificate", user.client_certificate_data, user.client_certificate
     )
     key = _content("client-key", user.client_key_data, user.client_key)
     token, expires_at = _token(user), math.inf
     if user.plugin and not token:
-        issued = plugin.run(user.plugin, _for_plugin(cluster, authority), context)
+        issued = exec_plugin.run(user.plugin, _for_plugin(cluster, authority), context)
         token = issued.token
         if issued.client_certificate_data:
             certificate = issued.client_certificate_data.encode()
             key = (issued.client_key_data or "").encode()
         if issued.expiration_timestamp:
             expires_at = issued.expiration_timestamp.timestamp()
-    proxy_password = urlsplit(cluster.proxy_url or "").password
-    for secret in (user.client_key_data, key.decode(errors="replace"), proxy_password):
+    for secret in (user.client_key_data, key.decode(errors="replace"), proxy and proxy.password):
         if secret:
             context.conceal(secret)
     return Login(
         server=_server(cluster),
         server_name=cluster.tls_server_name,
-        proxy=cluster.proxy_url,
+        proxy=proxy,
         verifies=not cluster.insecure_skip_tls_verify,
         authority=authority,
         identity=b"\n".join(filter(None, (certificate, key))),
@@ -110,6 +117,24 @@ def _server(cluster: Cluster) -> str:
         if url.scheme in ("http", "https") and url.hostname and url.port != 0 and not url.username:
             return url.geturl()
     raise Rejected("the kubeconfig's `server` is not of the form https://HOST:PORT")
+
+
+def _proxy(cluster: Cluster) -> Proxy | None:
+    try:
+        return Proxy.parse(cluster.proxy_url) if cluster.proxy_url else None
+    except ValueError as error:
+        raise Rejected(f"the kubeconfig's `proxy-url` is {error}") from None
+
+
+def _authority(cluster: Cluster) -> bytes:
+    """Return only the certificates. Holders are given them, and the file may also hold a key."""
+    content = _content(
+        "certificate-authority", cluster.certificate_authority_data, cluster.certificate_authority
+    )
+    certificates = _CERTIFICATE.findall(content)
+    if content and not certificates:
+        raise Rejected(_NOT_PEM)
+    return b"".join(each + b"\n" for each in certificates)
 
 
 def _content(key: str, data: str | None, path: Path | None) -> bytes:
@@ -134,10 +159,8 @@ def _authorization(user: User, token: str | None, context: Context) -> str | Non
         scheme, secret = "Bearer", token.strip()
     elif user.username and user.password:
         context.conceal(user.password)
-        scheme, secret = (
-            "Basic",
-            base64.b64encode(f"{user.username}:{user.password}".encode()).decode(),
-        )
+        login = f"{user.username}:{user.password}"
+        scheme, secret = "Basic", base64.b64encode(login.encode()).decode()
     else:
         return None
     context.conceal(secret)

@@ -1,10 +1,12 @@
-"""From a label to the objects that make a node."""
+"""Builds the manifests of the Kubernetes objects that make up a node."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from nodeyard.sdk import LaunchSpec, Owner, scale
+from nodeyard_kubernetes import workdir
 from nodeyard_kubernetes.api import Json
+from nodeyard_kubernetes.eviction_blockers import DO_NOT_DISRUPT, SAFE_TO_EVICT
 from nodeyard_kubernetes.hosts import REQUIRED
 from nodeyard_kubernetes.options import CONTAINER, KubernetesLabel
 from nodeyard_kubernetes.quantities import as_quantities, quantity
@@ -14,9 +16,16 @@ HOLDER = "nodeyard-holder"
 BOUNDS = "nodeyard"
 """The name of a namespace's ResourceQuota, and of its LimitRange."""
 
-# A released node has nothing to save, and a first process that ignores SIGTERM would use it all.
+# Keep this short: a released node has nothing to save, and its PID 1 may ignore SIGTERM.
 GRACE_SECONDS = 1
 _DEFAULT_SHARE = 1 / 4
+_UNREACHABLE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+# Nothing replaces an evicted pod, so ask autoscalers and the descheduler to leave it alone.
+_AGAINST_DISRUPTION = {
+    DO_NOT_DISRUPT: "true",
+    SAFE_TO_EVICT: "false",
+    "descheduler.alpha.kubernetes.io/prefer-no-eviction": "true",
+}
 
 
 def pod(spec: LaunchSpec) -> Json:
@@ -29,7 +38,7 @@ def pod(spec: LaunchSpec) -> Json:
         "image": label.image,
         "imagePullPolicy": label.image_pull_policy,
         "command": [_literal(word) for word in label.command or ()],
-        "stdin": True,  # an image whose own command is a shell then waits, and does not end
+        "stdin": True,  # keeps an image whose default command is a shell from exiting
         "env": [{"name": name, "value": _literal(value)} for name, value in env.items()],
         "resources": {
             "requests": as_quantities(label.requests()),
@@ -44,17 +53,20 @@ def pod(spec: LaunchSpec) -> Json:
         "tolerations": label.tolerations,
         "imagePullSecrets": [{"name": name} for name in label.image_pull_secrets],
         "terminationGracePeriodSeconds": GRACE_SECONDS,
-        # With a token, a holder might reach the other nodes, or their tags.
+        # With a token, a holder might reach other nodes or change their tags.
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
     }
     merged = _merge(ours, label.pod_spec) | {"restartPolicy": "Never"}
+    merged = _merge(merged, workdir.overlay(merged))
+    merged["tolerations"] = _tolerating_unreachable(merged["tolerations"] or [])
     if spec.host:
         merged = _pinned(merged, spec.host)
-    return {"metadata": _metadata(spec), "spec": merged}
+    annotations = _with_marks_against_disruption(label.metadata.annotations)
+    return {"metadata": _metadata(spec) | {"annotations": annotations}, "spec": merged}
 
 
-def trial(label: str, options: KubernetesLabel) -> LaunchSpec:
+def dry_run_spec(label: str, options: KubernetesLabel) -> LaunchSpec:
     """Return a launch for a dry run."""
     return LaunchSpec(name="nodeyard-dry-run", tags={}, label=label, options=options)
 
@@ -64,8 +76,8 @@ def namespace(spec: LaunchSpec) -> Json:
     return {"metadata": _metadata(spec, level)}
 
 
-def furnishings(spec: LaunchSpec) -> list[tuple[str, Json]]:
-    """Return what goes into a namespace, each with its collection. The bounds come last."""
+def namespace_objects(spec: LaunchSpec) -> list[tuple[str, Json]]:
+    """Return a namespace node's objects, each with its collection. Its main quota is last."""
     label: KubernetesLabel = spec.options
     requests, limits = as_quantities(label.requests()), as_quantities(label.limits())
     hard = {name: quantity(amount) for name, amount in label.quota.items()}
@@ -77,7 +89,7 @@ def furnishings(spec: LaunchSpec) -> list[tuple[str, Json]]:
         shares = as_quantities(scale(amounts, _DEFAULT_SHARE))
         return {name: shares[name] for name in shared}
 
-    # Under a quota, a container that names no amounts would be refused.
+    # A quota refuses containers that set no requests or limits, so give them defaults.
     defaults = {"default": share(label.limits()), "defaultRequest": share(label.requests())}
     binding = {
         "roleRef": {
@@ -87,13 +99,13 @@ def furnishings(spec: LaunchSpec) -> list[tuple[str, Json]]:
         },
         "subjects": [{"kind": "ServiceAccount", "name": HOLDER, "namespace": spec.name}],
     }
-    # These classes are open to anyone, and let a pod push out those of other namespaces.
+    # Forbid these priority classes, which would let a pod preempt those of other namespaces.
     critical = ["system-cluster-critical", "system-node-critical"]
     scope = {"scopeName": "PriorityClass", "operator": "In", "values": critical}
     no_critical = {"hard": {"pods": "0"}, "scopeSelector": {"matchExpressions": [scope]}}
     objects: list[tuple[str, str, Json]] = [
         ("serviceaccounts", HOLDER, {}),
-        ("serviceaccounts", "default", {}),  # a pod needs it, and the cluster makes it only later
+        ("serviceaccounts", "default", {}),  # pods need it, and the cluster creates it late
         ("rolebindings", HOLDER, binding),
         ("limitranges", BOUNDS, {"spec": {"limits": [{"type": "Container"} | defaults]}}),
         ("resourcequotas", f"{BOUNDS}-priority", {"spec": no_critical}),
@@ -105,13 +117,30 @@ def furnishings(spec: LaunchSpec) -> list[tuple[str, Json]]:
     ]
 
 
+def _with_marks_against_disruption(annotations: dict[str, str]) -> dict[str, str]:
+    """The label's own value wins. An empty one removes the mark, as some readers ignore values."""
+    merged = _AGAINST_DISRUPTION | annotations
+    return {key: value for key, value in merged.items() if value or key not in _AGAINST_DISRUPTION}
+
+
+def _tolerating_unreachable(tolerations: list[Json]) -> list[Json]:
+    """Add tolerations that keep a pod on an unreachable host, where it may still be working.
+
+    By default the cluster would evict it after five minutes. The first toleration that matches a
+    taint decides, so the label's own tolerations come first.
+    """
+    return tolerations + [
+        {"key": key, "operator": "Exists", "effect": "NoExecute"} for key in _UNREACHABLE_TAINTS
+    ]
+
+
 def _pinned(spec: Json, host: str) -> Json:
-    """Ask for the host by affinity. `nodeName` would bypass the scheduler, cordons and all."""
+    """Require the host by node affinity. `nodeName` would bypass the scheduler and cordons."""
     given: Any = spec
     for key in ("affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms"):
         given = (given or {}).get(key)
     there = {"key": "metadata.name", "operator": "In", "values": [host]}
-    # One term is enough for the scheduler, so each must name the host.
+    # The scheduler accepts a Node that matches any one term, so each must name the host.
     terms = [
         term | {"matchFields": [*(term.get("matchFields") or ()), there]} for term in given or [{}]
     ]
@@ -130,7 +159,7 @@ def _metadata(spec: LaunchSpec, labels: Mapping[str, str] | None = None) -> Json
 
 
 def _literal(text: str) -> str:
-    """The kubelet would expand $(NAME), and turn $$ into $."""
+    """Escape `$`, because the kubelet would expand $(NAME) and turn $$ into $."""
     return text.replace("$", "$$")
 
 

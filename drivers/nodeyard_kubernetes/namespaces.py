@@ -13,6 +13,7 @@ from nodeyard.sdk import (
     Instance,
     LaunchSpec,
     NotFound,
+    Rejected,
     State,
 )
 from nodeyard_kubernetes import manifests
@@ -29,33 +30,34 @@ _SHORTEST_TOKEN_SECONDS = 600  # the server refuses less
 
 
 class Namespaces:
-    """Only the tags on the Namespace object count, and the role `edit` cannot change those."""
+    """Manages namespace nodes. Their tags are on the Namespace, which `edit` cannot change."""
 
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, holder_proxy_url: str | None) -> None:
         self._api = api
+        self._holder_proxy_url = holder_proxy_url
 
     def create(self, spec: LaunchSpec) -> Instance:
         return _instance(self._api.create(_PATH, manifests.namespace(spec)))
 
     def instances(self, provider: str | None = None) -> list[Instance]:
-        """List those that any Nodeyard has made, or has made through a provider of this name."""
+        """List the namespaces of any Nodeyard installation, optionally of one provider name."""
         selector = f"{_PROVIDER_TAG}={provider}" if provider else _PROVIDER_TAG
         return self._api.items(_PATH, _instance, labelSelector=selector)
 
     def check_role(self, role: str) -> None:
-        """A binding to a role that is not there is accepted, and grants nothing."""
+        """Raise NotFound for a missing role. A binding to it would succeed but grant nothing."""
         with suppress(Forbidden):
             self._api.get(
                 f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{quote(role, safe=':')}"
             )
 
-    def furnish(self, spec: LaunchSpec) -> bool:
-        """Make what is missing. True once the quotas bite, which is when they have a status."""
+    def provision(self, spec: LaunchSpec) -> bool:
+        """Create the namespace's missing objects. Return True once its quotas are enforced."""
         quotas = self._api.items(_collection(spec.name, "resourcequotas"), dict)
         if any(each["metadata"]["name"] == BOUNDS for each in quotas):
-            # Nothing is made again from here on: a quota is checked before a name is.
+            # Create nothing again: the server checks quota first, so it would not say "exists".
             return all(each.get("status", {}).get("hard") for each in quotas)
-        for collection, manifest in manifests.furnishings(spec):
+        for collection, manifest in manifests.namespace_objects(spec):
             with suppress(Exists):
                 self._api.create(_collection(spec.name, collection), manifest)
         return False
@@ -63,11 +65,23 @@ class Namespaces:
     def delete(self, connection: Connection, uid: str) -> None:
         name = connection.details["namespace"]
         self._api.delete(f"{_PATH}/{name}", {"preconditions": {"uid": uid}})
-        # Nothing new can be made in it now. But the holder's rights would last as long as its
-        # pods, and those for whatever grace period it gave them.
+        # Revoke the holder's rights and end its pods now. Otherwise both would last for whatever
+        # grace period the holder gave its pods.
         with suppress(NotFound):
             self._api.delete(f"{_collection(name, 'rolebindings')}/{HOLDER}")
         self._api.delete(_collection(name, "pods"), {"gracePeriodSeconds": GRACE_SECONDS})
+
+    def cluster_for_holders(self) -> Json:
+        """Return the `cluster` section of a holder's kubeconfig. Raises Rejected."""
+        login, url = self._api.session().login, self._holder_proxy_url
+        if login.proxy and not url:
+            if login.proxy.has_login:
+                raise Rejected(
+                    "the kubeconfig's `proxy-url` has a login, which is not given to holders; set "
+                    "the provider's `holder-proxy-url` to a proxy that they may use, or to `none`"
+                )
+            url = login.proxy.url()
+        return login.public_cluster() | ({"proxy-url": url} if url and url != "none" else {})
 
     def credential(self, connection: Connection, lifetime: float) -> Credential:
         name = connection.details["namespace"]
@@ -80,7 +94,7 @@ class Namespaces:
             "kind": "Config",
             "current-context": name,
             "contexts": [{"name": name, "context": context}],
-            "clusters": [{"name": name, "cluster": self._api.session().login.public_cluster()}],
+            "clusters": [{"name": name, "cluster": self.cluster_for_holders()}],
             "users": [{"name": name, "user": {"token": granted["token"]}}],
         }
         return Credential(

@@ -1,20 +1,13 @@
 """The Kubernetes driver's keys in the config."""
 
 import re
-from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    JsonValue,
-    PlainSerializer,
-    WrapValidator,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
-from nodeyard.sdk import ConfigPath, Limits, Options, Size
+from nodeyard.sdk import ConfigPath, Options
+from nodeyard_kubernetes.amount_options import Cores, Memory, MostCores, MostMemory, Quantities
+from nodeyard_kubernetes.proxies import Proxy
 
 CONTAINER = "node"
 """The name of the container that a pod's commands run in."""
@@ -86,33 +79,22 @@ def _overlay(spec: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(containers, list) or not all(
         isinstance(each, dict) and "name" in each for each in containers
     ):
-        raise ValueError(f"`containers` is a list, each with a `name`; ours is `{CONTAINER}`")
+        raise ValueError(f"`containers` is a list, each with a `name`; Nodeyard's is `{CONTAINER}`")
     for part in (spec, *(each for each in containers if each["name"] == CONTAINER)):
         if part.get("restartPolicy", "Never") != "Never" or "restartPolicyRules" in part:
             raise ValueError("a node is never restarted, so its restart policy cannot be set")
+        for key in ("tolerations", "volumes", "volumeMounts"):  # the driver adds to these
+            items = part.get(key) or []
+            if not isinstance(items, list) or not all(isinstance(each, dict) for each in items):
+                raise ValueError(f"`{key}` is a list of mappings, as in a pod's spec")
     return spec
 
 
-def _or_unlimited(value: object, validate: Callable[[object], object]) -> object:
-    """A union would report each fault twice."""
-    return value if value == "unlimited" else validate(value)
+def _proxy_or_none(url: str) -> str:
+    return url if url == "none" else Proxy.parse(url).url()
 
 
 _Text = Annotated[str, Field(min_length=1)]
-_Cores = Annotated[float, Field(ge=0.001, le=1_000_000)]
-# Below this, a number is a slip such as a missing unit.
-_Memory = Annotated[Size, Field(ge=1 << 20, lt=2**63)]
-_Unlimited = Literal["unlimited"]
-_MostCores = Annotated[
-    _Cores,
-    WrapValidator(_or_unlimited, json_schema_input_type=_Cores | _Unlimited),
-    PlainSerializer(str),
-]
-_MostMemory = Annotated[
-    _Memory,
-    WrapValidator(_or_unlimited, json_schema_input_type=_Memory | _Unlimited),
-    PlainSerializer(str),
-]
 _Manifest = dict[str, JsonValue]
 
 
@@ -127,6 +109,8 @@ class KubernetesOptions(Options):
     """Let Nodeyard choose each pod's host."""
     rack_label: _Text = "topology.kubernetes.io/rack"
     """The label of a Node that names its rack."""
+    holder_proxy_url: Annotated[str, AfterValidator(_proxy_or_none)] | None = None
+    """The proxy for the holders of namespaces, or `none`. The kubeconfig's by default."""
 
 
 class Metadata(Options):
@@ -137,14 +121,14 @@ class Metadata(Options):
 class KubernetesLabel(Options):
     kind: Literal["pod", "namespace"] = "pod"
     """What a node is."""
-    cores: _Cores | None = None
+    cores: Cores | None = None
     """What a pod requests, or what the pods of a namespace may request together."""
-    memory: _Memory | None = None
-    max_cores: _MostCores | None = None
+    memory: Memory | None = None
+    max_cores: MostCores | None = None
     """The limit, or `unlimited`. `cores` by default."""
-    max_memory: _MostMemory | None = None
+    max_memory: MostMemory | None = None
     """The limit, or `unlimited`. `memory` by default."""
-    resources: Annotated[Limits, AfterValidator(_other_resources)] = Field(default_factory=dict)
+    resources: Annotated[Quantities, AfterValidator(_other_resources)] = Field(default_factory=dict)
     """`disk`, huge pages and extended resources, each as both request and limit."""
     metadata: Metadata = Metadata()
     """More Kubernetes labels and annotations."""
@@ -177,7 +161,7 @@ class KubernetesLabel(Options):
     """The ClusterRole that the holder of a namespace has in it."""
     pod_security: Literal["restricted", "baseline", "privileged"] = "baseline"
     """The Pod Security level that a namespace enforces."""
-    quota: Annotated[Limits, BeforeValidator(_over_defaults)] = Field(
+    quota: Annotated[Quantities, BeforeValidator(_over_defaults)] = Field(
         default_factory=lambda: {name: float(most) for name, most in _DEFAULT_QUOTA.items()}
     )
     """More entries for a namespace's ResourceQuota, by their Kubernetes names."""

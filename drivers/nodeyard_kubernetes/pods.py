@@ -15,11 +15,11 @@ from nodeyard.sdk import (
     Rejected,
     State,
 )
-from nodeyard_kubernetes import manifests
+from nodeyard_kubernetes import manifests, workdir
 from nodeyard_kubernetes.api import Api, Json
 from nodeyard_kubernetes.errors import Conflict
 from nodeyard_kubernetes.footprint import Footprint
-from nodeyard_kubernetes.health import judge
+from nodeyard_kubernetes.health import pod_state
 from nodeyard_kubernetes.options import CONTAINER
 
 POD = "kubernetes-pod"
@@ -34,34 +34,34 @@ class Pods:
         self._api = api
         self._path = f"/api/v1/namespaces/{namespace}/pods"
         self.footprints: Mapping[str, Footprint] = {}
-        """Of the pods in the last listing, by id."""
+        """The resource footprint of each pod in the last listing, by id."""
         self.dead_hosts: list[str] = []
-        """The trouble of each host that had a pod of some Nodeyard's in the last listing."""
-        self.silent_hosts: Collection[str] = ()
-        """Those that the inventory last found dead."""
+        """An alarm for each unreachable host that had a Nodeyard pod in the last listing."""
+        self.unreachable_hosts: Collection[str] = ()
+        """The names of the hosts that the inventory last found unreachable."""
 
     def create(self, spec: LaunchSpec) -> Instance:
         try:
             pod = self._create(manifests.pod(spec))
         except Conflict as error:
-            # Too many creations at once have updated one quota.
+            # Concurrent creations conflicted while updating the same ResourceQuota.
             raise RateLimited(str(error), retry_after=1) from None
         return self._instance(pod, Footprint.of(pod), lambda host: None)
 
-    def rehearse(self, spec: LaunchSpec) -> Json | None:
-        """Return the pod as admission would leave it, or None if there is no room to try."""
+    def dry_run(self, spec: LaunchSpec) -> Json | None:
+        """Return the pod as admission would change it, or None if quota prevents a dry run."""
         try:
             return self._create(manifests.pod(spec), dryRun="All")
         except (QuotaExceeded, Conflict):
             return None
 
     def instances(self) -> list[Instance]:
-        host_trouble, footprints = functools.cache(self._host_trouble), {}
+        host_problem, footprints = functools.cache(self._host_problem), {}
 
         def convert(pod: Json) -> Instance:
             footprint = footprints[pod["metadata"]["uid"]] = Footprint.of(pod)
             is_a_node = Owner.of(pod["metadata"].get("labels", {}))
-            return self._instance(pod, footprint, host_trouble if is_a_node else lambda host: None)
+            return self._instance(pod, footprint, host_problem if is_a_node else lambda host: None)
 
         instances = self._api.items(self._path, convert)
         self.footprints = footprints
@@ -74,7 +74,7 @@ class Pods:
         return f"{self._path}/{connection.details['pod']}"
 
     def delete(self, connection: Connection, uid: str) -> None:
-        # Never by force, which would drop the record of a pod that may still be running.
+        # Never force the delete, which would drop the record of a pod that may still be running.
         self._api.delete(self.path(connection), {"preconditions": {"uid": uid}})
 
     def log(self, connection: Connection) -> str:
@@ -89,14 +89,15 @@ class Pods:
             raise Rejected(str(error)) from None
 
     def _instance(
-        self, pod: Json, footprint: Footprint, host_trouble: Callable[[str], str | None]
+        self, pod: Json, footprint: Footprint, host_problem: Callable[[str], str | None]
     ) -> Instance:
         metadata = pod["metadata"]
-        state, error = judge(pod, host_trouble, self.silent_hosts)
+        state, error = pod_state(pod, host_problem, self.unreachable_hosts)
         details = {
             "namespace": metadata["namespace"],
             "pod": metadata["name"],
             "container": CONTAINER,
+            **workdir.details(pod["spec"]),
         }
         return Instance(
             id=metadata["uid"],
@@ -110,7 +111,7 @@ class Pods:
             ),
         )
 
-    def _host_trouble(self, host: str) -> str | None:
+    def _host_problem(self, host: str) -> str | None:
         try:
             conditions = self._api.get(f"/api/v1/nodes/{host}")["status"].get("conditions", ())
         except DriverError:

@@ -1,26 +1,24 @@
-"""The cluster's Nodes as hosts: looking at them, cordoning, draining and forgetting."""
+"""Lists, cordons, drains and deletes the Nodes of a Kubernetes cluster."""
 
 import threading
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from operator import itemgetter
 
 from nodeyard.sdk import DriverError, Host, NotFound, Rejected, ScaleManager, Workload
 from nodeyard_kubernetes.api import Json
+from nodeyard_kubernetes.base import KubernetesBase
 from nodeyard_kubernetes.errors import Conflict, NamespaceEnding, OverBudget
 from nodeyard_kubernetes.hosts import NODES, Nodes
-from nodeyard_kubernetes.workloads import PODS, UNFINISHED, Census, PodWorkload
+from nodeyard_kubernetes.workloads import PODS, UNFINISHED, PodWorkload, WorkloadListing
 
-if TYPE_CHECKING:
-    from nodeyard_kubernetes.driver import KubernetesDriver
-
-# It comes as a bare 500.
+# The server reports this as a plain 500, so only the message identifies it.
 _SEVERAL_BUDGETS = "more than one PodDisruptionBudget"
 
 
 class KubernetesScaler(ScaleManager):
-    driver: "KubernetesDriver"
+    driver: KubernetesBase
 
-    def __init__(self, driver: "KubernetesDriver") -> None:
+    def __init__(self, driver: KubernetesBase) -> None:
         super().__init__(driver)
         self._survey = threading.local()
 
@@ -29,10 +27,10 @@ class KubernetesScaler(ScaleManager):
         return [node.host for node in nodes.by_name.values()]
 
     def list_workloads(self) -> Iterable[Workload]:
-        # A pod has only its Node's name. If that were looked up in a second listing, a Node that
-        # registered anew in between would seem empty under the id that the caller has.
+        # Reuse the Nodes from `list_hosts`. Pods give only their Node's name, so a Node that
+        # registered again between two listings would seem empty under the id that the caller has.
         nodes = vars(self._survey).pop("nodes", None) or Nodes.listed(self.driver.api)
-        return Census(self.driver.api, nodes).take()
+        return WorkloadListing(self.driver.api, nodes).take()
 
     def set_cordon(self, host: Host, closed: bool) -> None:
         operations: list[Json] = [
@@ -42,16 +40,16 @@ class KubernetesScaler(ScaleManager):
         try:
             self.driver.api.patch(f"{NODES}/{host.name}", operations)
         except Rejected:
-            self._require(host)  # the answer to a failed test does not say what failed
+            self._require(host)  # the error does not say whether the UID test failed
             raise
 
     def drain(self, host: Host, workloads: Sequence[Workload]) -> None:
         self._require(host)
         wanted = {each.uid if isinstance(each, PodWorkload) else each.id for each in workloads}
-        # The server checks the UID only after it has charged the budget of whichever pod has the
-        # name, so those that have left are not asked for.
+        # Evict only pods that are still there. The server charges the disruption budget of
+        # whichever pod has the name before it checks the UID.
         present = self.driver.api.items(
-            PODS, _metadata, fieldSelector=f"spec.nodeName={host.name},{UNFINISHED}"
+            PODS, itemgetter("metadata"), fieldSelector=f"spec.nodeName={host.name},{UNFINISHED}"
         )
         evicted, refusals = False, []
         for pod in present:
@@ -62,7 +60,7 @@ class KubernetesScaler(ScaleManager):
                 except Rejected as refusal:
                     refusals.append(refusal)
         if refusals:
-            # A refusal would say that nothing was done.
+            # After an eviction, do not raise a `Refusal`, which would mean that nothing was done.
             raise DriverError(str(refusals[0])) if evicted else refusals[0]
 
     def forget(self, host: Host) -> None:
@@ -76,7 +74,7 @@ class KubernetesScaler(ScaleManager):
             raise _replaced(host) from None
 
     def _evict(self, pod: Json) -> bool:
-        """Say whether it was evicted. Raises Rejected if waiting will not help."""
+        """Try to evict a pod, and say whether it worked. Raises Rejected if waiting cannot help."""
         namespace, name = pod["namespace"], pod["name"]
         eviction = {
             "apiVersion": "policy/v1",
@@ -98,10 +96,6 @@ class KubernetesScaler(ScaleManager):
                 "such pod; change their selectors so that only one covers it"
             ) from None
         return True
-
-
-def _metadata(pod: Json) -> Json:
-    return dict(pod["metadata"])
 
 
 def _replaced(host: Host) -> NotFound:

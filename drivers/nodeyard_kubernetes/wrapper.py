@@ -1,23 +1,38 @@
-"""The shell round a command in a pod. Kubernetes offers no variables and no signals."""
+"""The shell script that wraps a pod's command, because exec supports no variables or signals."""
 
 import os
 import shlex
+from collections.abc import Sequence
 from signal import Signals
 
 from nodeyard.sdk import Command, Rejected
 
-# The command comes as the first line of the input. As arguments it would be part of the URL, which
-# proxies limit and the audit log keeps. The first line of the output is the process group, which
-# the runtime makes for each session.
+# The command is sent as the first line of input. As arguments it would be in the URL, which proxies
+# limit and the audit log keeps. The first line of output is the session's process group.
 #
-# A session does not end while its input is backed up, or while a child that was left behind has
-# its output. So the shell outlives the command, ends both streams with a mark and the status, and
-# takes what input is left. Its own words, such as "Terminated", go nowhere.
+# The script's arguments are the end mark's token and the possible working directories. An existing
+# directory is preferred to a new one, so that all of a node's commands use the same.
+#
+# A session stays open while it has unread input, or while a leftover child holds its output. So the
+# shell outlives the command, ends both streams with a mark and the exit status, and reads the
+# remaining input. The shell's own messages, such as "Terminated", are discarded.
 _SCRIPT = r"""NODEYARD_NL='
 '
 IFS= read -r NODEYARD_LINE || exit 125
+nodeyard_enter() {
+    shift
+    for NODEYARD_DIR; do
+        if [ -d "$NODEYARD_DIR" ]; then cd "$NODEYARD_DIR"; return; fi
+    done
+    for NODEYARD_DIR; do
+        if mkdir -p "$NODEYARD_DIR" 2>/dev/null; then cd "$NODEYARD_DIR"; return; fi
+    done
+    echo "mkdir can make no working directory; it tried $*" >&2
+    return 1
+}
+[ $# -eq 1 ] || [ "$PWD" != / ] || nodeyard_enter "$@" || exit 125
 exec 3>&2 2>/dev/null
-trap : HUP INT QUIT TERM USR1 USR2 ALRM PIPE
+trap : HUP INT QUIT ABRT ALRM TERM USR1 USR2 PIPE
 (exec 2>&3 3>&-; echo $$; eval "$NODEYARD_LINE")
 set -- "$1" "$?"
 printf '\001%s%03d' "$@"
@@ -29,16 +44,16 @@ _DIGITS = 3
 
 
 class Output:
-    """One stream of the shell: the command's output, then the mark and the exit status."""
+    """Parses one stream of the script: the command's output, then the mark and the exit status."""
 
     def __init__(self, token: str) -> None:
         self.status: int | None = None
         self.held = b""
-        """What may be the start of the mark."""
+        """Output that is held back because it may be the start of the mark."""
         self._mark = b"\x01" + token.encode()
 
     def feed(self, data: bytes) -> bytes:
-        """Return the part of `data` that is surely the command's."""
+        """Return the part of `data` that is certain to be the command's own output."""
         if self.status is not None:
             return b""
         own, mark, rest = (self.held + data).partition(self._mark)
@@ -50,8 +65,9 @@ class Output:
         return own
 
 
-def argv(token: str) -> list[str]:
-    return ["sh", "-c", _SCRIPT, "sh", token]
+def argv(token: str, directories: Sequence[str] = ()) -> list[str]:
+    """Return the wrapper's command line. It enters one of `directories` if it starts in `/`."""
+    return ["sh", "-c", _SCRIPT, "sh", token, *directories]
 
 
 def first_line(command: Command) -> bytes:
@@ -65,4 +81,5 @@ def first_line(command: Command) -> bytes:
 
 
 def kill(signal: Signals, group: int) -> list[str]:
-    return ["sh", "-c", f"kill -{signal.name.removeprefix('SIG')} -{group}"]
+    """Return a command that signals a process group, and prints a line only if that worked."""
+    return ["sh", "-c", f"kill -{signal.name.removeprefix('SIG')} -{group} && echo sent"]

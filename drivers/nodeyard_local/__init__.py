@@ -1,4 +1,4 @@
-"""The `local` driver: nodes on this machine. See docs/drivers/local.md.
+"""The `local` driver: nodes on this machine. See docs/providers/local.md.
 
-Each node's keeper imports this package, so it imports nothing itself.
+Each node's keeper process imports this package, so it imports nothing, to keep keepers small.
 """

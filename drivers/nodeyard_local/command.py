@@ -1,4 +1,4 @@
-"""The server's end of a command that a keeper runs. keeper.py describes the protocol."""
+"""The server's side of a command that a node's keeper process runs. See keeper.py."""
 
 import json
 import socket

@@ -36,8 +36,8 @@ from nodeyard_local import hardware
 from nodeyard_local.command import LocalProcess
 from nodeyard_local.machine import COMMAND_MARK, Machine, Record, host_name
 
-# The rest of the server's environment may hold its token and its cloud credentials.
-_PASSED_ON = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME")
+# Commands get only these variables. Others may hold the server's token or cloud credentials.
+_INHERITED_VARIABLES = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME")
 
 
 class LocalOptions(Options):
@@ -77,10 +77,12 @@ class LocalLauncher(NodeLauncher):
 
     def execute(self, instance: Instance, command: Command) -> Process:
         machine = self.driver.machine
-        record, _ = machine.read(instance.id)
+        record, alive = machine.read(instance.id)
+        if not alive:
+            machine.revive(record.name)
         owner = Owner.of(record.tags)
         env = {
-            **{name: os.environ[name] for name in _PASSED_ON if name in os.environ},
+            **{name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ},
             "HOME": str(machine.home(record.name)),
             "NODEYARD_NODE": owner.node if owner else "",
             **command.env,
@@ -93,11 +95,16 @@ class LocalLauncher(NodeLauncher):
             "directory": str(self.driver.machine.home(record.name)),
             "cpus": ",".join(map(str, record.cpus)),
         }
+        state, error = State.RUNNING, None
+        if not alive and self.driver.machine.is_usable(record.name):
+            state = State.STOPPED
+        elif not alive:
+            state, error = State.FAILED, DriverError("it has no keeper process")
         return Instance(
             id=record.name,
             tags=record.tags,
-            state=State.RUNNING if alive else State.FAILED,
-            error=None if alive else DriverError("its keeper process has ended"),
+            state=state,
+            error=error,
             connection=Connection(type="local", details=details),
             host=record.host,
             cost=record.cost,
@@ -128,7 +135,7 @@ class LocalInventory(HostInventory):
 
     def list_hosts(self, listing: Listing) -> Iterable[Host]:
         size, records = _size(), [record for record, _ in self.driver.machine.nodes()]
-        # Not all that the listing lacks: a node that came since may be on the books already.
+        # Count only listed foreign nodes. The engine may already count one launched since then.
         foreign = {instance.id for instance in listing.foreign}
         others = [record for record in records if record.name in foreign]
         usage = {
@@ -178,6 +185,20 @@ class LocalDriver(Driver):
     ) -> None:
         super().__init__(options, labels, context)
         self.machine = Machine(options.directory or context.state_dir, context)
+
+    def alarms(self) -> Iterable[str]:
+        unclean = self.machine.unclean.copy()
+        alarms = [
+            f"{record.name} keeps its cores until it is cleaned up: {unclean[record.name]}"
+            for record, _ in (self.machine.nodes() if unclean else ())
+            if record.name in unclean
+        ]
+        if leftovers := self.machine.leftovers():
+            pattern = leftovers[0].with_stem("*")
+            alarms.append(
+                f"jobs left files that the server's user cannot remove; remove {pattern} as root"
+            )
+        return alarms
 
     def location(self) -> str:
         return str(self.options.directory or "")

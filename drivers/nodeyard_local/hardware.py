@@ -1,4 +1,4 @@
-"""What this machine has, in the terms of the `cpumem` plugin."""
+"""Reads this machine's cores, memory and NUMA layout, in the form that `cpumem` expects."""
 
 import os
 import re
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 SHARES = 100
-"""Of a whole core."""
+"""The number of shares in a whole core."""
 
 NUMA_NODES = Path("/sys/devices/system/node")
 
@@ -26,7 +26,7 @@ def capacity() -> dict[str, Any]:
 
 
 def _numa(cores: dict[str, int]) -> dict[str, Any]:
-    """Return nothing, unless there are several NUMA nodes and they account for every core."""
+    """Return the NUMA layout, or {} unless there are several NUMA nodes that cover every core."""
     numa, memory = {}, {}
     try:
         for folder in NUMA_NODES.glob("node[0-9]*"):

@@ -1,11 +1,11 @@
-"""The process behind a local node. It starts the node's commands, and outlives the server.
+"""The keeper: the process that runs a local node's commands, and outlives the server.
 
-As a child subreaper it inherits every orphan, so nothing leaves the node by turning itself into
-a daemon. It holds the lock on the node's record, and ends the node if the record is removed.
+As a child subreaper it inherits every orphan, so a daemon cannot escape from the node. It holds the
+lock on the node's record file, and ends the node if that file is removed.
 
-For each command the server connects and sends a length with the three standard descriptors,
-then that much JSON, then one byte for each signal. The keeper answers with one byte, the exit
-status. Hanging up kills the command.
+For each command the server connects and sends a length with the three standard descriptors, then
+that many bytes of JSON, then one byte for each signal. The keeper answers with the exit status in
+one byte, unless the node's removal ended the command. Closing the connection kills the command.
 """
 
 import ctypes
@@ -44,10 +44,8 @@ class Keeper:
         for number in (signal.SIGCHLD, signal.SIGTERM):
             signal.signal(number, lambda *_: None)
         while os.fstat(self._record).st_nlink:
-            poll, peers = (
-                select.poll(),
-                {peer.fileno(): pid for pid, peer in self._commands.items()},
-            )
+            poll = select.poll()
+            peers = {peer.fileno(): pid for pid, peer in self._commands.items()}
             for descriptor in (signals, self._listener.fileno(), *peers):
                 poll.register(descriptor, select.POLLIN)
             seconds = _BUSY_SECONDS if self._has_children else _IDLE_SECONDS
@@ -62,6 +60,9 @@ class Keeper:
             self._enforce_memory()
 
     def end_all(self) -> None:
+        # Report no status for these commands: one could exit with 0 if its child is killed first.
+        while self._commands:
+            self._commands.popitem()[1].close()
         while self._has_children:
             procfs.kill(procfs.descendants([os.getpid()]))
             time.sleep(0.01)
@@ -75,11 +76,11 @@ class Keeper:
             request = json.loads(peer.recv(int.from_bytes(header), socket.MSG_WAITALL))
             for descriptor in streams:
                 os.set_inheritable(descriptor, False)
-            # Until the child has its own handlers, a signal for it must wait.
+            # Block signals until the child has reset its handlers, so that it loses none.
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             if (pid := os.fork()) == 0:
-                self._become(request["argv"], request["env"], streams)
-            with suppress(OSError):  # the child has got there first
+                self._exec_command(request["argv"], request["env"], streams)
+            with suppress(OSError):  # the child has already set its group
                 os.setpgid(pid, pid)
             self._commands[pid], self._has_children = peer, True
         except (OSError, ValueError):
@@ -89,7 +90,7 @@ class Keeper:
             for descriptor in streams:
                 os.close(descriptor)
 
-    def _become(self, argv: list[str], env: dict[str, str], streams: list[int]) -> NoReturn:
+    def _exec_command(self, argv: list[str], env: dict[str, str], streams: list[int]) -> NoReturn:
         status = 126
         try:
             os.setpgid(0, 0)
@@ -105,7 +106,7 @@ class Keeper:
                 resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
             os.execvpe(argv[0], argv, env)
         except Exception as error:
-            # The statuses that a shell gives.
+            # Use a shell's statuses: 127 for "not found" and 126 for "cannot run".
             status = 127 if isinstance(error, FileNotFoundError) else 126
             cause = getattr(error, "strerror", None) or error
             os.write(2, os.fsencode(f"nodeyard: cannot run {argv[0]!r}: {cause}\n"))
@@ -138,7 +139,7 @@ class Keeper:
                     peer.send(bytes([code if code >= 0 else 128 - code]))
 
     def _enforce_memory(self) -> None:
-        """The resource limit caps each process. This caps their sum, by killing the largest."""
+        """Kill the largest processes while the node exceeds its memory. rlimits are per process."""
         if not self._has_children or time.monotonic() < self._measure_at:
             return
         self._measure_at = time.monotonic() + _BUSY_SECONDS
@@ -148,13 +149,13 @@ class Keeper:
         sizes = sorted((procfs.own_memory(pid), pid) for pid in pids)
         while sum(size for size, _ in sizes) > self._memory:
             _, pid = sizes.pop()
-            _tell(
+            _write_to_stderr(
                 pid, f"killed process {pid}: the node passed its {self._memory >> 20}MiB of memory"
             )
             procfs.kill([pid])
 
 
-def _tell(pid: int, message: str) -> None:
+def _write_to_stderr(pid: int, message: str) -> None:
     """Write to the process's stderr, if that is a pipe."""
     path = f"/proc/{pid}/fd/2"
     with suppress(OSError):
@@ -168,13 +169,13 @@ def main() -> None:
     for descriptor in (record, listener):
         os.set_inheritable(descriptor, False)
     os.sched_setaffinity(0, cpus)
-    # The server waits for the first process, and is not the parent of the second.
+    # Fork, so that the server can wait for this process and is not the keeper's parent.
     if os.fork():
         return
     os.setsid()
     if ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0):
         sys.exit("the kernel would not make this process a child subreaper")
-    os.dup2(0, 2)  # closing the server's pipe tells it that all is well
+    os.dup2(0, 2)  # closing the stderr pipe tells the server that the start succeeded
     keeper = Keeper(record, socket.socket(fileno=listener), memory, bool(overcommit))
     try:
         keeper.serve()

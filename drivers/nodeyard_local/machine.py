@@ -1,7 +1,9 @@
-"""The local nodes under one directory.
+"""Creates, lists and removes the local nodes under one directory.
 
-`instances/NAME.json` is a node's record: made first, removed last, and locked while its keeper
-lives. `instances/NAME.sock` leads to the keeper, and `nodes/NAME/` is the working directory.
+`instances/NAME.json` is a node's record. It is created first, removed last, and locked while the
+node's keeper process lives. `instances/NAME.sock` is the keeper's socket, which exists from the
+node's start until its removal begins. `nodes/NAME/` is the working directory. It becomes
+`nodes/NAME.leftovers/` if the server's user cannot remove all of its files.
 """
 
 import fcntl
@@ -15,12 +17,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from signal import SIGSTOP
 from typing import IO
 
 from nodeyard.sdk import Context, DriverError, NoCapacity, NotFound, shortfall, subtract
-from nodeyard_local import hardware, procfs
+from nodeyard_local import hardware, procfs, workspace
 
-# These find a node's processes, even when its keeper has been killed.
+# These environment variables identify a node's processes, even after its keeper is killed.
 KEEPER_MARK = "NODEYARD_LOCAL_KEEPER"
 COMMAND_MARK = "NODEYARD_LOCAL_MARK"
 
@@ -33,7 +36,7 @@ class Record:
     cpu_map: Mapping[str, int]
     numa_node: str
     memory: int
-    """What is booked for it."""
+    """The memory that is reserved for the node, in bytes."""
     memory_cap: int
     overcommit: bool
     mark: str = field(default_factory=lambda: secrets.token_hex(16))
@@ -48,7 +51,7 @@ class Record:
 
 
 def host_name(records: Sequence[Record]) -> str:
-    """A machine that is renamed keeps its old name while it has nodes, or they would seem lost."""
+    """Return this machine's name. After a rename, keep the old one so that nodes are not lost."""
     return records[0].host if records else os.uname().nodename
 
 
@@ -57,9 +60,14 @@ class Machine:
         self._records = directory / "instances"
         self._homes = directory / "nodes"
         self._context = context
+        self.unclean: dict[str, str] = {}
+        """The nodes whose removal failed, each with the cause."""
 
     def home(self, name: str) -> Path:
         return self._homes / name
+
+    def leftovers(self) -> list[Path]:
+        return sorted(self._homes.glob(f"*{workspace.LEFTOVERS}"))
 
     def read(self, name: str) -> tuple[Record, bool]:
         """Return a node's record, and whether its keeper lives."""
@@ -71,6 +79,10 @@ class Machine:
             raise NotFound(f"there is no local node {name}") from None
         except (ValueError, TypeError) as error:
             raise DriverError(f"{path} is damaged: {error}") from None
+
+    def is_usable(self, name: str) -> bool:
+        """Say whether a node has been started, and is not being removed."""
+        return (self._records / f"{name}.sock").exists()
 
     def nodes(self) -> Iterator[tuple[Record, bool]]:
         try:
@@ -91,25 +103,33 @@ class Machine:
         with self._records_descriptor() as records:
             # Several providers, and several servers, may share the directory.
             fcntl.flock(records, fcntl.LOCK_EX)
-            self._require_room(record)
+            self._require_capacity(record)
             draft = self._records / "draft"
-            with draft.open("w") as file, socket.socket(socket.AF_UNIX) as listener:
+            with draft.open("w") as file:
                 print(json.dumps(asdict(record)), file=file, flush=True)
                 os.fsync(file.fileno())
                 fcntl.flock(file, fcntl.LOCK_EX)
                 draft.rename(self._records / f"{name}.json")
                 fcntl.flock(records, fcntl.LOCK_UN)
-                self.home(name).mkdir(0o700)
-                listener.bind(_socket_path(records, name))
-                listener.listen(socket.SOMAXCONN)
-                self._start_keeper(record, file.fileno(), listener.fileno())
+                os.fsync(records)  # otherwise a power failure could lose the node's record
+                self._start(record, file, records)
+
+    def revive(self, name: str) -> None:
+        """Start a new keeper for a node, if a job or a reboot has killed the old one."""
+        with self._records_descriptor() as records:
+            fcntl.flock(records, fcntl.LOCK_EX)
+            record, alive = self.read(name)
+            if not alive and self.is_usable(name):
+                with (self._records / f"{name}.json").open() as file:
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                    self._start(record, file, records)
 
     def connect(self, name: str) -> socket.socket:
         keeper = socket.socket(socket.AF_UNIX)
         try:
             keeper.settimeout(self._context.remaining())
             with self._records_descriptor() as records:
-                keeper.connect(_socket_path(records, name))
+                keeper.connect(_socket_path(records, f"{name}.sock"))
         except OSError as error:
             keeper.close()
             raise DriverError(f"the keeper of {name} does not answer: {error}") from None
@@ -117,12 +137,20 @@ class Machine:
 
     def destroy(self, name: str) -> None:
         record, _ = self.read(name)
-        self._end_processes(record)
-        self._remove_home(name)
-        for suffix in ("sock", "json"):
-            (self._records / f"{name}.{suffix}").unlink(missing_ok=True)
+        with self._records_descriptor() as records:
+            fcntl.flock(records, fcntl.LOCK_EX)  # keeps `revive` from restarting the node
+            for suffix in ("sock", "new"):
+                (self._records / f"{name}.{suffix}").unlink(missing_ok=True)
+        try:
+            self._end_processes(record)
+            workspace.remove(self.home(name), self._context)
+        except DriverError as error:
+            self.unclean[name] = str(error)
+            raise
+        (self._records / f"{name}.json").unlink(missing_ok=True)
+        self.unclean.pop(name, None)
 
-    def _require_room(self, record: Record) -> None:
+    def _require_capacity(self, record: Record) -> None:
         others = [other for other, _ in self.nodes()]
         if record.host != host_name(others):
             raise NoCapacity(f"there is no host {record.host}; this is {host_name(others)}")
@@ -130,13 +158,24 @@ class Machine:
         if taken := shortfall(record.cpu_map, subtract(cores, *(each.cpu_map for each in others))):
             raise NoCapacity(f"core {next(iter(taken))} is not free")
 
+    def _start(self, record: Record, locked: IO[str], records: int) -> None:
+        self.home(record.name).mkdir(0o700, exist_ok=True)
+        draft = self._records / f"{record.name}.new"
+        draft.unlink(missing_ok=True)
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(_socket_path(records, draft.name))
+            listener.listen(socket.SOMAXCONN)
+            self._start_keeper(record, locked.fileno(), listener.fileno())
+        draft.rename(draft.with_suffix(".sock"))
+        os.fsync(records)
+
     def _start_keeper(self, record: Record, lock: int, listener: int) -> None:
         bounds = (record.memory_cap, int(record.overcommit), *record.cpus)
         numbers = map(str, (lock, listener, *bounds))
         package_root = str(Path(__file__).parent.parent)
         inherited = {k: v for k, v in os.environ.items() if k in ("LD_LIBRARY_PATH", "PYTHONHOME")}
         started = subprocess.run(
-            # Without `site` it starts sooner and is smaller.
+            # -S skips `site`, so that the keeper starts sooner and uses less memory.
             [sys.executable, "-P", "-S", "-X", "utf8", "-m", "nodeyard_local.keeper", *numbers],
             env=inherited | {"PYTHONPATH": package_root, KEEPER_MARK: record.mark},
             cwd=self.home(record.name),
@@ -149,8 +188,8 @@ class Machine:
             check=False,
         )
         if started.returncode or started.stderr:
-            complaint = started.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise DriverError(f"the keeper did not start: {complaint or started.returncode}")
+            cause = started.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise DriverError(f"the keeper did not start: {cause or started.returncode}")
 
     def _end_processes(self, record: Record) -> None:
         while True:
@@ -159,36 +198,16 @@ class Machine:
             rest = set(filter(procfs.is_alive, marked | procfs.descendants(keepers | marked)))
             if not rest and not keepers:
                 return
-            # The keeper goes last: while it lives, no orphan can slip out of its tree.
+            # Stop the keeper first, so that it cannot report an exit status that this kill caused.
+            procfs.kill(keepers, SIGSTOP)
+            # Kill the keeper last, because it adopts orphans that would otherwise escape.
             procfs.kill(rest or keepers)
             try:
                 self._context.clock.sleep(min(self._context.remaining(), 0.005))
             except TimeoutError:
                 raise DriverError(
-                    f"these processes do not end: {sorted(rest or keepers)}"
+                    f"these processes could not be killed: {sorted(rest or keepers)}"
                 ) from None
-
-    def _remove_home(self, name: str) -> None:
-        # These programs cope with any depth, and follow no symbolic link.
-        home = str(self.home(name))
-        remove = ["rm", "-rf", "--", home]
-        unlock = ["find", home, "-type", "d", "!", "-perm", "-700"]
-        if self._run(remove):
-            self._run([*unlock, "-exec", "chmod", "u+rwx", "{}", ";"])
-            if complaint := self._run(remove):
-                raise DriverError(f"cannot remove {home}: {complaint}")
-
-    def _run(self, argv: list[str]) -> str | None:
-        """Return the program's complaint, if it fails."""
-        done = subprocess.run(
-            argv,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            start_new_session=True,
-            timeout=self._context.remaining(),
-            check=False,
-        )
-        return (done.stderr.decode(errors="replace") or "it failed") if done.returncode else None
 
     @contextmanager
     def _records_descriptor(self) -> Iterator[int]:
@@ -200,8 +219,8 @@ class Machine:
 
 
 def _socket_path(records: int, name: str) -> str:
-    # A socket's path is limited to 107 bytes, and the state directory's is not.
-    return f"/proc/self/fd/{records}/{name}.sock"
+    # Go through the descriptor, because a socket's path is limited to 107 bytes.
+    return f"/proc/self/fd/{records}/{name}"
 
 
 def _is_locked(file: IO[str]) -> bool:

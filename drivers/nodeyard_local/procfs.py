@@ -22,7 +22,7 @@ def _all_pids() -> list[int]:
 
 
 def _stat(pid: int) -> list[bytes]:
-    """Return the fields after the program's name, which may itself hold anything."""
+    """Return the fields of /proc/PID/stat after the program's name, which may hold any text."""
     return _read(f"{pid}/stat").rpartition(b")")[2].split()
 
 
@@ -59,7 +59,7 @@ def started_with(name: str, value: str) -> set[int]:
 
 
 def is_alive(pid: int) -> bool:
-    """A zombie is not, unless it is only the first of several threads."""
+    """Say whether a process runs. A zombie counts only if it still has other threads."""
     fields = _stat(pid)
     return bool(fields) and (fields[0] not in (b"Z", b"X") or int(fields[17]) > 1)
 
@@ -71,13 +71,13 @@ def resident_memory(pid: int) -> int:
 
 
 def own_memory(pid: int) -> int:
-    """Return the process's share of the memory that no file backs."""
+    """Return the process's proportional share of anonymous, shared and swapped memory."""
     lines = _read(f"{pid}/smaps_rollup").splitlines()
     counted = (b"Pss_Anon:", b"Pss_Shmem:", b"SwapPss:")
     return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith(counted))
 
 
-def kill(pids: Iterable[int]) -> None:
+def kill(pids: Iterable[int], number: signal.Signals = signal.SIGKILL) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
-            os.kill(pid, signal.SIGKILL)
+            os.kill(pid, number)

@@ -1,6 +1,6 @@
-"""The `marathon` package's client, without its models.
+"""The `marathon` package's client, changed to use plain JSON instead of the package's models.
 
-They cannot write a container on today's Python, and fail on any field that they do not know.
+Those models cannot serialize a container on current Python, and fail on unknown fields.
 """
 
 import json
@@ -8,12 +8,12 @@ from typing import Any
 
 from marathon import MarathonClient  # type: ignore[import-untyped, unused-ignore]
 
-from nodeyard_mesos.errors import Trouble
+from nodeyard_mesos.errors import ServerError
 from nodeyard_mesos.transport import Answer, Transport
 
 
 class Body:
-    """Stands for the client's app model."""
+    """A plain JSON app, in the form that the client expects of its app model."""
 
     def __init__(self, app: dict[str, Any]) -> None:
         self._app = app
@@ -24,7 +24,7 @@ class Body:
 
 class Client(MarathonClient):  # type: ignore[misc]
     def __init__(self, url: str, transport: Transport) -> None:
-        # One server each: given more, it sends a request that timed out to the next as well.
+        # Give the client one server. With more, it would resend a timed-out request to the next.
         super().__init__(url, session=transport, sse_session=transport)
 
     @staticmethod
@@ -37,9 +37,9 @@ class Client(MarathonClient):  # type: ignore[misc]
         if resource_name == "queue" and body == {}:
             return []
         if not isinstance(body, dict) or resource_name not in body:
-            raise Trouble(f"its answer has no `{resource_name}`", arrived=True)
+            raise ServerError(f"its answer has no `{resource_name}`", arrived=True)
         return body[resource_name]
 
     def patch_app(self, app_id: str, changes: dict[str, Any], force: bool) -> None:
-        """Unlike `update_app`, never creates the app."""
+        """Change an existing app. Unlike `update_app`, this never creates one."""
         self._do_request("PATCH", f"/v2/apps/{app_id}", {"force": force}, json.dumps(changes))

@@ -1,24 +1,24 @@
-"""Which agents Marathon would put an app on. A doubt counts as no."""
+"""Predicts on which agents Marathon would place an app. An uncertain agent is left out."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from nodeyard_mesos.schedule import Placed
+from nodeyard_mesos.schedule import AppSpec
 from nodeyard_mesos.state import Agent, Attribute
 
-# Java and Python read these differently, or can take very long over them.
+# Regular expression features that Java and Python read differently, or that can be very slow.
 _RISKY = re.compile(r"&&|\|\||--|~~|\[[^\]]*\[|\(\?(?!:)|\\[^dws\W]|\)[*+{]|\{,")
 _MOST_CHOICES = 5
 
 
-def unfollowed(app: Placed) -> Sequence[str] | None:
-    """Return a constraint that a set of hosts cannot stand for, if the app has one."""
-    return next((each for each in app.constraints if not _can_follow(app, each)), None)
+def unsupported(app: AppSpec) -> Sequence[str] | None:
+    """Return one of the app's constraints that Nodeyard cannot evaluate, or None."""
+    return next((each for each in app.constraints if not _is_supported(app, each)), None)
 
 
-def allowed(app: Placed, agents: Iterable[Agent]) -> frozenset[str]:
-    """Return the ids of the agents that suit the app, by the constraints that we can follow."""
-    rules = [each for each in app.constraints if _can_follow(app, each)]
+def allowed(app: AppSpec, agents: Iterable[Agent]) -> frozenset[str]:
+    """Return the ids of the agents that suit the app, by the constraints that can be evaluated."""
+    rules = [each for each in app.constraints if _is_supported(app, each)]
     return frozenset(
         agent.id
         for agent in agents
@@ -27,12 +27,12 @@ def allowed(app: Placed, agents: Iterable[Agent]) -> frozenset[str]:
 
 
 def may_suit(rules: Iterable[Sequence[str]], agent: Agent) -> bool:
-    """Judge by a label's constraints. Here a doubt counts as yes, since Marathon checks again."""
+    """Say whether an agent may meet a label's constraints. If unsure say yes: Marathon checks."""
     plain = (each for each in rules if "LIKE" not in each[1] or _is_plain(each[2]))
     return all(_meets(agent.agent_info.fields, each) for each in plain)
 
 
-def _can_follow(app: Placed, constraint: Sequence[str]) -> bool:
+def _is_supported(app: AppSpec, constraint: Sequence[str]) -> bool:
     match constraint:
         case [_, "LIKE" | "UNLIKE", pattern]:
             return _is_plain(pattern)
@@ -68,8 +68,8 @@ def _meets(fields: Mapping[str, str | None], constraint: Sequence[str]) -> bool:
     return operator not in ("IS", "CLUSTER") or value in ("", found)
 
 
-def _is_open_to(app: Placed, agent: Agent) -> bool:
-    """Whether the app may use all of the agent's cores and memory, which count as its room."""
+def _is_open_to(app: AppSpec, agent: Agent) -> bool:
+    """Say whether the app's role may use all of the agent's cores and memory."""
     roles = {"*", app.role}
     roles.intersection_update(app.accepted_resource_roles or roles)
     return all(each.role in roles for each in agent.total_resources if each.name in ("cpus", "mem"))

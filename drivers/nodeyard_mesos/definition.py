@@ -1,4 +1,4 @@
-"""The app that makes a node."""
+"""Builds the definition of the Marathon app that runs a node."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from nodeyard.sdk import LaunchSpec, Owner
 from nodeyard_mesos import resources
 from nodeyard_mesos.options import MesosLabel, MesosOptions
 
-# Marathon cannot be told to run a task once. This is the nearest thing.
+# Marathon cannot be told to run a task only once, so its restart is delayed by an hour.
 _RESTART_DELAY_SECONDS = 3600
 
 
@@ -27,14 +27,14 @@ def define(spec: LaunchSpec, options: MesosOptions) -> dict[str, Any]:
         **_container_and_ports(label),
         "backoffSeconds": _RESTART_DELAY_SECONDS,
         "maxLaunchDelaySeconds": _RESTART_DELAY_SECONDS,
-        # By default a task is replaced, and later killed, as soon as its host is out of touch.
+        # By default, Marathon replaces a task whose host is unreachable, and later kills it.
         "unreachableStrategy": "disabled",
     }
     return {key: value for key, value in app.items() if value is not None}
 
 
 def _container_and_ports(label: MesosLabel) -> dict[str, Any]:
-    """The list of ports is sent even when empty: without it, Marathon adds a port."""
+    """Return the app's container and ports. Send an empty port list too, or Marathon adds one."""
     container = {"type": label.containerizer.upper(), "docker": {"image": label.image}}
     if label.network == "host":
         ports = [

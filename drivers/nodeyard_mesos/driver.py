@@ -1,13 +1,10 @@
 """The driver for Mesos. An instance is a Marathon app with one task."""
 
 from collections.abc import Collection, Iterable, Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from nodeyard.sdk import (
     Amounts,
-    Context,
-    Driver,
     Instance,
     LaunchSpec,
     Listing,
@@ -23,26 +20,25 @@ from nodeyard.sdk import (
     subtract,
 )
 from nodeyard_mesos import resources
+from nodeyard_mesos.base import MesosBase
 from nodeyard_mesos.definition import define
-from nodeyard_mesos.deployments import Deployments
 from nodeyard_mesos.errors import Locked
 from nodeyard_mesos.instances import instance_of
 from nodeyard_mesos.inventory import MesosInventory
 from nodeyard_mesos.options import MesosLabel, MesosOptions
-from nodeyard_mesos.replies import UNREACHABLE, App, RoleQuota
+from nodeyard_mesos.replies import UNREACHABLE, App
 from nodeyard_mesos.scaler import MesosScaler
 
 if TYPE_CHECKING:
-    from nodeyard_mesos.marathon import Marathon
-    from nodeyard_mesos.masters import Masters
+    pass
 
 
 class MesosLauncher(NodeLauncher):
-    driver: "MesosDriver"
+    driver: MesosBase
 
     def launch(self, spec: LaunchSpec) -> str:
         app = define(spec, self.driver.options)
-        with self.driver.deployments.room_to_launch():
+        with self.driver.deployments.launch_slot():
             self.driver.marathon.create(app)
         return str(app["id"])
 
@@ -51,48 +47,48 @@ class MesosLauncher(NodeLauncher):
         apps = [app for app in marathon.apps() if not app.is_empty]
         waiting = any(app.owner and not app.tasks for app in apps)
         queue = marathon.queue() if waiting else {}
-        return [instance_of(app, queue.get(app.id), self.driver.silent_hosts) for app in apps]
+        return [instance_of(app, queue.get(app.id), self.driver.unreachable_hosts) for app in apps]
 
 
 class MesosDeleter(NodeDeleter):
-    """Stops the task, and deletes the app only then, as a side resource.
+    """Scales the app to zero first, and later deletes the empty app as a side resource.
 
-    Marathon hides a deleted app and its tasks at once, while they are still being killed. An app
-    that is scaled to zero keeps its tags, so its task stays counted, across restarts too.
+    Marathon hides a deleted app at once, while its task is still being killed. An app that is
+    scaled to zero keeps its tags, so its task stays counted, even across server restarts.
     """
 
-    driver: "MesosDriver"
+    driver: MesosBase
 
     def delete(self, instance: Instance) -> None:
         app, marathon = self._find(instance), self.driver.marathon
-        push_through = self.driver.deployments.push_through
-        silent = self.driver.silent_hosts
+        apply_change = self.driver.deployments.apply_change
+        silent = self.driver.unreachable_hosts
         away = [t.host for t in app.live_tasks if t.state == UNREACHABLE or t.host in silent]
         if away and self.driver.options.inventory:
             # Marathon would forget the task at once, although it may still be running.
             raise Refusal(f"host {away[0]} is unreachable, so its task cannot be stopped")
         if app.instances:
-            self.driver.deployments.require_room_to_stop(app)
+            self.driver.deployments.require_slot_to_stop(app)
             try:
-                push_through(app, marathon.scale_to_zero)
+                apply_change(app, marathon.scale_to_zero)
             except Locked:
                 raise
             except Rejected:
-                # A change is checked against today's rules and rights; a delete needs fewer.
-                push_through(app, marathon.delete)
+                # Marathon validates a change against its current rules. A delete faces fewer.
+                apply_change(app, marathon.delete)
         elif all(task.state == UNREACHABLE for task in app.live_tasks):
-            # Marathon kills a task that comes back to no app.
-            push_through(app, marathon.delete)
+            # If an unreachable task comes back after its app is deleted, Marathon kills it.
+            apply_change(app, marathon.delete)
 
     def list_resources(self) -> Iterable[Resource]:
         empty = (app for app in self.driver.marathon.apps() if app.is_empty and app.owner)
         return [Resource(kind="app", id=app.id, tags=app.labels) for app in empty]
 
     def delete_resource(self, resource: Resource) -> None:
-        self.driver.deployments.push_through(self._find(resource), self.driver.marathon.delete)
+        self.driver.deployments.apply_change(self._find(resource), self.driver.marathon.delete)
 
     def _find(self, thing: Instance | Resource) -> App:
-        """Read the app afresh, since anyone can make another under the same id."""
+        """Read the app again and check its tags, since anyone can reuse an app's id."""
         marathon, owner = self.driver.marathon, Owner.of(thing.tags)
         app = marathon.app(thing.id) if marathon.in_group(thing.id) else None
         if app is None or owner is None or app.owner != owner:
@@ -101,17 +97,17 @@ class MesosDeleter(NodeDeleter):
 
 
 class MesosQuota(QuotaSupport):
-    driver: "MesosDriver"
+    driver: MesosBase
 
     def limits(self) -> Amounts:
-        return resources.in_our_terms(self.driver.role_quota().limit)
+        return resources.as_amounts(self.driver.role_quota().limit)
 
     def cost(self, label: str, options: MesosLabel) -> Amounts:
         return resources.cost(resources.asked_by(options))
 
     def foreign_usage(self, listing: Listing) -> Amounts:
-        """Take our tasks from what the role consumes, which covers every framework."""
-        consumed = resources.in_our_terms(self.driver.role_quota().consumed)
+        """Subtract Nodeyard's tasks from the role's consumption, which covers all frameworks."""
+        consumed = resources.as_amounts(self.driver.role_quota().consumed)
         # Mesos counts nothing for an app that waits, or for a task on an unreachable host.
         ours = (each.cost for each in listing.ours if each.host and each.state is not State.UNKNOWN)
         return {name: max(amount, 0) for name, amount in subtract(consumed, *ours).items()}
@@ -121,7 +117,7 @@ class MesosQuota(QuotaSupport):
         return resources.NAMES
 
 
-class MesosDriver(Driver):
+class MesosDriver(MesosBase):
     """One-instance Marathon apps on a Mesos cluster."""
 
     api_version = 1
@@ -135,16 +131,6 @@ class MesosDriver(Driver):
     # Listings are never behind, but a change can still land after Marathon has answered 503.
     listing_lag = 15.0
 
-    options: MesosOptions
-
-    def __init__(
-        self, options: MesosOptions, labels: Mapping[str, MesosLabel], context: Context
-    ) -> None:
-        super().__init__(options, labels, context)
-        self._role_is_unlisted = False
-        self.silent_hosts: Collection[str] = ()
-        """Those that the inventory last found dead. Marathon hears of it only later."""
-
     @classmethod
     def check_options(cls, options: MesosOptions, labels: Mapping[str, MesosLabel]) -> None:
         if labels and options.mesos and not options.role:
@@ -152,36 +138,13 @@ class MesosDriver(Driver):
         if options.inventory and not options.mesos:
             raise ValueError("`inventory` needs `mesos`, the masters that list the agents")
 
-    @cached_property
-    def marathon(self) -> "Marathon":
-        from nodeyard_mesos.marathon import Marathon
-
-        return Marathon(self.options, self.context)
-
-    @cached_property
-    def deployments(self) -> Deployments:
-        return Deployments(self.marathon, self.options.deployment_limit)
-
-    @cached_property
-    def masters(self) -> "Masters | None":
-        from nodeyard_mesos.masters import Masters
-
-        return Masters(self.options.mesos, self.context) if self.options.mesos else None
-
-    def role_quota(self) -> RoleQuota:
-        quota = None
-        if self.masters and self.options.role:
-            quota = self.masters.quotas().get(self.options.role)
-            self._role_is_unlisted = quota is None
-        return quota or RoleQuota(limit={}, consumed={})
-
     def location(self) -> str:
-        """Leave the servers out, so that they can be replaced. `Home` guards against a move."""
+        """Name only the group, so that servers can be replaced. The framework id guards moves."""
         return f"group {self.options.group}"
 
     def alarms(self) -> Iterable[str]:
-        if self._role_is_unlisted:
+        if self.role_is_unlisted:
             yield (
                 f"Mesos does not list the role {self.options.role}, so no quota is known: it has "
-                "none, it is misspelt, or our user may not view it"
+                "none, it is misspelt, or the provider's Mesos user may not view it"
             )

@@ -1,35 +1,46 @@
-"""What the answers of Marathon and Mesos mean."""
+"""Converts the error responses of Marathon and Mesos to typed errors."""
 
 import html
 import json
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 
-from nodeyard.sdk import AuthFailed, DriverError, NoCapacity, RateLimited, Rejected
+from nodeyard.sdk import AuthFailed, DriverError, NoCapacity, RateLimited, Refusal, Rejected
 
 
-class Trouble(Exception):
-    """One server did not serve a request. Another may."""
+class ServerError(Exception):
+    """One server failed to answer a request. Another server of the same service may succeed."""
 
     def __init__(self, cause: str, *, arrived: bool, leader: str = "") -> None:
         super().__init__(cause)
         self.arrived = arrived
-        """False only if it is certain that the request had no effect."""
+        """Whether the request may have taken effect. False only if it certainly did not."""
         self.leader = leader
-        """The `host:port` that the server points to."""
+        """The `host:port` of the leader, if the server redirected to one."""
 
 
 class TooManyDeployments(NoCapacity):
-    """Marathon takes no change at all, not even a forced delete."""
+    """Marathon is at its limit of deployments, and refuses even a forced delete."""
 
 
 class Locked(Rejected):
-    """A deployment holds the app."""
+    """The app is locked by a running deployment."""
 
 
 class Missing(Rejected):
     """A 404. Unless the request named an app, a deployment or an agent, the URL is wrong."""
+
+
+@contextmanager
+def before_any_change() -> Iterator[None]:
+    """Turn errors into refusals, around reads that come before any change is requested."""
+    try:
+        yield
+    except Refusal:
+        raise
+    except DriverError as error:
+        raise Refusal(str(error)) from error
 
 
 def error_for(name: str, status: int, headers: Mapping[str, str], text: str) -> Exception:
@@ -39,20 +50,20 @@ def error_for(name: str, status: int, headers: Mapping[str, str], text: str) -> 
         target = re.match(r"(?:https?:)?//(?:[^/@]*@)?([^/?#]*)", headers.get("Location", ""))
         leader = target[1] if target else ""
         cause = f"redirects to {leader or 'another path'}, which is not in `servers`"
-        return Trouble(cause, arrived=status not in (307, 308), leader=leader)
+        return ServerError(cause, arrived=status not in (307, 308), leader=leader)
     body = _json_object(text)
     words = f"HTTP {status}: {_words(body, text)}".removesuffix(": ")
     if status >= 500:
         # Even a follower's 502 can come after the leader has taken the request.
-        return Trouble(words, arrived=True)
+        return ServerError(words, arrived=True)
     if status == 401:
         return AuthFailed(f"{name} refused the credentials ({words})")
     if status == 429:
         wait = headers.get("Retry-After", "")
         seconds = float(wait) if wait.isdecimal() else None
-        return RateLimited(f"{name} wants a pause ({words})", retry_after=seconds)
+        return RateLimited(f"{name} asked for a pause ({words})", retry_after=seconds)
     if status == 409 and "deployments" not in body:
-        # Names are never reused, so a proxy may have sent our own request twice.
+        # App names are never reused, so the app may exist because a proxy resent our request.
         return DriverError(f"{name} answered {words}")
     full = status == 403 and "of running deployments" in words
     kind = TooManyDeployments if full else {404: Missing, 409: Locked}.get(status, Rejected)

@@ -1,4 +1,4 @@
-"""Agents as hosts."""
+"""Converts Mesos agents to hosts."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from nodeyard_mesos.state import Agent, AgentInfo, State, total
 
 
 def hosts_of(state: State, last_seen: dict[str, Host]) -> dict[str, Host]:
-    """By id. Mesos lists no unreachable agent, and has only its id, in its tasks."""
+    """Return the hosts by id. An unreachable agent is known only from the id in its tasks."""
     agents = state.get_agents
     unreachable = (each.agent_id for each in state.get_tasks.unreachable_tasks)
     silent = {key: Host(id=key, name=key) for key in unreachable}
@@ -28,8 +28,8 @@ def _host(agent: Agent) -> Host:
     return replace(
         _identity(agent.agent_info),
         addresses=tuple(filter(None, dict.fromkeys((address, agent.agent_info.hostname)))),
-        capacity=resources.in_our_terms(total(agent.total_resources)),
-        # The master keeps a disconnected agent's tasks, so a deactivated one's work is known.
+        capacity=resources.as_amounts(total(agent.total_resources)),
+        # A deactivated agent is also inactive, but the master still knows all of its tasks.
         alive=agent.active or agent.deactivated,
         cordoned=agent.deactivated,
     )

@@ -1,4 +1,4 @@
-"""What an app, its task and its place in the queue say about a node."""
+"""Derives an instance from a Marathon app, its task and its entry in the launch queue."""
 
 import re
 from collections.abc import Collection
@@ -24,7 +24,7 @@ def instance_of(app: App, queued: Queued | None, silent: Collection[str] = ()) -
         error=error,
         host=task.host if task else None,
         connection=_connection(app, task) if task else None,
-        cost=resources.in_our_terms(app.model_dump(include={"cpus", "mem", "disk", "gpus"})),
+        cost=resources.as_amounts(app.needs),
         incarnation=task.id if task else None,
     )
 
@@ -42,7 +42,7 @@ def _state(app: App, task: Task | None, queued: Queued | None) -> tuple[State, D
 
 
 def _loss(app: App, task: Task | None, queued: Queued | None) -> str | None:
-    """Say what became of the app's first task, if it is over."""
+    """Return why the app's first task ended, or None if it has not."""
     failure = app.last_task_failure
     if failure and not (task and task.id == failure.task_id):
         words = failure.message or "Mesos gives no cause"

@@ -1,25 +1,22 @@
-"""A Mesos cluster's agents as hosts for our own tasks."""
+"""Reports a Mesos cluster's agents as hosts, so that Nodeyard can choose where its tasks run."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from nodeyard.sdk import Amounts, Host, HostInventory, Listing, add
 from nodeyard_mesos import constraints, resources
+from nodeyard_mesos.base import MesosBase
 from nodeyard_mesos.hosts import hosts_of
 from nodeyard_mesos.options import MesosLabel
-from nodeyard_mesos.state import Agent, Resource, State, total
+from nodeyard_mesos.state import Agent, Resource, total
 from nodeyard_mesos.workloads import unlisted
-
-if TYPE_CHECKING:
-    from nodeyard_mesos.driver import MesosDriver
 
 
 class MesosInventory(HostInventory):
-    driver: "MesosDriver"
+    driver: MesosBase
 
-    def __init__(self, driver: "MesosDriver") -> None:
+    def __init__(self, driver: MesosBase) -> None:
         super().__init__(driver)
         self._last_seen: dict[str, Host] = {}
 
@@ -31,8 +28,9 @@ class MesosInventory(HostInventory):
         assert masters, "check_options has made sure"
         before, state, after = masters.sums(), masters.state(), masters.sums()
         ours = self._our_tasks(listing)
-        usage = self._usage(state, ours)
-        # A task that begins or ends between two requests is in one of the sums alone.
+        held = state.held_resources(except_tasks=ours)
+        usage = defaultdict[str, Amounts](dict, {key: self._usable(held[key]) for key in held})
+        # Use the lower of two totals, to leave out tasks that began or ended between the requests.
         earlier = unlisted(state, before)
         for key, amounts in unlisted(state, after).items():
             was = earlier.get(key, {})
@@ -47,14 +45,14 @@ class MesosInventory(HostInventory):
             hosts[agent.id] = self._described(hosts[agent.id], agent, usage[agent.id])
         self._last_seen = hosts
         named = _one_for_each_name(hosts.values())
-        self.driver.silent_hosts = {host.name for host in named if not host.alive}
+        self.driver.unreachable_hosts = {host.name for host in named if not host.alive}
         return named
 
     def demand(self, label: str, options: MesosLabel) -> Amounts:
         return resources.cost(resources.asked_by(options))
 
     def _our_tasks(self, listing: Listing) -> dict[str, str | None]:
-        """Return each one's host. Marathon is asked last, so it knows any that Mesos has listed."""
+        """Map Nodeyard's task ids to hosts. Call it after reading Mesos, so that none is missed."""
         tasks = {each.incarnation: each.host for each in listing.ours if each.incarnation}
         us = (listing.installation, self.context.provider)
         foreign = {each.id for each in listing.foreign}
@@ -64,20 +62,11 @@ class MesosInventory(HostInventory):
                 tasks |= {task.id: task.host for task in app.tasks}
         return tasks
 
-    def _usage(self, state: State, ours: dict[str, str | None]) -> dict[str, Amounts]:
-        held: dict[str, list[Resource]] = defaultdict(list)
-        for task in state.get_tasks.unfinished:
-            if task.task_id not in ours:
-                held[task.agent_id] += task.resources
-        for executor in state.get_executors.executors:
-            held[executor.agent_id] += executor.executor_info.resources
-        return defaultdict(dict, {key: self._open_to_us(each) for key, each in held.items()})
-
     def _described(self, host: Host, agent: Agent, usage: Amounts) -> Host:
         fields = agent.agent_info.fields
         return replace(
             host,
-            capacity=resources.in_our_terms(self._open_to_us(agent.total_resources)),
+            capacity=resources.as_amounts(self._usable(agent.total_resources)),
             usage=resources.cost(usage),
             overcommit=dict.fromkeys(resources.NAMES, 1),  # Mesos offers no more than there is
             rack=fields.get(self.driver.options.rack_attribute) or None,
@@ -94,13 +83,13 @@ class MesosInventory(HostInventory):
             ),
         )
 
-    def _open_to_us(self, given: Iterable[Resource]) -> Amounts:
+    def _usable(self, given: Iterable[Resource]) -> Amounts:
         roles = ("*", self.driver.options.role)
         return total(each for each in given if each.role in roles and not each.disk.persistence)
 
 
 def _one_for_each_name(hosts: Iterable[Host]) -> list[Host]:
-    """A machine that is set up anew gets another id, and Mesos may still know its old one."""
+    """Keep one agent for each host name. Mesos may still know a reinstalled machine's old id."""
     by_name: dict[str, Host] = {}
     for host in sorted(hosts, key=lambda each: (not each.alive, each.id)):
         first = by_name.setdefault(host.name, host)

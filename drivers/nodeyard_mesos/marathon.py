@@ -8,11 +8,11 @@ from pydantic import TypeAdapter
 
 from nodeyard.sdk import Context
 from nodeyard_mesos.client import Body, Client
-from nodeyard_mesos.errors import Missing, Trouble
-from nodeyard_mesos.home import Home
+from nodeyard_mesos.errors import Missing, ServerError
+from nodeyard_mesos.framework_id import FrameworkIdFile
 from nodeyard_mesos.options import MesosOptions
 from nodeyard_mesos.replies import App, Deployment, Info, Queued
-from nodeyard_mesos.schedule import Placed, Schedule, Waiting
+from nodeyard_mesos.schedule import AppSpec, Schedule, Waiting
 from nodeyard_mesos.servers import Servers
 from nodeyard_mesos.transport import Transport
 
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 _APPS = TypeAdapter(list[App])
 _DEPLOYMENTS = TypeAdapter(list[Deployment])
-_PLACED = TypeAdapter(list[Placed])
+_APP_SPECS = TypeAdapter(list[AppSpec])
 _QUEUE = TypeAdapter(list[Queued])
 _WAITING = TypeAdapter(list[Waiting])
 
@@ -31,7 +31,7 @@ class Marathon:
         self._provider = context.provider
         self._servers = Servers("Marathon", options.marathon.servers)
         self._transport = Transport("Marathon", options.marathon, context)
-        self._home = Home(context)
+        self._id_file = FrameworkIdFile(context)
         self._framework_ids: dict[str, str] = {}
 
     def in_group(self, app_id: str) -> bool:
@@ -47,11 +47,11 @@ class Marathon:
             # The filter matches anywhere in an id.
             apps = [app for app in _APPS.validate_python(found) if self.in_group(app.id)]
             if any(app.owner and app.owner.provider == self._provider for app in apps):
-                self._home.settle(framework_id)
-            elif self._home.framework_id():
-                # Asked afresh, since a server's name can come to mean another machine.
-                self._home.require(_framework_id(client))
-                self._home.leave()
+                self._id_file.save(framework_id)
+            elif self._id_file.read():
+                # Read the id again, because the server's name may now point to another Marathon.
+                self._id_file.require(_framework_id(client))
+                self._id_file.remove()
             return apps
 
         return self._ask(request)
@@ -71,7 +71,7 @@ class Marathon:
         return self._ask(
             lambda client, framework_id: Schedule(
                 framework_id,
-                _PLACED.validate_python(client.list_apps(embed_tasks=True)),
+                _APP_SPECS.validate_python(client.list_apps(embed_tasks=True)),
                 _WAITING.validate_python(client.list_queue()),
             )
         )
@@ -81,9 +81,9 @@ class Marathon:
 
     def create(self, app: dict[str, Any]) -> None:
         def request(client: Client, framework_id: str) -> None:
-            self._home.settle(framework_id)
+            self._id_file.save(framework_id)
             if not client.create_app(app["id"], Body(app)):
-                raise Trouble("it did not say that it made the app", arrived=True)
+                raise ServerError("it did not confirm that it created the app", arrived=True)
 
         self._ask(request, once=True)
 
@@ -96,7 +96,7 @@ class Marathon:
             self._ask(lambda client, _: client.delete_app(_path(app_id), force=force))
 
     def cancel(self, deployment_id: str) -> None:
-        """End a deployment, and leave its apps as they are. Unforced, it would be rolled back."""
+        """Cancel a deployment. `force` leaves its apps as they are instead of rolling back."""
         with suppress(Missing):
             self._ask(lambda client, _: client.delete_deployment(deployment_id, force=True))
 
@@ -111,17 +111,17 @@ class Marathon:
         """Return the server's framework id, having checked that it is the right Marathon."""
         try:
             framework_id = self._framework_ids.get(url) or _framework_id(client)
-            self._home.require(framework_id)
-        except Trouble as trouble:
+            self._id_file.require(framework_id)
+        except ServerError as failure:
             self._framework_ids.pop(url, None)
-            trouble.arrived = False  # the request itself is yet to be sent
+            failure.arrived = False  # the request itself is yet to be sent
             raise
         self._framework_ids[url] = framework_id
         return framework_id
 
 
 def _framework_id(client: Client) -> str:
-    """It is empty until Marathon has first registered with Mesos."""
+    """Return Marathon's framework id, which is empty until it first registers with Mesos."""
     return Info.model_validate(client.get_info()).framework_id or ""
 
 

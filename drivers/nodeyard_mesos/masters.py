@@ -9,7 +9,7 @@ from nodeyard.sdk import Context, NotFound, Rejected
 from nodeyard_mesos.options import Service
 from nodeyard_mesos.replies import RoleQuota, Roles
 from nodeyard_mesos.servers import Servers
-from nodeyard_mesos.state import State, StateReply, Sums, SumsReply
+from nodeyard_mesos.state import AgentTotals, AgentTotalsReply, State, StateReply
 from nodeyard_mesos.transport import Answer, Transport
 
 M = TypeVar("M", bound=BaseModel)
@@ -21,11 +21,11 @@ class Masters:
         self._transport = Transport("Mesos", service, context)
 
     def quotas(self) -> dict[str, RoleQuota]:
-        """By role, for those that Mesos knows and that we may see."""
+        """Return the quota of each role that Mesos knows and that the driver's user may view."""
         return {each.name: each.quota for each in self._get("/roles", Roles).roles}
 
-    def sums(self) -> list[Sums]:
-        return self._get("/slaves", SumsReply).slaves
+    def sums(self) -> list[AgentTotals]:
+        return self._get("/slaves", AgentTotalsReply).slaves
 
     def state(self) -> State:
         return self._servers.ask(
@@ -36,7 +36,7 @@ class Masters:
         self._change("DEACTIVATE_AGENT", agent_id)
 
     def reactivate(self, agent_id: str) -> bool:
-        """Return False if the agent was not deactivated, which is also said of an unknown one."""
+        """Reactivate an agent. Return False if it was not deactivated, or is unknown."""
         try:
             self._change("REACTIVATE_AGENT", agent_id)
         except Rejected as refusal:
@@ -47,7 +47,7 @@ class Masters:
 
     def drain(self, agent_id: str) -> None:
         """Kill all of the agent's tasks, each with its own grace period."""
-        # Once, or a second master's refusal could hide that the first had begun.
+        # Send it once, or a second master's refusal could hide that the first began the drain.
         self._change("DRAIN_AGENT", agent_id, once=True)
 
     def mark_gone(self, agent_id: str) -> None:
@@ -58,7 +58,7 @@ class Masters:
         try:
             self._servers.ask(lambda url: self._call(url, kind, **fields), once=once)
         except Rejected as refusal:
-            # The status is 400 or 404, and either has other meanings too.
+            # Match the message, because the status is 400 or 404 and both have other meanings.
             if str(refusal).endswith(("Unknown agent", f"Agent '{agent_id}' not found")):
                 raise NotFound(f"Mesos has no agent {agent_id}") from None
             raise Rejected(f"{refusal}, to {kind}") from None

@@ -39,7 +39,7 @@ def _url(text: str) -> str:
 
 
 def _group(text: str) -> str:
-    # The client's own check looks only at how each name begins.
+    # Check the whole name here. The Marathon client checks only how each part begins.
     if not all(re.fullmatch(_PART, part) for part in re.split("[/.]", text.strip("/"))):
         raise ValueError("a group takes lower-case letters and digits, with - . or / between them")
     return "/" + text.strip("/")
@@ -61,7 +61,7 @@ def _constraint(words: list[str]) -> list[str]:
 
 
 def _command(value: object) -> str | list[str]:
-    # A plain union would report each fault twice, and take no `[sleep, 600]`.
+    # A plain union would report each error twice, and would refuse `[sleep, 600]`.
     return (_WORDS if isinstance(value, list) else _LINE).validate_python(value)
 
 

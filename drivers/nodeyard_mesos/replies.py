@@ -23,10 +23,6 @@ class Task(Reply):
     ports: list[int] = []
     staged_at: str | None = None
 
-    @property
-    def ended(self) -> bool:
-        return self.state in _ENDED
-
 
 class TaskFailure(Reply):
     task_id: str
@@ -47,13 +43,20 @@ class Reference(Reply):
     id: str
 
 
-class App(Reply):
-    id: str
-    instances: int
+class Sized(Reply):
     cpus: float = 0
     mem: float = 0
     disk: float = 0
     gpus: float = 0
+
+    @property
+    def needs(self) -> dict[str, float]:
+        return {name: getattr(self, name) for name in Sized.model_fields}
+
+
+class App(Sized):
+    id: str
+    instances: int
     labels: dict[str, str] = {}
     container: Container | None = None
     port_definitions: list[NamedPort] | None = None
@@ -67,13 +70,13 @@ class App(Reply):
 
     @property
     def live_tasks(self) -> list[Task]:
-        """Oldest first. There are several only if somebody has scaled or changed the app."""
-        live = (task for task in self.tasks if not task.ended)
+        """The unfinished tasks, oldest first. There are several only if someone changed the app."""
+        live = (task for task in self.tasks if task.state not in _ENDED)
         return sorted(live, key=lambda task: task.staged_at or "")
 
     @property
     def is_empty(self) -> bool:
-        """Whether it runs nothing, and never will."""
+        """Whether the app is scaled to zero and has no task left."""
         return self.instances == 0 and not self.live_tasks
 
 
@@ -100,12 +103,12 @@ class Offers(Reply):
 
 class Delay(Reply):
     overdue: bool = True
-    """False while Marathon holds a restart back."""
+    """False while Marathon is delaying a restart."""
 
 
 class Queued(Reply):
     app: Reference | None = None
-    """None for a pod."""
+    """The app that waits, or None if it is a Marathon pod."""
     delay: Delay = Delay()
     processed_offers_summary: Offers = Offers()
 

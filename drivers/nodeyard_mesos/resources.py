@@ -1,4 +1,4 @@
-"""Resources by Mesos's names and units, and by ours."""
+"""Converts resources between the names and units of Mesos and those of Nodeyard."""
 
 import math
 from collections.abc import Mapping
@@ -7,13 +7,18 @@ from nodeyard.sdk import Amounts
 from nodeyard_mesos.options import MesosLabel
 
 _MIB = 1 << 20
-_OURS = {"cpus": ("cores", 1), "mem": ("memory", _MIB), "disk": ("disk", _MIB), "gpus": ("gpus", 1)}
+_UNITS = {
+    "cpus": ("cores", 1),
+    "mem": ("memory", _MIB),
+    "disk": ("disk", _MIB),
+    "gpus": ("gpus", 1),
+}
 
-NAMES = tuple(name for name, _ in _OURS.values())
+NAMES = tuple(name for name, _ in _UNITS.values())
 
 
 def asked_by(label: MesosLabel) -> dict[str, float]:
-    """Return what to ask Mesos for, rounded so that it counts just what we do."""
+    """Return the resources to ask Mesos for, rounded so that both sides count the same."""
     return {
         "cpus": round(label.cores, 3),
         "mem": math.ceil(label.memory / _MIB),
@@ -22,11 +27,11 @@ def asked_by(label: MesosLabel) -> dict[str, float]:
     }
 
 
-def in_our_terms(theirs: Mapping[str, float]) -> Amounts:
+def as_amounts(theirs: Mapping[str, float]) -> Amounts:
     """Convert Mesos's amounts, leaving out those that no label can ask for."""
-    return {name: theirs[key] * unit for key, (name, unit) in _OURS.items() if key in theirs}
+    return {name: theirs[key] * unit for key, (name, unit) in _UNITS.items() if key in theirs}
 
 
 def cost(theirs: Mapping[str, float]) -> Amounts:
     """Convert Mesos's amounts, leaving out zeros too."""
-    return {name: amount for name, amount in in_our_terms(theirs).items() if amount}
+    return {name: amount for name, amount in as_amounts(theirs).items() if amount}

@@ -1,33 +1,25 @@
-"""A Mesos cluster's agents as hosts. Deactivating one is the cordon."""
+"""Lists, cordons and drains the agents of a Mesos cluster. A cordon deactivates the agent."""
 
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from nodeyard.sdk import (
-    DriverError,
-    Host,
-    NotFound,
-    Refusal,
-    Rejected,
-    ScaleManager,
-    Unsupported,
-    Workload,
-)
+from nodeyard.sdk import Host, NotFound, Rejected, ScaleManager, Unsupported, Workload
+from nodeyard_mesos.base import MesosBase
+from nodeyard_mesos.errors import before_any_change
 from nodeyard_mesos.hosts import hosts_of
 from nodeyard_mesos.state import State
-from nodeyard_mesos.workloads import Work
+from nodeyard_mesos.workloads import ClusterWorkloads
 
 if TYPE_CHECKING:
-    from nodeyard_mesos.driver import MesosDriver
     from nodeyard_mesos.masters import Masters
 
 
 class MesosScaler(ScaleManager):
     drain_is_final = True
 
-    driver: "MesosDriver"
+    driver: MesosBase
 
-    def __init__(self, driver: "MesosDriver") -> None:
+    def __init__(self, driver: MesosBase) -> None:
         super().__init__(driver)
         self._last_seen: dict[str, Host] = {}
 
@@ -36,10 +28,10 @@ class MesosScaler(ScaleManager):
         return hosts.values()
 
     def list_workloads(self) -> Iterable[Workload]:
-        # Marathon comes last, so that it knows every task of its own that Mesos has listed.
+        # Read Marathon last, so that it knows each of its tasks that Mesos has listed.
         state, sums = self._masters.state(), self._masters.sums()
         schedule = self.driver.marathon.schedule()
-        work = Work(state, sums, schedule)
+        work = ClusterWorkloads(state, sums, schedule)
         return [*work.placed(), *work.waiting(self._masters.quotas() if schedule.queue else {})]
 
     def set_cordon(self, host: Host, closed: bool) -> None:
@@ -49,12 +41,8 @@ class MesosScaler(ScaleManager):
             self._require_listed(host, self._masters.state())
 
     def drain(self, host: Host, workloads: Sequence[Workload]) -> None:
-        try:
+        with before_any_change():
             is_due = self._check_drain(host, workloads)
-        except Refusal:
-            raise
-        except DriverError as error:
-            raise Refusal(str(error)) from error  # no drain has been asked for
         if is_due:
             self._masters.drain(host.id)
 
@@ -84,7 +72,8 @@ class MesosScaler(ScaleManager):
         if not agent.deactivated:
             raise Rejected(f"{host.name} has been reactivated, and could take work at any time")
         agreed = {each.id for each in workloads}
-        for each in Work(state, self._masters.sums(), self.driver.marathon.schedule()).placed():
+        work = ClusterWorkloads(state, self._masters.sums(), self.driver.marathon.schedule())
+        for each in work.placed():
             if each.host == host.id and (each.pinned or each.id not in agreed):
                 cause = f"cannot move: {each.pinned}" if each.pinned else "was not asked to leave"
                 raise Rejected(f"draining {host.name} would kill {each.id}, which {cause}")

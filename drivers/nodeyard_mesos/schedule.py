@@ -1,22 +1,11 @@
-"""The parts of everybody's apps and pods that say where Marathon can run them."""
+"""The fields of Marathon's apps and pods, whoever owns them, that decide where they can run."""
 
 from dataclasses import dataclass
 
 from pydantic import Field
 
 from nodeyard.sdk import add
-from nodeyard_mesos.replies import Delay, Offers, Reference, Reply
-
-
-class Needs(Reply):
-    cpus: float = 0
-    mem: float = 0
-    disk: float = 0
-    gpus: float = 0
-
-    @property
-    def needs(self) -> dict[str, float]:
-        return {name: getattr(self, name) for name in Needs.model_fields}
+from nodeyard_mesos.replies import Delay, Offers, Reference, Reply, Sized
 
 
 class Volume(Reply):
@@ -39,8 +28,8 @@ class Container(Reply):
     port_mappings: list[Mapping] | None = None
 
 
-class Placed(Needs):
-    """An app."""
+class AppSpec(Sized):
+    """The fields of a Marathon app that decide where it can run."""
 
     id: str
     instances: int
@@ -63,7 +52,7 @@ class Placed(Needs):
 
 
 class PodContainer(Reply):
-    resources: Needs
+    resources: Sized
 
 
 class PodConstraint(Reply):
@@ -84,10 +73,10 @@ class Scheduling(Reply):
 class Pod(Reply):
     id: str
     containers: list[PodContainer]
-    executor_resources: Needs = Needs()
+    executor_resources: Sized = Sized()
     scheduling: Scheduling = Scheduling()
 
-    def as_app(self, role: str) -> Placed:
+    def as_app(self, role: str) -> AppSpec:
         parts = (self.executor_resources, *(each.resources for each in self.containers))
         placement = self.scheduling.placement
         rules = [[each.field_name, each.operator, each.value] for each in placement.constraints]
@@ -98,13 +87,13 @@ class Pod(Reply):
             "acceptedResourceRoles": placement.accepted_resource_roles,
             "constraints": rules,
         }
-        return Placed.model_validate(app | add(*(each.needs for each in parts)))
+        return AppSpec.model_validate(app | add(*(each.needs for each in parts)))
 
 
 class Waiting(Reply):
     """An item of the launch queue."""
 
-    app: Placed | None = None
+    app: AppSpec | None = None
     pod: Pod | None = None
     count: int
     role: str = "*"
@@ -115,5 +104,5 @@ class Waiting(Reply):
 @dataclass(frozen=True)
 class Schedule:
     framework_id: str
-    apps: list[Placed]
+    apps: list[AppSpec]
     queue: list[Waiting]

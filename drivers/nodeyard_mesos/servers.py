@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import ValidationError
 
 from nodeyard.sdk import DriverError, Refusal
-from nodeyard_mesos.errors import Trouble
+from nodeyard_mesos.errors import ServerError
 
 T = TypeVar("T")
 
@@ -19,39 +19,39 @@ class Servers:
         self._first = 0
 
     def ask(self, request: Callable[[str], T], *, once: bool = False) -> T:
-        """Return the first answer to `request`, beginning with the server that gave the last.
+        """Send `request` to each server until one answers, starting with the last that did.
 
         With `once`, a request that may have arrived is not sent again.
         """
         first = self._first
-        untried, troubles = self._urls[first:] + self._urls[:first], dict[str, Trouble]()
+        untried, failures = self._urls[first:] + self._urls[:first], dict[str, ServerError]()
         while untried:
             url = untried.pop(0)
             try:
-                answer = _understood(request, url)
-            except Trouble as trouble:
-                troubles[url] = trouble
+                answer = _validated(request, url)
+            except ServerError as failure:
+                failures[url] = failure
                 self._first = (self._urls.index(url) + 1) % len(self._urls)
-                if once and trouble.arrived:
+                if once and failure.arrived:
                     break
-                # A redirect only chooses among our own servers, so credentials go to no other.
-                leader = trouble.leader.lower()
+                # Follow a redirect only to a configured server, so credentials go nowhere else.
+                leader = failure.leader.lower()
                 untried.sort(key=lambda other: _address(other) != leader)
             except TimeoutError as late:
-                if not troubles:
+                if not failures:
                     raise
-                raise DriverError(f"{self._story(troubles)}; then {late}") from late
+                raise DriverError(f"{self._summary(failures)}; then {late}") from late
             else:
                 self._first = self._urls.index(url)
                 return answer
-        arrived = any(trouble.arrived for trouble in troubles.values())
-        raise (DriverError if arrived else Refusal)(self._story(troubles))
+        arrived = any(failure.arrived for failure in failures.values())
+        raise (DriverError if arrived else Refusal)(self._summary(failures))
 
-    def _story(self, troubles: dict[str, Trouble]) -> str:
+    def _summary(self, failures: dict[str, ServerError]) -> str:
         ours = {_address(url) for url in self._urls}
         causes = (
             f"{url}: {f'redirects to {each.leader}' if each.leader.lower() in ours else each}"
-            for url, each in troubles.items()
+            for url, each in failures.items()
         )
         return f"{self._name} is unavailable ({'; '.join(causes)})"
 
@@ -60,12 +60,12 @@ def _address(url: str) -> str:
     return urlsplit(url).netloc.lower()
 
 
-def _understood(request: Callable[[str], T], url: str) -> T:
+def _validated(request: Callable[[str], T], url: str) -> T:
     try:
         return request(url)
     except ValidationError as error:
         fault = error.errors()[0]
         place = ".".join(map(str, fault["loc"])) or "the whole"
-        raise Trouble(
+        raise ServerError(
             f"its answer is not as expected ({place}: {fault['msg']})", arrived=True
         ) from None

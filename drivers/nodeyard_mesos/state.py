@@ -1,10 +1,11 @@
 """The parts of a Mesos master's state that the driver reads. Mesos may leave out empty lists."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Container, Iterable
 from functools import cached_property
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import AliasPath, BaseModel, BeforeValidator, ConfigDict, Field
 
 from nodeyard.sdk import add
 
@@ -44,12 +45,12 @@ class Resource(Named):
 
     @property
     def role(self) -> str:
-        """Whom it is reserved for."""
+        """The role that the resource is reserved for, or `*` if it is unreserved."""
         return self.reservations[-1].role if self.reservations else "*"
 
 
 def total(resources: Iterable[Resource]) -> dict[str, float]:
-    """Add up scalars, under the names that `/slaves` gives them. A name can repeat."""
+    """Add up scalar resources, under the names that `/slaves` uses. A name can repeat."""
     scalars = (
         {f"{each.name}_revocable" if each.revocable else each.name: each.scalar}
         for each in resources
@@ -64,7 +65,7 @@ class Attribute(Named):
 
     @property
     def value(self) -> str | None:
-        """As Marathon writes it. None for ranges, and for a number that has lost digits."""
+        """The value as Marathon formats it, or None for a range or an imprecise number."""
         if self.scalar is not None and abs(self.scalar) < 1e15:
             return f"{self.scalar:.3f}".rstrip("0").removesuffix(".")
         return self.text
@@ -87,7 +88,7 @@ class AgentInfo(Message):
 
     @cached_property
     def fields(self) -> dict[str, str | None]:
-        """What a constraint can name."""
+        """The agent's fields that a Marathon constraint can refer to."""
         fields = {each.name: each.value for each in reversed(self.attributes)}
         if place := self.domain.fault_domain:
             fields |= {"@region": place.region.name, "@zone": place.zone.name}
@@ -120,7 +121,7 @@ class Agent(Message):
 class Agents(Message):
     agents: list[Agent] = []
     recovered_agents: list[AgentInfo] = []
-    """Those that a new leader has yet to hear from."""
+    """The agents that have not yet registered with a newly elected master."""
 
 
 class Task(Message):
@@ -135,7 +136,7 @@ class Tasks(Message):
     pending_tasks: list[Task] = []
     tasks: list[Task] = []
     unreachable_tasks: list[Task] = []
-    """Some are called TASK_LOST, and may be running all the same."""
+    """Tasks on unreachable agents. They may still be running, even in the state TASK_LOST."""
 
     @property
     def unfinished(self) -> list[Task]:
@@ -159,12 +160,9 @@ class Executors(Message):
     executors: list[Executor] = []
 
 
-class FrameworkInfo(Named):
-    id: _Text
-
-
 class Framework(Message):
-    framework_info: FrameworkInfo
+    id: _Text = Field(validation_alias=AliasPath("framework_info", "id"))
+    name: str = Field(validation_alias=AliasPath("framework_info", "name"))
 
 
 class Frameworks(Message):
@@ -177,18 +175,28 @@ class State(Message):
     get_executors: Executors = Executors()
     get_frameworks: Frameworks = Frameworks()
 
+    def held_resources(self, *, except_tasks: Container[str] = ()) -> dict[str, list[Resource]]:
+        """Return what tasks and executors hold on each agent, by the agent's id."""
+        held: dict[str, list[Resource]] = defaultdict(list)
+        for task in self.get_tasks.unfinished:
+            if task.task_id not in except_tasks:
+                held[task.agent_id] += task.resources
+        for executor in self.get_executors.executors:
+            held[executor.agent_id] += executor.executor_info.resources
+        return held
+
 
 class StateReply(Message):
     get_state: State
 
 
-class Sums(Message):
-    """An agent in `/slaves`. Unlike the rest, these sums are not cut down to what we may view."""
+class AgentTotals(Message):
+    """An agent's totals from `/slaves`. They include work that the driver's user may not view."""
 
     id: str
     resources: dict[str, float | str]
     used_resources: dict[str, float | str]
 
 
-class SumsReply(Message):
-    slaves: list[Sums]
+class AgentTotalsReply(Message):
+    slaves: list[AgentTotals]

@@ -1,4 +1,4 @@
-"""One request to one server."""
+"""Sends one HTTP request to one Marathon or Mesos server."""
 
 import base64
 import json
@@ -10,11 +10,11 @@ import requests
 from urllib3.exceptions import HTTPError, NewConnectionError
 
 from nodeyard.sdk import Context, Refusal
-from nodeyard_mesos.errors import Trouble, error_for
+from nodeyard_mesos.errors import ServerError, error_for
 from nodeyard_mesos.options import Service
 
 MOST_BYTES = 256 << 20
-# Leaves time for the other servers when one is switched off.
+# A short connect time-out leaves time to try the other servers when one is down.
 _CONNECT_SECONDS = 5.0
 _WRAPPERS = (requests.RequestException, HTTPError)
 _BEFORE_SENDING = (requests.ConnectTimeout, NewConnectionError, ssl.SSLCertVerificationError)
@@ -31,13 +31,13 @@ class Answer:
         try:
             return json.loads(self.text)
         except ValueError:
-            raise Trouble("its answer is not JSON", arrived=True) from None
+            raise ServerError("its answer is not JSON", arrived=True) from None
 
 
 class Transport:
-    """Takes the place of the Marathon client's session, and serves for Mesos too.
+    """Sends requests to Marathon or Mesos, in place of the Marathon client's own session.
 
-    It raises errors of its own, since the client's drop the cause and are logged whole.
+    It raises its own errors, because the client's errors lose the cause and are logged in full.
     """
 
     def __init__(self, name: str, service: Service, context: Context) -> None:
@@ -60,7 +60,7 @@ class Transport:
         self._context.throttle()
         timeout = self._context.remaining()
         try:
-            # A connection for each request: on a kept one, a failure would leave it in doubt.
+            # Use a new connection: if a reused one fails, the request may or may not have arrived.
             with requests.Session() as session:
                 session.trust_env = False  # a .netrc would replace the credentials
                 response = session.request(
@@ -77,7 +77,7 @@ class Transport:
                 with response:
                     text = self._read(response)
         except requests.RequestException as error:
-            raise _trouble(error) from error
+            raise _server_error(error) from error
         if response.status_code >= 300:
             raise error_for(self._name, response.status_code, response.headers, text)
         return Answer(response.status_code, text)
@@ -85,17 +85,18 @@ class Transport:
     def _read(self, response: requests.Response) -> str:
         content = bytearray()
         for chunk in response.iter_content(1 << 16):
-            self._context.remaining()  # the socket's time-out starts anew with each read
+            self._context.remaining()  # checks the deadline, as the socket's restarts each read
             content += chunk
             if len(content) > MOST_BYTES:
-                raise Trouble(f"its answer is over {MOST_BYTES >> 20}MiB", arrived=True)
+                raise ServerError(f"its answer is over {MOST_BYTES >> 20}MiB", arrived=True)
         return content.decode(errors="replace")
 
 
-def _trouble(error: requests.RequestException) -> Trouble:
+def _server_error(error: requests.RequestException) -> ServerError:
     chain: list[BaseException] = [error]
     while isinstance(chain[-1], _WRAPPERS) and (deeper := chain[-1].__context__):
         chain.append(deeper)
     unsent = any(isinstance(each, _BEFORE_SENDING) for each in chain)
     cause = getattr(chain[-1], "strerror", None) or str(chain[-1])
-    return Trouble(f"{'cannot connect' if unsent else 'no answer'}: {cause}", arrived=not unsent)
+    failure = "cannot connect" if unsent else "no answer"
+    return ServerError(f"{failure}: {cause}", arrived=not unsent)

@@ -1,4 +1,4 @@
-"""Calls and whole listings, on a session that is opened at first use."""
+"""Requests and paged listings for OpenStack's services, on a session opened at first use."""
 
 import threading
 from collections.abc import Iterator, Mapping
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from nodeyard_openstack.session import Session
 
 NOVA, NEUTRON, GLANCE, CINDER = "Nova", "Neutron", "Glance", "Cinder"
-PLACEMENT = "Placement"
+KEYSTONE, PLACEMENT = "Keystone", "Placement"
 
 Record: TypeAlias = dict[str, Any]
 
@@ -49,6 +49,13 @@ class Api:
         with self._opened() as session:
             return session.request(service, method, path, query or {}, body, version)
 
+    def server(self, server_id: str) -> Record | None:
+        """Return a Nova server, or None if it does not exist."""
+        try:
+            return dict(self.call(NOVA, "GET", f"/servers/{server_id}")["server"])
+        except NotFound:
+            return None
+
     def listing(self, service: str, path: str, key: str, **query: str) -> list[Record]:
         """Return every page, or raise. A cloud may ignore a filter, so check what comes back."""
         for _ in range(LISTING_TRIES):
@@ -65,7 +72,7 @@ class Api:
     def _pages(
         self, service: str, path: str, key: str, query: dict[str, str]
     ) -> list[Record] | None:
-        """Return None if the item that a page was to start from has gone meanwhile."""
+        """Read all pages. Return None if the item that marks a page's start was deleted."""
         found: list[Record] = []
         place: dict[str, str] = {}
         while True:
@@ -78,8 +85,8 @@ class Api:
             if not isinstance(page, dict) or not isinstance(page.get(key), list):
                 raise DriverError(f"{service} answered with something that is no list of {key}")
             found += page[key]
-            if (following := _next_place(page, key)) is None:
-                following = _place_past_doubles(page[key])
+            if (following := _next_marker(page, key)) is None:
+                following = _marker_after_duplicates(page[key])
                 if following is None or following == place:
                     return found
             if not following or following == place:
@@ -97,23 +104,23 @@ class Api:
         try:
             yield session
         except AuthFailed:
-            self.close()  # so that a mended clouds.yaml is read
+            self.close()  # so that the next call reads a corrected clouds.yaml
             raise
 
 
-def _place_past_doubles(items: list[Record]) -> dict[str, str] | None:
-    """Return where to go on if a page without a link may not be the last.
+def _marker_after_duplicates(items: list[Record]) -> dict[str, str] | None:
+    """Return the next page's marker if a page without a link may not be the last.
 
-    For a moment a new server is in two of Nova's databases. Nova fills a page, drops the doubles,
-    and then takes the page for too short to need a link.
+    A new server is briefly in two of Nova's databases. Nova fills a page, drops the duplicates, and
+    then leaves out the link because the page looks too short to have a successor.
     """
     if any(each.get(TASK_STATE) == "scheduling" for each in items):
         return {"marker": items[-1]["id"]}
     return None
 
 
-def _next_place(page: Record, kind: str) -> dict[str, str] | None:
-    """Take only the marker from a link: behind a proxy, it names a host that we cannot reach."""
+def _next_marker(page: Record, kind: str) -> dict[str, str] | None:
+    """Return the next page's marker. Behind a proxy, the link itself may be unreachable."""
     links = (link["href"] for link in page.get(f"{kind}_links", ()) if link["rel"] == "next")
     if not (link := page.get("next") or next(links, None)):
         return None

@@ -1,4 +1,4 @@
-"""From the names in a label to the cloud's flavors, images, networks and zones."""
+"""Resolves the names in a label to the cloud's flavors, images, networks and zones."""
 
 import math
 import re
@@ -8,17 +8,15 @@ from functools import partial
 from typing import Any
 
 from nodeyard.sdk import Context, NotFound, Rejected
+from nodeyard_openstack import flavors
 from nodeyard_openstack.api import GLANCE, NEUTRON, NOVA, Api, Record
-from nodeyard_openstack.options import OpenStackLabel
+from nodeyard_openstack.options import OWN_PREFIX, OpenStackLabel
 
-MIB, GIB = 1 << 20, 1 << 30
 HOST_VERSION = "2.74"
 """From this microversion, a server can name its host and still pass the scheduler."""
 
-_KEPT_SECONDS = 30.0
+_CACHE_SECONDS = 30.0
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-# Extra specs that ask for scarce hardware.
-_SPECIAL = ("trait:", "resources", "pci_passthrough:", "accel:")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -33,7 +31,7 @@ class Plan:
 
 
 class Catalog:
-    """Answers are kept for a moment, so that a burst of launches asks once."""
+    """Looks up names. Answers are cached briefly, so that a burst of launches asks only once."""
 
     def __init__(self, api: Api, context: Context) -> None:
         self._api = api
@@ -42,20 +40,24 @@ class Catalog:
 
     def plan(self, label: OpenStackLabel, image_id: str | None = None) -> Plan:
         """Raises Rejected if the label names something that the cloud lacks."""
-        image = (
-            {"id": image_id} if label.image in self._context.images else self._image(label.image)
-        )
-        flavors = self._listing(NOVA, "/flavors/detail", "flavors")
+        is_uploaded = label.image in self._context.images
+        image = {"id": image_id} if is_uploaded else self._image(label.image)
+        if label.flavor:
+            flavor = self._flavor(label.flavor)
+        else:
+            images = self._versions(label.image, image_id) if is_uploaded else [image]
+            usable = self._listing(NOVA, "/flavors/detail", "flavors")
+            flavor = flavors.smallest(usable, label, images)
         return Plan(
-            flavor=choose_flavor(flavors, label, image),
+            flavor=flavor,
             image=image["id"],
-            networks=[self._in_neutron("network", name) for name in label.networks or ()],
+            networks=[self._network(name) for name in label.networks or ()],
             security_groups=[self._security_group(name) for name in label.security_groups],
             floating_network=self._floating_network(label.floating_ip),
         )
 
     def zones(self, service: str) -> list[str]:
-        """Return those that are available: none, if the cloud will not say."""
+        """Return the available zones, or none if the cloud refuses to list them."""
 
         def ask() -> list[Record]:
             try:
@@ -63,7 +65,7 @@ class Catalog:
             except (NotFound, Rejected):
                 return []
 
-        zones = self._kept((service, "zones"), ask)
+        zones = self._cached((service, "zones"), ask)
         return sorted(zone["zoneName"] for zone in zones if zone["zoneState"]["available"])
 
     def hypervisors(self) -> list[Record]:
@@ -71,44 +73,69 @@ class Catalog:
 
     def aggregates(self) -> list[Record]:
         def ask() -> list[Record]:
-            # A cloud that is too old to be given a host says so here, before any launch.
+            # With this version, a cloud too old to launch on a named host fails before any launch.
             reply = self._api.call(NOVA, "GET", "/os-aggregates", version=HOST_VERSION)
             return list(reply["aggregates"])
 
-        return self._kept((NOVA, "aggregates"), ask)
+        return self._cached((NOVA, "aggregates"), ask)
 
     def forget(self) -> None:
         self._answers.clear()
 
-    def _image(self, name: str) -> Record:
-        def by_id() -> list[Record]:
-            """A listing leaves out hidden and community images."""
+    def _flavor(self, name: str) -> Record:
+        # Without this filter, an admin does not see private flavors. Nova ignores it for others.
+        found = self._listing(NOVA, "/flavors/detail", "flavors", is_public="None")
+        by_name = [flavor for flavor in found if flavor["name"] == name]
+        return _only(by_name or _named(found, name), "flavor", name)
+
+    def _versions(self, name: str, image_id: str | None) -> list[Record]:
+        """Return the uploads of one of Nodeyard's images. A label has one flavor for them all."""
+        tags = {f"{OWN_PREFIX}provider={self._context.provider}", f"{OWN_PREFIX}image={name}"}
+        found = self._listing(GLANCE, "/images", "images", tag=f"{OWN_PREFIX}image={name}")
+        ours = [
+            image
+            for image in found
+            if tags.issubset(image.get("tags") or ()) and image.get("owner") == self._api.project()
+        ]
+        return ours + (self._image_by_id(image_id) if image_id else [])
+
+    def _image_by_id(self, image_id: str) -> list[Record]:
+        """Get the image directly, as listings leave out hidden and community images."""
+
+        def ask() -> list[Record]:
             try:
-                return [self._api.call(GLANCE, "GET", f"/images/{name}")]
+                return [self._api.call(GLANCE, "GET", f"/images/{image_id}")]
             except NotFound:
                 return []
 
-        if _UUID.fullmatch(name):
-            found = self._kept((GLANCE, name), by_id)
-        else:
-            # Glance takes what is before a colon for an operator.
-            exact = f"eq:{name}" if ":" in name else name
-            found = _called(self._listing(GLANCE, "/images", "images", name=exact), name)
+        return self._cached((GLANCE, image_id), ask)
+
+    def _image(self, name: str) -> Record:
+        # Glance reads the text before a colon as a filter operator, so name one.
+        exact = f"eq:{name}" if ":" in name else name
+        listing = partial(self._listing, GLANCE, "/images", "images", name=exact)
+        found = (
+            (self._image_by_id(name) if _UUID.fullmatch(name) else [])
+            or _named(listing(), name)
+            or _named(listing(os_hidden="true"), name)
+        )
         active = [image for image in found if image["status"] == "active"]
         if found and not active:
             raise Rejected(f"the image {name!r} is {found[0]['status']}, and not active")
         return _only(active, "image", name)
 
-    def _security_group(self, name: str) -> str:
-        # An admin also sees the groups of other projects, and each has one called "default".
-        mine = {} if _UUID.fullmatch(name) else {"project_id": self._api.project()}
-        return self._in_neutron("security group", name, **mine)
+    def _network(self, name: str) -> str:
+        return str(_only(self._in_neutron("networks", name), "network", name)["id"])
 
-    def _in_neutron(self, kind: str, name: str, **query: str) -> str:
-        path, key = f"/{kind.replace(' ', '-')}s", f"{kind.replace(' ', '_')}s"
+    def _security_group(self, name: str) -> str:
+        # The project's own groups come before shared ones, as every project has a "default".
+        find = partial(self._in_neutron, "security_groups", name)
+        found = find(project_id=self._api.project()) or find()
+        return str(_only(found, "security group", name)["id"])
+
+    def _in_neutron(self, kind: str, name: str, **query: str) -> list[Record]:
         query["id" if _UUID.fullmatch(name) else "name"] = name
-        found = _called(self._listing(NEUTRON, path, key, **query), name)
-        return str(_only(found, kind, name)["id"])
+        return _named(self._listing(NEUTRON, f"/{kind.replace('_', '-')}", kind, **query), name)
 
     def _floating_network(self, name: str | bool) -> str | None:
         if name is False:
@@ -116,50 +143,24 @@ class Catalog:
         found = self._listing(NEUTRON, "/networks", "networks", **{"router:external": "true"})
         external = [network for network in found if network.get("router:external")]
         if name is not True:
-            return str(_only(_called(external, name), "external network", name)["id"])
+            return str(_only(_named(external, name), "external network", name)["id"])
         if len(external) != 1:
             raise Rejected(f"there are {len(external)} external networks; name one as floating-ip")
         return str(external[0]["id"])
 
     def _listing(self, service: str, path: str, key: str, **query: str) -> list[Record]:
         ask = partial(self._api.listing, service, path, key, **query)
-        return self._kept((service, path, str(query)), ask)
+        return self._cached((service, path, str(query)), ask)
 
-    def _kept(self, question: tuple[str, ...], ask: Callable[[], list[Record]]) -> list[Record]:
+    def _cached(self, question: tuple[str, ...], ask: Callable[[], list[Record]]) -> list[Record]:
         asked, answer = self._answers.get(question, (-math.inf, []))
-        if (now := self._context.clock.monotonic()) > asked + _KEPT_SECONDS:
+        if (now := self._context.clock.monotonic()) > asked + _CACHE_SECONDS:
             answer = ask()
             self._answers[question] = (now, answer)
         return list(answer)
 
 
-def choose_flavor(flavors: list[Record], label: OpenStackLabel, image: Record) -> Record:
-    if label.flavor:
-        by_name = [flavor for flavor in flavors if flavor["name"] == label.flavor]
-        return _only(by_name or _called(flavors, label.flavor), "flavor", label.flavor)
-    memory = max(label.memory or 0, (image.get("min_ram") or 0) * MIB)
-    # A flavor with no disk is for servers that boot from a volume.
-    for_image = 0 if label.boot_volume else max(image.get("min_disk") or 0, 1) * GIB
-    fitting = [
-        flavor
-        for flavor in flavors
-        if flavor["vcpus"] >= (label.cores or 1)
-        and flavor["ram"] * MIB >= memory
-        and flavor["disk"] * GIB >= max(label.disk or 0, for_image)
-        and not flavor.get("OS-FLV-DISABLED:disabled")
-    ]
-    if not fitting:
-        raise Rejected("no flavor has as many cores and as much memory and disk as the label asks")
-    return min(fitting, key=_extravagance)
-
-
-def _extravagance(flavor: Record) -> tuple[bool, int, int, int, str]:
-    specs = (flavor.get("extra_specs") or {}).items()
-    special = any(key.startswith(_SPECIAL) and value != "forbidden" for key, value in specs)
-    return special, flavor["vcpus"], flavor["ram"], flavor["disk"], flavor["name"]
-
-
-def _called(records: list[Record], name: str) -> list[Record]:
+def _named(records: list[Record], name: str) -> list[Record]:
     return [record for record in records if name in (record["id"], record.get("name"))]
 
 

@@ -1,5 +1,6 @@
 """Reading clouds.yaml, through openstacksdk."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -18,14 +19,20 @@ _SECRET_KEY = re.compile("password|secret|passcode|token$")
 
 def read_region(options: OpenStackOptions, conceal: Callable[[str], None]) -> CloudRegion:
     if path := options.clouds_file:
-        clouds, secure = _first(path, []), _first(None, [path.with_name("secure.yaml")])
+        clouds, secure = _first(path, []), _first(None, _beside(path, "secure"))
+        profiles = _first(None, [*_beside(path, "clouds-public"), *loader.VENDOR_FILES])
     else:
         clouds = _first(os.environ.get("OS_CLIENT_CONFIG_FILE"), loader.CONFIG_FILES)
         secure = _first(os.environ.get("OS_CLIENT_SECURE_FILE"), loader.SECURE_FILES)
+        profiles = _first(None, loader.VENDOR_FILES)
     source = clouds[0] if clouds else "the environment, since there is no clouds.yaml"
     try:
         config = loader.OpenStackConfig(
-            config_files=clouds, secure_files=secure, load_envvars=not path, app_name="nodeyard"
+            config_files=clouds,
+            secure_files=secure,
+            vendor_files=profiles,
+            load_envvars=not path,
+            app_name="nodeyard",
         )
         for cloud in config.cloud_config["clouds"].values():
             _conceal_secrets(cloud, conceal)
@@ -35,10 +42,14 @@ def read_region(options: OpenStackOptions, conceal: Callable[[str], None]) -> Cl
         raise Rejected(f"cannot use the cloud {options.cloud} from {source}: {error}") from None
 
 
-def _first(named: str | Path | None, usual: Iterable[str | Path]) -> list[str]:
-    """Return the file that counts, if any, once it is known to be readable.
+def _beside(path: Path, stem: str) -> list[Path]:
+    return [path.with_name(stem + end) for end in loader.YAML_SUFFIXES + loader.JSON_SUFFIXES]
 
-    The SDK would pass over a missing or faulty file, and log an error that can quote a password.
+
+def _first(named: str | Path | None, usual: Iterable[str | Path]) -> list[str]:
+    """Return the config file to use, if there is one, after checking that it is valid.
+
+    openstacksdk would skip a missing or invalid file, and log an error that can quote a password.
     """
     path = Path(named) if named else next((Path(p) for p in usual if os.path.exists(p)), None)
     if path is None:
@@ -48,12 +59,14 @@ def _first(named: str | Path | None, usual: Iterable[str | Path]) -> list[str]:
             text = file.read(_FILE_BYTES + 1)
         if len(text) > _FILE_BYTES:
             raise Rejected(f"{path} is past the limit of 1 MiB")
-        yaml.safe_load(text)
+        (json.loads if path.suffix == ".json" else yaml.safe_load)(text)
     except OSError as error:
         raise Rejected(f"cannot read {path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         raise Rejected(f"{path} is not valid YAML at line {line}; quote any password") from None
+    except json.JSONDecodeError as error:
+        raise Rejected(f"{path} is not valid JSON at line {error.lineno}: {error.msg}") from None
     except (ValueError, yaml.YAMLError):
         raise Rejected(f"{path} is not valid text; save it as UTF-8") from None
     return [str(path)]

@@ -1,14 +1,13 @@
-"""Nodes as Nova servers."""
+"""The driver for OpenStack. An instance is a Nova server."""
 
+import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from nodeyard.sdk import (
     SSH,
     Cache,
-    Context,
-    Driver,
     DriverError,
     Instance,
     LaunchSpec,
@@ -21,31 +20,33 @@ from nodeyard.sdk import (
     Rejected,
     Resource,
 )
-from nodeyard_openstack import servers, services
-from nodeyard_openstack.api import CINDER, NOVA, Api
-from nodeyard_openstack.catalog import HOST_VERSION, Catalog, Plan
+from nodeyard_openstack import console, pins, servers, services
+from nodeyard_openstack.api import CINDER, NOVA
+from nodeyard_openstack.base import OpenStackBase
+from nodeyard_openstack.catalog import HOST_VERSION, Plan
+from nodeyard_openstack.errors import Forbidden
 from nodeyard_openstack.faults import Faults
 from nodeyard_openstack.groups import POLICIES, Groups
+from nodeyard_openstack.host_keys import HostKeys
 from nodeyard_openstack.images import OpenStackUploader
 from nodeyard_openstack.inventory import OpenStackInventory
 from nodeyard_openstack.options import OpenStackLabel, OpenStackOptions
-from nodeyard_openstack.placement import Claims
 from nodeyard_openstack.quota import OpenStackQuota
-from nodeyard_openstack.resources import Addresses, Kind, Ports, Volumes
+from nodeyard_openstack.resources import Addresses, Ports, ResourceKind, Volumes
 
-_CONSOLE_LINES = 2_000
 _ZONES_SECONDS = 60.0
 _UNUSED_KIND_SECONDS = 600.0
-_UNUSED_KIND_PATIENCE = 10.0
+_UNUSED_KIND_TIMEOUT = 10.0
 
 
 class OpenStackLauncher(NodeLauncher):
-    driver: "OpenStackDriver"
+    driver: OpenStackBase
     group_types = tuple(POLICIES)
 
-    def __init__(self, driver: "OpenStackDriver") -> None:
+    def __init__(self, driver: OpenStackBase) -> None:
         super().__init__(driver)
         self._faults = Faults(driver.api, self.context)
+        self._host_keys = HostKeys(driver.api, self.context)
         clock, spawn = self.context.clock, self.context.spawn
         self._zones = Cache(self._read_zones, max_age=_ZONES_SECONDS, clock=clock, spawn=spawn)
 
@@ -59,7 +60,7 @@ class OpenStackLauncher(NodeLauncher):
             if spec.group and not driver.groups.make(spec.group):
                 return False
             if spec.options.boot_volume:
-                # Cinder's zones need not be Nova's. Where they are, some clouds attach within one.
+                # Use Nova's zone if Cinder has it too, as some clouds attach only within a zone.
                 zone = self._zone_of(spec.host) if spec.host else spec.zone
                 shared = zone and zone in driver.catalog.zones(CINDER)
                 if not driver.volumes.make(spec, plan.image, zone if shared else None):
@@ -93,25 +94,34 @@ class OpenStackLauncher(NodeLauncher):
                 ports = driver.ports.of(spec) if plan.networks else driver.ports.on(instance.id)
                 if ports and plan.floating_network:
                     driver.addresses.make(spec, plan.floating_network, ports[0])
-        return False  # until a listing shows the address, which holders are to be given
+        return False  # not done until a listing shows the address that holders will get
 
     def list_instances(self) -> Iterable[Instance]:
         api, options = self.driver.api, self.driver.options
         found = api.listing(NOVA, "/servers/detail", "servers")
+        found += self.driver.missing.find(found)
         self._faults.fill_in(found)
-        down = services.down_under(api, found) if options.inventory else ()
+        down = services.down_hosts(api, found) if options.inventory else ()
         return [
             servers.instance(each, prefer_ipv6=options.prefer_ipv6, down=down) for each in found
         ]
 
+    def probe(self, instance: Instance) -> bool:
+        if not pins.is_pending(instance.tags):
+            return super().probe(instance)
+        # Without a key to log in with, only the console can say how the first boot went.
+        has_no_key = self.driver.options.identity_file is None
+        self._host_keys.pin_after_boot(instance.id, check_outcome=has_no_key)
+        return False  # not done until a listing shows the keys that holders will get
+
     def ssh(self, instance: Instance) -> SSH:
         connection = super().ssh(instance).connection
+        if pins.is_pending(instance.tags):  # it was never probed, as with `ready-check: none`
+            connection = dataclasses.replace(connection, host_keys=self._host_keys.pin(instance.id))
         return SSH(connection, identity_file=self.driver.options.identity_file)
 
     def console(self, instance: Instance) -> str:
-        body = {"os-getConsoleOutput": {"length": _CONSOLE_LINES}}
-        reply = self.driver.api.call(NOVA, "POST", f"/servers/{instance.id}/action", body)
-        return str(reply["output"] or "")
+        return console.read(self.driver.api, instance.id)
 
     def _zone_of(self, host: str) -> str | None:
         aggregates = (each for each in self.driver.catalog.aggregates() if host in each["hosts"])
@@ -132,10 +142,10 @@ class OpenStackLauncher(NodeLauncher):
 
 
 class OpenStackDeleter(NodeDeleter):
-    driver: "OpenStackDriver"
+    driver: OpenStackBase
     resource_order = (Addresses.name, Ports.name, Volumes.name, Groups.name)
 
-    def __init__(self, driver: "OpenStackDriver") -> None:
+    def __init__(self, driver: OpenStackBase) -> None:
         super().__init__(driver)
         self._next_look: dict[str, float] = {}
 
@@ -144,41 +154,46 @@ class OpenStackDeleter(NodeDeleter):
         if self.driver.options.inventory:
             server = api.call(NOVA, "GET", path)["server"]
             # Nova would drop its record at once, although the server may still be running.
-            if (host := server.get(servers.HOST)) in services.down_under(api, [server]):
+            if (host := server.get(servers.HOST)) in services.down_hosts(api, [server]):
                 raise Refusal(f"host {host} is down, so its servers cannot be stopped")
-        api.call(NOVA, "DELETE", path)
+        try:
+            # A cloud may only soft-delete, and the server would keep its resources for days.
+            api.call(NOVA, "POST", f"{path}/action", {"forceDelete": None})
+        except Forbidden:
+            api.call(NOVA, "DELETE", path)
+        self.driver.missing.note_delete(instance.id)
 
     def list_resources(self) -> Iterable[Resource]:
         for kind in self.driver.kinds:
             in_use = kind.was_needed or self.driver.uses(kind)
-            yield from _marked(kind) if in_use else self._left_over(kind)
+            yield from _marked(kind) if in_use else self._unused_kind(kind)
 
     def delete_resource(self, resource: Resource) -> None:
         (kind,) = (kind for kind in self.driver.kinds if kind.name == resource.kind)
         kind.delete(resource.id)
 
-    def _left_over(self, kind: Kind) -> list[Resource]:
-        """Look now and then for what an earlier config made. The cloud may forbid the kind."""
+    def _unused_kind(self, kind: ResourceKind) -> list[Resource]:
+        """Occasionally list a kind that only an earlier config used. The cloud may forbid it."""
         now, found = self.context.clock.monotonic(), []
         if now < self._next_look.get(kind.name, -math.inf):
             return []
         try:
-            with self.context.deadline(min(_UNUSED_KIND_PATIENCE, self.context.remaining() / 4)):
+            with self.context.deadline(min(_UNUSED_KIND_TIMEOUT, self.context.remaining() / 4)):
                 found = _marked(kind)
         except RateLimited:
             raise
         except (DriverError, TimeoutError) as error:
-            self.context.log.debug("no look for a leftover %s: %s", kind.name, error)
+            self.context.log.debug("cannot look for a leftover %s: %s", kind.name, error)
         if not found:
             self._next_look[kind.name] = now + _UNUSED_KIND_SECONDS
         return found
 
 
-def _marked(kind: Kind) -> list[Resource]:
+def _marked(kind: ResourceKind) -> list[Resource]:
     return [resource for resource in kind.all() if Owner.of(resource.tags)]
 
 
-class OpenStackDriver(Driver):
+class OpenStackDriver(OpenStackBase):
     """Servers in an OpenStack project."""
 
     api_version = 1
@@ -190,29 +205,11 @@ class OpenStackDriver(Driver):
     uploader = OpenStackUploader
     inventory = OpenStackInventory
 
-    options: OpenStackOptions
-
-    def __init__(
-        self, options: OpenStackOptions, labels: Mapping[str, OpenStackLabel], context: Context
-    ) -> None:
-        super().__init__(options, labels, context)
-        self.listing_lag = options.listing_lag
-        self.api = Api(options, context)
-        self.catalog = Catalog(self.api, context)
-        self.ports, self.addresses = Ports(self.api), Addresses(self.api)
-        self.volumes = Volumes(self.api)
-        self.groups = Groups(self.api, context, options.listing_lag)
-        self.kinds: tuple[Kind, ...] = (self.ports, self.addresses, self.volumes, self.groups)
-        self.claims = Claims(context)
-
     def location(self) -> str:
         return "/".join(filter(None, (self.options.cloud, self.options.region)))
 
     def identity(self) -> str:
         return f"project {self.api.project()} {self.api.region()}".strip()
-
-    def uses(self, kind: Kind) -> bool:
-        return any(map(kind.cost, self.labels.values()))
 
     def close(self) -> None:
         self.api.close()

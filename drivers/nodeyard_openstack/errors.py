@@ -1,6 +1,6 @@
-"""Reading OpenStack's refusals and faults as typed errors.
+"""Converts OpenStack's error responses and server faults to typed errors.
 
-A status says little: Nova uses 403 for quota and for policy, Neutron 409 and Cinder 413.
+The status is not enough: a full quota is 403 in Nova, 409 in Neutron and 413 in Cinder.
 """
 
 import re
@@ -15,35 +15,40 @@ from nodeyard.sdk import (
     QuotaExceeded,
     RateLimited,
     Rejected,
+    Unsupported,
 )
 
 _QUOTA = re.compile(
     "Quota exceeded|Maximum number of ports exceeded|ExceedsAvailableQuota"
     "|VolumeLimitExceeded|is over a limit"
 )
-_NO_ROOM = re.compile(
+# "Exhausted all hosts" is not among these: hosts had room, and the build failed on each.
+_NO_CAPACITY = re.compile(
     "No valid host|availability zone is not available|No more IP addresses"
     "|No fixed IP addresses available|Unable to find any IP address|No valid backend"
-    "|Exhausted all hosts available|instance group policy was violated"
-    r"|Compute host \S+ could not be found"
+    r"|instance group policy was violated|Compute host \S+ could not be found"
 )
 _POLICY = re.compile("Policy doesn't allow|Access was denied|it gave no cause")
 _REFUSALS = (400, 403, 405, 406, 409, 413, 415, 422)
 
 
 class Forbidden(Rejected):
-    """The cloud's policy said no."""
+    """The cloud's policy refused the request."""
+
+
+class Conflict(Rejected):
+    """The object's present state does not allow the request."""
 
 
 def from_fault(message: str) -> DriverError:
-    """Type the fault of a server that was accepted and then failed."""
-    return _lack_of_room(message) or DriverError(message)
+    """Return the typed error for a server that Nova accepted and that then failed."""
+    return _capacity_error(message) or DriverError(message)
 
 
 def from_reply(service: str, status: int, body: Any, retry_after: float | None) -> DriverError:
-    """Type an HTTP error. `body` is its JSON, or None."""
+    """Return the typed error for an HTTP error response. `body` is its JSON, or None."""
     message = f"{service} answered {status}: {_message(body) or 'it gave no cause'}"
-    if status in _REFUSALS and (error := _lack_of_room(message)):
+    if status in _REFUSALS and (error := _capacity_error(message)):
         return error
     if status == 429 or (status == 413 and retry_after):
         return RateLimited(message, retry_after=retry_after)
@@ -53,6 +58,10 @@ def from_reply(service: str, status: int, body: Any, retry_after: float | None) 
         return NotFound(message)
     if status == 403 and _POLICY.search(message):
         return Forbidden(message)
+    if status == 409:
+        return Conflict(message)
+    if status == 501:
+        return Unsupported(message)
     return Rejected(message) if status in _REFUSALS else DriverError(message)
 
 
@@ -66,14 +75,14 @@ def seconds_to_wait(retry_after: str | None, now: float) -> float | None:
         return None
 
 
-def _lack_of_room(message: str) -> DriverError | None:
+def _capacity_error(message: str) -> DriverError | None:
     if _QUOTA.search(message):
         return QuotaExceeded(message)
-    return NoCapacity(message) if _NO_ROOM.search(message) else None
+    return NoCapacity(message) if _NO_CAPACITY.search(message) else None
 
 
 def _message(body: Any) -> str | None:
-    """Each service wraps it under a key of its own, or none."""
+    """Find the message in an error body. Each service nests it under a different key, or none."""
     if not isinstance(body, dict):
         return None
     parts = (part for part in (body, *body.values()) if isinstance(part, dict))

@@ -3,20 +3,19 @@
 import math
 import threading
 
-from nodeyard.sdk import Amounts, Context, DriverError, HostGroup, Refusal, Rejected, Resource
+from nodeyard.sdk import Context, DriverError, HostGroup, Refusal, Rejected, Resource
 from nodeyard_openstack.api import LISTING_TRIES, NOVA, Api, Record
-from nodeyard_openstack.options import OpenStackLabel
-from nodeyard_openstack.resources import Kind, mark_of, tags_in
+from nodeyard_openstack.resources import ResourceKind, mark_of, tags_in
 
 POLICIES = {"affinity": "affinity", "diversity": "anti-affinity"}
 
 _PATH = "/os-server-groups"
-# The request changed in 2.64, and every cloud that we take knows the older one.
+# The request's form changed in microversion 2.64. Every supported cloud has the older form.
 _CREATE_VERSION = "2.47"
 
 
-class Groups(Kind):
-    """A group has no metadata, so the mark is in its name. Nova lets names repeat."""
+class Groups(ResourceKind):
+    """Manages server groups. They have no metadata, so the name holds the owner. It can repeat."""
 
     name = "group"
 
@@ -27,14 +26,7 @@ class Groups(Kind):
         self._lock = threading.Lock()
         self._chosen: dict[str, str] = {}
         self._awaited: dict[str, float] = {}
-        """Until when a group may still appear whose creation had an unknown outcome."""
-
-    @staticmethod
-    def cost(label: OpenStackLabel) -> Amounts:
-        return {}
-
-    def limits(self) -> Amounts:
-        return {}
+        """For each group whose creation had an unknown outcome, until when it may still appear."""
 
     def all(self) -> list[Resource]:
         return [
@@ -46,7 +38,7 @@ class Groups(Kind):
         self._api.call(NOVA, "DELETE", f"{_PATH}/{resource_id}")
 
     def make(self, group: HostGroup) -> bool:
-        """Return True once it exists. Its members all call this, perhaps at the same moment."""
+        """Create the group if needed, and return True once it exists. Members may race here."""
         if not self._lock.acquire(timeout=self._context.remaining()):
             raise TimeoutError("another call is still making a server group")
         try:
@@ -66,9 +58,9 @@ class Groups(Kind):
         ids = {each["id"] for each in listed}
         self._chosen = {key: chosen for key, chosen in self._chosen.items() if chosen in ids}
         self._awaited = {key: until for key, until in self._awaited.items() if until > began}
-        if namesakes := [each for each in listed if each["name"] == name]:
-            # If a request landed late and made a second, the members must stay in the first.
-            first = min(namesakes, key=lambda each: (not each["members"], each["id"]))
+        if same_name := [each for each in listed if each["name"] == name]:
+            # If a late request created a duplicate, keep using the group that has members.
+            first = min(same_name, key=lambda each: (not each["members"], each["id"]))
             self._chosen.setdefault(name, first["id"])
         elif began >= self._awaited.get(name, -math.inf):
             self._chosen[name] = self._create(name, policy)
@@ -91,7 +83,7 @@ class Groups(Kind):
         raise DriverError("the server groups kept changing while Nova was listing them")
 
     def _pages(self) -> list[Record] | None:
-        """Nova pages these by position, with no link. Pages overlap, so that a shift shows."""
+        """Read all pages by offset. They overlap by one, so return None if the list shifted."""
         found = self._api.listing(NOVA, _PATH, "server_groups")
         while found:
             page = self._api.listing(NOVA, _PATH, "server_groups", offset=str(len(found) - 1))

@@ -1,19 +1,16 @@
-"""Uploading to Glance, which takes one stream: a second piece would replace the first."""
+"""Uploads images to Glance, as one stream, because a second segment would replace the first."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from nodeyard.sdk import DriverError, Image, ImageUploader, Rejected, Segment, UploadSpec
 from nodeyard_openstack.api import GLANCE, Record
-
-if TYPE_CHECKING:
-    from nodeyard_openstack.driver import OpenStackDriver
+from nodeyard_openstack.base import OpenStackBase
 
 _MARK = "nodeyard"
 
 
 class _Stream:
-    """With a length, the request is not chunked, which some servers before Glance refuse."""
+    """A request body with a length. It avoids chunked encoding, which some proxies refuse."""
 
     def __init__(self, segment: Segment) -> None:
         self._segment = segment
@@ -26,9 +23,9 @@ class _Stream:
 
 
 class OpenStackUploader(ImageUploader):
-    driver: "OpenStackDriver"
+    driver: OpenStackBase
 
-    def __init__(self, driver: "OpenStackDriver") -> None:
+    def __init__(self, driver: OpenStackBase) -> None:
         super().__init__(driver)
         checksum = driver.options.image_checksum
         self.checksum_algorithm = None if checksum == "none" else checksum
@@ -39,7 +36,7 @@ class OpenStackUploader(ImageUploader):
             "disk_format": spec.format,
             "container_format": "bare",
             "visibility": "private",
-            # Not properties: a holder's snapshot inherits those, and would pass for ours.
+            # Use tags, because a holder's snapshot would inherit properties and look like ours.
             "tags": [_MARK, *(f"{key}={value}" for key, value in spec.tags.items())],
         }
         return str(self.driver.api.call(GLANCE, "POST", "/images", fields)["id"])
@@ -49,12 +46,12 @@ class OpenStackUploader(ImageUploader):
         try:
             self.driver.api.call(GLANCE, "PUT", f"/images/{upload_id}/{target}", _Stream(segment))
         except DriverError as error:
-            # Glance answers a repeat before it has read it, which can look like a cut connection.
+            # Glance refuses a repeated upload without reading it, so check if the first arrived.
             image = self._get(upload_id)
             if image["status"] in ("active", "uploading") and image.get("size") == segment.size:
                 return
             if image["status"] in ("saving", "uploading"):
-                raise DriverError(f"Glance still has an earlier try open: {error}") from None
+                raise DriverError(f"Glance is busy with an earlier attempt: {error}") from None
             raise
 
     def finish(self, upload_id: str, receipts: Sequence[str | None]) -> str:
@@ -82,8 +79,7 @@ class OpenStackUploader(ImageUploader):
         self.driver.api.call(GLANCE, "DELETE", f"/images/{image_id}")
 
     def _get(self, image_id: str) -> Record:
-        record: Record = self.driver.api.call(GLANCE, "GET", f"/images/{image_id}")
-        return record
+        return dict(self.driver.api.call(GLANCE, "GET", f"/images/{image_id}"))
 
     def _image(self, record: Record) -> Image:
         status, stores = record["status"], record.get("os_glance_failed_import")
@@ -93,12 +89,11 @@ class OpenStackUploader(ImageUploader):
             record.get("os_hash_algo"): record.get("os_hash_value"),
         }
         pairs = (tag.partition("=") for tag in record.get("tags") or ())
+        error = DriverError(f"Glance did not store it; its status is {status}") if failed else None
         return Image(
             id=record["id"],
             tags={key: value for key, equals, value in pairs if equals},
             usable=status == "active",
             checksum=digests.get(self.checksum_algorithm),
-            error=DriverError(f"Glance failed to take it, and has it as {status}")
-            if failed
-            else None,
+            error=error,
         )

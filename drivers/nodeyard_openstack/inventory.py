@@ -1,9 +1,8 @@
-"""A cloud's hypervisors as hosts, for an admin."""
+"""Reports a cloud's hypervisors as hosts. It needs an admin's account."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
 
 from nodeyard.sdk import (
     Amounts,
@@ -18,28 +17,26 @@ from nodeyard.sdk import (
 )
 from nodeyard_openstack import services
 from nodeyard_openstack.api import NOVA, Record
+from nodeyard_openstack.base import OpenStackBase
 from nodeyard_openstack.errors import Forbidden
-from nodeyard_openstack.needs import Needs, in_our_terms
+from nodeyard_openstack.host_requirements import HostRequirements, as_amounts
 from nodeyard_openstack.options import OpenStackLabel
 from nodeyard_openstack.placement import Placement, Summary
-
-if TYPE_CHECKING:
-    from nodeyard_openstack.driver import OpenStackDriver
 
 _ENDED = ("completed", "confirmed", "done", "reverted", "cancelled", "error", "failed")
 
 
 class OpenStackInventory(HostInventory):
-    driver: "OpenStackDriver"
+    driver: OpenStackBase
 
-    def __init__(self, driver: "OpenStackDriver") -> None:
+    def __init__(self, driver: OpenStackBase) -> None:
         super().__init__(driver)
         self._placement = Placement(driver.api)
-        self._needs: dict[str, Needs] = {}
+        self._needs: dict[str, HostRequirements] = {}
         self._asked_to_move: dict[str, float] = {}
-        """Until when a listing may be older than our request to move the server."""
+        """For each server asked to migrate, until when a listing may not show the migration."""
         self._migrations: dict[str, Record] = {}
-        """Of our servers that are moving, by the server's id."""
+        """The migration record of each of Nodeyard's moving servers, by server id."""
 
     def enabled(self) -> bool:
         return self.driver.options.inventory
@@ -51,11 +48,13 @@ class OpenStackInventory(HostInventory):
 
     def demand(self, label: str, options: OpenStackLabel) -> Amounts:
         flavor = self.driver.catalog.plan(options).flavor
-        needs = self._needs[label] = Needs.of(flavor, boots_from_volume=bool(options.boot_volume))
+        needs = self._needs[label] = HostRequirements.of(
+            flavor, boots_from_volume=bool(options.boot_volume)
+        )
         return needs.amounts
 
     def migrate(self, spec: LaunchSpec, instance: Instance) -> None:
-        """Nova marks the server before it answers, and asks the scheduler afterwards."""
+        """Start a live migration. Nova marks the server as migrating before it schedules it."""
         self.driver.claims.note(instance.id, spec.host)
         self._migrations.pop(instance.id, None)
         until = self.context.clock.monotonic() + self.context.call_timeout
@@ -67,7 +66,7 @@ class OpenStackInventory(HostInventory):
     def _hosts(self, listing: Listing) -> Iterator[Host]:
         catalog, placement = self.driver.catalog, self._placement
         by_host, metadata = services.by_host(self.driver.api), _metadata(catalog.aggregates())
-        # Bare metal has many machines under one service, and no flavor's sizes.
+        # Leave out Ironic: its machines share one compute service and are not sized by flavor.
         hypervisors = [
             each
             for each in catalog.hypervisors()
@@ -84,7 +83,7 @@ class OpenStackInventory(HostInventory):
                     if name in claims
                     else {"others": summary.used}
                 )
-        # Again, for what we have launched or moved meanwhile.
+        # Read the claims again, to include servers that were launched or moved meanwhile.
         ours = set[str]().union(*self._claims(listing).values())
         ours.difference_update(each.id for each in listing.foreign)
         for hypervisor in hypervisors:
@@ -106,7 +105,7 @@ class OpenStackInventory(HostInventory):
     ) -> Host:
         options = self.driver.options
         parts = self._placement.inventory(hypervisor["id"], summary).items()
-        largest = in_our_terms({name: part["max_unit"] for name, part in parts})
+        largest = as_amounts({name: part["max_unit"] for name, part in parts})
         ratios = {name: part["allocation_ratio"] for name, part in parts}
         attributes = {key: ",".join(sorted(values)) for key, values in metadata.items()}
         is_open = not options.zones or service.get("zone") in options.zones
@@ -115,9 +114,9 @@ class OpenStackInventory(HostInventory):
             id=hypervisor["id"],
             name=service["host"],
             addresses=tuple(filter(None, [hypervisor.get("host_ip")])),
-            capacity=in_our_terms({name: part["total"] - part["reserved"] for name, part in parts}),
-            overcommit=in_our_terms(ratios, scaled=False),
-            usage=in_our_terms(used),
+            capacity=as_amounts({name: part["total"] - part["reserved"] for name, part in parts}),
+            overcommit=as_amounts(ratios, scaled=False),
+            usage=as_amounts(used),
             alive=services.is_up(service),
             cordoned=service["status"] == "disabled",
             zone=service.get("zone") or None,
@@ -132,7 +131,7 @@ class OpenStackInventory(HostInventory):
         )
 
     def _claims(self, listing: Listing) -> dict[str, set[str]]:
-        """While a server moves, its allocation on the old host is under the migration's id."""
+        """Return Nodeyard's consumer ids by host. A migration holds its server's old allocation."""
         claims, now = self.driver.claims, self.context.clock.monotonic()
         earlier, self._migrations = self._migrations, {}
         for key, until in list(self._asked_to_move.items()):
@@ -159,7 +158,7 @@ class OpenStackInventory(HostInventory):
 
 
 def _metadata(aggregates: Iterable[Record]) -> Mapping[str, Mapping[str, set[str]]]:
-    """Return each host's values for each key. It can be in several aggregates."""
+    """Return each host's metadata. A key can have several values, from several aggregates."""
     found: dict[str, dict[str, set[str]]] = defaultdict(dict)
     for aggregate in aggregates:
         for host in aggregate["hosts"] or ():

@@ -1,18 +1,10 @@
 """The OpenStack driver's keys in the config."""
 
-import hashlib
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    PlainSerializer,
-    SecretStr,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, SecretBytes, model_validator
 
-from nodeyard.sdk import ConfigPath, Duration, Options, Secret, Size
+from nodeyard.sdk import ConfigPath, Duration, Options, Size, UserData
 
 OWN_PREFIX = "nodeyard-"
 # Nova takes 65,535 characters of base64.
@@ -20,7 +12,7 @@ _USER_DATA_BYTES = 65_535 // 4 * 3
 
 
 def _as_text(value: object) -> object:
-    """Flavor ids and metadata values are often numbers."""
+    """Convert an integer to text, since flavor ids and metadata values are often numbers."""
     return str(value) if type(value) is int else value
 
 
@@ -30,23 +22,29 @@ def _not_ours(key: str) -> str:
     return key
 
 
-def _fits_nova(data: SecretStr) -> SecretStr:
-    if len(data.get_secret_value().encode()) > _USER_DATA_BYTES:
-        raise ValueError(f"it is past Nova's limit of {_USER_DATA_BYTES:,} bytes")
+def _fits_nova(data: SecretBytes) -> SecretBytes:
+    if len(data) > _USER_DATA_BYTES:
+        raise ValueError(
+            f"it is past Nova's limit of {_USER_DATA_BYTES:,} bytes; a gzip file may fit"
+        )
     return data
 
 
-def _digest(data: SecretStr) -> str:
-    """Unlike a row of stars, this changes with the text, so that warm nodes are replaced."""
-    return "sha256:" + hashlib.sha256(data.get_secret_value().encode()).hexdigest()
+def _names_no_host(zone: str) -> str:
+    if ":" in zone:
+        raise ValueError("a zone cannot name a host after a colon; set `inventory` to choose hosts")
+    return zone
 
 
 _Text = Annotated[str, Field(max_length=255), BeforeValidator(_as_text)]
 _Name = Annotated[str, Field(min_length=1, max_length=255), BeforeValidator(_as_text)]
 _Key = Annotated[str, Field(pattern=r"^[A-Za-z0-9_:. -]{1,255}$"), AfterValidator(_not_ours)]
-# After a colon, Nova reads the name of a host.
-_Zone = Annotated[str, Field(pattern=r"^[^:\x00-\x1f]{1,255}$"), BeforeValidator(_as_text)]
-_UserData = Annotated[Secret, AfterValidator(_fits_nova), PlainSerializer(_digest)]
+_Zone = Annotated[
+    str,
+    Field(pattern=r"^[^\x00-\x1f]{1,255}$"),
+    BeforeValidator(_as_text),
+    AfterValidator(_names_no_host),
+]
 
 
 class OpenStackOptions(Options):
@@ -92,7 +90,9 @@ class OpenStackLabel(Options):
     user: Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}$")] | None = None
     """Whom to log in as."""
     ssh_port: Annotated[int, Field(ge=1, le=65_535)] = 22
-    user_data: _UserData | None = None
+    host_key_checking: bool = True
+    """Pin the host keys that the server prints on its console. If false, any key is accepted."""
+    user_data: Annotated[UserData, AfterValidator(_fits_nova)] | None = None
     config_drive: bool = False
     metadata: dict[_Key, _Text] = Field(default_factory=dict, max_length=100)
 
@@ -100,7 +100,7 @@ class OpenStackLabel(Options):
     def _check(self) -> Self:
         sized = any(amount is not None for amount in (self.cores, self.memory, self.disk))
         if sized == (self.flavor is not None):
-            raise ValueError("give either a flavor, or the least cores, memory or disk")
+            raise ValueError("give either a flavor, or the minimum cores, memory or disk")
         if self.networks == [] and (self.floating_ip or self.security_groups):
             raise ValueError("a floating IP or a security group needs a network")
         if self.volume_type and not self.boot_volume:

@@ -1,6 +1,6 @@
-"""What Placement says of hosts.
+"""Reads hosts' capacity, usage and traits from OpenStack's Placement service.
 
-One request gives every host's traits and use. A host itself is asked only when that shows a change.
+One request gives every host's traits and usage. A host's details are read only if those change.
 """
 
 import threading
@@ -17,9 +17,9 @@ _REMEMBERED_SECONDS = 60.0
 
 
 class Claims:
-    """The ids under which our servers hold allocations, and where.
+    """Remembers the consumer ids under which Nodeyard's servers hold allocations on each host.
 
-    Placement is read after the servers are, so it can show one that was launched or deleted since.
+    Placement is read after the servers are, so it can show a server launched or deleted since.
     """
 
     def __init__(self, context: Context) -> None:
@@ -48,11 +48,11 @@ class Summary:
     traits: Collection[str]
     used: Amounts
     capacity: Amounts | None
-    """After ratios and reservations. None if the host is too full to be a candidate."""
+    """The capacity after ratios and reservations, or None if the host is full."""
 
 
 class Placement:
-    """What has been read is kept, so a first round that runs out of time is not begun again."""
+    """Caches what it reads, so that a first round that times out can resume where it stopped."""
 
     def __init__(self, api: Api) -> None:
         self._api = api
@@ -60,7 +60,7 @@ class Placement:
         self._allocations: dict[str, tuple[set[str], Mapping[str, Amounts]]] = {}
 
     def summaries(self) -> dict[str, Summary]:
-        """Return those of the hosts that have any memory left, by id."""
+        """Return a summary of each host that has any memory left, by id."""
         found = self._get("/allocation_candidates", resources="MEMORY_MB:1")["provider_summaries"]
         return {
             key: Summary(
@@ -73,10 +73,8 @@ class Placement:
 
     def summary_of_full(self, host_id: str) -> Summary:
         path = f"/resource_providers/{host_id}"
-        traits, usages = (
-            self._get(f"{path}/traits")["traits"],
-            self._get(f"{path}/usages")["usages"],
-        )
+        traits = self._get(f"{path}/traits")["traits"]
+        usages = self._get(f"{path}/usages")["usages"]
         return Summary(frozenset(traits), usages, None)
 
     def inventory(self, host_id: str, summary: Summary) -> Mapping[str, Record]:
@@ -87,7 +85,7 @@ class Placement:
         return known[1]
 
     def allocations(self, host_id: str, summary: Summary, ours: set[str]) -> Mapping[str, Amounts]:
-        """Return them by consumer. `ours` are those that we expect there."""
+        """Return a host's allocations by consumer id. `ours` are the ids expected there."""
         known = self._allocations.get(host_id)
         used = {name: amount for name, amount in summary.used.items() if amount}
         if not known or known[0] != ours or add(*known[1].values()) != used:

@@ -1,7 +1,6 @@
 """The project's quota in Nova, Neutron and Cinder."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 from nodeyard.sdk import (
     Amounts,
@@ -13,62 +12,64 @@ from nodeyard.sdk import (
     Resource,
     add,
 )
-from nodeyard_openstack.api import NOVA
-from nodeyard_openstack.catalog import MIB
+from nodeyard_openstack import flavors
+from nodeyard_openstack.base import OpenStackBase
+from nodeyard_openstack.nova_limits import DEDICATED, SHARED, NovaLimits
 from nodeyard_openstack.options import OpenStackLabel
 from nodeyard_openstack.resources import Addresses, Ports, Volumes
 from nodeyard_openstack.servers import flavor_cost
 
-if TYPE_CHECKING:
-    from nodeyard_openstack.driver import OpenStackDriver
-
 
 class OpenStackQuota(QuotaSupport):
-    driver: "OpenStackDriver"
+    driver: OpenStackBase
 
-    def __init__(self, driver: "OpenStackDriver") -> None:
+    def __init__(self, driver: OpenStackBase) -> None:
         super().__init__(driver)
-        self._sides: dict[str, tuple[Amounts, list[Resource]]] = {}
-        """Each kind's limits and the project's things. They are not read in every round."""
+        self._nova = NovaLimits(driver.api, self.context)
+        self._side_resources: dict[str, tuple[Amounts, list[Resource]]] = {}
+        """The limits and resources of each kind of side resource, as `limits` last read them."""
 
     def limits(self) -> Amounts:
-        # Nova's own figures for floating IPs are always -1 and 0.
-        nova = self.driver.api.call(NOVA, "GET", "/limits")["limits"]["absolute"]
-        limits = {
-            "instances": max(nova["maxTotalInstances"], -1),
-            "cores": max(nova["maxTotalCores"], -1),
-            "memory": max(nova["maxTotalRAMSize"] * MIB, -1),
-        }
+        limits = dict(self._nova.read())
         for kind in filter(self.driver.uses, self.driver.kinds):
             try:
                 with self.context.deadline(self.context.remaining() / 3):
-                    self._sides = self._sides | {kind.name: (kind.limits(), kind.all())}
+                    self._side_resources = self._side_resources | {
+                        kind.name: (kind.limits(), kind.all())
+                    }
             except RateLimited:
                 raise
             except (DriverError, TimeoutError) as error:
-                # Labels that have no use for the kind must go on. For the rest, refusals tell.
+                # Labels without this kind must still launch. The rest learn limits from refusals.
                 self.context.log.debug("the quota for a %s cannot be read: %s", kind.name, error)
-        for side, _ in self._sides.values():
+        for side, _ in self._side_resources.values():
             limits |= side
         return limits
 
     def cost(self, label: str, options: OpenStackLabel) -> Amounts:
-        # The whole plan, so that a missing image shows before a lease has to find out.
+        # Resolve the whole label, so that a missing image is reported before a lease needs it.
         flavor = self.driver.catalog.plan(options).flavor
-        return add(flavor_cost(flavor), _side_cost(options))
+        shared, _ = flavors.cpus(flavor)
+        return add(flavor_cost(flavor), self._shared(shared), _side_cost(options))
 
     def foreign_usage(self, listing: Listing) -> Amounts:
         def is_ours(resource: Resource) -> bool:
             owner, us = Owner.of(resource.tags), (listing.installation, self.context.provider)
             return owner is not None and (owner.installation, owner.provider) == us
 
-        found = (resource for _, resources in self._sides.values() for resource in resources)
+        found = (each for _, resources in self._side_resources.values() for each in resources)
         others = (resource.cost for resource in found if not is_ours(resource))
-        return add(super().foreign_usage(listing), *others)
+        costs = (instance.cost for instance in listing.foreign)
+        shared = sum(max(cost["cores"] - cost.get(DEDICATED, 0), 0) for cost in costs)
+        return add(super().foreign_usage(listing), self._shared(shared), *others)
 
     @classmethod
     def resource_names(cls, labels: Collection[OpenStackLabel]) -> Collection[str]:
-        return {"cores", "memory"}.union(*map(_side_cost, labels))
+        return {"cores", DEDICATED, "memory"}.union(*map(_side_cost, labels))
+
+    def _shared(self, cores: float) -> Amounts:
+        """Count shared cores apart, so that a limit on `cores` in the config covers both kinds."""
+        return {SHARED: cores} if cores and self._nova.are_unified else {}
 
 
 def _side_cost(label: OpenStackLabel) -> Amounts:

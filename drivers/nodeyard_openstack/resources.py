@@ -1,7 +1,7 @@
-"""The side resources: ports, floating IPs and boot volumes.
+"""The side resources of a server: ports, floating IPs and boot volumes.
 
-We make each ourselves, with its mark in the creating call. What Nova makes has no mark, so if Nova
-failed to remove it, nobody could prove whose it is.
+The driver creates each one itself and marks its owner in the same request. Those that Nova creates
+are unmarked, so if Nova failed to remove one, its owner could not be proved.
 """
 
 import math
@@ -10,41 +10,51 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import ClassVar
 
-from nodeyard.sdk import Amounts, DriverError, LaunchSpec, NotFound, Owner, Rejected, Resource
-from nodeyard_openstack.api import CINDER, NEUTRON, NOVA, Api, Record
-from nodeyard_openstack.catalog import GIB
+from nodeyard.sdk import (
+    Amounts,
+    DriverError,
+    LaunchSpec,
+    NoCapacity,
+    NotFound,
+    Owner,
+    Rejected,
+    Resource,
+)
+from nodeyard_openstack.api import CINDER, NEUTRON, Api, Record
+from nodeyard_openstack.flavors import GIB
 from nodeyard_openstack.options import OpenStackLabel
 
 _MARK = "nodeyard"
-_ATTACHMENTS_VERSION = "3.27"
+_MESSAGES_VERSION, _ATTACHMENTS_VERSION = "3.5", "3.27"
+_NO_BACK_END = "Could not find any available weighted backend"
 
 
-class Kind(ABC):
+class ResourceKind(ABC):
     name: ClassVar[str]
 
     def __init__(self, api: Api) -> None:
         self._api = api
         self.was_needed = False
-        """Whether a launch has asked for one, although no label does."""
+        """Whether a launch has needed this kind, which is then listed even if no label uses it."""
 
     @staticmethod
-    @abstractmethod
     def cost(label: OpenStackLabel) -> Amounts:
-        """Return what a node of the label takes: nothing, if it has none of this kind."""
+        """Return the quota of this kind that a node of the label uses, or {} if it uses none."""
+        return {}
 
-    @abstractmethod
-    def limits(self) -> Amounts: ...
+    def limits(self) -> Amounts:
+        return {}
 
     @abstractmethod
     def all(self) -> list[Resource]:
-        """Return the project's, marked or not."""
+        """Return all of the project's resources of this kind, whoever owns them."""
 
     @abstractmethod
     def delete(self, resource_id: str) -> None: ...
 
 
-class _InNeutron(Kind):
-    """Neutron takes no tags in the creating call, so the mark is the description."""
+class _InNeutron(ResourceKind):
+    """A Neutron resource. It cannot be tagged at creation, so its description holds the owner."""
 
     singular: ClassVar[str]
     resource: ClassVar[str]
@@ -116,14 +126,14 @@ class Addresses(_InNeutron):
         return bool(self._made_for(spec))
 
     def make(self, spec: LaunchSpec, network: str, port: str) -> None:
-        """Allocate a new one. A loose address in the project is somebody's."""
+        """Allocate a new floating IP. An unattached one is never reused: it may be someone's."""
         try:
             self._create(spec, {"floating_network_id": network, "port_id": port})
         except NotFound as error:  # also Neutron's answer when no router joins the networks
             raise Rejected(str(error)) from None
 
 
-class Volumes(Kind):
+class Volumes(ResourceKind):
     name = "volume"
 
     @staticmethod
@@ -157,7 +167,7 @@ class Volumes(Kind):
         """Return True once the volume can be booted from."""
         if volume := self.of(spec):
             if volume["status"].startswith("error"):
-                raise DriverError(f"Cinder could not make the boot volume {volume['id']}")
+                raise self._failure_of(volume)
             return volume["status"] not in ("creating", "downloading")
         fields = {
             "name": spec.name,
@@ -177,35 +187,45 @@ class Volumes(Kind):
             volume = self._api.call(CINDER, "GET", f"/volumes/{resource_id}")["volume"]
             if volume["status"] in ("creating", "downloading", "deleting"):
                 return
-            if not self._detach_from_the_gone(resource_id):
+            if not self._delete_stale_attachments(resource_id):
                 raise
             self._api.call(CINDER, "DELETE", f"/volumes/{resource_id}")
 
-    def _detach_from_the_gone(self, volume_id: str) -> bool:
-        """Remove what Nova can leave of a server that was deleted in mid-build."""
+    def _failure_of(self, volume: Record) -> DriverError:
+        """Return why a volume failed. The cause is not on the volume, but in Cinder's messages."""
+        query, found = {"resource_uuid": volume["id"]}, []
+        with suppress(NotFound, Rejected):
+            reply = self._api.call(
+                CINDER, "GET", "/messages", query=query, version=_MESSAGES_VERSION
+            )
+            found = [
+                each for each in reply["messages"] if each.get("resource_uuid") == volume["id"]
+            ]
+        cause = "; ".join(dict.fromkeys(each["user_message"] for each in found))
+        if _NO_BACK_END in cause:
+            wanted = f"a boot volume of {volume['size']:,} GiB"
+            return NoCapacity(f"Cinder has no back end with room for {wanted} ({cause})")
+        failed = f"Cinder could not make the boot volume {volume['id']}"
+        return DriverError(f"{failed}: {cause or 'it gives no cause'}")
+
+    def _delete_stale_attachments(self, volume_id: str) -> bool:
+        """Delete attachments to servers that are gone. Nova leaves them if deleted in mid-build."""
         query, freed = {"volume_id": volume_id}, False
         found = self._api.call(
             CINDER, "GET", "/attachments", query=query, version=_ATTACHMENTS_VERSION
         )
         for attachment in found["attachments"]:
-            if attachment["volume_id"] == volume_id and self._is_gone(attachment["instance"]):
+            server_id = attachment["instance"] if attachment["volume_id"] == volume_id else None
+            if server_id and self._api.server(server_id) is None:
                 with suppress(NotFound):
                     path = f"/attachments/{attachment['id']}"
                     self._api.call(CINDER, "DELETE", path, version=_ATTACHMENTS_VERSION)
                 freed = True
         return freed
 
-    def _is_gone(self, server_id: str | None) -> bool:
-        try:
-            if server_id:
-                self._api.call(NOVA, "GET", f"/servers/{server_id}")
-        except NotFound:
-            return True
-        return False
-
 
 def _own_metadata(volume: Record) -> dict[str, str]:
-    """A volume that somebody restored from a backup of ours has a copy of our tags."""
+    """Return a volume's tags, unless it was restored from a backup and only has a copy of them."""
     metadata = volume.get("metadata") or {}
     return {} if "src_backup_id" in metadata else metadata
 

@@ -1,22 +1,24 @@
-"""Nova's servers: the request that makes one, and what a listing says of it."""
+"""Builds the request that creates a Nova server, and converts listed servers to instances."""
 
 import base64
 import ipaddress
 from collections.abc import Collection, Sequence
 
-from nodeyard.sdk import Amounts, Connection, DriverError, Instance, LaunchSpec, State
-from nodeyard_openstack import errors
+from nodeyard.sdk import Amounts, Connection, DriverError, Instance, LaunchSpec, Owner, State
+from nodeyard_openstack import errors, flavors, pins
 from nodeyard_openstack.api import TASK_STATE, Record
-from nodeyard_openstack.catalog import MIB, Plan
+from nodeyard_openstack.catalog import Plan
+from nodeyard_openstack.flavors import MIB
+from nodeyard_openstack.nova_limits import DEDICATED
 from nodeyard_openstack.options import OWN_PREFIX, OpenStackLabel
 
 FLOATING = "floating_ip"
 HOST = "OS-EXT-SRV-ATTR:host"
 
-# On the server itself, since its label may change or go while it is leased.
+# The login is stored on the server, since its label may change or be removed during a lease.
 _SSH_PORT, _SSH_USER = f"{OWN_PREFIX}ssh-port", f"{OWN_PREFIX}ssh-user"
-# All other statuses pass, such as a holder's reboot or an operator's migration.
-_HALTED = ("SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED", "SHELVED_OFFLOADED")
+# Statuses that count as stopped. Temporary ones, such as REBOOT or MIGRATING, count as running.
+_STOPPED = ("SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED", "SHELVED_OFFLOADED", "RESCUE")
 
 
 def request(
@@ -24,6 +26,8 @@ def request(
 ) -> Record:
     label: OpenStackLabel = spec.options
     login = {_SSH_PORT: str(label.ssh_port)} | ({_SSH_USER: label.user} if label.user else {})
+    if label.host_key_checking:
+        login |= pins.as_metadata(())
     server: Record = {
         "name": spec.name,
         "flavorRef": plan.flavor["id"],
@@ -33,14 +37,14 @@ def request(
         # A server that has asked for a zone can never migrate out of it.
         "availability_zone": None if spec.host else spec.zone,
         "key_name": label.key_pair,
-        # False would not overrule a cloud that always gives one.
+        # Leave it out rather than send False, which cannot override the cloud's own setting.
         "config_drive": label.config_drive or None,
     }
     if label.networks is None:
         server["networks"] = "auto"
         server["security_groups"] = [{"name": group} for group in plan.security_groups] or None
     if label.user_data:
-        server["user_data"] = base64.b64encode(label.user_data.get_secret_value().encode()).decode()
+        server["user_data"] = base64.b64encode(label.user_data.get_secret_value()).decode()
     if volume:
         disk = {"uuid": volume, "source_type": "volume", "destination_type": "volume"}
         server["block_device_mapping_v2"] = [
@@ -52,16 +56,23 @@ def request(
     return {"server": {key: value for key, value in server.items() if value is not None}, **hints}
 
 
+def belongs_to(server: Record, provider: str) -> bool:
+    owner = Owner.of(server.get("metadata") or {})
+    return owner is not None and owner.provider == provider
+
+
 def flavor_cost(flavor: Record) -> Amounts:
-    return {"cores": flavor.get("vcpus", 0), "memory": flavor.get("ram", 0) * MIB}
+    cost = {"cores": flavor.get("vcpus", 0), "memory": flavor.get("ram", 0) * MIB}
+    _, dedicated = flavors.cpus(flavor)
+    return cost | {DEDICATED: dedicated} if dedicated else cost
 
 
 def instance(server: Record, *, prefer_ipv6: bool, down: Collection[str] = ()) -> Instance:
     if "metadata" not in server:
-        # Without its tags, a server of ours would be taken for gone.
-        raise DriverError(f"a cell of the cloud is down, and hides server {server['id']}")
+        # Fail the listing, because a node's server would count as deleted without its tags.
+        raise DriverError(f"a cell of the cloud is down, so server {server['id']} cannot be read")
     state, error = _condition(server)
-    if server.get(HOST) in down and state in (State.STARTING, State.RUNNING):
+    if server.get(HOST) in down and state in (State.STARTING, State.RUNNING, State.STOPPED):
         state, error = State.UNKNOWN, DriverError(f"host {server[HOST]} is down")
     networks = (server.get("addresses") or {}).values()
     return Instance(
@@ -86,8 +97,8 @@ def _condition(server: Record) -> tuple[State, DriverError | None]:
     if status == "ERROR":
         message = (server.get("fault") or {}).get("message") or "Nova gives no cause"
         return State.FAILED, errors.from_fault(message.strip())
-    if status in _HALTED:
-        return State.FAILED, DriverError(f"the server is {status}")
+    if status in _STOPPED:
+        return State.STOPPED, DriverError(f"the server is {status}")
     return State.UNKNOWN if status == "UNKNOWN" else State.RUNNING, None
 
 
@@ -109,5 +120,6 @@ def _connection(server: Record, prefer_ipv6: bool) -> Connection | None:
         address=next((found[kind] for kind in order if kind in found), None),
         port=int(port),
         user=server["metadata"].get(_SSH_USER),
+        host_keys=pins.keys_in(server["metadata"]),
         details=found,
     )

@@ -10,14 +10,14 @@ def by_host(api: Api) -> dict[str, Record]:
 
 
 def is_up(service: Record) -> bool:
-    """One in a cell that is down has no state."""
+    """Say whether a compute service is up. A service in a cell that is down has no state."""
     return service.get("state") == "up"
 
 
-def down_under(api: Api, servers: list[Record]) -> set[str]:
-    """Name the servers' hosts that are down. Only an admin is told."""
+def down_hosts(api: Api, servers: list[Record]) -> set[str]:
+    """Return the hosts of these servers that are down. Nova shows this only to an admin."""
     statuses = {each.get(HOST): each.get("host_status") for each in servers}
     down = {host for host, status in statuses.items() if host and status in ("DOWN", "UNKNOWN")}
-    if "MAINTENANCE" in statuses.values():  # which a disabled host has, dead or alive
+    if "MAINTENANCE" in statuses.values():  # a disabled host has this status, even when down
         down |= {host for host, service in by_host(api).items() if not is_up(service)}
     return down

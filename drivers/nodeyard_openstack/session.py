@@ -1,6 +1,6 @@
 """A login to a cloud. openstacksdk finds the services and keeps the token fresh.
 
-Requests go out raw: the SDK's own methods drop filters, hide faults and add calls for each server.
+Requests are sent raw, because the SDK's methods drop filters, hide faults and add extra calls.
 """
 
 import threading
@@ -25,14 +25,15 @@ _PROXIES = {
     "Glance": "image",
     "Cinder": "block_storage",
     "Placement": "placement",
+    "Keystone": "identity",
 }
 # From 2.47 a server names its flavor's size. From 2.69 a cell that is down shows in listings.
 _OLDEST_NOVA, _NEWEST_NOVA = (2, 47), (2, 69)
 _CONNECTIONS = 32
 
 
-class _Paced(TCPKeepAliveAdapter):
-    """Below the SDK, so that logins and discovery keep the rate limit and the deadline too."""
+class _ThrottledAdapter(TCPKeepAliveAdapter):
+    """An HTTP adapter that applies the rate limit and deadline, even to logins and discovery."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(pool_maxsize=_CONNECTIONS)
@@ -51,7 +52,7 @@ class Session:
         self._context = context
         self._keystone = region.get_session()
         for scheme in ("http://", "https://"):
-            self._keystone.session.mount(scheme, _Paced(context))
+            self._keystone.session.mount(scheme, _ThrottledAdapter(context))
         self._connection = Connection(config=region)
         self._services: dict[str, tuple[Proxy, str | None]] = {}
         self._finding = {service: threading.Lock() for service in _PROXIES}
@@ -77,7 +78,7 @@ class Session:
             content: dict[str, Any] = {"json": body}
             if not isinstance(body, dict | None):
                 content = {"data": body, "headers": {"Content-Type": "application/octet-stream"}}
-            # clouds.yaml can ask for retries and a cache: a launch twice, and an old listing.
+            # Override clouds.yaml: a retry could launch twice, and a cache give a stale listing.
             reply = proxy.request(
                 path,
                 method,

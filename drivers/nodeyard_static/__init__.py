@@ -1,1 +1,1 @@
-"""The `static` driver: existing machines, over SSH. See docs/drivers/static.md."""
+"""The `static` driver: existing machines, over SSH. See docs/providers/static.md."""

@@ -1,7 +1,7 @@
-"""The server's own note of each slot that it has taken.
+"""The server's own record of each slot that it has claimed on a machine.
 
-The machines hold the same facts, but a dead one cannot tell them, and its nodes must not be
-taken for gone. Each step is a file of its own, so that no two writers ever change one file.
+The machines hold the same facts, but a dead machine cannot report them, and its nodes must not
+count as deleted. Each step is a separate file, so that no two writers ever change one file.
 """
 
 import enum
@@ -15,13 +15,13 @@ from pydantic import BaseModel, Field
 
 from nodeyard.sdk import Connection
 
-# Large enough to limit nothing, since a mark is also set as a resource limit.
+# A mark is a number that identifies a node's processes. It is set as an rlimit, so must be large.
 LEAST_MARK = 1 << 30
 _NAME = r"^[a-z0-9][a-z0-9-]{0,62}$"
 
 
 class Marker(BaseModel, frozen=True):
-    """What a machine keeps about a node. It is read back from there, and so is checked."""
+    """The record of a node that is kept on its machine. It is validated when it is read back."""
 
     name: Annotated[str, Field(pattern=_NAME)]
     tags: dict[str, str]
@@ -29,7 +29,7 @@ class Marker(BaseModel, frozen=True):
 
 
 class Place(BaseModel, frozen=True):
-    """The way to a machine, kept so that it can be cleaned after it has left the config."""
+    """How to reach a machine. It is stored so that one removed from the config can be cleaned."""
 
     machine: str
     connection: Connection
@@ -38,7 +38,7 @@ class Place(BaseModel, frozen=True):
 
     @property
     def key(self) -> tuple[object, ...]:
-        """What stays the same when a machine is renamed, or its keys or its jump host change."""
+        """The machine's identity, which survives a change of its name, keys or jump host."""
         return (self.connection.address, self.connection.port, self.connection.user, self.directory)
 
 
@@ -46,7 +46,7 @@ class Claim(BaseModel, frozen=True):
     marker: Marker
     place: Place
     paid_for: tuple[str, ...] = ()
-    """The labels of whose slots its node's cost has one."""
+    """The labels for which the node's quota cost includes one slot."""
 
     @property
     def name(self) -> str:
@@ -90,9 +90,11 @@ class Claims:
             print(claim.model_dump_json(), file=file, flush=True)
             os.fsync(file.fileno())
         draft.rename(self._path(claim.name, "json"))
+        self._sync()
 
     def note(self, claim: Claim, step: Step) -> None:
         self._path(claim.name, step).touch()
+        self._sync()
 
     def has(self, claim: Claim, step: Step) -> bool:
         return self._path(claim.name, step).exists()
@@ -100,6 +102,14 @@ class Claims:
     def remove(self, claim: Claim) -> None:
         for suffix in ("json", *Step):
             self._path(claim.name, suffix).unlink(missing_ok=True)
+
+    def _sync(self) -> None:
+        """Flush the directory to disk, so that a power failure loses no claim."""
+        descriptor = os.open(self.directory, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
     def _path(self, name: str, suffix: str) -> Path:
         return self.directory / f"{name}.{suffix}"

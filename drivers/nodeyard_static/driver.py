@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from nodeyard.sdk import (
     SSH,
     Amounts,
+    AuthFailed,
     Command,
     Context,
     Driver,
@@ -27,8 +28,8 @@ from nodeyard.sdk import (
     State,
 )
 from nodeyard_static.claims import Claim, Marker, Step
-from nodeyard_static.fleet import Fleet
 from nodeyard_static.machine import Machine
+from nodeyard_static.machine_pool import MachinePool
 from nodeyard_static.options import StaticOptions
 
 
@@ -51,15 +52,15 @@ class StaticLauncher(NodeLauncher):
     driver: "StaticDriver"
 
     def launch(self, spec: LaunchSpec) -> str:
-        return self.driver.fleet.claim(spec).name
+        return self.driver.pool.claim(spec).name
 
     def list_instances(self) -> Iterable[Instance]:
-        fleet, instances = self.driver.fleet, dict[str, Instance]()
-        fleet.look_around()
-        for machine, claims in fleet.occupancy().items():
-            state = State.UNKNOWN if machine.known.trouble else State.RUNNING
-            # Markers without a claim are another installation's, or leaks.
-            for marker in machine.known.markers.values():
+        pool, instances = self.driver.pool, dict[str, Instance]()
+        pool.refresh()
+        for machine, claims in pool.occupancy().items():
+            state = State.UNKNOWN if machine.status.problem else State.RUNNING
+            # A marker without a claim is another installation's node, or a leaked one.
+            for marker in machine.status.markers.values():
                 instances.setdefault(marker.name, _instance(machine, marker, state, None))
             for claim in claims:
                 instances[claim.name] = _instance(
@@ -68,7 +69,20 @@ class StaticLauncher(NodeLauncher):
         return instances.values()
 
     def probe(self, instance: Instance) -> bool:
-        return instance.state is State.RUNNING  # taking the slot has logged in and checked health
+        if instance.state is not State.RUNNING:
+            return False
+        # The machine may have hung since its last health check.
+        options, (_, claim) = self.driver.options, self._find(instance)
+        ssh = SSH(
+            claim.place.connection,
+            identity_file=options.identity_file,
+            connect_timeout=options.connect_timeout,
+        )
+        try:
+            process = ssh.start(Command(argv=("true",)), self.context.remaining())
+        except AuthFailed as error:  # the claim has logged in, so the refusal may pass
+            raise DriverError(str(error)) from None
+        return process.collect(self.context.remaining())[0] == 0
 
     def execute(self, instance: Instance, command: Command) -> Process:
         machine, claim = self._find(instance)
@@ -79,75 +93,75 @@ class StaticLauncher(NodeLauncher):
 
     def grant(self, instance: Instance, ssh_keys: Sequence[str]) -> None:
         machine, claim = self._find(instance)
-        if not machine.known.reachable:
-            raise DriverError(machine.obstacle())
+        if not machine.status.reachable:
+            raise DriverError(machine.block_reason())
         machine.remote.grant(claim, ssh_keys, self.context.remaining())
 
     def _find(self, instance: Instance) -> tuple[Machine, Claim]:
-        if (claim := self.driver.fleet.claims.get(instance.id)) is None:
+        if (claim := self.driver.pool.claims.get(instance.id)) is None:
             raise NotFound(f"there is no static node {instance.id}")
-        return self.driver.fleet.machine_at(claim.place), claim
+        return self.driver.pool.machine_at(claim.place), claim
 
     def _state(self, machine: Machine, claim: Claim) -> tuple[State, DriverError | None]:
-        claims, known = self.driver.fleet.claims, machine.known
+        claims, status = self.driver.pool.claims, machine.status
         if claims.has(claim, Step.RELEASED):
             return State.DELETING, None
-        if error := known.failed.get(claim.name):
+        if error := status.failed.get(claim.name):
             return State.FAILED, error
         if not claims.has(claim, Step.TAKEN):
             return State.STARTING, None
-        return State.UNKNOWN if known.trouble else State.RUNNING, None
+        return State.UNKNOWN if status.problem else State.RUNNING, None
 
 
 class StaticDeleter(NodeDeleter):
     driver: "StaticDriver"
 
     def delete(self, instance: Instance) -> None:
-        fleet = self.driver.fleet
-        claim = fleet.claims.get(instance.id) or self._claim_a_leftover(instance)
-        machine = fleet.machine_at(claim.place)
-        fleet.claims.note(claim, Step.RELEASED)
-        machine.poke(changed=True)
-        if claim.name in machine.known.unclean:
-            raise DriverError(machine.obstacle())
+        pool = self.driver.pool
+        claim = pool.claims.get(instance.id) or self._claim_orphan(instance)
+        machine = pool.machine_at(claim.place)
+        pool.claims.note(claim, Step.RELEASED)
+        machine.start_due_tasks(changed=True)
+        if claim.name in machine.status.unclean:
+            raise DriverError(machine.block_reason())
 
-    def _claim_a_leftover(self, instance: Instance) -> Claim:
-        fleet = self.driver.fleet
-        for machine in fleet.occupancy():
-            if marker := machine.known.markers.get(instance.id):
+    def _claim_orphan(self, instance: Instance) -> Claim:
+        pool = self.driver.pool
+        for machine in pool.occupancy():
+            if marker := machine.status.markers.get(instance.id):
                 claim = Claim(marker=marker, place=machine.place)
-                fleet.claims.add(claim, Step.TAKEN, Step.RELEASED)
+                pool.claims.add(claim, Step.TAKEN, Step.RELEASED)
                 return claim
         raise NotFound(f"there is no static node {instance.id}")
 
 
 class StaticQuota(QuotaSupport):
-    """Each label is a resource, `slots/LABEL`: the slots of the machines that serve it."""
+    """Reports each label as a resource, `slots/LABEL`: the slots of the machines that serve it."""
 
     driver: "StaticDriver"
-    max_age = 1.0  # nothing is asked of the machines
+    max_age = 1.0  # short, since reading the quota makes no SSH call
 
     def limits(self) -> Amounts:
         limits: Counter[str] = Counter(dict.fromkeys(map(_slots, self.driver.labels), 0))
-        for machine, claims in self.driver.fleet.occupancy().items():
+        for machine, claims in self.driver.pool.occupancy().items():
             limits.update({_slots(label): machine.slots for label in machine.labels})
-            # A node's cost is fixed, so a machine that no longer serves a label still lends a slot.
+            # A node's cost is fixed, so keep its slot in the limit of a label the machine dropped.
             paid = (label for claim in claims for label in claim.paid_for)
             limits.update(_slots(label) for label in paid if label not in machine.labels)
         return limits
 
     def cost(self, label: str, options: Options) -> Amounts:
-        return {_slots(other): 1 for other in self.driver.fleet.sharing(label)}
+        return {_slots(other): 1 for other in self.driver.pool.sharing(label)}
 
     def foreign_usage(self, listing: Listing) -> Amounts:
-        """Count each slot that is not free and not paid for: dead machines' too."""
+        """Count the unavailable slots that no node's cost covers, including on dead machines."""
         usage: Counter[str] = Counter()
         ours = {instance.id for instance in listing.ours}
-        for machine, claims in self.driver.fleet.occupancy().items():
-            unfree = machine.slots - machine.free_slots(claims)
+        for machine, claims in self.driver.pool.occupancy().items():
+            unavailable = machine.slots - machine.free_slots(claims)
             for label in machine.labels:
                 paid = sum(label in claim.paid_for for claim in claims if claim.name in ours)
-                usage[_slots(label)] += max(unfree - paid, 0)
+                usage[_slots(label)] += max(unavailable - paid, 0)
         return usage
 
 
@@ -160,18 +174,18 @@ class StaticInventory(HostInventory):
 
     def list_hosts(self, listing: Listing) -> Iterable[Host]:
         foreign = {instance.id for instance in listing.foreign}
-        for machine, claims in self.driver.fleet.occupancy().items():
-            known, options = machine.known, self.driver.options.machines.get(machine.name)
-            there = known.markers.keys() | {claim.name for claim in claims}
-            # Until it has answered, all its slots may be others'.
-            taken = len(there & foreign) + known.unreadable if known.surveyed else machine.slots
+        for machine, claims in self.driver.pool.occupancy().items():
+            status, options = machine.status, self.driver.options.machines.get(machine.name)
+            there = status.markers.keys() | {claim.name for claim in claims}
+            # Until a machine has answered, assume that other installations use all its slots.
+            taken = len(there & foreign) + status.unreadable if status.surveyed else machine.slots
             yield Host(
                 id=machine.id,
                 name=machine.name,
                 capacity={"slots": machine.slots},
                 usage={"slots": taken},
-                alive=known.reachable,
-                cordoned=not machine.slots or bool(known.reachable and machine.obstacle()),
+                alive=status.reachable,
+                cordoned=not machine.slots or bool(status.reachable and machine.block_reason()),
                 labels=machine.labels,
                 rack=options.rack if options else None,
                 zone=options.zone if options else None,
@@ -191,7 +205,7 @@ class StaticDriver(Driver):
     deleter = StaticDeleter
     quota = StaticQuota
     inventory = StaticInventory
-    # A listing reads only what is known here, so it is cheap and never behind.
+    # A listing reads only the driver's own records, so it is cheap and has no lag.
     listing_lag = 0.0
     poll_interval = 0.05
     idle_poll_interval = 2.0
@@ -200,7 +214,7 @@ class StaticDriver(Driver):
         self, options: StaticOptions, labels: Mapping[str, Options], context: Context
     ) -> None:
         super().__init__(options, labels, context)
-        self.fleet = Fleet(options, labels, context)
+        self.pool = MachinePool(options, labels, context)
 
     @classmethod
     def check_options(cls, options: StaticOptions, labels: Mapping[str, Options]) -> None:
@@ -212,13 +226,13 @@ class StaticDriver(Driver):
                 raise ValueError(f"machines {twin} and {name} are the same; give one more `slots`")
             for label in set(machine.labels or ()) - labels.keys():
                 close = difflib.get_close_matches(label, labels, n=1)
-                cure = (
+                hint = (
                     f"did you mean '{close[0]}'?" if close else "add it to the provider's `labels`"
                 )
-                raise ValueError(f"machine {name} names the unknown label {label!r}; {cure}")
+                raise ValueError(f"machine {name} names the unknown label {label!r}; {hint}")
 
     def alarms(self) -> Iterable[str]:
-        return filter(None, (machine.obstacle() for machine in self.fleet.occupancy()))
+        return (alarm for machine in self.pool.occupancy() for alarm in machine.alarms())
 
     def close(self) -> None:
-        self.fleet.close()
+        self.pool.close()

@@ -1,13 +1,14 @@
-"""One machine, looked after in the background so that a dead one delays no call."""
+"""One machine. It is checked and cleaned in the background, so that a dead one delays no call."""
 
 import hashlib
 import math
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from nodeyard.sdk import Context, DriverError, NoCapacity
-from nodeyard_static.chore import Chore
+from nodeyard_static.background_task import BackgroundTask
 from nodeyard_static.claims import Claim, Claims, Marker, Place, Step
 from nodeyard_static.options import StaticOptions
 from nodeyard_static.remote import Remote, ScriptFailed
@@ -18,19 +19,21 @@ _LONGEST_RETRY = 10.0
 
 
 @dataclass(frozen=True, slots=True)
-class Knowledge:
-    """What the machine last told us. It is replaced whole, so readers need no lock."""
+class MachineStatus:
+    """What the machine last reported. It is replaced whole, so readers need no lock."""
 
     surveyed: bool = False
     reachable: bool = True
-    trouble: str | None = None
+    problem: str | None = None
     markers: dict[str, Marker] = field(default_factory=dict)
     unreadable: int = 0
-    """How many slots are taken by something that we cannot read."""
+    """How many slots are taken by a node whose marker cannot be read."""
     failed: dict[str, DriverError] = field(default_factory=dict)
-    """The claims that will never serve."""
+    """The claims that were refused, or whose directory is missing."""
     unclean: dict[str, str] = field(default_factory=dict)
     """The claims whose clean-up failed, each with the cause."""
+    leftovers: int = 0
+    """How many nodes have left files that the user could not remove."""
 
 
 class Machine:
@@ -43,15 +46,15 @@ class Machine:
         claims: Claims,
         context: Context,
     ) -> None:
-        """A machine with no slots has left the config, and only has its nodes seen out."""
+        """A machine with no slots was removed from the config, and is kept until its nodes end."""
         self.place = place
         self.id = hashlib.sha256(repr(place.key).encode()).hexdigest()[:16]
         self.name = place.machine
-        """As a host."""
+        """The machine's name in the host inventory."""
         self.slots = slots
         self.labels = labels
         self.remote = Remote(place, options)
-        self.known = Knowledge()
+        self.status = MachineStatus()
         self._interval = options.check_interval
         self._claims = claims
         self._context = context
@@ -59,38 +62,53 @@ class Machine:
         self._closed = False
         self._survey_at = -math.inf
         self._clean_at: dict[str, float] = {}
-        # Apart, so that one holder's long clean-up keeps nobody from another slot.
-        self._looking, self._cleaning = (
-            Chore(work, self._note_failure, claims.directory / f"{self.id}.{name}.lock", context)
-            for name, work in (("look", self._look), ("clean", self._clean_all))
+        # These are separate tasks, so that a long clean-up does not delay a claim on another slot.
+        self._checking, self._cleaning = (
+            BackgroundTask(
+                work, self._note_failure, claims.directory / f"{self.id}.{name}.lock", context
+            )
+            for name, work in (("look", self._check), ("clean", self._clean_all))
         )
 
-    def obstacle(self) -> str | None:
-        """Say why the machine gets no new node."""
-        known, name = self.known, self.place.machine
-        if known.trouble:
+    def block_reason(self) -> str | None:
+        """Return why the machine cannot take a new node, or None if it can."""
+        status, name = self.status, self.place.machine
+        if status.problem:
             return (
-                f"machine {name} is {'unhealthy' if known.reachable else 'down'}: {known.trouble}"
+                f"machine {name} is {'unhealthy' if status.reachable else 'down'}: {status.problem}"
             )
-        if known.unclean:
-            return f"machine {name} is quarantined: {next(iter(known.unclean.values()))}"
+        if status.unclean:
+            return f"machine {name} is quarantined: {next(iter(status.unclean.values()))}"
         return None
 
+    def alarms(self) -> Iterator[str]:
+        if block_reason := self.block_reason():
+            yield block_reason
+        if self.status.leftovers:
+            yield self._leftovers_message()
+
+    def _leftovers_message(self) -> str:
+        return (
+            f"jobs on machine {self.place.machine} left files that their user cannot remove; "
+            f"remove {self.place.directory}/leftovers there as root, and give the provider "
+            "a `cleanup` command that removes $NODEYARD_NODE_DIRECTORY"
+        )
+
     def free_slots(self, claims: list[Claim]) -> int:
-        """`claims` are ours on this machine."""
-        return self.untaken(claims) if self.known.surveyed and not self.obstacle() else 0
+        """Count the slots that can be claimed now, given this provider's `claims` here."""
+        return self.untaken(claims) if self.status.surveyed and not self.block_reason() else 0
 
     def untaken(self, claims: list[Claim]) -> int:
         """Count the slots that are not known to be taken."""
-        known = self.known
-        taken = len(known.markers.keys() | {claim.name for claim in claims}) + known.unreadable
+        status = self.status
+        taken = len(status.markers.keys() | {claim.name for claim in claims}) + status.unreadable
         return max(self.slots - taken, 0)
 
-    def poke(self, *, changed: bool = False) -> None:
+    def start_due_tasks(self, *, changed: bool = False) -> None:
         """Start whatever is due. `changed` says that there is a new claim, or a release."""
         now = self._context.clock.monotonic()
         if changed or now >= self._survey_at:
-            self._looking.start(again=changed)
+            self._checking.start(again=changed)
         if changed or any(now >= due for due in list(self._clean_at.values())):
             self._cleaning.start(again=changed)
 
@@ -101,64 +119,71 @@ class Machine:
         own = (claim for claim in self._claims if claim.place.key == self.place.key)
         return [claim for claim in own if self._claims.has(claim, Step.TAKEN) == taken]
 
-    def _look(self) -> None:
+    def _check(self) -> None:
         if self._context.clock.monotonic() >= self._survey_at and not self._closed:
             self._survey()
         for claim in self._own_claims(taken=False):
             if self._closed:
                 return
             if not self._claims.has(claim, Step.RELEASED):
-                if claim.name not in self.known.failed:
+                if claim.name not in self.status.failed:
                     self._take(claim)
-            elif claim.name in self.known.markers:
+            elif claim.name in self.status.markers:
                 self._claims.note(claim, Step.TAKEN)
             else:
-                # Should its marker turn up after all, that keeps the slot, and is found as a leak.
+                # If its marker appears later, the slot stays taken and is reported as a leak.
                 self._drop(claim)
         self._cleaning.start(again=True)
 
     def _survey(self) -> None:
         taken = self._own_claims(taken=True)
+        held = [claim.name for claim in taken if not self._claims.has(claim, Step.RELEASED)]
         try:
-            found, trouble = self.remote.survey(self._context.remaining())
+            report = self.remote.survey(held, self._context.remaining())
         except (DriverError, TimeoutError) as error:
             self._note_failure(error)
             return
-        if not self.known.reachable:
+        if not self.status.reachable:
             self._clean_at.clear()
-        markers = {marker.name: marker for marker in found if marker}
+        problem, own = report.problem, {claim.name for claim in taken}
+        markers = {marker.name: marker for marker in report.markers.values() if marker}
+        # Our own nodes are counted already. One loses its marker while `cleanup` removes it.
+        unreadable = [name for name, marker in report.markers.items() if not marker]
         with self._lock:
-            failed = dict(self.known.failed)
+            failed = dict(self.status.failed)
             for claim in taken:
                 if self._claims.get(claim.name) is None:
                     markers.pop(claim.name, None)  # it was cleaned meanwhile
-                elif claim.name not in markers and not trouble:
+                elif claim.name in markers:
+                    failed.pop(claim.name, None)
+                elif not problem:
                     failed[claim.name] = DriverError("its directory is gone from the machine")
-            self.known = Knowledge(
+            self.status = MachineStatus(
                 surveyed=True,
-                trouble=trouble,
+                problem=problem,
                 markers=markers,
-                unreadable=found.count(None),
+                unreadable=len(set(unreadable) - own),
                 failed=failed,
-                unclean=self.known.unclean,
+                unclean=self.status.unclean,
+                leftovers=report.leftovers,
             )
-        self._survey_in(_LONGEST_RETRY if trouble else math.inf)
+        self._survey_in(_LONGEST_RETRY if problem else math.inf)
 
     def _take(self, claim: Claim) -> None:
-        if not self.obstacle():
+        if not self.block_reason():
             try:
                 self.remote.claim(claim, self.slots, self._context.remaining())
             except (DriverError, TimeoutError) as error:
                 self._note_failure(error)
             else:
                 with self._lock:
-                    markers = self.known.markers | {claim.name: claim.marker}
-                    self.known = replace(self.known, markers=markers)
+                    markers = self.status.markers | {claim.name: claim.marker}
+                    self.status = replace(self.status, markers=markers)
                 self._claims.note(claim, Step.TAKEN)
                 return
         with self._lock:
-            failed = self.known.failed | {claim.name: NoCapacity(self.obstacle() or "")}
-            self.known = replace(self.known, failed=failed)
+            failed = self.status.failed | {claim.name: NoCapacity(self.block_reason() or "")}
+            self.status = replace(self.status, failed=failed)
 
     def _clean_all(self) -> None:
         for claim in self._own_claims(taken=True):
@@ -168,16 +193,18 @@ class Machine:
 
     def _clean(self, claim: Claim) -> None:
         try:
-            if not self.known.reachable:
-                raise DriverError(self.known.trouble)
-            self.remote.clean(claim)
+            if not self.status.reachable:
+                raise DriverError(self.status.problem)
+            if self.remote.clean(claim):
+                self._context.log.warning("%s", self._leftovers_message())
+                self._survey_in(0)
         except (DriverError, TimeoutError) as error:
-            if self.known.reachable and not isinstance(error, ScriptFailed):
+            if self.status.reachable and not isinstance(error, ScriptFailed):
                 self._note_failure(error)
             if self.slots:
                 with self._lock:
-                    unclean = self.known.unclean | {claim.name: str(error)}
-                    self.known = replace(self.known, unclean=unclean)
+                    unclean = self.status.unclean | {claim.name: str(error)}
+                    self.status = replace(self.status, unclean=unclean)
                 self._clean_at[claim.name] = self._context.clock.monotonic() + self._interval
                 return
             self._context.log.warning("%s was not cleaned: %s", self.place.machine, error)
@@ -189,19 +216,21 @@ class Machine:
 
         self._clean_at.pop(claim.name, None)
         with self._lock:
-            known = self.known
-            self.known = replace(
-                known,
-                markers=without(known.markers),
-                failed=without(known.failed),
-                unclean=without(known.unclean),
+            status = self.status
+            self.status = replace(
+                status,
+                markers=without(status.markers),
+                failed=without(status.failed),
+                unclean=without(status.unclean),
             )
             self._claims.remove(claim)
 
     def _note_failure(self, error: Exception) -> None:
         with self._lock:
             reachable = isinstance(error, ScriptFailed)
-            self.known = replace(self.known, surveyed=True, reachable=reachable, trouble=str(error))
+            self.status = replace(
+                self.status, surveyed=True, reachable=reachable, problem=str(error)
+            )
         self._survey_in(_LONGEST_RETRY)
 
     def _survey_in(self, at_most: float) -> None:

@@ -5,14 +5,14 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from nodeyard.sdk import SSH, ConfigPath, Connection, Duration, Options
+from nodeyard.sdk import SSH, ConfigPath, Connection, Duration, HostKeys, Options
 from nodeyard_static.claims import Place
 
 MOST_MACHINES = 1000
 
 
 def _plain(text: str) -> str:
-    # These go into authorized_keys, which has no quoting to speak of.
+    # These paths are written into authorized_keys, where they cannot be quoted safely.
     text = text.removeprefix("~/")
     if not re.fullmatch(r"[A-Za-z0-9_./@+][A-Za-z0-9_./@+-]*", text):
         raise ValueError("use only letters, digits and _ . / @ + -")
@@ -44,7 +44,7 @@ class Host(Options):
     port: Annotated[int, Field(ge=1, le=65535)] = 22
     user: str | None = None
     """The provider's `user` by default."""
-    host_keys: _OneOrMore
+    host_keys: HostKeys
     """Its public host keys, as `ssh-keyscan` prints them. No other is accepted."""
 
     @model_validator(mode="after")
@@ -86,7 +86,10 @@ class StaticOptions(Options):
     health_check: str | None = None
     """A shell command. While it fails, the machine gets no new node."""
     cleanup: str | None = None
-    """A shell command to run after each holder. While it fails, the machine is quarantined."""
+    """A shell command to run after each holder. While it fails, the machine is quarantined.
+
+    `$NODEYARD_NODE_DIRECTORY` names the directory with the holder's files.
+    """
     check_interval: _Period = 30.0
     connect_timeout: _Period = 10.0
     cleanup_timeout: _Period = 600.0
@@ -98,14 +101,14 @@ class StaticOptions(Options):
                 "jump_address": jump.address,
                 "jump_port": str(jump.port),
                 "jump_user": jump.user or self.user,
-                "jump_host_keys": "\n".join(map(_without_host, jump.host_keys)),
+                "jump_host_keys": "\n".join(jump.host_keys),
             }
         connection = Connection(
             type="ssh",
             address=machine.address or name,
             port=machine.port,
             user=machine.user or self.user,
-            host_keys=tuple(map(_without_host, machine.host_keys)),
+            host_keys=tuple(machine.host_keys),
             details={key: value for key, value in details.items() if value},
         )
         return Place(
@@ -114,10 +117,3 @@ class StaticOptions(Options):
             directory=machine.directory,
             authorized_keys=machine.authorized_keys,
         )
-
-
-def _without_host(line: str) -> str:
-    """Return the type and the key alone, from a line that is known to have them."""
-    words = line.split()
-    position = next(n for n, word in enumerate(words) if n and word.startswith("AAAA"))
-    return " ".join(words[position - 1 : position + 1])

@@ -1,8 +1,10 @@
 # What the driver does on a machine: sh -c THIS sh VERB DIRECTORY AUTHORIZED_KEYS ARGUMENT...
 #
-# DIRECTORY/nodes/NAME/ holds a node's `marker`, its `work` directory, the `host` that it is on
-# (machines may share a home), and the `marks` by which its processes are known: its own, and one
-# for each key. Every verb is safe to repeat.
+# DIRECTORY/nodes/NAME/ holds a node's `marker`, the `host` that it is on (machines may share a
+# home), the `marks` by which its processes are known (its own, and one for each key), its `work`
+# directory, and the rest of what `enter` gives its holder. DIRECTORY/logins/HOST.MARK/ has the same
+# for the logins with a key that several nodes have. DIRECTORY/leftovers/ has the files that this
+# user could not remove. Every verb is safe to repeat.
 
 set -eu
 verb=$1 root=$2 keys=$3
@@ -20,7 +22,7 @@ locked() (
     "$@"
 )
 
-# Even those with another directory share the keys file. Call this inside `locked`.
+# Installations with different directories still share the keys file. Call this inside `locked`.
 lock_keys() {
     mkdir -p "$(dirname "$keys")"
     keys=$(readlink -f "$keys")
@@ -32,7 +34,7 @@ is_here() { [ "$(cat "$1/host" 2>/dev/null || echo "$host")" = "$host" ]; }
 
 run_operators_command() {
     [ -n "$2" ] || return 0
-    # Not a pipe, which a process that it leaves behind would keep open.
+    # Log to a file, because a process that the command leaves behind would keep a pipe open.
     log=$(mktemp)
     sh -c "$2" >"$log" 2>&1 </dev/null && status=0 || status=$?
     said=$(tail -n 3 "$log")
@@ -43,7 +45,7 @@ run_operators_command() {
 list_markers() {
     for node in "$root"/nodes/*; do
         if [ -d "$node" ] && is_here "$node"; then
-            printf '%s\n' "$(cat "$node/marker" 2>/dev/null)"
+            printf 'node %s %s\n' "${node##*/}" "$(cat "$node/marker" 2>/dev/null)"
         fi
     done
 }
@@ -54,19 +56,45 @@ check_health() {
     run_operators_command "its health check" "$1"
 }
 
+# A reboot can hide nodes that still have their data, so report an unhealthy machine, not a loss.
+check_held() {
+    for name; do
+        [ -e "$root/enter" ] || [ -d "$root/nodes/$name" ] ||
+            fail "the directory $root is missing; mount it again, or release the nodes that it held"
+        is_here "$root/nodes/$name" ||
+            fail "its machine ID or host name has changed; restore it, or release the nodes that it held"
+    done
+}
+
 survey() {
+    health_check=$1
+    shift
     [ ! -d "$root/nodes" ] || locked list_markers
-    check_health "$1"
+    for each in "$root"/leftovers/*; do [ ! -d "$each" ] || echo leftovers; done
+    check_held "$@"
+    check_health "$health_check"
+}
+
+install_script() {
+    printf '%s' "$2" >"$root/$1.new"
+    chmod u+x "$root/$1.new"
+    mv "$root/$1.new" "$root/$1"
 }
 
 take_slot() {
-    name=$1 marker=$2 mark=$3 slots=$4 enter=$5
+    name=$1 marker=$2 mark=$3 slots=$4 enter=$5 environment=$6 profile=$7 ssh=$8
     if [ ! -d "$root/nodes/$name" ]; then
         [ "$(list_markers | wc -l)" -lt "$slots" ] || fail "all of its slots are taken"
-        printf '%s' "$enter" >"$root/enter.new"
-        mv "$root/enter.new" "$root/enter"
-        rm -rf "$root/draft"
+        install_script environment "$environment"
+        install_script profile "$profile"
+        mkdir -p "$root/bin"
+        for program in ssh scp sftp; do
+            if command -v "$program" >/dev/null; then install_script "bin/$program" "$ssh"; fi
+        done
+        install_script enter "$enter"
+        remove_tree "$root/draft"
         mkdir -p "$root/draft/work"
+        : >"$root/draft/own-home"
         printf '%s\n' "$marker" >"$root/draft/marker"
         printf '%s\n' "$host" >"$root/draft/host"
         printf '%s\n' "$mark" >"$root/draft/marks"
@@ -108,7 +136,10 @@ granted() {
 
 shut_out() {
     node=$root/nodes/$1
-    mkdir -p "$node" # its holder may have removed it
+    # Its holder may have removed it, or put something else in its place.
+    if [ -L "$node" ] || [ ! -d "$node" ]; then rm -f "$node"; fi
+    [ -e "$node/marker" ] || clear_mounts "$node"
+    mkdir -p "$node"
     rm -f "$node/marks"
     [ -e "$keys" ] || return 0
     lock_keys
@@ -116,13 +147,13 @@ shut_out() {
     own=$(printf '%s\n' "$lines" | sed -n "s|^[^ ]* \([0-9]*\) $1\$|\1|p")
     [ -n "$own" ] || return 0
     printf '%s\n' "$own" >>"$node/ending"
-    # A whole new file takes the place of the old, so that no failure can lock anyone out.
+    # Replace the file atomically, so that a failure cannot lock anyone out.
     draft=$(mktemp "$keys.XXXXXX")
     cp -p "$keys" "$draft" && sed "/ nodeyard:$1\$/d" "$keys" >"$draft" && mv "$draft" "$keys" ||
         { rm -f "$draft"; fail "cannot rewrite $keys"; }
 }
 
-# A key that another node on this machine has too may be at work for that one.
+# Succeeds if another node on this machine has the same key, and so may own the key's processes.
 is_shared() {
     granted | while read -r directory other name; do
         if [ "$other" = "$1" ] && is_here "$directory/nodes/$name"; then echo "$name"; fi
@@ -140,6 +171,15 @@ living_with_mark() {
     done
 }
 
+# Kills each command together with the shell that would report its status. That status would come
+# from this kill, and could even be 0 if a script outlives its child for a moment.
+end_sessions() {
+    for pid in $(living_with_mark "$1"); do
+        session=$(sed -n 's/^NSsid:[[:space:]]*\([0-9]*\).*/\1/p' "/proc/$pid/status" 2>/dev/null) || :
+        if [ "${session:-0}" -gt 1 ]; then kill -s KILL -- "-$session" 2>/dev/null || :; fi
+    done
+}
+
 end_processes() {
     for mark; do
         tries=0
@@ -151,20 +191,70 @@ end_processes() {
     done
 }
 
-remove_tree() {
-    rm -rf "$1" 2>/dev/null && return 0
-    find "$1" -type d ! -perm -700 -exec chmod u+rwx {} \; 2>/dev/null || :
-    rm -rf "$1"
+is_granted_here() {
+    for other in "$root"/nodes/*; do
+        if grep -qsxF -e "$1" "$other/marks" && is_here "$other"; then return 0; fi
+    done
+    return 1
+}
+
+# Moves the directories of keys that no node has any more into $node, to be removed with it.
+take_over_logins() {
+    for logins in "$root/logins/$host".*; do
+        if [ -d "$logins" ] && [ "${logins%.*}" = "$root/logins/$host" ] &&
+            ! is_granted_here "${logins##*.}"; then
+            clear_mounts "$logins"
+            mkdir -p "$node/logins"
+            mv "$logins" "$(mktemp -d "$node/logins/XXXXXX")"
+        fi
+    done
+}
+
+# Succeeds once the holder has no process left, and all of its files are in $node with no mount.
+vacate() {
+    end_processes "$own_mark" $(grep -sx '[0-9]\{10\}' "$node/ending" || :)
+    clear_mounts "$node"
+    locked take_over_logins
+}
+
+run_cleanup() (
+    case $1 in /*) directory=$1 ;; *) directory=$PWD/$1 ;; esac
+    export NODEYARD_NODE_DIRECTORY="$directory"
+    run_operators_command "the cleanup command" "$cleanup"
+)
+
+# What cannot be removed, such as a container's root-owned files, is locked away to free the slot.
+remove_node() {
+    remove_tree "$node" && return 0
+    mkdir -p "$root/leftovers"
+    aside=$(mktemp -d "$root/leftovers/${node##*/}.XXXXXX")
+    mv "$node" "$aside" || { rmdir "$aside"; fail "cannot remove $node"; }
+    chmod 0 "$aside"
+    echo leftovers
 }
 
 clean() {
     node=$root/nodes/$1 own_mark=$2 cleanup=$3
     locked shut_out "$1"
-    end_processes "$own_mark" $(grep -sx '[0-9]\{10\}' "$node/ending" || :)
-    run_operators_command "the cleanup command" "$cleanup"
-    remove_tree "$node/work"
+    end_sessions "$own_mark"
+    # In a condition, the shell would ignore `set -e`.
+    set +e
+    (set -e; vacate) 2>/dev/null
+    vacated=$?
+    set -e
+    if [ "$vacated" -ne 0 ]; then
+        # The command may be able to remove the obstacle. It gets an empty directory meanwhile,
+        # because it might delete files inside a mount.
+        empty=$(mktemp -d)
+        trap 'rmdir "$empty" 2>/dev/null || :' EXIT
+        run_cleanup "$empty"
+        vacate
+    fi
+    run_cleanup "$node"
+    # These may be large, so remove them without holding the lock.
+    for part in work home tmp run logins; do remove_tree "$node/$part" || :; done
     # The marker goes last: while it is there, the slot is taken.
-    locked remove_tree "$node"
+    locked remove_node
 }
 
 "$verb" "$@"

@@ -1,4 +1,5 @@
-# What `inventory: true` needs beside pods.yaml. Listing pods shows their variables.
+# A provider with `inventory: true` needs these rights in addition to those in pods.yaml.
+# The right to list pods also reveals the environment variables of every pod in the cluster.
 
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,6 +1,8 @@
-# The least rights for a cluster's manager, given to the service account `nodeyard` of `ci`.
+# These are the least rights that a provider needs to manage a cluster. They are granted to the
+# service account `nodeyard` in the namespace `ci`.
 #
-# A cluster with no `label` only gives advice, and needs only the first two rules.
+# If the cluster has no `label` in Nodeyard's config, Nodeyard only gives advice about its size.
+# The manager then needs only the first two rules.
 
 apiVersion: v1
 kind: ServiceAccount

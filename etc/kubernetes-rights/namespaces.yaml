@@ -1,7 +1,8 @@
-# The least rights for nodes that are namespaces, given to the service account `nodeyard` of `ci`.
+# These are the least rights that Nodeyard needs to lease namespaces. They are granted to the
+# service account `nodeyard` in the namespace `ci`.
 #
-# RBAC cannot confine them to the namespaces that Nodeyard makes, so they are close to an
-# administrator's. Use them on a cluster that is meant for such work.
+# RBAC cannot confine the rights to the namespaces that Nodeyard creates, so they are close to an
+# administrator's rights. Grant them only on a cluster that is meant for such work.
 
 apiVersion: v1
 kind: ServiceAccount
@@ -26,7 +27,7 @@ rules:
     verbs: [delete]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]
-    resourceNames: [edit] # each label's `role`
+    resourceNames: [edit] # List the `role` of every label here.
     verbs: [bind]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,4 +1,4 @@
-# The least rights for nodes that are pods of the namespace `ci`.
+# These are the least rights that Nodeyard needs to lease pods in the namespace `ci`.
 
 apiVersion: v1
 kind: ServiceAccount
@@ -10,7 +10,7 @@ metadata: {name: nodeyard, namespace: ci}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, list, delete]}
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
-  # A WebSocket opens with a GET, and newer servers also ask for `create`.
+  # Commands use a WebSocket, which opens with a GET. Newer API servers also require `create`.
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 ---

@@ -1,5 +1,5 @@
-# A lasting token for the service account, for a server that runs outside the cluster.
-# Kubernetes fills it in. Deleting the Secret revokes it.
+# This Secret holds a long-lived token for the service account. A Nodeyard server that runs outside
+# the cluster needs the token. Kubernetes fills the token in, and deleting the Secret revokes it.
 
 apiVersion: v1
 kind: Secret

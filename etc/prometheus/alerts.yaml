@@ -1,11 +1,12 @@
-# Alert rules for Prometheus. docs/tools/prometheus.md says how to load them.
+# These are alert rules for Prometheus. docs/operating/prometheus.md says how to load them.
 #
-# They aggregate `instance` away, so that an alert lasts through a change of leader.
+# The rules drop the `instance` label, so that an alert keeps firing when another replica becomes
+# the leader.
 
 groups:
   - name: nodeyard
     rules:
-      # Not `up == 0`: a standby answers /metrics with 503, and that is no fault.
+      # This rule does not use `up == 0`, because a healthy standby answers /metrics with 503.
       - alert: NodeyardDown
         expr: absent(nodeyard_queue_depth)
         for: 2m
@@ -31,7 +32,7 @@ groups:
         expr: max without (instance) (nodeyard_longest_wait_seconds) > 15 * 60
         labels: {severity: warning}
         annotations:
-          summary: A lease has waited over 15 minutes for room. `nodeyard explain` says why.
+          summary: A lease has waited over 15 minutes for capacity. `nodeyard explain` says why.
 
       - alert: NodeyardLaunchesFailing
         expr: |

@@ -1,3 +1,3 @@
 """Nodeyard leases machines. The public packages are `sdk`, `client` and `testing`."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -36,7 +36,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def _duration(text: str) -> str:
     from argparse import ArgumentTypeError
 
-    from nodeyard.units import parse_duration
+    from nodeyard.util.units import parse_duration
 
     try:
         if not parse_duration(text):
@@ -73,9 +73,9 @@ def nodeyard_lease(
     request: pytest.FixtureRequest, nodeyard_lease_client: "Client"
 ) -> Iterator["ActiveLease"]:
     """The nodes that the test's `nodeyard` marker asks for. They are released after it."""
-    from nodeyard import limits
     from nodeyard.client import NodeyardError
-    from nodeyard.text import printable, shorten
+    from nodeyard.util import limits
+    from nodeyard.util.text import printable, shorten
 
     marker = request.node.get_closest_marker("nodeyard")
     if marker is None or not (marker.args or "nodes" in marker.kwargs):
@@ -98,7 +98,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     if _LEASED not in item.stash or not report.failed or report.when == "teardown":
         return
     from nodeyard.client import NodeyardError
-    from nodeyard.units import format_duration
+    from nodeyard.client.hold_text import held_for
 
     client, lease = item.stash[_LEASED]
     lines = []
@@ -107,7 +107,8 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
         if duration := item.config.getoption("nodeyard_hold_for"):
             try:
                 hold = client.hold_node(node.id, reason="a test failed on it", ttl=duration).hold
-                line += f" is held for {format_duration(hold.ttl_seconds if hold else 0)}"
+                assert hold
+                line += f" {held_for(hold)}" + (f"; {hold.warning}" if hold.warning else "")
             except NodeyardError as error:
                 line += f" could not be held: {error}"
         lines.append(line)

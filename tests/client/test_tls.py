@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from nodeyard import limits, statedir
 from nodeyard.client import Client, Unreachable
+from nodeyard.util import limits, state_files
 from tests.support.certificates import issue, secure
 from tests.support.processes import Yard, eventually
 
@@ -75,7 +75,7 @@ def test_each_mistake_is_named_at_once_with_its_cure(shared, tmp_path):
     other = issue(tmp_path / "other.pem")
     assert f"{other} must hold it" in refusals(shared.url, ca=other)
     by_name = shared.url.replace("127.0.0.1", "localhost")
-    assert "use a name that it holds" in refusals(by_name, ca=shared.authority)
+    assert "use a host name that the certificate lists" in refusals(by_name, ca=shared.authority)
     assert refusals(shared.url.replace("https", "http")).endswith(f"TLS; use {shared.url}")
 
 
@@ -120,7 +120,7 @@ def test_a_config_leads_to_exactly_the_served_certificate_whatever_it_names(yard
     authority = secure(yard.local(), "DNS:yard.example")
     yard.start()
     monkeypatch.setenv("NODEYARD_CA", "missing")
-    copy = yard.state_dir / statedir.CERT_FILE
+    copy = yard.state_dir / state_files.CERT_FILE
     with Client.from_config(yard.config) as client, Client.from_config(yard.config) as idle:
         with client.lease("small") as lease:
             assert lease.run(["echo", "hello"]).stdout == b"hello\n"

@@ -107,7 +107,7 @@ def test_a_tenant_keeps_only_the_limits_that_can_hold(tmp_path):
     tenant = {"tenant-name": "Équipe 1", "max-servers": 1, "max-volumes": 2}
     result = imported(tmp_path, cloud() | {"tenant-resource-limits": [tenant]})
     assert result.data["tenants"] == {"Equipe-1": {"limits": {"instances": 1}}}
-    assert "takes any volumes" in result.about("max-volumes")
+    assert "uses any volumes" in result.about("max-volumes")
 
 
 @pytest.mark.parametrize(
@@ -129,11 +129,25 @@ def test_what_was_switched_off_stays_off(tmp_path, change):
     assert imported(tmp_path, cloud(**change)).provider["limits"] == {"instances": 0}
 
 
-def test_a_limit_that_cannot_be_kept_is_named(tmp_path):
-    result = imported(tmp_path, cloud(pool={"max-servers": "many", "max-volumes": 3}))
+@pytest.mark.parametrize(
+    ("key", "value", "resource"),
+    [
+        ("max-servers", "%(NODEPOOL_MOST)", "instances"),
+        ("max-servers", 2.5, "instances"),
+        ("max-ram", "plenty", "memory"),
+    ],
+)
+def test_a_limit_that_cannot_be_read_allows_nothing(tmp_path, key, value, resource):
+    tenants = {"tenant-resource-limits": [{"tenant-name": "t", key: value}]}
+    result = imported(tmp_path, cloud(pool={key: value}) | tenants)
+    assert result.provider["limits"] == result.data["tenants"]["t"]["limits"] == {resource: 0}
+    assert f"the limit on {resource} is set to 0" in result.about(key)
+
+
+def test_a_limit_that_limits_nothing_is_left_out(tmp_path):
+    result = imported(tmp_path, cloud(pool={"max-servers": ".inf", "max-volumes": 3}))
     assert "limits" not in result.provider
-    assert "no limit on instances" in result.about("max-servers")
-    assert "takes any volumes" in result.about("max-volumes")
+    assert "uses any volumes" in result.about("max-volumes")
 
 
 def test_pools_keep_their_own_limits_and_share_the_rate(tmp_path):
@@ -161,6 +175,8 @@ def test_the_probe_is_off_only_if_no_label_wants_it(tmp_path):
     labels.append(labels[0] | {"name": "other", "host-key-checking": 1})
     result = imported(tmp_path, file)
     assert "ready-check" not in result.provider
+    checking = [each.get("host-key-checking") for each in result.provider["labels"].values()]
+    assert checking == [False, None]
     assert "only once SSH answers" in result.about("host-key-checking")
 
 
@@ -182,7 +198,7 @@ def test_a_label_that_cannot_work_costs_only_itself(tmp_path):
     assert result.about("labels[bare]") == "left out: it needs `image`"
 
 
-def test_names_are_mended_everywhere_and_never_take_a_good_one(tmp_path):
+def test_names_are_corrected_everywhere_and_never_take_a_good_one(tmp_path):
     file = machines({"labels": ["c++", "c"]}) | {"labels": [{"name": "c++", "min-ready": 1}]}
     result = imported(tmp_path, file)
     assert result.data["labels"] == {"c-2": {"min-ready": 1}}

@@ -154,14 +154,14 @@ def test_labels_that_providers_share_are_written_once(tmp_path):
 
 def test_a_file_that_inherits_too_much_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("nodeyard.config.nodepool.values._MOST_READS", 100)
-    with pytest.raises(ConfigError, match="with what is inherited"):
+    with pytest.raises(ConfigError, match="with inherited values"):
         imported(tmp_path, SITE.read_text())
 
 
 def test_a_result_that_would_be_too_large_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("nodeyard.limits.CONFIG_DEPTH", 10)
+    monkeypatch.setattr("nodeyard.util.limits.CONFIG_DEPTH", 10)
     with pytest.raises(ConfigError, match="gives a config that cannot be used: nesting"):
-        imported(tmp_path, pods({"volume-mounts": [[[1]]]}))
+        imported(tmp_path, pods({"volume-mounts": [{"name": "v", "mountPath": "/v", "x": [1]}]}))
 
 
 def test_the_command_prints_the_config_and_groups_its_notes():

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from nodeyard.config import inspection, plugins
+from nodeyard.config import driver_facts, plugins
 from nodeyard.config.errors import ConfigError
 from nodeyard.config.loading import load_config
 from nodeyard.config.plugins import PluginError, load_driver
@@ -153,6 +153,6 @@ def test_bad_drivers_are_listed_with_their_causes_and_harm_nobody_until_configur
 
 def test_an_import_that_hangs_is_given_up(site, monkeypatch):
     install(site, "hangs", "import threading; threading.Event().wait()")
-    monkeypatch.setattr(inspection, "IMPORT_SECONDS", 0.5)
+    monkeypatch.setattr(driver_facts, "IMPORT_SECONDS", 0.5)
     point = plugins.installed_drivers()["hangs"][0]
-    assert "importing it takes more than 0.5s" in inspection._ask_a_process(point)["problem"]
+    assert "importing it takes more than 0.5s" in driver_facts._ask_a_process(point)["problem"]

@@ -7,7 +7,7 @@ from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
 from nodeyard.config.loading import load_config
-from tests.config.test_files import CLEAN, SAVED
+from tests.config.test_loading import CLEAN, SAVED
 from tests.support.docs import documented, example_files
 from tests.support.processes import nodeyard
 

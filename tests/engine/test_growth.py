@@ -5,7 +5,8 @@ from collections import Counter
 
 import pytest
 
-from nodeyard.engine import leases, listing
+from nodeyard.engine.leases import leases
+from nodeyard.engine.reconcile import instances
 from nodeyard.model.records import Request
 from tests.support.simulation import provider
 from tests.support.stacks import LABELS, hosts, lab
@@ -80,7 +81,7 @@ def test_an_event_costs_as_much_beside_many_nodes_and_leases_as_beside_few(fleet
 
 
 def test_the_count_would_show_a_listing_that_looks_at_every_node(fleet, monkeypatch):
-    monkeypatch.setattr(listing, "_is_steady", lambda *_: False)
+    monkeypatch.setattr(instances, "_is_steady", lambda *_: False)
     sims = [fleet(held=size) for size in (FEW, MANY)]
     few, many = (work(sim, lambda sim=sim: sim.run(60)) for sim in sims)
     assert many["lines"] > 3 * few["lines"]
@@ -113,7 +114,7 @@ def test_a_start_writes_no_lease_again_that_keeps_its_time(fleet):
 
 
 def test_a_mass_loss_is_taken_in_slices_and_in_full(fleet, monkeypatch):
-    monkeypatch.setattr(listing, "_SLICE", 10)
+    monkeypatch.setattr(instances, "_CHUNK_SIZE", 10)
     sim, sizes = fleet(held=100), []
     sim.store.written = lambda changes: sizes.append(sum("leases/" in key for key in changes))
     spared, *lost = (node for node in sim.nodes("in-use"))
@@ -126,7 +127,7 @@ def test_a_mass_loss_is_taken_in_slices_and_in_full(fleet, monkeypatch):
 
 
 def test_no_slice_is_put_off_that_a_hosts_books_need(simulate, monkeypatch):
-    monkeypatch.setattr(listing, "_SLICE", 1)
+    monkeypatch.setattr(instances, "_CHUNK_SIZE", 1)
     sim = simulate({"cloud": lab(hosts(1))})
     sim.restart(providers={"cloud": provider(LABELS)})
     sim.active({"small": 4})
@@ -142,3 +143,13 @@ def test_one_large_lease_costs_the_same_for_each_node_whatever_its_size(fleet):
         return work(sim, lambda: sim.active({"small": size}))["lines"] / size
 
     assert lines(MANY) < 1.1 * lines(FEW)
+
+
+def test_probing_a_large_warm_lease_costs_the_same_for_each_node_whatever_its_size(simulate):
+    def lines(size):
+        sim = simulate(pools={"small": {"min-ready": size}}, options={"probe_before_lease": True})
+        sim.checks.clear()
+        sim.until(lambda: len(sim.state.providers["cloud"].warm) == size)
+        return work(sim, lambda: sim.active({"small": size}))["lines"] / size
+
+    assert lines(200) < 1.1 * lines(20)

@@ -4,8 +4,8 @@ import gc
 from collections import Counter
 from types import FunctionType, ModuleType
 
-from nodeyard import limits
-from nodeyard.engine import leases
+from nodeyard.engine.leases import leases
+from nodeyard.util import limits
 from tests.support.stacks import Stacks, lab, stack
 
 

@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -13,49 +12,8 @@ import pytest
 from nodeyard.client import APIError
 from nodeyard.testing import Server
 from tests.support.processes import NODEYARD, PATIENCE, eventually, is_running, nodeyard
-from tests.support.sshd import Sshd, make_key
-
-# It leaves a process that has escaped its session, its parent, its directory and its environment.
-DAEMON = "(cd /; setsid env -i sleep 1000 </dev/null >/dev/null 2>&1 & echo $!)"
-
-
-class Lab:
-    def __init__(self, yard, opened):
-        self.yard, self._opened = yard, opened
-        self.identity = yard.directory / "the server's 100% key"
-        self._trusted = make_key(self.identity)
-
-    def sshd(self, name="m1"):
-        server = Sshd(self.yard.directory / name, self._trusted)
-        self._opened.callback(server.stop)
-        return server
-
-    def silent_machine(self, like):
-        """Return a machine that takes connections and never answers."""
-        listener = self._opened.enter_context(socket.create_server(("127.0.0.1", 0)))
-        return like.machine(port=listener.getsockname()[1])
-
-    def configure(self, machines, labels=("small",), settings=None, **options):
-        options = {
-            "machines": machines,
-            "identity-file": self.identity.name,
-            "check-interval": "1s",
-        } | options
-        section = {"driver": "static", "options": options, "labels": dict.fromkeys(labels)}
-        return self.yard.configure(
-            {"lab": section | {"idle-poll-interval": "0.2s"} | (settings or {})}
-        )
-
-    def alarm(self, text):
-        def found():
-            return [
-                each.message for each in self.yard.client.status().alarms if text in each.message
-            ]
-
-        return eventually(found)[0]
-
-    def until_empty(self):
-        eventually(lambda: not list(self.yard.client.nodes()))
+from tests.support.sshd import SLOW_KEY_LOOKUPS, make_key
+from tests.support.static import DAEMON, Lab
 
 
 @pytest.fixture
@@ -70,7 +28,7 @@ def test_it_passes_the_conformance_kit_and_leaves_the_machines_as_they_were(lab)
     yard = lab.configure({"m1": one.machine(slots=2), "m2": two.machine()})
     checked = yard.spawn("driver", "check", "lab")
     report = checked.communicate(timeout=280)[0].decode()
-    assert report.endswith("30 passed, 0 failed, 10 skipped\n"), report
+    assert report.endswith("31 passed, 0 failed, 10 skipped\n"), report
     assert "the driver lists no side resources" in report
     for machine in (one, two):
         assert (list(machine.nodes.iterdir()), machine.authorized_keys.read_text()) == ([], keys)
@@ -94,6 +52,18 @@ def test_run_works_on_a_static_machine_and_cleans_up(lab):
     assert (yard.directory / "out").read_text() == "copied"
     assert not is_running(daemon)
     assert list(machine.nodes.iterdir()) == []
+
+
+def test_24_commands_at_once_all_run_on_a_stock_sshd_with_slow_key_lookups(lab):
+    machine, runs = lab.sshd(settings=SLOW_KEY_LOOKUPS), lab.yard.directory / "runs"
+    client = lab.configure({"m1": machine.machine(slots=24)}).start().client
+    nodes = [node.id for node in client.acquire({"small": 24}).nodes]
+    (machine.directory / "delay").write_text("0.5")
+
+    command = ["sh", "-c", f"echo $NODEYARD_NODE >> {runs}"]
+    with ThreadPoolExecutor(24) as pool:
+        assert list(pool.map(lambda node: client.run(node, command).status, nodes)) == [0] * 24
+    assert sorted(runs.read_text().split()) == sorted(nodes)
 
 
 def test_a_signal_reaches_the_command_through_a_jump_host(lab):

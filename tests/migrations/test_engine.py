@@ -12,7 +12,7 @@ from nodeyard.migrations.eru import Eru
 from nodeyard.migrations.journal import Journal
 from nodeyard.migrations.keyspace import TRANSACTION_BYTES, Seen
 from nodeyard.migrations.plugin import Migration, MigrationError
-from nodeyard.migrations.running import running
+from nodeyard.migrations.runner import running
 from tests.support.migrations import StandIn, cluster, node, parsed, workload
 
 W1 = "/deploy/app/run/n1/w1"

@@ -73,7 +73,7 @@ def test_upgraded_nodes_load_into_our_plugins():
     assert full.usage == {"cores": 1.3, "memory": 3000, "storage": 200}
     assert full.pools["cpumem"].free == (0, 70)
     assert full.pools["cpumem"].numa_free == (("0", 1000), ("1", 4000))
-    assert full.pools["volume"].room == (("/sda0", 900), ("/sda1", 495))
+    assert full.pools["volume"].free == (("/sda0", 900), ("/sda1", 495))
     nulls = dict.fromkeys(("numa", "numa_memory", "init_numa_memory", "volume", "init_volume"))
     assert supply(node(**nulls)).capacity == full.capacity
 

@@ -7,10 +7,10 @@ from nodeyard.placement.problem import Colocation, Problem
 from tests.support.problems import Disks, group, host, hosts, member, members, placed
 
 
-def faults(where, site=None, people=None, allocations=None, **rules):
+def faults(where, machines=None, people=None, allocations=None, **rules):
     """Check members a-0, a-1 and so on, on the hosts with these numbers. Two hosts make a rack."""
     people = people or members("a", len(where))
-    problem = Problem(hosts=site or hosts(6, per_rack=2), members=people, **rules)
+    problem = Problem(hosts=machines or hosts(6, per_rack=2), members=people, **rules)
     new = [each.name for each in people if each.host is None]
     placements = {name: f"h{n}" for name, n in zip(new, where, strict=False)}
     return check(problem, placed(placements, allocations=allocations or {}))
@@ -43,8 +43,8 @@ def test_exclusivity_minds_other_members_and_strangers():
     assert faults("001", groups=own) == [
         "group own must have rack r0 to itself, but shares it with a-2"
     ]
-    site = [host("h0", rack="r"), host("h1", rack="r", strangers=True)]
-    assert "shares it with other instances" in faults("00", site, groups=own)[0]
+    machines = [host("h0", rack="r"), host("h1", rack="r", strangers=True)]
+    assert "shares it with other instances" in faults("00", machines, groups=own)[0]
 
 
 def test_a_nested_group_counts_as_one_under_diversity():
@@ -112,7 +112,9 @@ def test_every_member_needs_a_host_that_exists():
     ],
 )
 def test_allocations_are_checked_against_each_other(second, finding):
-    site = [host("h0", pools={"disks": Disks((4, 4))})]
+    machines = [host("h0", pools={"disks": Disks((4, 4))})]
     people = members("a", 2, requests={"disks": {"size": 3}})
-    found = faults("00", site, people, {"a-0": {"disks": {"disk": 0, "size": 3}}, "a-1": second})
+    found = faults(
+        "00", machines, people, {"a-0": {"disks": {"disk": 0, "size": 3}}, "a-1": second}
+    )
     assert [finding in fault for fault in found] == ([True] if finding else [])

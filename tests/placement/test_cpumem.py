@@ -175,5 +175,7 @@ def test_a_tampered_allocation_is_caught(change, cause):
 def test_numa_memory_that_is_gone_and_unasked_pinning_are_caught():
     request = pinned(1, 15)
     allocation = pool(**NUMA).allocate(request)
-    assert "memory free" in pool(numa_used={"b": 6}, **NUMA).why_not(request, allocation)
+    assert "does not have enough free memory" in pool(numa_used={"b": 6}, **NUMA).why_not(
+        request, allocation
+    )
     assert "did not ask" in pool(**NUMA).why_not(request | {"bind": False}, allocation)

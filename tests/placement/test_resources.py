@@ -98,7 +98,7 @@ def install(tmp_path, monkeypatch):
 def test_the_documented_plugin_works_once_it_is_installed(install):
     with pytest.raises(Malformed, match="no resource plugin 'ports'"):
         read_demand({"ports": {"port": 80}})
-    install(*blocks_of("docs/resources.md", "python"))
+    install(*blocks_of("docs/using/resources.md", "python"))
     pool = read_supply({}, {}, {"ports": {"usage": {"taken": [22]}}}).pools["ports"]
     web, ssh = (read_demand({"ports": {"port": port}}).requests["ports"] for port in (80, 22))
     assert pool.allocate(ssh) is None

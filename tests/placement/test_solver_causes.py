@@ -11,13 +11,13 @@ TRIANGLE = [group(x + y, "diversity", "host", f"{x} {y}") for x, y in ("ab", "bc
 
 CAUSES = {
     "there are no hosts": ([], DB),
-    "group db-apart needs 4 racks; 3 have room": (
+    "group db-apart needs 4 racks; 3 have capacity": (
         hosts(6, per_rack=2),
         DB + members("web", 9),
         [group("db-apart", "diversity", "rack", DB)],
     ),
     "member big needs 9 cores; the most free is 8, on h0": (hosts(2), [member("big", 9)]),
-    "member big needs 9 cores; overcommit aside, the largest host has 8": (
+    "member big needs 9 cores; without overcommit, the largest host has 8": (
         [host("h0", overcommit={"cores": 4})],
         [member("big", 9)],
     ),
@@ -25,15 +25,15 @@ CAUSES = {
         [host("h0", 8, 2), host("h1", 2, 8)],
         [member("big", 4, 4)],
     ),
-    "member a has no host to go to: h0 is not in zone north": (
+    "member a cannot run on any host: h0 is not in zone north": (
         hosts(1),
         [member("a", zone="north")],
     ),
-    "member a has no host to go to: h0 is disabled": (
+    "member a cannot run on any host: h0 is disabled": (
         [host("h0", closed="disabled"), host("h1")],
         [member("a", candidates=frozenset({"h0"}))],
     ),
-    "member a asks for disks that no host with room for it can serve": (
+    "member a asks for disks that no host with enough capacity can provide": (
         hosts(2),
         [member("a", requests={"disks": {"size": 1}})],
     ),
@@ -42,24 +42,24 @@ CAUSES = {
         members("a", 3, 3),
         [group("close", "affinity", "host", "a-0 a-1 a-2")],
     ),
-    "group close needs 18 cores in one rack; the most that one has for it is 16": (
+    "group close needs 18 cores in one rack; the most free in any rack is 16": (
         hosts(4, per_rack=2),
         members("a", 3, 6),
         [group("close", "affinity", "rack", "a-0 a-1 a-2")],
     ),
-    "group vote needs 3 hosts, with at most 2 in each; 2 have room": (
+    "group vote needs 3 hosts, with at most 2 in each; 2 have capacity": (
         hosts(2),
         FIVE,
         [group("vote", "quorum-diversity", "host", FIVE)],
     ),
-    "a needs 3 hosts, with at most 2 on each; 2 have room": (
+    "a needs 3 hosts, with at most 2 on each; 2 have capacity": (
         hosts(2),
         FIVE,
         [],
         [Colocation(beside="a", of="a", most=2)],
     ),
-    "the members need 20 cores in all; the hosts have 16 free": (hosts(2), members("a", 5, 4)),
-    "the members need room for 5 cores 3 times; the hosts have it 2 times": (
+    "the members need 20 cores in total; the hosts have 16 free": (hosts(2), members("a", 5, 4)),
+    "the members need 3 slots of 5 cores each; the hosts can fit only 2": (
         hosts(2),
         members("a", 3, 5),
     ),
@@ -74,7 +74,8 @@ CAUSES = {
         A_AND_B,
         [group("own", "exclusivity", "host", "a")],
     ),
-    "as they are now, group apart allows 1 in a host, but host h0 has a, b": (
+    "the running members already break a rule: "
+    "group apart allows 1 in a host, but host h0 has a, b": (
         hosts(2),
         [member("a", host="h0"), member("b", host="h0")],
         [group("apart", "diversity", "host", "a b")],
@@ -96,4 +97,4 @@ def test_a_search_that_is_cut_short_is_undecided_and_names_its_budget():
     hard = problem(hosts(2), [*A_AND_B, member("c")], TRIANGLE)
     plan = solve(hard, Budget(seconds=2, clock=iter(range(0, 1000, 3)).__next__))
     assert plan.status == "undecided"
-    assert plan.reason == "the budget of 2s ran out; a larger one may settle it"
+    assert plan.reason == "the budget of 2s ran out; a larger budget may decide it"

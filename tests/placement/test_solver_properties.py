@@ -9,7 +9,7 @@ import pytest
 
 from nodeyard.placement.checker import check
 from nodeyard.placement.problem import Problem, Status
-from nodeyard.placement.solver import Budget, model, packing, planning, solve
+from nodeyard.placement.solver import Budget, model, packing, planner, solve
 from nodeyard.placement.solver.bounds import fewest_hosts
 from nodeyard.placement.solver.model import Model, Source
 from tests.support.problems import (
@@ -83,7 +83,7 @@ def test_preferred_hosts_that_make_a_plan_are_all_kept(cases):
 
 @pytest.mark.parametrize("whole", [1_500, 3], ids=["all hosts", "windows"])
 def test_moves_and_swaps_alone_break_no_rule(monkeypatch, whole):
-    monkeypatch.setattr(planning, "backtrack", lambda *_: Status.UNDECIDED)
+    monkeypatch.setattr(planner, "backtrack", lambda *_: Status.UNDECIDED)
     monkeypatch.setattr(packing, "_EXACT_ITEMS", 0)
     monkeypatch.setattr(packing, "_WHOLE_ITEMS", whole)
     monkeypatch.setattr(packing, "_WINDOW_ITEMS", min(whole + 3, 300))
@@ -102,7 +102,7 @@ def test_no_tight_stack_is_refused():
 
 
 def test_moves_and_swaps_fill_hosts_that_a_greedy_pass_cannot(monkeypatch):
-    monkeypatch.setattr(planning, "backtrack", lambda *_: Status.UNDECIDED)
+    monkeypatch.setattr(planner, "backtrack", lambda *_: Status.UNDECIDED)
     problem = replace(tight_problem(random.Random(0), count=20), hosts=hosts(20, 66, 264))
     assert solve(problem, Budget(steps=0)).status == "undecided"
     assert solve(problem, Budget()).status == "placed"
@@ -128,11 +128,11 @@ def test_a_plugins_refusal_gives_no_false_impossible():
     for seed in range(50):
         dice = random.Random(seed)
         sizes = [[[dice.randint(1, 5) for _ in range(2)] for _ in range(2)] for _ in range(2)]
-        site = [
+        machines = [
             host(f"h{n}", 99, pools={"disks": Disks(tuple(map(sum, disks)))})
             for n, disks in enumerate(sizes)
         ]
         wanted = [size for disks in sizes for disk in disks for size in disk]
         dice.shuffle(wanted)
         people = [member(f"m{n}", requests={"disks": {"size": s}}) for n, s in enumerate(wanted)]
-        assert solve(Problem(hosts=site, members=people), Budget()).status == "placed", seed
+        assert solve(Problem(hosts=machines, members=people), Budget()).status == "placed", seed

@@ -2,8 +2,8 @@ import pytest
 
 from nodeyard.placement.errors import Malformed
 from nodeyard.placement.problem import Level, Rule
-from nodeyard.placement.reading import read_stack, write_stack
 from nodeyard.placement.stack import GroupSpec, NodeSpec
+from nodeyard.placement.stack_file import read_stack, write_stack
 
 GROUPS = {"g1": {"name": "db", "type": "diversity", "level": "cluster"}}
 

@@ -103,8 +103,8 @@ def is_valid(sizes, used, wanted, devices):
     alone = {device for (_, monopoly), device in zip(wanted, devices, strict=True) if monopoly}
     for device in set(devices):
         here = [each for each, chosen in zip(wanted, devices, strict=True) if chosen == device]
-        room = sizes[device] - used[device]
-        if not room or sum(size for size, _ in here) > room:
+        free = sizes[device] - used[device]
+        if not free or sum(size for size, _ in here) > free:
             return False
         if device in alone and (used[device] or not all(monopoly for _, monopoly in here)):
             return False
@@ -151,12 +151,12 @@ def test_allocations_hold_in_any_order():
 @pytest.mark.parametrize(
     ("plan", "change", "cause"),
     [
-        ({"AUTO:/x:rw:5": {"/d": 5}}, {}, "/d has no room for /x"),
-        ({"AUTO:/x:rw:5": {"/e": 5}}, {}, "/e is not there"),
+        ({"AUTO:/x:rw:5": {"/d": 5}}, {}, "/d is too full for /x"),
+        ({"AUTO:/x:rw:5": {"/e": 5}}, {}, "/e does not exist"),
         ({"AUTO:/x:rw:5": {"/a": 1}}, {}, "its volume_plan_request is not"),
         ({"AUTO:/x:rw:5": {"/a": 3, "/c": 2}}, {}, "/x is not on one device"),
         ({"AUTO:/x:rw:5": {"/b": 5}}, {}, "holds nothing else"),
-        ({"AUTO:/y:rwm:5": {"/d": 4}}, {}, "/d has no room for /y"),
+        ({"AUTO:/y:rwm:5": {"/d": 4}}, {}, "/d is too full for /y"),
         ({"AUTO:/y:rwm:5": {"/a": 19}, "AUTO:/x:rw:5": {"/c": 5}}, {}, "holds nothing else"),
         ({"AUTO:/y:rwm:5": {"/b": 5}}, {}, "its volume_plan_request is not"),
         ({}, {"bindings": ["/:/x:rw:5"]}, "its bindings is not"),

@@ -5,7 +5,8 @@ import math
 
 import pytest
 
-from nodeyard.engine import holds, operators
+from nodeyard.engine.control import admin
+from nodeyard.engine.nodes import holds
 from nodeyard.sdk import DriverError, NoCapacity, Rejected
 from tests.support.simulation import Crash
 
@@ -184,7 +185,7 @@ def test_an_operators_delete_is_accepted_in_any_state(staged):
     sim, node_id = staged
     sim.restart()
 
-    sim.do(operators.delete, node_id)
+    sim.do(admin.delete, node_id)
 
     sim.until(lambda: node_id not in sim.state.nodes, within=120)
     assert all(thing.tags["nodeyard-node"] != node_id for thing in sim.cloud.things())

@@ -5,10 +5,10 @@ import math
 
 import pytest
 
-from nodeyard.api import views
-from nodeyard.engine.callers import ADMIN
-from nodeyard.engine.errors import Refused
+from nodeyard.engine.state.caller import ADMIN
+from nodeyard.engine.state.errors import Refused
 from nodeyard.sdk import AuthFailed, NoCapacity
+from nodeyard.services import overview
 from tests.support.simulation import provider
 
 
@@ -52,7 +52,7 @@ def test_one_bad_provider_or_record_stops_nothing(simulate):
     assert sim.until_state(sim.lease(), "active") < 1
 
     sim.run(600)
-    status = views.Status.of(sim.state, ADMIN)
+    status = overview.status(sim.state, ADMIN)
     assert {each.name: (each.state, each.reason) for each in status.providers} == {
         "denies": ("failing", "listing its instances failed: wrong password"),
         "hangs": ("failing", "listing its instances failed: no answer within 1m"),

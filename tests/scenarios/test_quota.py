@@ -4,9 +4,9 @@ import math
 
 import pytest
 
-from nodeyard.api import views
-from nodeyard.engine.callers import ADMIN
+from nodeyard.engine.state.caller import ADMIN
 from nodeyard.sdk import DriverError, QuotaExceeded
+from nodeyard.services import overview
 
 
 def test_leaked_and_foreign_servers_count_against_the_quota(simulate):
@@ -23,7 +23,7 @@ def test_leaked_and_foreign_servers_count_against_the_quota(simulate):
 
     assert sim.states_of(*waiting) == ["active", "pending", "pending"]
     assert not any(call.error for call in sim.calls("create"))
-    use = views.Status.of(sim.state, ADMIN).providers[0].quota["instances"]
+    use = overview.status(sim.state, ADMIN).providers[0].quota["instances"]
     assert (use.ours, use.leaked, use.foreign, use.provider_limit, use.free) == (5, 2, 3, 10, 0)
     assert "other users of the provider (3), leaked instances (2)" in sim.explain(waiting[1])
     assert "stuck-leak" in sim.alarms()
@@ -64,7 +64,7 @@ def test_quota_refusals_wait_and_use_no_retries(simulate, after_acceptance):
 
     sim.until_state(lease, "active", within=60)
     assert sim.state.leases[lease].failures == {}
-    assert views.Status.of(sim.state, ADMIN).providers[0].quota["instances"].provider_limit is None
+    assert overview.status(sim.state, ADMIN).providers[0].quota["instances"].provider_limit is None
 
 
 def test_a_side_resources_quota_refusal_uses_no_retries_either(simulate):
@@ -96,5 +96,5 @@ def test_broken_warm_servers_are_replaced_and_their_message_is_kept(simulate):
     assert [server.fault for server in sim.servers()] == [None, None]
     sim.restart()
     for node in broken:
-        history = views.Explanation.of(sim.state, node.id, ADMIN).events
+        history = overview.explain(sim.state, node.id, ADMIN).events
         assert any("the hypervisor is on fire" in event.message for event in history)

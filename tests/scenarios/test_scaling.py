@@ -16,7 +16,7 @@ def test_a_host_that_takes_a_job_after_it_was_picked_is_kept(simulate, delay):
     cluster.sim.run(delay)
     cluster.run(host)
     assert (cluster.settle(), cluster.state.shortfall) == ([host], 1)
-    assert "it took work meanwhile" in cluster.sim.kinds("cluster.kept")[0].message
+    assert "it received work during its removal" in cluster.sim.kinds("cluster.kept")[0].message
 
 
 @pytest.mark.parametrize("call", ["list workload", "list host"])

@@ -2,9 +2,9 @@
 
 import pytest
 
-from nodeyard.engine import operators
-from nodeyard.engine.calls import Observe
-from nodeyard.engine.errors import Refused
+from nodeyard.engine.control import admin
+from nodeyard.engine.state.calls import Observe
+from nodeyard.engine.state.errors import Refused
 
 
 def test_a_cloud_that_ignores_filters_loses_only_our_leaked_port(simulate):
@@ -35,9 +35,9 @@ def test_a_sweep_of_an_unusual_share_halts_until_an_operator_agrees(simulate):
 
     sim.run(600)
     assert len(sim.cloud.things("port")) == 13
-    assert "11 leaks beside 2 nodes" in sim.alarms()["sweep-halted"]
+    assert "11 leaks for 2 nodes" in sim.alarms()["sweep-halted"]
 
-    sim.do(operators.resume, "cloud")
+    sim.do(admin.resume, "cloud")
     sim.run(60)
     assert len(sim.cloud.things("port")) == 2
     assert sim.alarms() == {}
@@ -65,7 +65,7 @@ def test_one_empty_listing_ends_no_lease(simulate):
     sim.cloud.calls.clear()
     sim.cloud.list = lambda kind: []
 
-    sim.until(lambda: all(watch.misses == 1 for watch in sim.state.watches.values()))
+    sim.until(lambda: all(watch.misses == 1 for watch in sim.state.statuses.values()))
     del sim.cloud.list
     sim.run(600)
 
@@ -103,7 +103,7 @@ def test_a_warm_node_that_just_took_work_is_not_removed_for_its_age(simulate):
     sim = simulate(pools={"small": {"min-ready": 1, "max-ready-age": "1m"}})
     sim.until(lambda: sim.nodes("ready"))
     (warm,) = sim.nodes()
-    sim.run(sim.state.watches[warm.id].ready_since + 59.99 - sim.now)
+    sim.run(sim.state.statuses[warm.id].ready_since + 59.99 - sim.now)
 
     lease = sim.lease()
     sim.run(600)

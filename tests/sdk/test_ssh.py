@@ -40,3 +40,24 @@ def test_output_is_not_held_back():
 def test_what_a_provider_says_cannot_become_an_option_or_a_command(link):
     with pytest.raises(ValueError, match=r"is not a|expected one OpenSSH public key"):
         SSH(Connection(type="ssh", **link))
+
+
+@pytest.mark.parametrize("address", ["m1.example.com.", "192.0.2.1", "2001:db8::1", "fe80::1%eth0"])
+def test_an_address_that_ssh_takes_is_taken(address):
+    assert SSH(Connection(type="ssh", address=address)).connection.address == address
+
+
+@pytest.mark.parametrize(
+    ("address", "hint"),
+    [
+        ("m1:2222", "give the port separately"),
+        ("[2001:db8::1]:22", "give the port separately"),
+        ("[2001:db8::1]", "leave out the brackets"),
+        ("ci@m1", "give the user separately"),
+        ("2001:db8:::1", "an IP address$"),
+        ("m1%h", "an IP address$"),
+    ],
+)
+def test_a_mistaken_address_is_refused_with_the_remedy(address, hint):
+    with pytest.raises(ValueError, match=hint):
+        SSH(Connection(type="ssh", address=address))

@@ -1,1 +1,1 @@
-"""The simulator: the real engine against the fake cloud, from a seed. See docs/reliability.md."""
+"""The simulator: the real engine against the fake cloud, from a seed. See README.md."""

@@ -2,15 +2,17 @@
 
 from contextlib import suppress
 
-from nodeyard.engine import holds, leases, operators
-from nodeyard.engine.callers import ADMIN
-from nodeyard.engine.clusters import sizing
-from nodeyard.engine.errors import Refused
-from nodeyard.engine.hosts import maintenance
+from nodeyard.engine.clusters import resize
+from nodeyard.engine.control import admin, host_admin
 from nodeyard.engine.images import builds, versions
-from nodeyard.engine.stacks import committing, orders
+from nodeyard.engine.leases import leases
+from nodeyard.engine.nodes import holds
+from nodeyard.engine.reconcile import restore_guard
+from nodeyard.engine.stacks import commit, operations
+from nodeyard.engine.state.caller import ADMIN
+from nodeyard.engine.state.errors import Refused
 from nodeyard.model.records import Request
-from nodeyard.placement.reading import read_stack
+from nodeyard.placement.stack_file import read_stack
 from tests.simulation.server import Unanswered
 from tests.simulation.world import HEARTBEAT_SECONDS
 from tests.support.images import BAD, GOOD
@@ -67,19 +69,43 @@ class Actions:
 
     # Leases
 
-    def lease(self):
+    def lease(self, ttl=None):
         rng, world = self.random, self.world
         self._keys += 1
         request = Request(
             nodes=rng.choice(_WISHES + [{"booted": 1}, {"booted": 2}] * world.has("images")),
-            ttl=rng.choice([30, 120, 120, 600]),
+            ttl=ttl or rng.choice([30, 120, 120, 600]),
             queue_timeout=rng.choice([60, 400, 400]),
             priority=rng.choice([1, 100, 100]),
             same_provider=rng.random() < 0.8,
             ssh_keys=(f"ssh-ed25519 key{self._keys}",) * (rng.random() < 0.3),
             host=rng.choice(list(world.hosts)) if world.hosts and rng.random() < 0.15 else None,
         )
-        self.ask(request, f"key{self._keys}")
+        lease = self.ask(request, f"key{self._keys}")
+        if rng.random() < 0.3:
+            self.keep_renewing(lease, request.ttl)
+        return lease
+
+    def keep_renewing(self, lease, ttl):
+        """Renew as our client does: three times in each ttl, until the lease has ended."""
+
+        def renew():
+            gap = ttl / 3
+            if lease not in self.witness.renewing:
+                return
+            try:
+                self.renew(lease)
+            except Unanswered:
+                gap = 1
+            except Refused as refusal:
+                self.server.log(f"  refused: {refusal}")
+                if refusal.code == "not-found":  # a restored store has forgotten it
+                    self.witness.renewing.discard(lease)
+                return
+            self.server.later(gap, renew)
+
+        self.witness.renewing.add(lease)
+        self.server.later(ttl / 3, renew)
 
     def ask(self, request, key):
         """Ask as our client does: again with the same key, until there is a reply."""
@@ -99,47 +125,65 @@ class Actions:
     def release(self, lease=None):
         if lease := lease or self._any(self.leases):
             self.witness.released.add(lease)
+            self.witness.renewing.discard(lease)
             self.order("release", [lease], leases.release, lease)
             if lease in self.leases:
                 self.leases.remove(lease)
 
-    def renew(self):
-        if lease := self._any(self.leases):
-            self.server.log(f"ORDER: renew {lease}")
-            self.server.tell("ordered", "renew", self.server.do(leases.renew, lease))
+    def renew(self, lease=None, ttl=None):
+        if not lease:
+            ttl = self.random.choice([None, None, 2000])
+        if lease := lease or self._any(self.leases):
+            self.server.log(f"ORDER: renew {lease} for {ttl or 'its ttl'}")
+            self.server.tell("ordering", "renew", lease, ttl)
+            self.server.tell("ordered", "renew", self.server.do(leases.renew, lease, ttl))
+
+    def confirm(self):
+        self.order("confirm", [60], restore_guard.confirm, 60)
 
     # Nodes and providers
 
     def hold(self):
         if node := self._any(self.server.state.nodes):
-            hold = self.server.state.nodes[node].hold
-            if hold and "backup" in hold.reason:  # an operator cuts short the day that it had
-                self.witness.doomed.add(node)
-            self.order("hold", [node, 100], holds.hold, node, "to look at", 100)
+            seconds = self.random.choice([100, 100, 900])
+            self.order("hold", [node, seconds], holds.hold, node, "to look at", seconds)
 
     def delete(self, node=None):
         if node := node or self._any(self.server.state.nodes):
             self.witness.doomed.add(node)
-            self.order("delete", [node], operators.delete, node)
+            self.order("delete", [node], admin.delete, node)
 
     def forget(self):
         nodes = self.server.state.nodes.values()
         if node := self._any([each.id for each in nodes if each.state not in ("in-use", "held")]):
             self.witness.doomed.add(node)
             self.witness.obscured.add(node)
-            self.order("forget", [node], operators.forget, node)
+            self.order("forget", [node], admin.forget, node)
+
+    def forget_the_missing(self):
+        """Their holders keep them, so only the nodes that have none are given up."""
+        for node in self.server.nodes():
+            if not self.server.state.providers[node.provider].configured:
+                lease = self.server.state.open_lease(node)
+                if node.state != "in-use" or not lease or lease.lasting or lease.unconfirmed:
+                    self.witness.doomed.add(node.id)
+                    self.witness.obscured.add(node.id)
+                self.witness.doubted.add(node.id)
+                self.witness.forgotten.add(node.id)
+                with suppress(Refused):
+                    self.order("forget", [node.id], admin.forget, node.id)
 
     def pause(self):
         name = self._any(self.world.names)
-        self.order("pause", [name], operators.pause, name, "maintenance")
+        self.order("pause", [name], admin.pause, name, "maintenance")
 
     def resume(self, name=None):
         name = name or self._any(self.world.names)
-        self.order("resume", [name], operators.resume, name)
+        self.order("resume", [name], admin.resume, name)
 
     def purge(self, name, nodes):
         self.witness.doomed.update(nodes)
-        self.order("purge", [nodes], operators.purge, name, self.server.installation, nodes)
+        self.order("purge", [nodes], admin.purge, name, self.server.installation, nodes)
 
     # Stacks and hosts
 
@@ -149,7 +193,7 @@ class Actions:
         data = stack(name, *self.world.rules[name], db=nodes)
         spec = read_stack(data | ({"provider": "east"} if rng.random() < 0.8 else {}))
         members = [f"db-{number}" for number in range(nodes[1])]
-        self._plan("apply", [name, members], lambda state: orders.apply(state, spec, ADMIN))
+        self._plan("apply", [name, members], lambda state: operations.apply(state, spec, ADMIN))
 
     def migrate(self):
         if name := self._any(self.server.state.stacks):
@@ -158,29 +202,29 @@ class Actions:
             self._plan(
                 "migrate",
                 [name, member, f"replace={may}"],
-                lambda state: orders.migrate(state, name, member, (), may_replace=may),
+                lambda state: operations.migrate(state, name, member, (), may_replace=may),
             )
 
     def replan(self):
         if name := self._any(self.server.state.stacks):
-            self._plan("replan", [name], lambda state: orders.replan(state, name, (), None))
+            self._plan("replan", [name], lambda state: operations.replan(state, name, (), None))
 
     def _plan(self, what, about, draft):
         """Search outside the engine, as the API does, while the state goes on changing."""
         drafts = draft(self.server.state)
         plans = self.server.coordinator.planner.search([each.problem for each in drafts], 5)
         if plans[-1].status != "placed":
-            raise committing.why_unplaced(drafts, plans)
+            raise commit.why_unplaced(drafts, plans)
         self.server.run(self.random.choice([0, 0, 3]))
 
         def carry_out(state):
-            good = committing.still_good(draft(state), drafts[len(plans) - 1], plans[-1])
+            good = commit.still_good(draft(state), drafts[len(plans) - 1], plans[-1])
             if good is None:
                 raise Refused("undecided", "the hosts changed during the search")
-            for change in committing.changes(state, good, plans[-1]):
+            for change in commit.changes(state, good, plans[-1]):
                 if change.action in ("remove", "replace", "relocate"):
                     self._give_up(state.stacks[about[0]], [change.member])
-            committing.carry_out(state, good, plans[-1])
+            commit.carry_out(state, good, plans[-1])
 
         self.order(what, about, carry_out)
 
@@ -188,7 +232,7 @@ class Actions:
         if name := name or self._any(self.server.state.stacks):
             kept = self.server.state.stacks[name]
             self._give_up(kept, kept.record.members)
-            self.order("delete-stack", [name], committing.delete, name)
+            self.order("delete-stack", [name], commit.delete, name)
 
     def _give_up(self, kept, members):
         self.witness.released.update(one.id for each in members for one in kept.open_leases(each))
@@ -197,7 +241,7 @@ class Actions:
         host, evacuate = self.busy_host(), self.random.random() < 0.8
         replace = evacuate and self.random.random() < 0.5
         terms = {"evacuate": evacuate, "replace": replace}
-        self.order("disable", [host, replace], _on, maintenance.disable, host, "repairs", **terms)
+        self.order("disable", [host, replace], _on, host_admin.disable, host, "repairs", **terms)
 
     def busy_host(self):
         """Return a host, most often one that has servers."""
@@ -206,14 +250,14 @@ class Actions:
 
     def enable(self, host=None):
         disabled = self.server.state.providers.get("east")
-        if host := host or self._any(disabled.fleet.records if disabled else ()):
-            self.order("enable", [host], _on, maintenance.enable, host)
+        if host := host or self._any(disabled.hosts.records if disabled else ()):
+            self.order("enable", [host], _on, host_admin.enable, host)
 
     def send_heartbeats(self):
         def beat(state):
             for host in self.world.hosts:
                 if host not in self.silent and not self.server.cloud.is_dead(host):
-                    _on(state, maintenance.beat, host)
+                    _on(state, host_admin.heartbeat, host)
 
         self.server.later(HEARTBEAT_SECONDS, self.send_heartbeats)
         with suppress(Refused, Unanswered):
@@ -224,7 +268,7 @@ class Actions:
     def scale(self, size=None):
         drain_for = self.random.choice([None, 40, 200])
         size = self.random.randrange(5) if size is None else size
-        self.order("scale", [size], sizing.order, "ci", size, drain_for=drain_for)
+        self.order("scale", [size], resize.order, "ci", size, drain_for=drain_for)
 
     def start_work(self):
         """Submit work, which the cluster's scheduler may put on an empty host at once."""
@@ -273,4 +317,4 @@ class Actions:
 
 
 def _on(state, order, host, *more, **terms):
-    order(state, maintenance.find(state, host, "east"), host, *more, **terms)
+    order(state, host_admin.find(state, host, "east"), host, *more, **terms)

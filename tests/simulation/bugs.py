@@ -2,22 +2,21 @@
 
 from dataclasses import replace
 
-from nodeyard.engine import (
-    allocator,
-    dispatch,
-    launching,
-    leases,
-    listing,
-    operators,
-    queue,
-    sweep,
-)
-from nodeyard.engine.calls import Launch
-from nodeyard.engine.hosts.fleet import Fleet
-from nodeyard.engine.images import checks, uploads
-from nodeyard.engine.ledger import Account, Ledger
-from nodeyard.engine.stacks import drafting
-from nodeyard.sdk import Survey
+from nodeyard.engine.control import admin, configuration, dispatch
+from nodeyard.engine.images import uploads, verification
+from nodeyard.engine.leases import grants, launch, leases
+from nodeyard.engine.nodes import rechecks
+from nodeyard.engine.reconcile import instances, orphans, renamed_providers, restore_guard
+from nodeyard.engine.scheduler import allocator
+from nodeyard.engine.stacks import drafts
+from nodeyard.engine.state import lease_queue
+from nodeyard.engine.state.calls import Launch
+from nodeyard.engine.state.hooks import Handler
+from nodeyard.engine.state.hosts import ProviderHosts
+from nodeyard.engine.state.ledger import Account, Ledger
+from nodeyard.sdk import State, Survey
+from nodeyard.store import provenance
+from nodeyard.store.provenance import Trust
 
 
 def holders_get_no_time_to_renew_after_an_outage(patch):
@@ -27,39 +26,42 @@ def holders_get_no_time_to_renew_after_an_outage(patch):
 def a_pause_is_acknowledged_and_not_stored(patch):
     def record_order(state, provider, what, message):
         state.journal.note(f"provider.{what}", message, provider=provider.name)
-        state.reallocate = True
+        state.dirty.mark_allocation()
 
-    patch.setattr(operators, "_record_order", record_order)
+    patch.setattr(admin, "_record_command", record_order)
 
 
 def nodes_that_are_deleting_do_not_count(patch):
-    room = Ledger.room
-    patch.setattr(Ledger, "room", lambda self, *ignoring: room(self, Account.LEAVING, *ignoring))
+    room = Ledger.available
+    patch.setattr(
+        Ledger, "available", lambda self, *ignoring: room(self, Account.LEAVING, *ignoring)
+    )
 
 
 def a_lost_launch_is_given_up_too_soon(patch):
-    launched = launching.launched
+    launched = launch.launched
 
     def without_the_lag(state, node, result):
-        watch = state.watches[node.id]
+        watch = state.statuses[node.id]
         launched(state, node, result)
         watch.visible_after = state.now
 
-    patch.setitem(dispatch._HANDLERS, Launch, without_the_lag)
+    handler = Handler(dispatch._for_node(without_the_lag), dispatch._node_of)
+    patch.setitem(dispatch._HANDLERS, Launch, handler)
 
 
 def a_stray_is_taken_for_a_leak(patch):
-    patch.setattr(sweep, "was_issued", lambda identifier, terms: True)
+    patch.setattr(orphans, "was_issued", lambda identifier, terms: True)
 
 
 def one_listing_is_enough_to_lose_a_node(patch):
-    missed = listing._missed
+    missed = instances._missed
 
     def at_once(state, provider, node, call):
         leases.lose_node(state, node, "its instance vanished")
         missed(state, provider, node, call)
 
-    patch.setattr(listing, "_missed", at_once)
+    patch.setattr(instances, "_missed", at_once)
 
 
 def a_large_lease_does_not_keep_its_turn(patch):
@@ -67,9 +69,11 @@ def a_large_lease_does_not_keep_its_turn(patch):
 
 
 def priority_is_ignored(patch):
-    waiter = queue.Waiter
+    waiter = lease_queue.Waiter
     patch.setattr(
-        queue, "Waiter", lambda lease, shape, rank, short: waiter(lease, shape, (0, rank[1]), short)
+        lease_queue,
+        "Waiter",
+        lambda lease, shape, rank, short: waiter(lease, shape, (0, rank[1]), short),
     )
 
 
@@ -85,18 +89,31 @@ def a_pending_lease_never_times_out(patch):
     patch.setattr(leases, "time_out", lambda state, lease: None)
 
 
-def a_host_is_not_booked_for_warm_nodes(patch):
-    book = Fleet.book
+def a_warm_node_is_handed_over_unchecked(patch):
+    patch.setattr(rechecks, "needed_for", lambda state, own: [])
 
-    def but_not_for_spares(self, key, booking, account="LASTING"):
+
+def a_driver_is_told_only_of_leases_with_keys(patch):
+    is_needed = grants.is_needed
+    patch.setattr(
+        grants,
+        "is_needed",
+        lambda state, lease, node: lease.request.ssh_keys and is_needed(state, lease, node),
+    )
+
+
+def a_host_is_not_booked_for_warm_nodes(patch):
+    book = ProviderHosts.book
+
+    def but_not_for_spares(self, key, booking, account="LONG_TERM"):
         book(self, key, None if account == "SPARE" else booking, account)
 
-    patch.setattr(Fleet, "book", but_not_for_spares)
+    patch.setattr(ProviderHosts, "book", but_not_for_spares)
 
 
 def the_solver_is_not_told_of_groups(patch):
-    compose = drafting.compose
-    patch.setattr(drafting, "compose", lambda *a, **k: replace(compose(*a, **k), groups=[]))
+    compose = drafts.compose
+    patch.setattr(drafts, "compose", lambda *a, **k: replace(compose(*a, **k), groups=[]))
 
 
 def a_busy_host_seems_empty(patch):
@@ -107,8 +124,47 @@ def a_version_serves_before_a_node_has_booted_it(patch):
     def unchecked(state, upload, label):
         uploads.put_in_service(state, upload, "it is uploaded")
 
-    patch.setattr(checks, "_ask_for_a_node", unchecked)
+    patch.setattr(verification, "_request_test_node", unchecked)
 
 
 def the_sweep_never_halts(patch):
-    patch.setattr(sweep, "UNUSUAL_LEAKS", 10**6)
+    patch.setattr(orphans, "UNUSUAL_LEAKS", 10**6)
+
+
+def a_stopped_machine_is_taken_for_a_failed_one(patch):
+    patch.setattr(instances, "_DOWN", (State.UNKNOWN,))
+
+
+def a_lease_that_has_lost_a_node_cannot_be_renewed(patch):
+    patch.setattr(leases, "_has_machines", lambda state, lease: False)
+
+
+def an_imported_store_is_trusted(patch):
+    patch.setattr(restore_guard, "distrust", lambda state: None)
+
+
+def a_copy_is_taken_for_the_real_store(patch):
+    assess = provenance.assess
+
+    def trusting(store, directory):
+        stamp = assess(store, directory)
+        return replace(stamp, trust=Trust.CURRENT) if stamp.trust is Trust.COPY else stamp
+
+    patch.setattr(provenance, "assess", trusting)
+
+
+def what_a_renamed_provider_left_is_ignored(patch):
+    patch.setattr(renamed_providers, "take_in", lambda *_: None)
+
+
+def a_new_config_is_believed_at_once(patch):
+    patch.setattr(configuration, "begin_grace", lambda state: None)
+
+
+def a_lease_reserves_what_waiting_cannot_bring(patch):
+    room = Ledger.available
+
+    def as_if_all_came_back(self, *ignoring):
+        return room(self, *ignoring, *[Account.LONG_TERM] * (Account.TAKEN in ignoring))
+
+    patch.setattr(Ledger, "available", as_if_all_came_back)

@@ -16,7 +16,7 @@ class WatchedCloud(FakeCloud):
         self.name, self._server = name, server
 
     def find(self, thing_id):
-        return self._shelf.get(thing_id)
+        return self._storage.get(thing_id)
 
     def plant(self, kind, tags=None, **fields):
         thing = super().plant(kind, tags, **fields)

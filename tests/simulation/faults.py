@@ -12,7 +12,6 @@ class Faults:
     def __init__(self, server, witness, actions):
         self.server, self.witness, self.actions = server, witness, actions
         self.world, self.random = server.world, server.random
-        self._backup = None
 
     def choices(self):
         """Return the faults that this world has, each with its weight."""
@@ -25,8 +24,8 @@ class Faults:
             "dead-hosts": {self.kill_host: 1.5, self.revive_host: 1.5, self.crowd_host: 0.7},
             "clock-jumps": {self.jump_clock: 1},
             "stalls": {self.stall: 1},
-            "reloads": {self.edit_config: 2},
-            "restores": {self.back_up_or_restore: 3},
+            "stopped-servers": {self.stop_server: 2, self.start_servers: 1},
+            "hung-guests": {self.hang_server: 2},
         }
         on = (faults for name, faults in by_name.items() if self.world.has(name))
         return {fault: weight for faults in on for fault, weight in faults.items()}
@@ -35,9 +34,8 @@ class Faults:
         """Give each cloud things that look like ours and are not. Return them."""
         for name, cloud in self.server.clouds.items():
             ours = self.server.installation
-            for installation, provider in (("another", name), (ours, "elsewhere")):
-                owner = Owner(installation=installation, provider=provider, node=f"n-{ours}-1")
-                cloud.plant(self.random.choice(["server", "port"]), owner.tags())
+            owner = Owner(installation="another", provider=name, node=f"n-{ours}-1")
+            cloud.plant(self.random.choice(["server", "port"]), owner.tags())
             cloud.plant("server")
             cloud.plant("port")
             if self.world.has("images"):
@@ -61,34 +59,6 @@ class Faults:
         self.witness.clock_jumped = True
         self.server.clock.jump(seconds)
 
-    def edit_config(self):
-        config, reloads = self.world.edited_config(), self.random.random() < 0.7
-        limits = {name: each["limits"] for name, each in config["providers"].items()}
-        self._log(f"{'a reload' if reloads else 'a restart'} with {list(config)}, {limits}")
-        self.server.tell("ordering", "reload")
-        if reloads:
-            self.server.reload(config)
-        else:
-            self.server.edit(config)
-            self.server.restart()
-
-    def back_up_or_restore(self):
-        server = self.server
-        if self._backup is None:
-            self._log("a backup is made")
-            self._backup = server.backup(), {}, set(server.state.nodes)
-            server.tell("backing_up", self._backup[1])
-            return
-        (items, memo, nodes), self._backup = self._backup, None
-        self._log("the backup is restored")
-        server.stop()
-        server.store.items = items
-        self.witness.restored_nodes |= nodes
-        server.tell("restored", memo)
-        server.tell("ordering", "reload")  # the config may have changed since
-        server.clock.advance(self.random.choice([0, 30]))
-        server.start()
-
     def fail_calls(self):
         rng, has, cloud = self.random, self.world.has, self._cloud()
         name = rng.choice(_CALLS + _CLUSTER_CALLS * has("cluster") + _IMAGE_CALLS * has("images"))
@@ -104,6 +74,24 @@ class Faults:
         if server := self._server_on(cloud):
             self._log(f"{server.id} of {node_of(server)} breaks")
             cloud.change(server.id, fault="broken")
+
+    def hang_server(self):
+        cloud = self._cloud()
+        if server := self._server_on(cloud):
+            self._log(f"{server.id} of {node_of(server)} hangs")
+            cloud.change(server.id, answers=False)
+
+    def stop_server(self):
+        cloud = self._cloud()
+        if server := self._server_on(cloud):
+            self._log(f"{server.id} of {node_of(server)} is powered off")
+            cloud.change(server.id, stopped=True)
+
+    def start_servers(self):
+        for cloud in self.server.clouds.values():
+            for server in (each for each in self.witness.servers(cloud) if each.stopped):
+                self._log(f"{server.id} of {node_of(server)} is powered on")
+                cloud.change(server.id, stopped=False)
 
     def remove_server(self):
         cloud = self._cloud()

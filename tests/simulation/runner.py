@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
-from nodeyard.engine import listing
-from nodeyard.engine.errors import Refused
+from nodeyard.engine.reconcile import instances
+from nodeyard.engine.state.errors import Refused
 from tests.simulation import trace
 from tests.simulation.actions import Actions
 from tests.simulation.checks.base import Broken
@@ -17,18 +17,31 @@ from tests.simulation.checks.durability import Durability
 from tests.simulation.checks.holders import Holders
 from tests.simulation.checks.leaks import Leaks
 from tests.simulation.checks.limits import Limits
+from tests.simulation.checks.machines import KeptMachines
 from tests.simulation.checks.order import Order
 from tests.simulation.checks.ownership import Ownership
 from tests.simulation.checks.placement import FullHosts, StackRules
+from tests.simulation.checks.readiness import Readiness
 from tests.simulation.checks.work import ClusterWork, ImageUse
 from tests.simulation.faults import Faults
+from tests.simulation.mishaps import Mishaps
 from tests.simulation.server import Server, Unanswered
 from tests.simulation.settling import Settling
 from tests.simulation.witness import Witness
 from tests.simulation.world import World
 from tests.support.images import GOOD
 
-PROMISES = (Holders, Durability, Limits, Leaks, Ownership, Order, Deadlines)
+PROMISES = (
+    KeptMachines,
+    Holders,
+    Durability,
+    Limits,
+    Leaks,
+    Ownership,
+    Order,
+    Deadlines,
+    Readiness,
+)
 CHECKS = (*PROMISES, FullHosts, StackRules, ClusterWork, ImageUse)
 ACTIONS = 40
 _PAUSES = [0, 0, 0.015, 0.5, 3, 10, 20, 60]
@@ -61,7 +74,7 @@ class Outcome:
 def run(seed, slices=True):
     world, broken, message = World(seed), None, "all is well"
     # Only a large fleet has its listings taken in slices, and these are small.
-    size = patch.object(listing, "_SLICE", 1 if slices and seed % 2 else 1000)
+    size = patch.object(instances, "_CHUNK_SIZE", 1 if slices and seed % 2 else 1000)
     with size, tempfile.TemporaryDirectory(prefix="nodeyard-simulation-") as directory:
         server = Server(Path(directory), world)
         try:
@@ -98,7 +111,7 @@ def _play(server):
         server.run(1)
         _attempt(server, action)
         server.run(rng.choice([0, 45, 45]))
-    choices = actions.choices() | faults.choices()
+    choices = actions.choices() | faults.choices() | Mishaps(server, witness, actions).choices()
     weights = [weight * rng.choice([0.3, 1, 1, 2]) for weight in choices.values()]
     for action in rng.choices(list(choices), weights, k=ACTIONS):
         _attempt(server, action)

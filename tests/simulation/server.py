@@ -6,11 +6,12 @@ from functools import partial
 
 from nodeyard.config.loading import Config, ProviderConfig
 from nodeyard.config.settings import Settings
-from nodeyard.engine.calls import Build, Launch
-from nodeyard.engine.errors import Refused
+from nodeyard.engine.state.calls import Build, Launch
+from nodeyard.engine.state.errors import Refused
 from nodeyard.sdk import DriverError
 from nodeyard.store.base import StoreError
 from tests.simulation.cloud import WatchedCloud
+from tests.simulation.world import RENAMED
 from tests.support.images import GOOD
 from tests.support.simulation import Crash, Simulation
 
@@ -84,7 +85,7 @@ class Server(Simulation):
 
     def reload(self, config):
         self.edit(config)
-        setup = self.coordinator.assembler.assemble(self.config, self.coordinator.backends)
+        setup = self.coordinator.factory.build(self.config, self.coordinator.adapters)
         self.do(lambda state: self.coordinator.reconfigure(setup))
 
     def later(self, seconds, action):
@@ -97,10 +98,10 @@ class Server(Simulation):
         self._try(self._start)
 
     def stop(self):
-        for _, _, action, (backend, call, *_) in sorted(self._agenda):
+        for _, _, action, (adapter, call, *_) in sorted(self._agenda):
             on_its_way = action == self._perform and isinstance(call, Launch)
             if on_its_way and self._befalls("late-launches", 0.5):
-                self.later(self.random.choice([1, 40, 100]), partial(self._land, backend, call))
+                self.later(self.random.choice([1, 40, 100]), partial(self._land, adapter, call))
         self._results.clear()
         super().stop()
         self.tell("died")
@@ -188,14 +189,14 @@ class Server(Simulation):
             return self.random.choice([0.3, 2, 6])
         return 0.01
 
-    def _perform(self, backend, call):
-        self._schedule(self._report, backend, call, self._call(backend, call))
+    def _perform(self, adapter, call):
+        self._schedule(self._report, adapter, call, self._call(adapter, call))
 
-    def _call(self, backend, call):
+    def _call(self, adapter, call):
         self.performing = call
         self.performed += 1
         try:
-            return self._build(call) if isinstance(call, Build) else backend.perform(call)
+            return self._build(call) if isinstance(call, Build) else adapter.perform(call)
         finally:
             self.performing = None
             self.tell("performed", call)
@@ -208,12 +209,12 @@ class Server(Simulation):
         files.path(files.new_folder(call.folder)).write_bytes(GOOD)
         return files.checked(call.folder, call.format)
 
-    def _land(self, backend, call):
+    def _land(self, adapter, call):
         self.log(f"FAULT: the launch of {call.owner.node} arrives after its process has died")
         self.tell("landing_late", call)
-        self._call(backend, call)
+        self._call(adapter, call)
 
-    def _report(self, backend, call, result):
+    def _report(self, adapter, call, result):
         self.log(("ends", call, result))
         self._results.append((call, result))
         # As on the event loop, what arrives together makes one batch.
@@ -248,6 +249,11 @@ class Server(Simulation):
         for name, each in settings.providers.items():
             options = {label: dict(given) for label, given in each.labels.items()}
             limits = {label: given.pop("limits", {}) for label, given in options.items()}
+            commands = {
+                label: given.pop("ready-command")
+                for label, given in options.items()
+                if "ready-command" in given
+            }
             configs[name] = ProviderConfig(
                 each,
                 self._driver,
@@ -255,10 +261,12 @@ class Server(Simulation):
                 {key: self._driver.label_options(**given) for key, given in options.items()},
                 limits,
                 frozenset(key for key, image in settings.images.items() if name in image.providers),
+                commands,
             )
         return Config(self._path, settings, configs, [], set())
 
     def _cloud_for(self, name, options):
+        name = name.removesuffix(RENAMED)
         if name not in self.clouds:
             self.clouds[name] = WatchedCloud(name, options, self)
         return self.clouds[name]

@@ -4,14 +4,15 @@ import re
 from collections import Counter
 from contextlib import suppress
 
-from nodeyard.engine import sweep
-from nodeyard.engine.errors import Refused
 from nodeyard.engine.images import uploads, versions
+from nodeyard.engine.reconcile import orphans
 from nodeyard.engine.stacks import members
+from nodeyard.engine.state.errors import Refused
 from nodeyard.model.records import Request
 from tests.simulation.checks.base import Broken
 from tests.simulation.checks.placement import StackRules
 from tests.simulation.cloud import node_of
+from tests.simulation.world import QUEUE_TIMEOUT
 from tests.support.images import GOOD
 
 _PATIENCE_SECONDS = 3000
@@ -37,6 +38,8 @@ class Settling:
             number = self.actions.add_version(GOOD)
             self._until("a new version serves", lambda: self._why_not_serving(number))
         self._serve_a_last_lease()
+        if self.world.has("renames"):
+            self._rename_for_good()
         self.server.reload(self.world.calm_config(pools={}))
         self._until("nothing is left", self._what_is_left, name="promise 4")
         self._until("the books are empty", self._what_is_booked)
@@ -51,6 +54,24 @@ class Settling:
         server.run(max(self._calm_since + wait - server.now, 0))
         last = self.actions.ask(Request(nodes={"small": 2, "large": 1}, ttl=10), "last")
         self._until("a last lease is served", lambda: {server.state_of(last)} - {"expired"})
+
+    def _rename_for_good(self):
+        """A holder keeps a forgotten node, and the provider's new name deletes it afterwards."""
+        server, actions = self.server, self.actions
+        lease = actions.ask(Request(nodes={"small": 1}, ttl=120), "renamed")
+        actions.keep_renewing(lease, 120)
+        self._until("a lease is served", lambda: {server.state_of(lease)} - {"active"})
+        node = server.node_of(lease)
+        server.log("MISHAP: every provider is renamed")
+        server.tell("ordering", "reload")
+        server.edit(self.world.renamed_config(self.world.names))
+        server.restart()
+        actions.forget_the_missing()
+        server.run(300)
+        actions.release(lease)
+        cloud = server.clouds[node.provider]
+        self._until("it is deleted", lambda: cloud.find(node.instance_id), name="promise 4")
+        server.tell("ordering", "reload")
 
     def _files(self):
         return list(self.server.config.settings.state_dir.glob("images/*/*"))
@@ -69,14 +90,16 @@ class Settling:
             options = server.config.providers[name].options
             cloud.behave(faults={}, foreign={}, quota=options.quota, hosts=options.hosts)
             self.actions.resume(name)
+        self.faults.start_servers()
         for host in self.witness.down_since:
             self.faults.revive_host(host)
-        for host in list(server.state.providers["east"].fleet.records):
+        for host in list(server.state.providers["east"].hosts.records):
             self.actions.enable(host)
         for lease in list(server.state.leases.values()):
             # Some are left to expire.
             if lease.closed_at is None and not lease.lasting and lease.ttl > 30:
                 self.actions.release(lease.id)
+        self.witness.renewing.clear()
 
     @property
     def _keeps_warm(self):
@@ -105,10 +128,12 @@ class Settling:
         for (code, name), alarm in list(state.journal.alarms.items()):
             if code == "strays":
                 provider = state.providers[name]
-                strays = sweep.purgeable(state, provider).keys() - {*provider.record.purging}
+                strays = orphans.purgeable(state, provider).keys() - {*provider.record.purging}
                 ours = (each for each in strays if each.installation == state.installation)
                 if nodes := sorted(each.node for each in ours):
                     actions.purge(name, nodes)
+            elif code == "restored":
+                actions.confirm()
             elif code == "sweep-halted":
                 actions.resume(name)
             elif code == "stack" and "have failed at once" in alarm.message:
@@ -120,7 +145,7 @@ class Settling:
             if provider.record.suspended:
                 actions.resume(name)
         for node in self.server.nodes("held"):
-            if "backup" in node.hold.reason:
+            if node.hold.duration > QUEUE_TIMEOUT:
                 actions.delete(node.id)
 
     def _tidy_images(self, cloud, alarm):
@@ -133,13 +158,13 @@ class Settling:
             ):
                 cloud.vanish(image.id)
         for version in list(self.server.state.versions.values()):
-            if f"{version.id} has gone" in alarm:
+            if f"{version.id} is missing or unusable" in alarm:
                 self.server.do(versions.withdraw, "ubuntu", version.number, force=True)
 
     def _why_not_calm(self):
         state = self.server.state
         for name, provider in state.providers.items():
-            left = sorted(provider.leftovers.keys() - state.spared)
+            left = sorted(provider.orphans.keys() - state.lost_node_ids)
             if provider.condition()[0] != "ok" or left:
                 return f"{name} is {provider.condition()}, with {left} left over"
         hosts = self.server.cloud.things("host")
@@ -170,7 +195,7 @@ class Settling:
 
     def _why_books_differ(self):
         state, booked, used = self.server.state, Counter(), Counter()
-        for key, (booking, _) in state.providers["east"].fleet.bookings.items():
+        for key, (booking, _) in state.providers["east"].hosts.bookings.items():
             if key in state.nodes and state.nodes[key].progress.is_sent:
                 booked[booking.host] += booking.amounts["cores"]
         for server in self.witness.servers(self.server.cloud):
@@ -217,15 +242,15 @@ class Settling:
             "alarms": list(state.journal.alarms),
             "indexes": [
                 *state.members,
-                *state.spared,
+                *state.lost_node_ids,
                 *state.queue.waiters,
                 *state.queue.shortages,
             ],
         }
         for name, each in state.providers.items():
             found[name] = [
-                *(key for key, amount in each.ledger.ours().items() if amount),
+                *(key for key, amount in each.ledger.total_used().items() if amount),
                 *(key for key, amount in each.ledger.leaked.items() if amount),
-                *(*each.removals, *each.leftovers, *each.changing, *each.fleet.bookings),
+                *(*each.removals, *each.orphans, *each.changing, *each.hosts.bookings),
             ]
         return {what: left for what, left in found.items() if left}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from nodeyard.engine import listing
+from nodeyard.engine.reconcile import instances
 from tests.simulation.runner import run
 from tests.simulation.world import FAULTS, FEATURES, THEMES, World
 
@@ -48,6 +48,6 @@ def test_a_seed_replays_exactly_in_other_processes_whatever_their_hash_seeds():
 def test_skipping_steady_nodes_in_listings_changes_nothing(monkeypatch):
     # Steady nodes would fill slices, and so shift the moments at which the others are looked at.
     skipping = [run(seed, slices=False).trace() for seed in SEEDS[:6]]
-    monkeypatch.setattr(listing, "_is_steady", lambda *_: False)
+    monkeypatch.setattr(instances, "_is_steady", lambda *_: False)
     for seed, trace in enumerate(skipping):
         assert run(seed, slices=False).trace() == trace, seed

@@ -1,6 +1,6 @@
 """A run, in words."""
 
-from nodeyard.engine.calls import Observation, Tend
+from nodeyard.engine.state.calls import Observation, SyncCluster
 from nodeyard.model.records import Event
 
 _START = 10_000
@@ -28,7 +28,7 @@ def _call(call):
         parts.append(owner.node)
     if booking := getattr(call, "booking", None):
         parts.append(f"on {booking.host}")
-    if isinstance(call, Tend):
+    if isinstance(call, SyncCluster):
         parts += [f"{stage} {worker}" for worker, stage in call.stages.items()]
     return " ".join(filter(None, parts))
 

@@ -4,7 +4,7 @@ import copy
 import json
 from collections import Counter
 
-from nodeyard.engine.calls import Inventory, Launch, Migrate, Observation, Observe
+from nodeyard.engine.state.calls import Inventory, Launch, Migrate, Observation, Observe
 from nodeyard.sdk import Quota, State
 from tests.simulation.cloud import node_of
 
@@ -14,6 +14,8 @@ class Witness:
         self.server = server
         self.released = set()
         """The leases whose holders have asked for their release, answered or not."""
+        self.renewing = set()
+        """The leases whose holders renew them in good time, and mean to go on."""
         self.doomed = set()
         """The nodes that an operator has asked to have deleted, forgotten or purged."""
         self.issued = set()
@@ -21,7 +23,9 @@ class Witness:
         self.retired = {}
         """The nodes whose records have gone, in that order."""
         self.obscured = set()
-        """The nodes of which a fault has hidden the truth. docs/reliability.md lists the faults."""
+        """The nodes of which a fault has hidden the truth. README.md lists the faults."""
+        self.forgotten = set()
+        """The nodes of a missing provider that an operator forgot. Only listings show them now."""
         self.misplaced = set()
         """The nodes that may be on another host than the engine has asked for."""
         self.doubted = set()
@@ -29,6 +33,8 @@ class Witness:
         self.down_since = {}
         """When each host first died or fell silent."""
         self.clock_jumped = self.has_restored = self.cluster_has_left = False
+        self.restore_is_noticed = False
+        """Whether the last backup was put back in a way that the server can tell."""
         self.told_of = set()
         """The workers' instances that the engine has stored or deleted."""
         self.restored_nodes = set()
@@ -90,7 +96,7 @@ class Witness:
     def started(self, call):
         if isinstance(call, Launch | Migrate):
             node = call.owner.node
-            label = self.server.coordinator.backends[call.provider].config.labels[call.label]
+            label = self.server.coordinator.adapters[call.provider].config.labels[call.label]
             is_move = isinstance(call, Migrate)
             self.in_flight[call] = call.instance.cost["cores"] if is_move else label.cores
             self.launched[node] = call.provider
@@ -140,7 +146,7 @@ class Witness:
                 self._bad_looks[node] = 0
             elif node in self.launched:
                 self._bad_looks[node] += 1
-                if self._bad_looks[node] >= 2 and states != {State.UNKNOWN}:
+                if self._bad_looks[node] >= 2 and states not in ({State.UNKNOWN}, {State.STOPPED}):
                     self.doubted.add(node)
         self.server.tell("listed", call, result)
 

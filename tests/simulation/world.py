@@ -20,6 +20,9 @@ FEATURES = {
     "cluster": 0.2,
     "autoscale": 0.3,
     "images": 0.2,
+    "probe-before-lease": 0.5,
+    "ready-command": 0.25,
+    "assign": 0.3,
 }
 # What a seed dwells on, with the features that it needs. An even mix seldom gets far with any.
 THEMES = {
@@ -62,7 +65,12 @@ FAULTS = dict.fromkeys(CLOUD_FAULTS, 0.3) | {
     "clock-jumps": 0.3,
     "stalls": 0.2,
     "reloads": 0.5,
-    "restores": 0.2,
+    "restores": 0.25,
+    "stopped-servers": 0.3,
+    "cut-off-configs": 0.2,
+    "renames": 0.15,
+    "copies": 0.15,
+    "hung-guests": 0.4,
 }
 RULES = [
     (None, "host"),
@@ -74,6 +82,7 @@ RULES = [
 ]
 LAUNCH_TIMEOUT, DELETE_TIMEOUT, DEAD_AFTER, QUEUE_TIMEOUT = 180, 240, 60, 600
 HEARTBEAT_SECONDS = 25
+RENAMED = "-renamed"
 
 
 class World:
@@ -94,7 +103,7 @@ class World:
         rules = RULES if self.hosts else RULES[:3]
         self.rules = {name: rng.choice(rules) for name in ("shop", "wiki")}
         plain = not (self.has("side-resources") or self.has("stacks"))
-        self.driver = _driver(plain, final_drains=rng.random() < 0.5)
+        self.driver = _driver(plain, final_drains=rng.random() < 0.5, assigns=self.has("assign"))
         self._providers = {name: self._provider(name) for name in self.names}
         self.image = {"format": "raw", "keep": rng.choice([1, 2]), "build": "a stand-in"}
         self.image |= (
@@ -128,6 +137,18 @@ class World:
             config["clusters"] = {"ci": cluster}
         if self.has("images"):
             config["images"] = {"ubuntu": self.image | {"providers": self.names}}
+        return config
+
+    def renamed_config(self, names):
+        """Nobody asks for the renamed providers' label, so that the checks need not follow them."""
+        config = {key: self.config()[key] for key in ("providers", "leases")} | {"labels": {}}
+        for name in names:
+            config["providers"][name + RENAMED] = config["providers"].pop(name) | {
+                "labels": {"other": {"ports": int(self.has("side-resources"))}}
+            }
+        for name, section in config["providers"].items():
+            labels = {key: each for key, each in section["labels"].items() if key != "booted"}
+            config["providers"][name] = section | {"labels": labels}
         return config
 
     def edited_config(self):
@@ -171,6 +192,8 @@ class World:
             "large": {"cores": 3, "address": sides}
             | rng.choice([{}, {"limits": {"instances": rng.choice([1, 2])}}]),
         }
+        if self.has("ready-command"):
+            labels["small"]["ready-command"] = "a stand-in"
         if self.has("images"):
             labels["booted"] = {"image": "ubuntu"}
         if self.has("cluster") and name == "east":
@@ -186,6 +209,7 @@ class World:
             "quota": {"cores": rng.choice([10, 100])},
             "reports_quota": rng.random() < 0.8,
             "late_quota_check": rng.random() < 0.5,
+            "probe_before_lease": self.has("probe-before-lease"),
             "segment_size": "4KiB",
             "faults": {
                 key: chance * self.severity for key, chance in CLOUD_FAULTS.items() if self.has(key)
@@ -217,8 +241,8 @@ class World:
         )
 
 
-class _ImageCheck:
-    """A stand-in for the process that runs an image's check on a node."""
+class _Command:
+    """A stand-in for the process that runs an image's check, or a ready-command, on a node."""
 
     def __init__(self, cloud):
         self._cloud = cloud
@@ -231,11 +255,17 @@ class _ImageCheck:
 
 
 def _run_check(launcher, instance, command):
-    return _ImageCheck(launcher.driver.cloud)
+    return _Command(launcher.driver.cloud)
+
+
+def _assign(launcher, instance, holder):
+    launcher.driver.api().add_keys(instance.id, ())  # a call that can fail like any other
 
 
 @cache
-def _driver(plain, final_drains):
+def _driver(plain, final_drains, assigns):
     driver = driver_with("uploader", PLAIN_DRIVER if plain else FakeDriver, concurrency=1)
     driver = driver_with("scaler", driver, drain_is_final=final_drains)
+    if assigns:
+        driver = driver_with("launcher", driver, assign=_assign)
     return driver_with("launcher", driver, execute=_run_check)

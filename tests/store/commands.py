@@ -3,7 +3,7 @@
 import json
 
 from nodeyard.config.loading import load_store_settings
-from nodeyard.store.opening import open_snapshot, open_store
+from nodeyard.store.factory import open_snapshot, open_store
 from tests.support.docs import blocks_of
 from tests.support.migrations import install
 from tests.support.processes import ROOT, eventually
@@ -43,7 +43,7 @@ class CommandSuite:
         assert (status["leader"]["url"], status["leader"]["pid"]) == (yard.url, yard.server.pid)
 
     def test_the_documented_migration_changes_our_format_and_is_restored(self, yard, store):
-        (source,) = blocks_of("docs/migrations.md", "python")
+        (source,) = blocks_of("docs/operating/migrations.md", "python")
         env = install(yard.directory, "rename", "RenameReason", source)
         yard.configure({}, store=store).cli("store", "import", EXPORT)
         before = content(yard)

@@ -6,11 +6,11 @@ from collections import Counter
 import pytest
 
 from nodeyard.migrations.journal import Journal
-from nodeyard.migrations.places import OwnStore
 from nodeyard.migrations.plugin import Migration
-from nodeyard.migrations.running import running
+from nodeyard.migrations.runner import running
+from nodeyard.migrations.targets import OwnStore
 from nodeyard.store.base import StoreBusy, StoreError
-from nodeyard.store.opening import open_snapshot, open_store
+from nodeyard.store.factory import open_snapshot, open_store
 
 
 class Killed(BaseException):

@@ -3,11 +3,12 @@ import json
 
 import pytest
 
-from nodeyard import limits
-from nodeyard.files import replacing
 from nodeyard.store.base import StoreError
 from nodeyard.store.exports import BadExport, import_into, read_export, write_export
 from nodeyard.store.memory import MemoryStore
+from nodeyard.store.provenance import Stamp
+from nodeyard.util import limits
+from nodeyard.util.files import replacing
 
 ITEMS = {"installation/a": '{"id":"a"}', "leases/1": '{"é":"\u2028\\n"}', "nodes/1": "{damaged"}
 
@@ -65,7 +66,7 @@ def test_only_an_empty_store_takes_an_import():
     store = MemoryStore()
     store.commit({"terms/t": "{}"})
     with pytest.raises(StoreError, match="already has records"):
-        import_into(store, content)
+        import_into(store, content, Stamp("", 0))
     assert store.items == {"terms/t": "{}"}
 
 

@@ -6,9 +6,11 @@ import typing
 from contextlib import closing
 
 import pytest
+from pydantic import TypeAdapter
 
 from nodeyard.model import codec
 from nodeyard.model.records import Record
+from nodeyard.store import provenance
 from nodeyard.store.exports import read_export
 from nodeyard.store.sqlite import SQLiteStore
 from tests.support.processes import ROOT
@@ -46,6 +48,8 @@ def test_its_store_and_its_export_open_with_every_field(release, tmp_path):
     shutil.copy(release / "nodeyard.db", tmp_path)
     with closing(SQLiteStore(tmp_path / "nodeyard.db")) as store:
         items = dict(store.read())
+    if stamp := items.pop(provenance.KEY, None):
+        assert TypeAdapter(provenance.Stamp).validate_json(stamp).encode() == stamp
     assert items == exported(release)
     assert not dropped(items)
 

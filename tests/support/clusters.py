@@ -1,6 +1,6 @@
 """A simulation with one cluster, `ci`. No host may lose its server while it has work."""
 
-from nodeyard.engine.clusters import sizing, tending
+from nodeyard.engine.clusters import resize, sync
 from nodeyard_fake import FakeDriver
 from tests.support.simulation import driver_with
 
@@ -39,9 +39,9 @@ class Cluster:
         return self.sim.state.clusters["ci"]
 
     def order(self, size, **how):
-        self.sim.do(tending.ask_for_survey, "ci")
+        self.sim.do(sync.ask_for_survey, "ci")
         self.sim.until(lambda: self.state.asked_after is None)
-        return self.sim.do(sizing.order, "ci", size, **how)
+        return self.sim.do(resize.order, "ci", size, **how)
 
     def scale(self, size, **how):
         """Give the order, and wait until the cluster has settled. Return its hosts."""

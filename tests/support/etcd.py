@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 import platformdirs
 
 from nodeyard.store.base import StoreError
-from nodeyard.store.gateway import Access, Gateway, encode
+from nodeyard.store.gateway import Access, Gateway, Unreachable, encode
 from tests.support.processes import eventually
 
 
@@ -36,11 +36,11 @@ def free_ports(count):
 
 
 class Etcd:
-    def __init__(self, directory, size=1, flags=(), access=None):
+    def __init__(self, directory, size=1, flags=(), access=None, gateway=True):
         self.directory, self.flags, self.access = directory, flags, access or Access()
         ports = free_ports(2 * size)
         self.ports, self._peers = ports[:size], [f"http://127.0.0.1:{p}" for p in ports[size:]]
-        self.members = {}
+        self.members, self._gateway, self._learners = {}, gateway, set()
 
     def __enter__(self):
         try:
@@ -69,11 +69,23 @@ class Etcd:
                 f"--listen-peer-urls={self._peers[number]}",
                 f"--initial-advertise-peer-urls={self._peers[number]}",
                 f"--initial-cluster={cluster}",
+                f"--initial-cluster-state={'existing' if number in self._learners else 'new'}",
+                *([] if self._gateway else ["--enable-grpc-gateway=false"]),
                 *self.flags,
             ]
             with (self.directory / f"m{number}.log").open("a") as log:
                 self.members[number] = subprocess.Popen(command, stdout=log, stderr=log)
         eventually(self._answers)
+
+    def add_learner(self):
+        """Start one more member, which does not vote. Return its port."""
+        number, (port, peer) = len(self.ports), free_ports(2)
+        self.ports.append(port)
+        self._peers.append(f"http://127.0.0.1:{peer}")
+        self._learners.add(number)
+        self._ask(0, "cluster/member/add", peerURLs=self._peers[-1:], isLearner=True)
+        self.start(number)
+        return port
 
     def kill(self, *numbers):
         for number in numbers:
@@ -83,7 +95,7 @@ class Etcd:
     def freeze(self, number):
         self.members[number].send_signal(signal.SIGSTOP)
 
-    def mend(self):
+    def heal(self):
         """Wake the members that are frozen, and start those that were killed."""
         for member in self.members.values():
             member.send_signal(signal.SIGCONT)
@@ -108,7 +120,10 @@ class Etcd:
         for number, member in self.members.items():
             assert member.poll() is None, (self.directory / f"m{number}.log").read_text()
             try:
-                self._ask(number, "kv/range", key=encode(b"probe"))
-            except StoreError:
+                local = number in self._learners
+                self._ask(number, "kv/range", key=encode(b"probe"), serializable=local)
+            except Unreachable:
                 return False
+            except StoreError:
+                return not self._gateway
         return True

@@ -14,7 +14,7 @@ from tests.support.processes import NODEYARD, PATIENCE
 # Not the real runner's 1 and 2, so that neither can be met by chance.
 BUILD_FAILURE, SYSTEM_FAILURE = 41, 42
 JOB_TOKEN = "glcbt-64_the-token-of-the-job"
-(_RUNNER,) = tomllib.loads(blocks_of("docs/tools/gitlab.md", "toml")[0])["runners"]
+(_RUNNER,) = tomllib.loads(blocks_of("docs/using/gitlab.md", "toml")[0])["runners"]
 
 
 class Try:

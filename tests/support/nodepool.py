@@ -6,7 +6,7 @@ from functools import cache
 
 from nodeyard.config.document import Document
 from nodeyard.config.loading import Config, load_config
-from nodeyard.config.nodepool.importing import import_nodepool
+from nodeyard.config.nodepool.importer import import_nodepool
 from nodeyard.config.plugins import load_driver
 from tests.support.processes import ROOT
 

@@ -1,8 +1,10 @@
 """The OpenStack lab as the tests see it: past the driver, with openstacksdk's plain HTTP."""
 
+import json
 from contextlib import ExitStack, contextmanager
 
 import openstack
+import yaml
 
 from tests.support.processes import eventually
 
@@ -28,6 +30,25 @@ def provider(lab, labels=None, options=None, **settings):
         "options": cloud | (options or {}),
         "labels": {name: LABEL | label for name, label in (labels or {"small": {}}).items()},
     } | {key.replace("_", "-"): value for key, value in settings.items()}
+
+
+def clouds_with(lab, tmp_path, auth=None, **changes):
+    """Write a changed copy of the lab's clouds.yaml, and return the option that names it."""
+    clouds = yaml.safe_load((lab.directory / "clouds.yaml").read_text())
+    clouds["clouds"]["lab"] |= changes
+    clouds["clouds"]["lab"]["auth"] |= auth or {}
+    clouds["cache"] = {
+        "class": "dogpile.cache.memory",
+        "expiration": {"compute.servers.detail": 99},
+    }
+    (tmp_path / "clouds.yaml").write_text(json.dumps(clouds))
+    return {"clouds-file": str(tmp_path / "clouds.yaml")}
+
+
+def console_with(*keys):
+    """Return a stand-in for the end of a console log, as cloud-init writes it."""
+    block = ["-----BEGIN SSH HOST KEY KEYS-----", *keys, "-----END SSH HOST KEY KEYS-----"]
+    return "\n".join([*(block if keys else []), "Cloud-init v. 22.4.2 finished at noon."])
 
 
 class Project:
@@ -73,6 +94,26 @@ class Project:
         (image,) = self.call("image", "GET", "/images?name=tiny")["images"]
         usual = {"flavorRef": flavor, "imageRef": image["id"], "networks": "none"}
         return self.make("compute", "server", name=name, **usual | fields)
+
+    def flavor(self, name, specs=None, **fields):
+        made = self.make(
+            "compute", "flavor", name=name, **{"vcpus": 1, "ram": 512, "disk": 1} | fields
+        )
+        if specs:
+            self.call(
+                "compute", "POST", f"/flavors/{made['id']}/os-extra_specs", {"extra_specs": specs}
+            )
+        return made
+
+    def image(self, name, file, **fields):
+        """Upload a qcow2 file."""
+        fields |= {"name": name, "disk_format": "qcow2", "container_format": "bare"}
+        made = self.call("image", "POST", "/images", fields)["id"]
+        self.undoing.callback(self.call, "image", "DELETE", f"/images/{made}")
+        with file.open("rb") as data:
+            binary = {"Content-Type": "application/octet-stream"}
+            self.call("image", "PUT", f"/images/{made}/file", data=data, headers=binary)
+        return made
 
     def all(self, kind):
         service, path = _KINDS[kind]

@@ -53,7 +53,7 @@ def placed(placements, **fields):
 
 @dataclass(frozen=True)
 class Disks(Pool):
-    """Gives a request the first disk with room, so the order of requests matters."""
+    """Gives a request the first disk that fits, so the order of requests matters."""
 
     free: tuple
 
@@ -80,7 +80,7 @@ def random_problem(random, most_hosts=4, most_new=5):
 
     alike = random.random() < 0.4  # which is when the search prunes by symmetry
     odd = 0 if alike else 0.12
-    site = [
+    machines = [
         host(
             f"h{n}",
             cores=6 if alike else random.choice([4, 6, 8]),
@@ -96,7 +96,7 @@ def random_problem(random, most_hosts=4, most_new=5):
         )
         for n in range(random.randint(2, most_hosts))
     ]
-    names = [each.name for each in site]
+    names = [each.name for each in machines]
     sizes = {kind: (random.randint(0, 4), random.randint(0, 4)) for kind in "abc"}
     people = []
     for n in range(random.randint(2, most_new)):
@@ -129,7 +129,7 @@ def random_problem(random, most_hosts=4, most_new=5):
         Colocation(beside=random.choice("abc"), of=random.choice("abc"), most=random.randint(0, 2))
         for _ in range(random.choice([0, 0, 1, 2]))
     ]
-    return Problem(hosts=site, members=people, groups=groups, colocations=limits)
+    return Problem(hosts=machines, members=people, groups=groups, colocations=limits)
 
 
 def tight_problem(random, count=None, per_host=3):
@@ -139,18 +139,18 @@ def tight_problem(random, count=None, per_host=3):
         marks = [0, *sorted(random.sample(range(1, whole), per_host - 1)), whole]
         return [end - start for start, end in itertools.pairwise(marks)]
 
-    site = hosts(count or random.randint(3, 6), cores=64, memory=256)
+    machines = hosts(count or random.randint(3, 6), cores=64, memory=256)
     pieces = [
         [member(f"m{n}x{k}", *size) for k, size in enumerate(zip(cut(64), cut(256), strict=True))]
-        for n in range(len(site))
+        for n in range(len(machines))
     ]
     groups = [
         group(f"g{n}", "diversity", "host", map(random.choice, random.sample(pieces, 3)))
-        for n in range(random.randint(1, len(site)))
+        for n in range(random.randint(1, len(machines)))
     ]
     people = [each for piece in pieces for each in piece]
     random.shuffle(people)
-    return Problem(hosts=site, members=people, groups=groups)
+    return Problem(hosts=machines, members=people, groups=groups)
 
 
 def valid_placements(problem):

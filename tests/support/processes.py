@@ -10,8 +10,8 @@ from pathlib import Path
 
 import httpx
 
-from nodeyard import statedir
 from nodeyard.client import Client
+from nodeyard.util import state_files
 
 ROOT = Path(__file__).parents[2]
 NODEYARD = [sys.executable, "-m", "nodeyard"]
@@ -96,11 +96,11 @@ class Yard:
 
         def ready():
             assert self.server.poll() is None, self.log
-            return statedir.find_server(self.state_dir)
+            return state_files.find_server(self.state_dir)
 
         notice = eventually(ready)
         self.url = notice.url
-        self.token = (env or {}).get("NODEYARD_TOKEN") or statedir.read_token(self.state_dir)
+        self.token = (env or {}).get("NODEYARD_TOKEN") or state_files.read_token(self.state_dir)
         self.client = Client(self.url, self.token, ca=notice.cert)
         self.http = httpx.Client(
             base_url=self.url,

@@ -10,16 +10,20 @@ import itertools
 import json
 import math
 from collections import Counter
+from functools import partial
 
 from nodeyard.config.loading import load_config
-from nodeyard.engine import explain, leases
-from nodeyard.engine.callers import ADMIN
-from nodeyard.engine.errors import Refused
+from nodeyard.engine.explain import explanations
+from nodeyard.engine.leases import leases
+from nodeyard.engine.state.caller import ADMIN
+from nodeyard.engine.state.errors import Refused
 from nodeyard.model.records import Request
-from nodeyard.runtime.assembly import Assembler
 from nodeyard.runtime.coordinator import Coordinator
+from nodeyard.runtime.drivers.factory import DriverFactory
+from nodeyard.runtime.inbox import Command, Inbox
 from nodeyard.sdk import NodeDeleter, NodeLauncher, Owner
 from nodeyard.store.memory import MemoryStore
+from nodeyard.store.provenance import KEY, Mark, Stamp, Trust
 from nodeyard.testing import VirtualClock
 from nodeyard_fake import FakeCloud, FakeDriver
 
@@ -41,6 +45,27 @@ class WatchedStore(MemoryStore):
         super().commit(changes)
         self.written(changes)
         self.after_commit()
+
+
+class Directory:
+    """A stand-in for the state directory, which keeps its mark in memory."""
+
+    mark = None
+
+    def location_of(self, store):
+        return None
+
+    def read_mark(self):
+        return self.mark
+
+    def write_mark(self, stamp):
+        self.mark = Mark(stamp.fingerprint, stamp.time)
+
+    def moved_store(self):
+        return None
+
+    def was_copied_while_served(self, store):
+        return False
 
 
 def provider(labels=("small",), options=None, **settings):
@@ -74,7 +99,7 @@ class Simulation:
         self.sections = sections
         """More of the config, such as `clusters`."""
         self.clock = VirtualClock()
-        self.store = WatchedStore()
+        self.store, self.directory = WatchedStore(), Directory()
         self.clouds = {}
         self.events = []
         self.crashes = 0
@@ -82,7 +107,7 @@ class Simulation:
         self.hangs = lambda call: False
         """Whether a call is held back until `unhang`."""
         self.latency = lambda call: 0.01
-        self.checks = [self._check_holders, self._check_launches]
+        self.checks = [self._check_holders, self._check_launches, self.check_for_bugs]
         """Run after every step."""
         self._path = directory / "nodeyard.yaml"
         self._driver = self._with_our_clouds(driver)
@@ -115,14 +140,15 @@ class Simulation:
 
     def start(self):
         self._make_coordinator()
-        self.do(lambda state: None)
+        self.together()
 
     def _make_coordinator(self):
-        assembler = Assembler(self.clock, spawn=lambda task: task())
+        factory = DriverFactory(self.clock, spawn=lambda task: task())
         self.coordinator = Coordinator(
-            self.config, self.store, assembler, lambda: next(self._nonces)
+            self.config, self.store, factory, lambda: next(self._nonces), self.directory
         )
         self.coordinator.planner.steps = 2000
+        self._inbox = Inbox(self.coordinator)
 
     def stop(self):
         self.coordinator, self._agenda, self._hung = None, [], []
@@ -136,28 +162,36 @@ class Simulation:
 
     def reload(self, providers, labels=None):
         config = self._load(providers, labels)
-        setup = self.coordinator.assembler.assemble(config, self.coordinator.backends)
+        setup = self.coordinator.factory.build(config, self.coordinator.adapters)
         self.do(lambda state: self.coordinator.reconfigure(setup))
         self.config = config
 
     def do(self, command, *args, **keywords):
         """Run an engine command in a batch of its own, and return its result."""
-        outcome = []
+        (outcome,) = self.together(lambda state: command(state, *args, **keywords), caller=None)
+        if isinstance(outcome, Refused):
+            raise outcome
+        return outcome
 
-        def take_in(state):
-            try:
-                outcome.append(command(state, *args, **keywords))
-            except Refused as refusal:
-                outcome.append(refusal)
+    def together(self, *changes, caller=ADMIN):
+        """Send commands for one batch, and return the result or the refusal of each."""
+        outcomes = [None] * len(changes)
 
-        batch = self.coordinator.run_batch(take_in)
-        self.events += batch.events
-        for call in batch.calls:
-            self._schedule(self._perform, self.coordinator.performer(call), call)
+        def answer(number, result, error):
+            outcomes[number] = error or result
+
+        for number, change in enumerate(changes):
+            self._inbox.commands.append(Command(change, caller, partial(answer, number)))
+        try:
+            for batch in self._inbox.run():
+                self.events += batch.events
+                for call in batch.calls:
+                    self._schedule(self._perform, self.coordinator.performer(call), call)
+        except Exception:
+            self._inbox.reject_all()
+            raise
         self._check()
-        if isinstance(outcome[0], Refused):
-            raise outcome[0]
-        return outcome[0]
+        return outcomes
 
     def run(self, seconds):
         """Let time pass. A server that crashes is started again at once."""
@@ -171,8 +205,8 @@ class Simulation:
 
     def unhang(self):
         self.hangs, hung, self._hung = lambda call: False, self._hung, []
-        for backend, call in hung:
-            self._schedule(self._perform, backend, call)
+        for adapter, call in hung:
+            self._schedule(self._perform, adapter, call)
 
     # Asking
 
@@ -232,7 +266,7 @@ class Simulation:
         return {alarm.code: alarm.message for alarm in self.state.journal.alarms.values()}
 
     def explain(self, identifier, caller=ADMIN):
-        found = explain.explain(self.state, identifier, caller)
+        found = explanations.explain(self.coordinator.state_now(), identifier, caller)
         return "\n".join([found.summary, *found.details])
 
     def tags(self, node_id, provider=None):
@@ -250,10 +284,16 @@ class Simulation:
     def backup(self):
         return copy.copy(self.store.items)
 
-    def restore(self, backup):
+    def restore(self, backup, noticed=False):
         self.stop()
-        self.store.items = backup
+        self.put_back(backup, noticed)
         self.start()
+
+    def put_back(self, backup, noticed):
+        """Import a backup; or, if it is not `noticed`, go back to a snapshot of the whole disk."""
+        self.store.items, self.directory.mark = dict(backup), None
+        if noticed:
+            self.store.items[KEY] = Stamp(self.store.fingerprint, 0, Trust.RESTORED).encode()
 
     def trace(self, lines=60):
         return "\n".join(
@@ -292,19 +332,20 @@ class Simulation:
 
         return Driver
 
-    def _schedule(self, action, backend, call, *more):
+    def _schedule(self, action, adapter, call, *more):
         when = self.now + self.latency(call)
-        heapq.heappush(self._agenda, (when, next(self._order), action, (backend, call, *more)))
+        heapq.heappush(self._agenda, (when, next(self._order), action, (adapter, call, *more)))
 
-    def _perform(self, backend, call):
+    def _perform(self, adapter, call):
         if self.hangs(call):
-            self._hung.append((backend, call))
+            self._hung.append((adapter, call))
             return
-        self._schedule(self._report, backend, call, backend.perform(call))
+        self._schedule(self._report, adapter, call, adapter.perform(call))
         self._check()
 
-    def _report(self, backend, call, result):
-        self.do(lambda state: self.coordinator.report(call, result))
+    def _report(self, adapter, call, result):
+        self._inbox.results.append((call, result))
+        self.together()
 
     def _run(self, seconds, condition):
         end = self.now + seconds
@@ -320,7 +361,7 @@ class Simulation:
                     _, _, action, arguments = heapq.heappop(self._agenda)
                     action(*arguments)
                 else:
-                    self.do(lambda state: None)
+                    self.together()
             except Crash:
                 self.recover_from_crash()
         return True
@@ -340,6 +381,10 @@ class Simulation:
     def _check(self):
         for check in self.checks:
             check()
+
+    def check_for_bugs(self):
+        """The server outlives a bug, so a test would not notice one by itself."""
+        assert "internal-error" not in self.alarms(), self.alarms()["internal-error"]
 
     def _check_holders(self):
         """Promise 1: a node serves one holder, once."""

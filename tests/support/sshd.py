@@ -10,6 +10,13 @@ from pathlib import Path
 from tests.support.installing import call
 from tests.support.processes import eventually
 
+# A machine that asks a directory service for keys. That takes the seconds in its file `delay`.
+SLOW_KEY_LOOKUPS = f"""
+    AuthorizedKeysFile none
+    AuthorizedKeysCommand /bin/sh -c "cd {{directory}}; xargs -a delay sleep; cat authorized_keys"
+    AuthorizedKeysCommandUser {getpass.getuser()}
+"""
+
 
 def make_key(path):
     """Make a key pair, and return the public half."""
@@ -18,30 +25,36 @@ def make_key(path):
 
 
 class Sshd:
-    """One machine. Its home, its keys and its nodes are all under `directory`."""
+    """One machine. Its home, its keys and its nodes are all under `directory`.
 
-    def __init__(self, directory, trusted_key, addresses=("127.0.0.1",)):
+    With a `user` from `tests.support.mounts`, they are where a stock machine has them instead.
+    `settings` are lines for its sshd_config, in which `{directory}` stands for `directory`.
+    """
+
+    def __init__(self, directory, trusted_key, addresses=("127.0.0.1",), user=None, settings=""):
         directory.mkdir()
-        self.directory = directory
+        self.directory, self._user = directory, user
+        self._login = user.name if user else getpass.getuser()
+        self.home = user.home if user else directory
         self.host_key = make_key(directory / "host_key")
-        self.authorized_keys = directory / "authorized_keys"
+        self.authorized_keys = self.home / (".ssh/authorized_keys" if user else "authorized_keys")
         self.authorized_keys.write_text(f"{trusted_key}\n")
-        self.nodes = directory / "yard/nodes"
+        self.nodes = self.home / (".nodeyard/nodes" if user else "yard/nodes")
+        places = f"AuthorizedKeysFile {self.authorized_keys}\nSetEnv HOME={directory}"
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         listening = "\n".join(f"ListenAddress {address}:{self.port}" for address in addresses)
         (directory / "sshd_config").write_text(f"""
+            {settings.replace("{directory}", str(directory))}
             {listening}
             HostKey {directory}/host_key
-            AuthorizedKeysFile {self.authorized_keys}
-            SetEnv HOME={directory}
+            {"" if user else places}
             PidFile none
             StrictModes no
             UsePAM no
             PasswordAuthentication no
             KbdInteractiveAuthentication no
             KexAlgorithms curve25519-sha256
-            MaxStartups 100
             Subsystem sftp internal-sftp
         """)
         # Noise at login, which must reach no command's output.
@@ -72,17 +85,18 @@ class Sshd:
 
     def host(self, **changes):
         """Return the way to it, as a config has it."""
-        way = {"address": "127.0.0.1", "port": self.port, "user": getpass.getuser()}
+        way = {"address": "127.0.0.1", "port": self.port, "user": self._login}
         return way | {"host-keys": [self.host_key]} | changes
 
     def machine(self, **changes):
         files = {"directory": str(self.nodes.parent), "authorized-keys": str(self.authorized_keys)}
-        return self.host(**files | changes)
+        return self.host(**({} if self._user else files) | changes)
 
     def login(self, key, *command, program="ssh", **how):
         """Log in as a holder would, with their own key."""
         options = ["BatchMode=yes", "IdentitiesOnly=yes", "StrictHostKeyChecking=no"]
         options += ["UserKnownHostsFile=/dev/null", "LogLevel=ERROR", f"Port={self.port}"]
+        options += [f"User={self._login}"]
         flags = [word for option in options for word in ("-o", option)]
         argv = [
             program,

@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from nodeyard.engine.callers import ADMIN
-from nodeyard.engine.hosts import maintenance
-from nodeyard.engine.stacks import committing, members, orders
-from nodeyard.placement.reading import read_stack
+from nodeyard.engine.control import host_admin
+from nodeyard.engine.stacks import commit, members, operations
+from nodeyard.engine.state.caller import ADMIN
+from nodeyard.placement.stack_file import read_stack
 from nodeyard.sdk import Owner, add
 from tests.support.simulation import provider
 
@@ -41,6 +41,13 @@ def stack(name="shop", rule=None, level="host", named=None, **nodes):
     return {"name": name, "nodes": entries, "groups": {"rule": group} if rule else {}}
 
 
+APART = stack(rule="diversity", db=("small", 3))
+
+
+def distinct(placed):
+    return len(set(placed.values())) == len(placed)
+
+
 class Stacks:
     def __init__(self, sim):
         self.sim = sim
@@ -51,16 +58,16 @@ class Stacks:
         drafts = order(sim.state)
         plans = sim.coordinator.planner.search([draft.problem for draft in drafts], 5)
         if plans[-1].status != "placed":
-            raise committing.why_unplaced(drafts, plans)
-        draft = committing.still_good(order(sim.state), drafts[len(plans) - 1], plans[-1])
-        found = committing.changes(sim.state, draft, plans[-1])
+            raise commit.why_unplaced(drafts, plans)
+        draft = commit.still_good(order(sim.state), drafts[len(plans) - 1], plans[-1])
+        found = commit.changes(sim.state, draft, plans[-1])
         if not dry_run:
-            sim.do(committing.carry_out, draft, plans[-1])
+            sim.do(commit.carry_out, draft, plans[-1])
         return {change.member: change.action for change in found}
 
     def apply(self, data, dry_run=False, caller=ADMIN):
         spec = read_stack(data)
-        return self.order(lambda state: orders.apply(state, spec, caller), dry_run)
+        return self.order(lambda state: operations.apply(state, spec, caller), dry_run)
 
     def ready(self, data):
         self.apply(data)
@@ -71,29 +78,29 @@ class Stacks:
         self.sim.until(lambda: self.state(name) == state, within)
 
     def replan(self, chosen=(), candidates=None, name="shop"):
-        return self.order(lambda state: orders.replan(state, name, chosen, candidates))
+        return self.order(lambda state: operations.replan(state, name, chosen, candidates))
 
     def migrate(self, member, excluded=(), replace=False, name="shop"):
         return self.order(
-            lambda state: orders.migrate(state, name, member, excluded, may_replace=replace)
+            lambda state: operations.migrate(state, name, member, excluded, may_replace=replace)
         )
 
     def delete(self, name="shop"):
-        self.sim.do(committing.delete, name)
+        self.sim.do(commit.delete, name)
 
     def disable(self, host, evacuate=False, replace=False):
-        self._tell(maintenance.disable, host, "repairs", evacuate=evacuate, replace=replace)
+        self._tell(host_admin.disable, host, "repairs", evacuate=evacuate, replace=replace)
 
     def enable(self, host):
-        self._tell(maintenance.enable, host)
+        self._tell(host_admin.enable, host)
 
     def beat(self, *names):
         for name in names:
-            self._tell(maintenance.beat, name)
+            self._tell(host_admin.heartbeat, name)
 
     def _tell(self, order, host, *more, **terms):
         self.sim.do(
-            lambda state: order(state, maintenance.find(state, host, None), host, *more, **terms)
+            lambda state: order(state, host_admin.find(state, host, None), host, *more, **terms)
         )
 
     def state(self, name="shop"):
@@ -118,10 +125,10 @@ class Stacks:
 
     @property
     def fleet(self):
-        return next(iter(self.sim.state.providers.values())).fleet
+        return next(iter(self.sim.state.providers.values())).hosts
 
     def health(self):
-        return {name: known.health for name, known in self.fleet.hosts.items()}
+        return {name: known.health for name, known in self.fleet.by_name.items()}
 
     def booked(self):
         """Return the cores that the engine keeps on each host."""

@@ -37,6 +37,12 @@ def _delete_the_oldest(self, instance):
         self.driver.api().delete("server", ours[0].id)
 
 
+def _pass_once(self, instance):
+    probed = self.__dict__.setdefault("probed", [])
+    probed.append(instance.id)
+    return probed.count(instance.id) == 1
+
+
 def _delete_strictly(self, instance):
     try:
         Deleter.delete(self, instance)
@@ -139,7 +145,7 @@ def _reject_an_unknown_host(self, spec):
     raise Rejected(f"HTTP 400: no host {spec.host}")
 
 
-# Each with the case that must catch it, and words from the message that say what to mend.
+# Each with the case that must catch it, and words from the message that say what to fix.
 BROKEN = {
     "drops tags": (
         launching(lambda spec: dataclasses.replace(spec, tags={})),
@@ -150,6 +156,11 @@ BROKEN = {
         launching(lambda spec: dataclasses.replace(spec, tags=Owner.of(spec.tags).tags())),
         "tags_survive",
         "the tag nodeyard-label was 'small' at the launch, and is listed as None",
+    ),
+    "passes its probe only once": (
+        driver_with("launcher", probe=_pass_once),
+        "becomes_ready",
+        "make probe safe to repeat",
     ),
     "launches twice": (
         driver_with(

@@ -1,16 +1,17 @@
-"""The kit passes good drivers, and catches bad ones with a message that says what to mend."""
+"""The kit passes good drivers, and catches bad ones with a message that says what to fix."""
 
 import json
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from nodeyard.sdk import Command
+from nodeyard.sdk import Command, DriverError
 from nodeyard.testing import DriverConformance, VirtualClock, configs
-from nodeyard.testing.conformance import capabilities, hosts, single_calls
-from nodeyard.testing.conformance.bench import Bench
-from nodeyard.testing.conformance.running import run_all, run_case
+from nodeyard.testing.conformance import commands, hosts, sequences, single_calls
+from nodeyard.testing.conformance.harness import Harness
+from nodeyard.testing.conformance.runner import run_all, run_case
 from nodeyard_fake import FakeDriver
 from nodeyard_local.driver import LocalDriver
 from tests.support.simulation import driver_with, provider
@@ -29,7 +30,7 @@ SLOW_CLOUD = provider(
 )
 FEWER_LOOKS = {"poll-interval": "10s"}
 HOST_CASES = [case.__name__ for case in hosts.CASES if case is not hosts.group_is_shared]
-NO_LOGIN = ["credential_expires", "commands_run", "commands_take_signals", "keys_are_granted"]
+NO_LOGIN = ["credential_expires", *(case.__name__ for case in commands.CASES)]
 
 
 def cloud_with_hosts(inventory=True):
@@ -53,32 +54,43 @@ class TestLocal(DriverConformance):
 
 
 @pytest.fixture
-def bench_for(tmp_path, monkeypatch):
+def harness_for(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 
     def make(driver, section=SLOW_CLOUD, clock=VirtualClock):
         config = configs.load(config_with(section), tmp_path, {section["driver"]: driver})
-        return Bench(config, "p", clock=clock and clock())
+        return Harness(config, "p", clock=clock and clock())
 
     return make
 
 
-def check(bench):
+def check(harness):
     """Run every case beside other people's things, which must come through untouched."""
-    cloud = bench.driver.cloud
+    cloud = harness.driver.cloud
     rival = {"nodeyard-installation": "real", "nodeyard-provider": "p", "nodeyard-node": "n-a-1"}
     strangers = [cloud.plant("server", cost={"cores": 1}), cloud.plant("port", rival)]
     strangers.append(host := cloud.plant("host", name="theirs"))
     strangers.append(cloud.plant("workload", parent=host.id))
-    with bench:
-        results = {result.name: result for result in run_all(bench)}
-    bench.clock.advance(60)  # for deletes that the driver's listings could not show through
+    with harness:
+        results = {result.name: result for result in run_all(harness)}
+    harness.clock.advance(60)  # for deletes that the driver's listings could not show through
     assert cloud.things()[:4] == strangers
     return results, cloud.things()[4:]
 
 
 def not_passed(results):
     return {name: each.outcome for name, each in results.items() if each.outcome != "passed"}
+
+
+def test_a_probe_may_raise_to_say_why_it_waits(harness_for):
+    def probe(self, instance):
+        if self.driver.cloud.now() < began + 200:
+            raise DriverError("cloud-init is still running")
+        return True
+
+    with harness_for(driver_with("launcher", probe=probe)) as harness:
+        began = harness.driver.cloud.now()
+        assert run_case(harness, single_calls.becomes_ready).outcome == "passed"
 
 
 def flickering(self):
@@ -90,47 +102,47 @@ def flickering(self):
 
 
 @pytest.mark.parametrize("flickers", [False, True])
-def test_a_slow_and_lagging_cloud_passes_and_nothing_is_left(bench_for, flickers):
-    bench = bench_for(
+def test_a_slow_and_lagging_cloud_passes_and_nothing_is_left(harness_for, flickers):
+    harness = harness_for(
         driver_with("launcher", list_instances=flickering) if flickers else FakeDriver
     )
-    bench.driver.cloud.behave(listing_lag=0 if flickers else 15)
-    results, left = check(bench)
+    harness.driver.cloud.behave(listing_lag=0 if flickers else 15)
+    results, left = check(harness)
     assert (not_passed(results), left) == (dict.fromkeys(NO_LOGIN + HOST_CASES, "skipped"), [])
 
 
 @pytest.mark.parametrize(
     ("inventory", "skipped"), [(True, ["zones_are_heeded", "group_is_shared"]), (False, HOST_CASES)]
 )
-def test_a_cloud_with_hosts_passes_whoever_chooses_among_them(bench_for, inventory, skipped):
-    results, left = check(bench_for(FakeDriver, cloud_with_hosts(inventory)))
+def test_a_cloud_with_hosts_passes_whoever_chooses_among_them(harness_for, inventory, skipped):
+    results, left = check(harness_for(FakeDriver, cloud_with_hosts(inventory)))
     assert (not_passed(results), left) == (dict.fromkeys(NO_LOGIN + skipped, "skipped"), [])
 
 
 @pytest.mark.parametrize("fault", BROKEN_ON_HOSTS)
-def test_a_driver_that_is_wrong_about_hosts_is_caught_and_told_what_to_mend(bench_for, fault):
+def test_a_driver_that_is_wrong_about_hosts_is_caught_and_told_what_to_fix(harness_for, fault):
     driver, case, cure = BROKEN_ON_HOSTS[fault]
-    with bench_for(driver, cloud_with_hosts(case in HOST_CASES)) as bench:
-        result = run_case(bench, getattr(hosts, case))
-    assert (result.outcome, bench.driver.cloud.things()) == ("failed", [])
+    with harness_for(driver, cloud_with_hosts(case in HOST_CASES)) as harness:
+        result = run_case(harness, getattr(hosts, case))
+    assert (result.outcome, harness.driver.cloud.things()) == ("failed", [])
     assert cure in result.detail
 
 
-def test_a_neighbours_instance_is_left_alone_even_if_launch_returns_its_id(bench_for):
+def test_a_neighbours_instance_is_left_alone_even_if_launch_returns_its_id(harness_for):
     def launch(self, spec):
         FakeDriver.launcher.launch(self, spec)
         return self.driver.cloud.plant("server", {"owner": "production"}).id
 
-    results, left = check(bench_for(driver_with("launcher", launch=launch)))
+    results, left = check(harness_for(driver_with("launcher", launch=launch)))
     assert "return that very instance's id" in results["launched_is_listed"].detail
     assert [thing.tags for thing in left] == [{"owner": "production"}]
     assert f"launch returned {left[0].id}" in results["nothing_is_left"].detail
 
 
 @pytest.mark.parametrize("fault", BROKEN)
-def test_a_broken_driver_is_caught_and_told_what_to_mend(bench_for, fault):
+def test_a_broken_driver_is_caught_and_told_what_to_fix(harness_for, fault):
     driver, case, cure = BROKEN[fault]
-    results, left = check(bench_for(driver, SLOW_CLOUD | FEWER_LOOKS))
+    results, left = check(harness_for(driver, SLOW_CLOUD | FEWER_LOOKS))
     assert results[case].outcome == "failed"
     assert cure in results[case].detail
     # All that is provably the kit's is deleted, and it owns up to any instance that is not.
@@ -141,17 +153,17 @@ def test_a_broken_driver_is_caught_and_told_what_to_mend(bench_for, fault):
         assert results["nothing_is_left"].outcome == "failed"
 
 
-def test_nothing_more_is_launched_once_instances_cannot_be_told_apart(bench_for):
-    bench = bench_for(BROKEN["drops tags"][0])
-    results, _ = check(bench)
+def test_nothing_more_is_launched_once_instances_cannot_be_told_apart(harness_for):
+    harness = harness_for(BROKEN["drops tags"][0])
+    results, _ = check(harness)
     assert (
         results["lost_reply"].detail
         == "it is not safe to go on: the case launched_is_listed failed"
     )
-    assert sum(call.name == "create server" for call in bench.driver.cloud.calls) == 1
+    assert sum(call.name == "create server" for call in harness.driver.cloud.calls) == 1
 
 
-def test_a_driver_that_is_not_thread_safe_is_caught(bench_for):
+def test_a_driver_that_is_not_thread_safe_is_caught(harness_for):
     everyone = threading.Barrier(5)
 
     def launch(self, spec):
@@ -159,24 +171,52 @@ def test_a_driver_that_is_not_thread_safe_is_caught(bench_for):
         everyone.wait()
         return self.last
 
-    with bench_for(driver_with("launcher", launch=launch), provider()) as bench:
-        assert "guard shared state" in run_case(bench, single_calls.concurrent_calls).detail
-    assert bench.driver.cloud.things() == []
+    with harness_for(driver_with("launcher", launch=launch), provider()) as harness:
+        assert "guard shared state" in run_case(harness, single_calls.concurrent_calls).detail
+    assert harness.driver.cloud.things() == []
 
 
-def test_a_driver_that_lets_a_shell_read_the_arguments_is_caught(bench_for):
+def test_a_driver_that_lets_a_shell_read_the_arguments_is_caught(harness_for):
     def execute(self, instance, command):
         joined = Command(argv=("sh", "-c", " ".join(command.argv)), env=command.env)
         return LocalDriver.launcher.execute(self, instance, joined)
 
     driver = driver_with("launcher", LocalDriver, execute=execute)
-    with bench_for(driver, {"driver": "local", "labels": {"small": {}}}, clock=None) as bench:
-        assert "quote each for any shell" in run_case(bench, capabilities.commands_run).detail
+    with harness_for(driver, {"driver": "local", "labels": {"small": {}}}, clock=None) as harness:
+        assert "quote each for any shell" in run_case(harness, commands.commands_run).detail
 
 
-def test_an_exception_is_reported_with_its_place_in_the_driver(bench_for):
-    with bench_for(driver_with("launcher", list_instances=lambda self: {}["items"])) as bench:
-        detail = run_case(bench, single_calls.listing_works).detail
+@pytest.mark.parametrize("made_up", [0, 255, None])
+def test_a_driver_that_makes_up_the_status_of_a_lost_command_is_caught(harness_for, made_up):
+    def execute(self, instance, command):
+        process = LocalDriver.launcher.execute(self, instance, command)
+        wait = process.wait
+
+        def trusting_wait():
+            with suppress(DriverError):
+                wait()
+            return made_up
+
+        process.wait = trusting_wait
+        return process
+
+    driver = driver_with("launcher", LocalDriver, execute=execute)
+    with harness_for(driver, {"driver": "local", "labels": {"small": {}}}, clock=None) as harness:
+        result = run_case(harness, commands.lost_command_has_no_status)
+    assert result.outcome == "failed"
+    assert f"its status was {made_up}: raise DriverError" in result.detail
+
+
+def test_the_kit_fills_no_warm_pool(tmp_path):
+    given = {"providers": {"p": provider()}, "labels": {"small": {"min-ready": 2}}}
+    with Harness(configs.load(given, tmp_path, {}), "p", clock=VirtualClock()) as harness:
+        result = run_case(harness, sequences.lost_reply)
+    assert result.outcome == "passed", result.detail
+
+
+def test_an_exception_is_reported_with_its_place_in_the_driver(harness_for):
+    with harness_for(driver_with("launcher", list_instances=lambda self: {}["items"])) as harness:
+        detail = run_case(harness, single_calls.listing_works).detail
     assert detail.startswith(f"list_instances raised KeyError: 'items' (at {Path(__file__)}:")
 
 
@@ -189,7 +229,7 @@ def test_the_command_prints_a_checklist_and_leaves_a_running_servers_nodes_alone
     assert lines[-3:] == [
         "ok    Nothing that these cases made is left at the provider.",
         "",
-        "26 passed, 0 failed, 14 skipped",
+        "26 passed, 0 failed, 15 skipped",
     ]
     assert (yard.instances(), client.get_lease(lease.id).state, client.status().alarms) == (
         before,
@@ -205,9 +245,9 @@ def test_the_command_fails_when_a_case_does_and_names_an_unknown_provider(yard):
     assert "did you mean 'sandbox'?" in yard.cli("driver", "check", "sandbx", status=2).stderr
 
 
-def test_a_provider_that_only_manages_gets_the_cases_that_need_no_label(bench_for):
+def test_a_provider_that_only_manages_gets_the_cases_that_need_no_label(harness_for):
     results, left = check(
-        bench_for(FakeDriver, provider(labels=(), options={"segment_size": "1KiB"}))
+        harness_for(FakeDriver, provider(labels=(), options={"segment_size": "1KiB"}))
     )
     outcomes = {name: each.outcome for name, each in results.items()}
     assert (outcomes["cluster_is_surveyed"], outcomes["lost_reply"]) == ("passed", "skipped")

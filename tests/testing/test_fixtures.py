@@ -82,5 +82,5 @@ def test_other():
 
 def test_the_example_in_the_docs_passes(nodeyard_server, nodeyard_client):
     example = {}
-    exec(blocks_of("docs/testing.md", "python")[1], example)
+    exec(blocks_of("docs/writing-drivers/testing.md", "python")[1], example)
     example["test_a_lost_node_fails_its_lease"](nodeyard_server, nodeyard_client)

@@ -5,15 +5,15 @@ import pytest
 from nodeyard import scaffold
 from nodeyard.config.loading import load_config
 from nodeyard.testing import configs
-from nodeyard.testing.conformance.bench import Bench
-from nodeyard.testing.conformance.running import run_all
+from nodeyard.testing.conformance.harness import Harness
+from nodeyard.testing.conformance.runner import run_all
 from nodeyard_fake import FakeDriver
 from tests.support.docs import blocks_of
 from tests.support.processes import nodeyard
 
 
 def test_the_smallest_driver_in_the_docs_is_the_generated_one_and_passes_the_kit(tmp_path):
-    source = blocks_of("docs/write-a-driver.md", "python")[0]
+    source = blocks_of("docs/writing-drivers/tutorial.md", "python")[0]
     folder, _ = scaffold.write_package("acme", tmp_path)
     assert (folder / "src/nodeyard_acme/__init__.py").read_text() == source
     assert len(source.splitlines()) <= 40
@@ -23,8 +23,8 @@ def test_the_smallest_driver_in_the_docs_is_the_generated_one_and_passes_the_kit
     exec(source, module)
     section = {"driver": "acme", "labels": {"small": {}}}
     config = configs.load({"providers": {"p": section}}, tmp_path, {"acme": module["AcmeDriver"]})
-    with Bench(config, "p") as bench:
-        outcomes = [result.outcome for result in run_all(bench)]
+    with Harness(config, "p") as harness:
+        outcomes = [result.outcome for result in run_all(harness)]
     assert (outcomes.count("passed"), outcomes.count("failed")) == (20, 0)
 
 

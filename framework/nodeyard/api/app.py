@@ -1,4 +1,4 @@
-"""The application: the routes, behind the guard."""
+"""Assembling the routes and the middleware into the ASGI application."""
 
 import threading
 from typing import Any
@@ -8,28 +8,47 @@ from fastapi.openapi.utils import get_openapi
 from starlette.types import ASGIApp
 
 from nodeyard import __version__
-from nodeyard.api import (
+from nodeyard.api import problems
+from nodeyard.api.checked_route import CheckedRoute
+from nodeyard.api.long_poll import LongPollLimiter
+from nodeyard.api.page import data, files
+from nodeyard.api.request_guard import RequestGuard
+from nodeyard.api.routes import (
     clusters,
+    exec,
     hosts,
     images,
     leases,
     nodes,
     overview,
-    problems,
     providers,
     stacks,
+    store,
     tokens,
 )
-from nodeyard.api.guard import Guard
-from nodeyard.api.keyring import Keyring
-from nodeyard.api.page import data, files
-from nodeyard.api.routers import DESCRIPTION
-from nodeyard.api.shortcut import Shortcut
-from nodeyard.api.waiting import Waiting
 from nodeyard.runtime.coordinator import Unavailable
-from nodeyard.runtime.service import Service
+from nodeyard.runtime.loop import EngineLoop
+from nodeyard.services.authentication import Authenticator
+from nodeyard.services.clusters import ClusterService
+from nodeyard.services.exec import ExecService
+from nodeyard.services.hosts import HostService
+from nodeyard.services.images import ImageService
+from nodeyard.services.leases import LeaseService
+from nodeyard.services.nodes import NodeService
+from nodeyard.services.providers import ProviderService
+from nodeyard.services.stacks import StackService
+from nodeyard.services.tokens import TokenService
+from nodeyard.wire.problem import Problem
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_PROBLEM: dict[str, Any] = {
+    "description": "A problem document.",
+    "content": {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
+}
+_OPENAPI: dict[str, Any] = {
+    "responses": {"default": _PROBLEM},
+    "generate_unique_id_function": lambda route: route.name,
+}
 
 # FastAPI changes the process's warning filters while it reads a route, so two servers in one
 # process must not do that at once.
@@ -38,12 +57,12 @@ _READING_ROUTES = threading.Lock()
 
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """Add what the guard and the error handlers do, which FastAPI cannot see."""
+        """Add the token scheme and the problem document, which FastAPI cannot infer."""
         if self.openapi_schema is None:
             with _READING_ROUTES:
                 document = get_openapi(title=self.title, version=self.version, routes=self.routes)
             components = document["components"]
-            components["schemas"]["Problem"] = problems.Problem.model_json_schema()
+            components["schemas"]["Problem"] = Problem.model_json_schema()
             components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
             for path, operations in document["paths"].items():
                 for operation in operations.values():
@@ -52,36 +71,38 @@ class _App(FastAPI):
         return self.openapi_schema
 
 
-def create_app(service: Service, keyring: Keyring, temporary: bool = False) -> ASGIApp:
-    desk = leases.Desk(service, temporary)
+def create_app(engine: EngineLoop, authenticator: Authenticator, temporary: bool) -> ASGIApp:
     with _READING_ROUTES:
-        routes = create_routes(service, keyring, desk)
-    return Guard(Waiting(Shortcut(routes, desk)), keyring)
+        routes = create_routes(engine, authenticator, temporary)
+    return RequestGuard(LongPollLimiter(routes), authenticator)
 
 
-def create_routes(service: Service, keyring: Keyring, desk: leases.Desk) -> FastAPI:
-    app = _App(
-        title="Nodeyard",
-        version=__version__,
-        # The documentation pages would load their scripts from another site.
-        docs_url=None,
-        redoc_url=None,
-        **DESCRIPTION,
-    )
-    routers: list[APIRouter] = [
-        leases.routes(service, desk),
-        nodes.routes(service),
-        providers.routes(service),
-        hosts.routes(service),
-        stacks.routes(service),
-        clusters.routes(service),
-        images.routes(service),
-        overview.routes(service),
-        tokens.routes(service, keyring),
-        tokens.sign_in_route(keyring),
-        data.routes(service, keyring),
-        files.routes(),
-    ]
+def create_routes(engine: EngineLoop, authenticator: Authenticator, temporary: bool) -> FastAPI:
+    # FastAPI's documentation pages are off, since they load scripts from another site.
+    app = _App(title="Nodeyard", version=__version__, docs_url=None, redoc_url=None, **_OPENAPI)
+    app.exception_handlers.update(problems.HANDLERS)
+    routers: list[APIRouter] = []
+
+    def tagged(tag: str) -> APIRouter:
+        """Start a group of routes that need a token. The OpenAPI document shows the tag."""
+        routers.append(APIRouter(tags=[tag], route_class=CheckedRoute, **_OPENAPI))
+        return routers[-1]
+
+    leases.add_routes(tagged("leases"), LeaseService(engine, temporary))
+    nodes.add_routes(tagged("nodes"), NodeService(engine))
+    exec.add_routes(tagged("nodes"), ExecService(engine))
+    providers.add_routes(tagged("providers"), ProviderService(engine))
+    hosts.add_routes(tagged("hosts"), HostService(engine))
+    stacks.add_routes(tagged("stacks"), StackService(engine))
+    clusters.add_routes(tagged("clusters"), ClusterService(engine))
+    images.add_routes(tagged("images"), ImageService(engine))
+    overview.add_routes(tagged("overview"), engine)
+    store.add_routes(tagged("store"), engine)
+    tokens.add_routes(tagged("access"), TokenService(engine), authenticator)
+    data.add_routes(tagged("page"), engine, authenticator)
+    routers.append(public := APIRouter(include_in_schema=False))
+    data.add_sign_in_route(public, authenticator)
+    files.add_routes(public)
     for router in routers:
         # `include_router` would read each route again, during its first request.
         app.router.routes.extend(router.routes)
@@ -89,15 +110,14 @@ def create_routes(service: Service, keyring: Keyring, desk: leases.Desk) -> Fast
     @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", tags=["monitoring"])
     async def check_health() -> dict[str, str]:
-        """Answer 200 while this server takes requests."""
-        if service.stopping or not service.coordinator.available:
-            raise Unavailable("this server takes no requests at the moment")
+        """Answer 200 while this server accepts requests, and 503 while it does not."""
+        if engine.stopping or not engine.coordinator.available:
+            raise Unavailable("this server is not accepting requests at the moment")
         return {"status": "ok"}
 
     @app.get("/metrics", tags=["monitoring"], response_class=Response)
     async def get_metrics() -> Response:
-        """Show the metrics, in Prometheus's text format."""
-        return Response(service.metrics.render(), media_type=_METRICS_TYPE)
+        """Show the server's metrics in Prometheus's text format."""
+        return Response(engine.metrics.render(), media_type=_METRICS_TYPE)
 
-    problems.install(app)
     return app

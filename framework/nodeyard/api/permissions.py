@@ -1,59 +1,39 @@
-"""Which roles may use a route. One that does not say is for admins."""
+"""Which roles may use a route.
 
-import enum
+A route says so with the type of its `caller` parameter. One that has none is for admins only.
+Its service must still hide whatever the caller's tenant may not see.
+"""
+
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from dataclasses import dataclass
+from typing import Annotated
 
-from fastapi import Depends, Query
+from fastapi import Depends
 from starlette.requests import HTTPConnection
 
-from nodeyard.api.guard import CALLER
-from nodeyard.engine.callers import Caller
-from nodeyard.engine.errors import Refused
+from nodeyard.api.request_guard import CALLER
+from nodeyard.engine.state.caller import Caller
+from nodeyard.engine.state.errors import Refused
 from nodeyard.model.records import Role
 
-F = TypeVar("F", bound=Callable[..., Any])
+
+@dataclass(frozen=True)
+class RoleCheck:
+    needs: str
+    allows: Callable[[Caller], bool]
+
+    async def __call__(self, connection: HTTPConnection) -> Caller:
+        caller: Caller = connection.scope[CALLER]
+        if not self.allows(caller):
+            raise Refused("forbidden", f"{caller.name} is a {caller.role}; this needs {self.needs}")
+        return caller
 
 
-class Audience(enum.Enum):
-    EVERYONE = "any token"
-    OVERSEERS = "an admin's token, or a viewer's that has no tenant"
-    USERS = "a user's or an admin's token"
-    ADMINS = "an admin's token"
+ADMINS = RoleCheck("an admin's token", lambda caller: caller.is_admin)
+_USERS = RoleCheck("a user's or an admin's token", lambda caller: caller.role is not Role.VIEWER)
+_READERS = RoleCheck("an admin's token, or that of a viewer with no tenant", lambda it: it.sees_all)
 
-    def admit(self, caller: Caller) -> None:
-        allowed = {
-            EVERYONE: True,
-            OVERSEERS: caller.sees_all,
-            USERS: caller.role is not Role.VIEWER,
-            ADMINS: caller.is_admin,
-        }
-        if not allowed[self]:
-            raise Refused("forbidden", f"{caller.name} is a {caller.role}; this needs {self.value}")
-
-
-EVERYONE, OVERSEERS, USERS, ADMINS = Audience
-
-
-def open_to(audience: Audience) -> Callable[[F], F]:
-    """Let more than admins use a route, which must then keep each to what they may see."""
-
-    def mark(endpoint: F) -> F:
-        vars(endpoint)["audience"] = audience
-        return endpoint
-
-    return mark
-
-
-def audience_of(endpoint: Callable[..., Any]) -> Audience:
-    return getattr(endpoint, "audience", ADMINS)
-
-
-async def authorize(connection: HTTPConnection) -> Caller:
-    caller: Caller = connection.scope[CALLER]
-    audience_of(connection.scope["endpoint"]).admit(caller)
-    return caller
-
-
-Who = Annotated[Caller, Depends(authorize)]
-Tenant = Annotated[str | None, Query(description="Only what this tenant has.")]
+Admin = Annotated[Caller, Depends(ADMINS)]
+User = Annotated[Caller, Depends(_USERS)]
+GlobalReader = Annotated[Caller, Depends(_READERS)]
+Anyone = Annotated[Caller, Depends(RoleCheck("any token", lambda _: True))]

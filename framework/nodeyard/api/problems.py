@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
-from fastapi import FastAPI, Request
+from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
-from nodeyard.engine.errors import Refused
+from nodeyard.engine.state.errors import Refused
 from nodeyard.runtime.coordinator import Unavailable
-from nodeyard.text import printable, shorten
+from nodeyard.util.text import printable, shorten
+from nodeyard.wire.problem import Problem
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -27,6 +27,7 @@ STATUSES = {
     "lease-ended": 409,
     "wrong-state": 409,
     "temporary-server": 409,
+    "store-copy": 409,
     "impossible": 409,
     "undecided": 409,
     "no-room": 409,
@@ -45,14 +46,6 @@ EXPECTED = (Refused, Unavailable)
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
-class Problem(BaseModel):
-    type: str = "about:blank"
-    title: str
-    status: int
-    detail: str
-    code: str = Field(description="Stable. Programs branch on this.")
-
-
 def problem(code: str, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
     status = STATUSES[code]
     body = Problem(
@@ -61,8 +54,8 @@ def problem(code: str, detail: str, headers: Mapping[str, str] | None = None) ->
     return JSONResponse(body.model_dump(), status, headers or _HEADERS.get(status), MEDIA_TYPE)
 
 
-def describe(errors: Sequence[Any]) -> str:
-    """Put pydantic's errors into one sentence."""
+def _describe(errors: Sequence[Any]) -> str:
+    """Join the first five of pydantic's errors into one message."""
     causes = []
     for error in errors[:5]:
         steps = [step for step in error["loc"] if step not in ("body", "query", "[key]")]
@@ -74,29 +67,24 @@ def describe(errors: Sequence[Any]) -> str:
     return "; ".join(causes)
 
 
-def of(error: Exception) -> JSONResponse:
+def for_error(error: Exception) -> JSONResponse:
     if isinstance(error, Refused):
         return problem(error.code, str(error))
     if isinstance(error, Unavailable):
         return problem("unavailable", str(error))
+    if isinstance(error, RequestValidationError):
+        return problem("invalid-request", _describe(error.errors()))
     return problem("internal-error", "the server failed; its log has the cause")
 
 
-def install(app: FastAPI) -> None:
-    async def failed(_: Request, error: Exception) -> JSONResponse:
-        return of(error)
+async def _handle(request: Request, error: Exception) -> JSONResponse:
+    if not isinstance(error, HTTPException):
+        return for_error(error)
+    code = {404: "not-found", 405: "method-not-allowed"}.get(error.status_code)
+    if code is None:
+        return problem("malformed-json", error.detail)
+    route = f"{request.method} {shorten(request.scope['path'], 200)}"
+    return problem(code, f"there is no route {route}", error.headers)
 
-    for kind in (*EXPECTED, Exception):
-        app.add_exception_handler(kind, failed)
 
-    @app.exception_handler(RequestValidationError)
-    async def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
-        return problem("invalid-request", describe(error.errors()))
-
-    @app.exception_handler(HTTPException)
-    async def unrouted(request: Request, error: HTTPException) -> JSONResponse:
-        code = {404: "not-found", 405: "method-not-allowed"}.get(error.status_code)
-        if code is None:
-            return problem("malformed-json", error.detail)
-        route = f"{request.method} {shorten(request.scope['path'], 200)}"
-        return problem(code, f"there is no route {route}", error.headers)
+HANDLERS = dict.fromkeys((*EXPECTED, RequestValidationError, HTTPException, Exception), _handle)

@@ -1,1 +1,1 @@
-"""The command line. Slow imports are made inside the commands that need them."""
+"""The command line. A module is loaded only when its command runs, so commands start quickly."""

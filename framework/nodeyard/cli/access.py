@@ -1,4 +1,4 @@
-"""`nodeyard token`, `tenant`, `whoami` and `web`."""
+"""The `token`, `tenant`, `whoami` and `web` commands."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -9,10 +9,9 @@ import typer
 from nodeyard.cli import output
 from nodeyard.cli.failures import BadInput
 from nodeyard.cli.options import AsJson, duration_option, group, targeted
-from nodeyard.cli.tenancy import usage
-from nodeyard.client import Client
-from nodeyard.text import listed
-from nodeyard.units import format_duration
+from nodeyard.client import Client, Tenant, Token
+from nodeyard.util.text import listed
+from nodeyard.util.units import format_amount, format_duration
 
 token_app, tenant_app = group(), group()
 
@@ -25,19 +24,21 @@ class Role(StrEnum):
     VIEWER = "viewer"
 
 
-@token_app.command()
-@targeted()
+@token_app.remote_command()
 def create(
     client: Client,
     name: Name,
     tenant: Annotated[
-        str | None, typer.Option(help="Whose it is. A viewer without one sees everything.")
+        str | None, typer.Option(help="Required for a user. A viewer without one sees all tenants.")
     ] = None,
-    role: Annotated[Role, typer.Option(help="What it may do.")] = Role.USER,
-    ttl: Annotated[str | None, duration_option("How long it lasts. Default: for ever.")] = None,
+    role: Annotated[Role, typer.Option(help="What the token may do.")] = Role.USER,
+    ttl: Annotated[str | None, duration_option("When it expires. Default: never.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make a token, and print its secret. That cannot be shown again."""
+    """Create a token and print its secret, which is shown only once.
+
+    A token with the role `user`, which is the default, needs --tenant.
+    """
     if role is Role.USER and tenant is None:
         raise BadInput("a user's token needs --tenant")
     made = client.create_token(name, tenant=tenant, role=role, ttl=ttl)
@@ -46,63 +47,41 @@ def create(
         output.remark(f"this is the secret of token {made.name}; keep it, since it is shown once")
 
 
-@token_app.command("list")
-@targeted()
+@token_app.remote_command("list")
 def list_tokens(client: Client, as_json: AsJson = False) -> None:
-    """List tokens, without their secrets. The server's own is not among them."""
-    if as_json:
-        output.print_items(client.tokens())
-        return
-    output.table(
-        ("TOKEN", "ROLE", "TENANT", "AGE", "CREATED BY", "EXPIRES"),
-        (
-            (
-                each.name,
-                each.role,
-                each.tenant or "(all)",
-                output.age(each.created_at),
-                each.created_by,
-                "expired" if each.expired else _expiry(each.expires_at),
-            )
-            for each in client.tokens()
-        ),
-        empty="No tokens.",
-    )
+    """List the tokens without their secrets, leaving out the server's own admin token."""
+    output.listing(client.tokens(), _token_row, "No tokens.", as_json)
 
 
-@token_app.command()
-@targeted()
+@token_app.remote_command()
 def revoke(client: Client, name: Name, as_json: AsJson = False) -> None:
-    """Revoke a token, and end the commands that it runs. Its tenant's leases stay."""
+    """Revoke a token, ending its commands and pending leases but not its active leases."""
     client.revoke_token(name)
+    output.result({"name": name, "revoked": True}, as_json, f"Token {name} is revoked.")
+
+
+@token_app.remote_command()
+def enable(
+    client: Client,
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...")] = None,
+    every: Annotated[bool, typer.Option("--all", help="Enable every disabled token.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Enable tokens that were disabled when the store was restored from a backup."""
+    if bool(names) == every:
+        raise BadInput("name the tokens to enable, or give --all")
+    chosen = names or [each.name for each in client.tokens() if each.disabled]
+    enabled = [client.enable_token(name) for name in chosen]
     if as_json:
-        output.print_json({"name": name, "revoked": True})
+        output.print_items(iter(enabled))
     else:
-        output.say(f"Token {name} is revoked.")
+        output.say(f"Enabled: {listed(chosen)}." if chosen else "No token is disabled.")
 
 
-@tenant_app.command("list")
-@targeted()
+@tenant_app.remote_command("list")
 def list_tenants(client: Client, as_json: AsJson = False) -> None:
-    """List tenants, with what they use and what they may ask for."""
-    if as_json:
-        output.print_items(client.tenants())
-        return
-    output.table(
-        ("TENANT", "BEST PRIORITY", "LONGEST LEASE", "STACKS", "LABELS", "USED"),
-        (
-            (
-                each.name,
-                each.best_priority,
-                each.longest_lease_seconds and format_duration(each.longest_lease_seconds),
-                "yes" if each.stacks else "no",
-                "(all)" if each.labels is None else listed(each.labels) or "(none)",
-                usage(each),
-            )
-            for each in client.tenants()
-        ),
-        empty="No tenants.",
-    )
+    """List the tenants with their usage and their limits."""
+    output.listing(client.tenants(), _tenant_row, "No tenants.", as_json)
 
 
 @targeted()
@@ -110,7 +89,7 @@ def whoami(client: Client, as_json: AsJson = False) -> None:
     """Show your token's name, role and tenant."""
     me = client.whoami()
     if as_json:
-        output.print_json(me.json)
+        output.print_json(me)
         return
     output.fields(
         ("Token", me.name),
@@ -122,7 +101,7 @@ def whoami(client: Client, as_json: AsJson = False) -> None:
 
 @targeted()
 def web(client: Client, as_json: AsJson = False) -> None:
-    """Print a link that signs a browser in to the web page, as you."""
+    """Print a single-use link that signs a browser in to the web page with your token's rights."""
     link = client.create_sign_in_link()
     output.result(link, as_json, link.url)
     if not as_json:
@@ -131,3 +110,34 @@ def web(client: Client, as_json: AsJson = False) -> None:
 
 def _expiry(moment: datetime | None) -> str:
     return output.time_left(moment) if moment else "never"
+
+
+def _token_row(token: Token) -> output.Row:
+    return {
+        "TOKEN": f"{token.name} (disabled)" if token.disabled else token.name,
+        "ROLE": token.role,
+        "TENANT": token.tenant or "(all)",
+        "AGE": output.age(token.created_at),
+        "CREATED BY": token.created_by,
+        "EXPIRES": "expired" if token.expired else _expiry(token.expires_at),
+    }
+
+
+def _tenant_row(tenant: Tenant) -> output.Row:
+    longest = tenant.longest_lease_seconds
+    return {
+        "TENANT": tenant.name,
+        "BEST PRIORITY": tenant.best_priority,
+        "LONGEST LEASE": longest and format_duration(longest),
+        "STACKS": "yes" if tenant.stacks else "no",
+        "LABELS": "(all)" if tenant.labels is None else listed(tenant.labels) or "(none)",
+        "USED": tenant_usage(tenant),
+    }
+
+
+def tenant_usage(tenant: Tenant) -> str | None:
+    def of(name: str) -> str:
+        limit = f"/{format_amount(name, tenant.limits[name])}" if name in tenant.limits else ""
+        return f"{format_amount(name, tenant.used.get(name, 0))}{limit} {name}"
+
+    return ", ".join(map(of, tenant.limits | tenant.used)) or None

@@ -13,14 +13,14 @@ import typer
 from nodeyard.cli import output
 from nodeyard.cli.failures import BadInput, Failure
 from nodeyard.cli.leases import public_keys
-from nodeyard.cli.options import group, targeted
+from nodeyard.cli.options import group
 from nodeyard.client import Client, Node
-from nodeyard.openssh import Hop
-from nodeyard.text import lease_outcome, quote
+from nodeyard.util.openssh import Hop
+from nodeyard.util.text import lease_outcome, quote
 
 app = group()
 
-# Only values can be marked as text, so a name must be harmless as it is.
+# Ansible can mark values as plain text but not names, so a name must hold no template syntax.
 _PLAIN_NAME = re.compile(r"[^\W_][\w ./:-]*")
 
 
@@ -32,8 +32,7 @@ class _Host:
     variables: dict[str, Any]
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def inventory(
     client: Client,
     lease: Annotated[str | None, typer.Option("--lease", metavar="LEASE")] = None,
@@ -45,7 +44,7 @@ def inventory(
         bool, typer.Option("--json", "--list", help="Print JSON, as an inventory script does.")
     ] = False,
 ) -> None:
-    """Print the nodes of a lease or a stack as an inventory, in YAML."""
+    """Print the nodes of a lease or a stack as an Ansible inventory."""
     keys = [line for path in ssh_key or () for line in public_keys(path)]
     if bool(lease) == bool(stack):
         raise BadInput("give either --lease LEASE or --stack NAME")
@@ -54,7 +53,7 @@ def inventory(
     for host in _of_lease(client, lease) if lease else _of_stack(client, stack or ""):
         node = host.node
         try:
-            hosts[host.name] = _way_in(node) | _facts(node) | host.variables
+            hosts[host.name] = _ssh_variables(node) | _node_variables(node) | host.variables
         except ValueError as error:
             output.remark(f"warning: {host.name} is left out: {error}")
             continue
@@ -84,7 +83,7 @@ def _of_lease(client: Client, lease_id: str) -> Iterator[_Host]:
 def _of_stack(client: Client, name: str) -> Iterator[_Host]:
     stack = client.get_stack(name)
     for member in stack.members:
-        # Ansible takes hosts of the same name, from two inventories, for one.
+        # The stack's name is included because Ansible merges same-named hosts across inventories.
         full_name = f"{stack.name}.{member.name}"
         if member.node is None or member.node.state not in ("in-use", "held"):
             output.remark(f"warning: {full_name} is left out: it is {member.state}")
@@ -94,7 +93,7 @@ def _of_stack(client: Client, name: str) -> Iterator[_Host]:
         yield _Host(full_name, member.node, {"stack": stack.name, "member": entry}, variables)
 
 
-def _way_in(node: Node) -> dict[str, Any]:
+def _ssh_variables(node: Node) -> dict[str, Any]:
     if node.connection is None or node.connection.type != "ssh":
         raise ValueError("it has no SSH")
     hop = Hop.of(node.connection)
@@ -106,14 +105,15 @@ def _way_in(node: Node) -> dict[str, Any]:
         "ansible_host": hop.address,
         "ansible_port": hop.port,
         **({"ansible_user": hop.user} if hop.user else {}),
-        # These come first on the command line, where ssh lets no later setting undo them.
+        # Ansible puts these first, and ssh keeps an option's first value, so nothing overrides
+        # them.
         "ansible_ssh_args": shlex.join([*hop.flags(), *sharing]),
-        # The default goes by address, and would lead over a connection to an earlier node.
+        # The default path is named by address, so it could reuse a connection to an earlier node.
         "ansible_control_path": f"%(directory)s/{node.id}",
     }
 
 
-def _facts(node: Node) -> dict[str, Any]:
+def _node_variables(node: Node) -> dict[str, Any]:
     return {
         "nodeyard_node": node.id,
         "nodeyard_label": node.label,
@@ -125,7 +125,7 @@ def _facts(node: Node) -> dict[str, Any]:
 
 
 def _marked(value: Any, mark: Callable[[str], object]) -> Any:
-    """Mark all text, which Ansible would otherwise evaluate as a template."""
+    """Apply `mark` to every string, so that Ansible does not evaluate it as a template."""
     if isinstance(value, dict):
         return {name: _marked(item, mark) for name, item in value.items()}
     return mark(value) if isinstance(value, str) else value

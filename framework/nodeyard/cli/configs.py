@@ -10,7 +10,7 @@ from nodeyard.cli import output
 from nodeyard.cli.failures import BadInput, reported
 from nodeyard.cli.options import AsJson, ConfigFile, config_path, group
 from nodeyard.config.errors import ConfigError
-from nodeyard.text import plural
+from nodeyard.util.text import plural
 
 app = group()
 
@@ -22,7 +22,7 @@ def check(
     config_file: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check a config file, and show what it sets up. No provider is contacted."""
+    """Check a config file and show what it sets up, without contacting any provider."""
     from nodeyard.config.loading import load_config
     from nodeyard.config.summary import summarise
 
@@ -56,7 +56,7 @@ def check(
 @app.command()
 def schema(as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True) -> None:
     """Print a JSON Schema of the config, with the options of every installed driver."""
-    from nodeyard.config.inspection import inspect_drivers
+    from nodeyard.config.driver_facts import inspect_drivers
     from nodeyard.config.schema import config_schema
 
     with reported():
@@ -71,16 +71,16 @@ def schema(as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True)
 def import_nodepool(
     file: Annotated[Path, typer.Argument(metavar="FILE")], as_json: AsJson = False
 ) -> None:
-    """Print a config made from a nodepool.yaml. What is not carried over is named on stderr."""
-    from nodeyard.config.nodepool import importing, notes
+    """Convert a nodepool.yaml to a Nodeyard config, and list on stderr what was left out."""
+    from nodeyard.config.nodepool import importer, notes
 
     with reported():
-        imported = importing.import_nodepool(file)
+        imported = importer.import_nodepool(file)
         if as_json:
             told = [{"line": n.line, "path": n.path, "cause": n.cause} for n in imported.notes]
             output.print_json({"yaml": imported.yaml, "notes": told})
         else:
-            # A config is UTF-8 whatever the terminal is, and the writer has escaped its controls.
+            # A config is UTF-8 in any locale. Its control characters are already escaped.
             sys.stdout.buffer.write(imported.yaml.encode())
             sys.stdout.buffer.flush()
         for note in notes.grouped(file, imported.notes):

@@ -2,17 +2,14 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from nodeyard.cli import output
 from nodeyard.cli.failures import BadInput, Failure, interrupt_on_signals, reported
 from nodeyard.cli.options import AsJson, ConfigFile, config_path, group
-from nodeyard.text import plural
-
-if TYPE_CHECKING:
-    from nodeyard.testing.conformance.running import Result
+from nodeyard.util.text import plural
 
 app = group()
 
@@ -23,7 +20,7 @@ _MARKS = {"passed": "ok  ", "failed": "FAIL", "skipped": "skip"}
 @app.command("list")
 def list_drivers(as_json: AsJson = False) -> None:
     """Show each installed driver's distribution, version and capabilities."""
-    from nodeyard.config.inspection import inspect_drivers
+    from nodeyard.config.driver_facts import inspect_drivers
 
     with reported():
         drivers = inspect_drivers()
@@ -52,7 +49,7 @@ def new(
     name: Annotated[str, typer.Argument(metavar="NAME", help="What configs will call it.")],
     as_json: AsJson = False,
 ) -> None:
-    """Write a complete driver package into the folder nodeyard-NAME."""
+    """Create a working driver package in the folder nodeyard-NAME, as a starting point."""
     from nodeyard import scaffold
 
     with reported():
@@ -75,32 +72,34 @@ def check(
     context: typer.Context,
     provider: Annotated[str, typer.Argument(metavar="PROVIDER")],
     config: ConfigFile = None,
-    label: Annotated[str | None, typer.Option(help="Default: the provider's first.")] = None,
+    label: Annotated[str | None, typer.Option(help="Default: the provider's first label.")] = None,
     instances: Annotated[
-        int, typer.Option(min=1, max=10_000, help="The most to have at once.")
+        int, typer.Option(min=1, max=10_000, help="The most instances to run at once.")
     ] = 5,
     as_json: AsJson = False,
 ) -> None:
-    """Check a provider's driver against the contract.
+    """Run the conformance tests against a provider's driver.
 
     It launches real instances under an installation id of its own, and touches nothing else.
     """
     from nodeyard.config.loading import load_config
-    from nodeyard.testing.conformance.bench import Bench
-    from nodeyard.testing.conformance.running import run_all
+    from nodeyard.testing.conformance.harness import Harness
+    from nodeyard.testing.conformance.runner import run_all
 
     with reported():
         loaded = load_config(config_path(context, config))
         interrupt_on_signals()
         results = []
-        with Bench(loaded, provider, label=label, instances=instances) as bench:
+        with Harness(loaded, provider, label=label, instances=instances) as bench:
             bench.take_over_logging()
             what = f"label {bench.chosen_label}" if bench.chosen_label else "which has no label"
             output.remark(f"checking {provider}, {what}, as installation {bench.installation}")
             for result in run_all(bench):
                 results.append(result)
                 if not as_json:
-                    _print_result(result)
+                    output.say(f"{_MARKS[result.outcome]}  {result.sentence}")
+                    if result.detail:
+                        output.say(f"        {result.detail}")
         counts = {word: sum(each.outcome == word for each in results) for word in _MARKS}
         if as_json:
             output.print_json({"items": [asdict(result) for result in results], **counts})
@@ -109,9 +108,3 @@ def check(
             output.say(", ".join(f"{count} {word}" for word, count in counts.items()))
         if counts["failed"]:
             raise Failure(f"the driver breaks the contract in {plural(counts['failed'], 'case')}")
-
-
-def _print_result(result: "Result") -> None:
-    output.say(f"{_MARKS[result.outcome]}  {result.sentence}")
-    if result.detail:
-        output.say(f"        {result.detail}")

@@ -38,7 +38,7 @@ def _interrupt(number: int, _: FrameType | None) -> None:
 
 
 def interrupt_on_signals() -> None:
-    """Let the usual ways of stopping a program unwind it, so that it cancels what it asked for."""
+    """Make SIGINT, SIGTERM and SIGHUP raise Interrupted, so that the command can clean up."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _interrupt)
@@ -46,6 +46,7 @@ def interrupt_on_signals() -> None:
 
 @contextmanager
 def reported(failure_status: int = REFUSED) -> Iterator[None]:
+    """Print any expected error from the block on stderr, and exit with the matching status."""
     try:
         yield
         sys.stdout.flush()
@@ -58,7 +59,7 @@ def reported(failure_status: int = REFUSED) -> Iterator[None]:
         remark(f"{error}{hint}")
         raise typer.Exit(BAD_INPUT if code in _BAD_INPUT_CODES else failure_status) from None
     except BrokenPipeError:
-        # Otherwise Python complains once more when it flushes at exit.
+        # Discard stdout, or Python reports the broken pipe again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise typer.Exit(128 + signal.SIGPIPE) from None
     except OSError as error:

@@ -9,21 +9,21 @@ from typing import Annotated, Any
 import typer
 
 from nodeyard import __version__
-from nodeyard.cli import gitlabjob, holds, output, terminal
+from nodeyard.cli import gitlab_job, holds, output, terminal
 from nodeyard.cli.failures import Failure
-from nodeyard.cli.gitlabjob import Job, JobFailed
-from nodeyard.cli.options import Priority, QueueTimeout, Target, duration_option, group, targeted
-from nodeyard.cli.progress import Progress
+from nodeyard.cli.gitlab_job import Job, JobFailed
+from nodeyard.cli.options import Priority, QueueTimeout, Target, duration_option, group
+from nodeyard.cli.progress import LeaseProgress
 from nodeyard.client import APIError, Client, Lease, Node, NodeyardError
 from nodeyard.client.renewal import Renewal
-from nodeyard.text import lease_outcome, quote, suggestion
+from nodeyard.util.text import lease_outcome, quote, suggestion
 
 app = group()
 
 _MOST_LEASES = 10
 
-# The runner wants absolute directories before there is a node. So they are links, at a place that
-# the job decides, into the node's working directory, which goes when the node does.
+# The runner asks for absolute build and cache paths before a node exists. So those paths are
+# symbolic links into the node's working directory, which is deleted with the node.
 _LINK = 'mkdir -p "$1" builds cache && ln -sf "$PWD/builds" "$PWD/cache" "$1/"'
 _UNLINK = 'rm -f "$1/builds" "$1/cache" && rmdir "$1"'
 _SHELL = "command -v bash >/dev/null && exec bash; exec sh"
@@ -31,8 +31,8 @@ _SHELL = "command -v bash >/dev/null && exec bash; exec sh"
 
 @app.command()
 def config() -> None:
-    """Describe the executor to the runner."""
-    with gitlabjob.stage() as job:
+    """Print the executor's settings for GitLab Runner."""
+    with gitlab_job.stage() as job:
         output.print_json(
             {
                 "driver": {"name": "nodeyard", "version": __version__},
@@ -44,24 +44,23 @@ def config() -> None:
         )
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def prepare(
     target: Target,
     labels: Annotated[
         list[str],
         typer.Argument(
-            metavar="LABEL", help="Those that a job may choose. The first is the default."
+            metavar="LABEL", help="Labels that a job may choose. The first is the default."
         ),
     ],
     ttl: Annotated[str, duration_option("How long the node outlives a killed runner.")] = "5m",
     priority: Priority = None,
     queue_timeout: QueueTimeout = None,
 ) -> None:
-    """Lease the job's node. The job chooses its label with the variable NODEYARD_LABEL."""
-    with gitlabjob.stage() as job, target.connect() as client:
-        label = _chosen(labels)
-        if gitlabjob.variable("CI_JOB_SERVICES"):
+    """Lease a node for a GitLab job, of the label in the job's variable NODEYARD_LABEL."""
+    with gitlab_job.stage() as job, target.connect() as client:
+        label = _chosen_label(labels)
+        if gitlab_job.variable("CI_JOB_SERVICES"):
             output.remark("warning: the job's services are not started")
         terms = {"ttl": ttl, "priority": priority, "queue_timeout": queue_timeout}
         lease = _acquire(client, job, label, terms | {"metadata": job.metadata})
@@ -74,8 +73,7 @@ def prepare(
         output.say(f"Running on node {node.id} ({label} on {node.provider}), lease {lease.id}.")
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def run(
     target: Target,
     script: Annotated[Path, typer.Argument(metavar="SCRIPT")],
@@ -85,9 +83,12 @@ def run(
     ] = False,
     hold_for: holds.HoldFor = "1h",
 ) -> None:
-    """Run one of the job's scripts on its node. The runner adds the two arguments."""
-    with gitlabjob.stage() as job, target.connect() as client:
-        if not (lease_id := _noted_lease(job)):
+    """Run one of a GitLab job's scripts on its node.
+
+    GitLab Runner supplies the two arguments.
+    """
+    with gitlab_job.stage() as job, target.connect() as client:
+        if not (lease_id := _saved_lease_id(job)):
             raise Failure(f"job {job.id} has no lease; is `nodeyard gitlab prepare` configured?")
         # A script holds the job's secrets, so it travels as input and is never a file on the node.
         with script.open("rb") as file:
@@ -97,7 +98,7 @@ def run(
             status = attachment.run(client, node.id, ["sh", "-c", _SHELL], {})
         if not status:
             return
-        # The runner repeats or overlooks the failure of most other stages.
+        # Only a failed script holds the node: the runner retries or ignores most other stages.
         is_the_script = stage == "build_script" or stage.startswith("step_")
         if hold_on_failure and is_the_script and not attachment.stopped:
             reason = f"GitLab job {job.id} exited with status {status}"
@@ -105,15 +106,14 @@ def run(
         raise JobFailed(status)
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def cleanup(target: Target) -> None:
-    """Release the job's node."""
-    with gitlabjob.stage() as job, target.connect() as client:
-        if not (lease_id := _noted_lease(job)):
+    """Release a GitLab job's node."""
+    with gitlab_job.stage() as job, target.connect() as client:
+        if not (lease_id := _saved_lease_id(job)):
             return
         try:
-            # A static machine outlives its node, and would keep the links.
+            # Remove the links, because a static machine outlives its node and would keep them.
             with suppress(NodeyardError):
                 for node in client.get_lease(lease_id).nodes:
                     if node.state == "in-use":
@@ -127,8 +127,8 @@ def _links(job: Job) -> str:
     return f"/tmp/nodeyard-{job.tag}"
 
 
-def _chosen(labels: Sequence[str]) -> str:
-    label = gitlabjob.variable("NODEYARD_LABEL") or labels[0]
+def _chosen_label(labels: Sequence[str]) -> str:
+    label = gitlab_job.variable("NODEYARD_LABEL") or labels[0]
     if label not in labels:
         hint = suggestion(label, labels)
         output.remark(f"NODEYARD_LABEL is {quote(label)}, which this runner does not offer{hint}")
@@ -137,9 +137,9 @@ def _chosen(labels: Sequence[str]) -> str:
 
 
 def _acquire(client: Client, job: Job, label: str, terms: dict[str, Any]) -> Lease:
-    """Take up the lease of an earlier try, if one is left, or else make one.
+    """Reuse the open lease of an earlier attempt at this job, or create a new one.
 
-    Keys are numbered, since `cleanup` comes between tries and an ended lease keeps its key.
+    Keys are numbered because `cleanup` runs between attempts, and an ended lease keeps its key.
     """
     for number in range(1, _MOST_LEASES + 1):
         key = f"gitlab-{job.id}-{job.tag}-{number}"
@@ -151,18 +151,18 @@ def _acquire(client: Client, job: Job, label: str, terms: dict[str, Any]) -> Lea
             continue
         if lease.state in ("pending", "active"):
             job.lease_file.write_text(lease.id)
-            return client.acquire(label, key=key, on_wait=Progress(client), **terms)
+            return client.acquire(label, key=key, on_wait=LeaseProgress(client), **terms)
         client.release(lease.id)
     raise Failure(f"job {job.id} has used up its limit of {_MOST_LEASES} leases")
 
 
-def _noted_lease(job: Job) -> str | None:
+def _saved_lease_id(job: Job) -> str | None:
     return job.lease_file.read_text() if job.lease_file.exists() else None
 
 
 @contextmanager
 def _renewing(client: Client, lease_id: str) -> Iterator[Node]:
-    """Keep a lease through the block, and leave it open. Its loss ends any command by itself."""
+    """Renew a lease during the block, without releasing it. The server ends commands on a loss."""
     lease = client.renew(lease_id)
     if not lease.nodes:
         raise Failure(lease_outcome(lease.id, lease.state, lease.reason))

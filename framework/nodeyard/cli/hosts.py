@@ -6,44 +6,41 @@ from typing import Annotated
 import typer
 
 from nodeyard.cli import output
-from nodeyard.cli.drawing import natural
 from nodeyard.cli.failures import BadInput, Failure
-from nodeyard.cli.options import AsJson, States, duration_option, group, targeted
+from nodeyard.cli.host_tree import natural
+from nodeyard.cli.options import AsJson, States, duration_option, group
 from nodeyard.client import Client, Host
-from nodeyard.text import listed, plural
-from nodeyard.units import format_amount, parse_duration
+from nodeyard.util.text import listed, plural
+from nodeyard.util.units import format_amount, parse_duration
 
 app = group()
 
 Name = Annotated[str, typer.Argument(metavar="HOST")]
-Provider = Annotated[str | None, typer.Option(metavar="NAME", help="Only of this provider.")]
+Provider = Annotated[str | None, typer.Option(metavar="NAME", help="The host's provider.")]
 
-_LOOK_SECONDS = 0.3
+_POLL_SECONDS = 0.3
 
 
-@app.command("list")
-@targeted()
+@app.remote_command("list")
 def list_hosts(
     client: Client, provider: Provider = None, states: States = None, as_json: AsJson = False
 ) -> None:
-    """List the hosts of the providers whose inventory is in use."""
+    """List the hosts that providers report, with their state and used capacity."""
     hosts = client.hosts(provider=provider, states=states or ())
     if as_json:
         output.print_items(hosts)
         return
-    hosts = iter(sorted(hosts, key=lambda host: (host.provider, natural(host.name))))
     output.table(
         ("HOST", "PROVIDER", "STATE", "ZONE", "RACK", "NODES", "USED", "REASON"),
         (
             (h.name, h.provider, h.state, h.zone, h.rack, len(h.nodes), _used(h), _reason(h))
-            for h in hosts
+            for h in sorted(hosts, key=lambda host: (host.provider, natural(host.name)))
         ),
         empty="No hosts.",
     )
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def disable(
     client: Client,
     name: Name,
@@ -53,14 +50,14 @@ def disable(
     ] = False,
     replace: Annotated[
         bool,
-        typer.Option("--replace", help="Give new nodes to those that cannot move live."),
+        typer.Option("--replace", help="Replace members that cannot be live-migrated."),
     ] = False,
-    wait: Annotated[bool, typer.Option(help="Wait until they have left.")] = True,
+    wait: Annotated[bool, typer.Option(help="Wait until the members have moved.")] = True,
     timeout: Annotated[str, duration_option("How long to wait.", "--timeout")] = "30m",
     provider: Provider = None,
     as_json: AsJson = False,
 ) -> None:
-    """Give a host nothing new. Leased nodes stay on it until their leases end."""
+    """Stop placing new nodes on a host, while its leased nodes stay until their leases end."""
     if replace and not evacuate:
         raise BadInput("--replace needs --evacuate")
     host = client.disable_host(
@@ -75,12 +72,11 @@ def disable(
     if evacuate and wait and host.members:
         obstacle = host.obstacle or f"{timeout} have passed"
         raise Failure(
-            f"{listed(host.members)} did not leave it, and the server goes on: {obstacle}"
+            f"{listed(host.members)} did not leave it, and the server keeps trying: {obstacle}"
         )
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def enable(client: Client, name: Name, provider: Provider = None, as_json: AsJson = False) -> None:
     """Put a disabled host back into service."""
     host = client.enable_host(name, provider=provider)
@@ -88,24 +84,23 @@ def enable(client: Client, name: Name, provider: Provider = None, as_json: AsJso
     output.result(host, as_json, f"Host {name} is enabled{still}.")
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def heartbeat(client: Client, name: Name, provider: Provider = None) -> None:
-    """Say that a host is alive."""
+    """Send a heartbeat that tells the server that a host is alive."""
     client.send_heartbeat(name, provider=provider)
 
 
 def _await_evacuation(client: Client, host: Host, timeout: str) -> Host:
-    """Return the host once its members have left, or cannot."""
-    give_up = time.monotonic() + parse_duration(timeout)
-    while not host.obstacle and _is_emptying(client, host) and time.monotonic() < give_up:
-        time.sleep(_LOOK_SECONDS)
+    """Wait until the host's stack members have left, cannot leave, or the timeout passes."""
+    deadline = time.monotonic() + parse_duration(timeout)
+    while not host.obstacle and _is_emptying(client, host) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
         host = client.get_host(host.name, provider=host.provider)
     return client.get_host(host.name, provider=host.provider) if not host.members else host
 
 
 def _is_emptying(client: Client, host: Host) -> bool:
-    """The old nodes count too, since a delete cannot end once the host is switched off."""
+    """Deleting nodes count too, since a delete cannot finish on a host that is switched off."""
     if host.members or not host.nodes or host.state != "alive":
         return bool(host.members)
     return any(node.id in host.nodes for node in client.nodes(states=["deleting"]))

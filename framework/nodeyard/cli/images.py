@@ -6,36 +6,34 @@ from typing import Annotated
 
 import typer
 
-from nodeyard import diskformats
 from nodeyard.cli import output
-from nodeyard.cli.bars import Bars
 from nodeyard.cli.failures import BadInput, Failure
-from nodeyard.cli.options import AsJson, Quiet, States, group, targeted
+from nodeyard.cli.options import AsJson, Quiet, States, group
+from nodeyard.cli.progress import ProgressBars
 from nodeyard.client import Client, ImageVersion
-from nodeyard.units import format_size
+from nodeyard.util import disk_formats
+from nodeyard.util.units import format_size
 
 app = group()
 
 Name = Annotated[str, typer.Argument(metavar="IMAGE")]
-Wait = Annotated[bool, typer.Option(help="Wait until it serves, or has failed.")]
+Wait = Annotated[bool, typer.Option(help="Wait until the version is in service or has failed.")]
 
 _UNSETTLED = ("building", "uploading", "checking")
 
 
-@app.command("list")
-@targeted()
+@app.remote_command("list")
 def list_images(
     client: Client,
     name: Annotated[str | None, typer.Argument(metavar="IMAGE")] = None,
     states: States = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the versions of images, on each provider."""
+    """List the versions of images, with their state on each provider."""
     (output.print_items if as_json else _table)(client.images(image=name, states=states or ()))
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def add(
     client: Client,
     name: Name,
@@ -44,12 +42,12 @@ def add(
     quiet: Quiet = False,
     as_json: AsJson = False,
 ) -> None:
-    """Make a version of a file, and upload it to all of the image's providers."""
+    """Add a file as a new version of an image, and upload it to the image's providers."""
     try:
-        size = diskformats.check_file(file, None).st_size
-    except diskformats.BadImage as error:
+        size = disk_formats.check_file(file, None).st_size
+    except disk_formats.BadImage as error:
         raise BadInput(f"{file} {error}") from None
-    with Bars(quiet) as bars:
+    with ProgressBars(quiet) as bars:
         version = client.add_image(
             name, file, on_progress=lambda sent: bars.show("the server", "receiving", sent, size)
         )
@@ -57,41 +55,38 @@ def add(
     _report(version, as_json)
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def build(
     client: Client, name: Name, wait: Wait = True, quiet: Quiet = False, as_json: AsJson = False
 ) -> None:
-    """Run the image's build command on the server, and add what it makes."""
-    with Bars(quiet) as bars:
+    """Run an image's build command on the server, and add the result as a new version."""
+    with ProgressBars(quiet) as bars:
         version = client.build_image(name)
         version = _follow(client, version, bars) if wait else version
     _report(version, as_json)
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def delete(
     client: Client,
     name: Name,
     version: Annotated[int, typer.Argument(metavar="VERSION", min=1)],
-    force: Annotated[bool, typer.Option("--force", help="Even the last good version.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Allow the last good version.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Roll back from a version, and delete it once no node uses it."""
+    """Stop using a version of an image, and delete it once no node uses it."""
     deleted = client.delete_image(name, version, force=force)
-    sentence = f"Version {version} of {name} serves no more, and goes when no node uses it."
+    sentence = f"Version {version} of {name} is retired, and is deleted once no node uses it."
     output.result(deleted, as_json, sentence)
 
 
-def _follow(client: Client, version: ImageVersion, bars: Bars) -> ImageVersion:
+def _follow(client: Client, version: ImageVersion, bars: ProgressBars) -> ImageVersion:
     was_building = False
     while True:
         if version.state == "building" or was_building:
             was_building = version.state == "building"
-            bars.show(
-                "the build", "running" if was_building else "ended", version.size, version.size
-            )
+            state = "running" if was_building else "ended"
+            bars.show("the build", state, version.size, version.size)
         for upload in version.uploads:
             bars.show(upload.provider, upload.state, upload.sent, version.size)
         if version.state not in _UNSETTLED:

@@ -1,12 +1,12 @@
 """`nodeyard lease`."""
 
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from nodeyard import limits
 from nodeyard.cli import output
 from nodeyard.cli.failures import BadInput, Failure, interrupt_on_signals
 from nodeyard.cli.nodes import node_table
@@ -21,23 +21,22 @@ from nodeyard.cli.options import (
     duration_option,
     group,
     pairs,
-    targeted,
 )
-from nodeyard.cli.progress import Progress
+from nodeyard.cli.progress import LeaseProgress
 from nodeyard.client import Client, Lease
-from nodeyard.text import decode, lease_outcome, quote
+from nodeyard.util import limits
+from nodeyard.util.text import decode, lease_outcome, quote
 
 app = group()
 
 LeaseId = Annotated[str, typer.Argument(metavar="LEASE")]
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def create(
     client: Client,
     labels: Annotated[list[str], typer.Argument(metavar="LABEL[:COUNT]")],
-    ttl: Annotated[str | None, duration_option("How long it lasts unless it is renewed.")] = None,
+    ttl: Annotated[str | None, duration_option("How long the lease lasts unless renewed.")] = None,
     priority: Priority = None,
     queue_timeout: QueueTimeout = None,
     host: OnHost = None,
@@ -49,14 +48,14 @@ def create(
     same_provider: Annotated[
         bool,
         typer.Option(
-            "--same-provider/--any-provider", help="Whether one provider makes all the nodes."
+            "--same-provider/--any-provider", help="Whether all nodes come from one provider."
         ),
     ] = True,
     wait: Annotated[bool, typer.Option(help="Wait until it is active.")] = True,
     quiet: Quiet = False,
     as_json: AsJson = False,
 ) -> None:
-    """Ask for nodes. The lease lasts for its ttl unless you renew or release it."""
+    """Lease nodes until you release them, or until the ttl passes without a renewal."""
     nodes = _counts(labels)
     terms: dict[str, Any] = {
         "ttl": ttl,
@@ -70,7 +69,7 @@ def create(
     }
     if wait:
         interrupt_on_signals()
-        lease = client.acquire(nodes, on_wait=None if quiet else Progress(client), **terms)
+        lease = client.acquire(nodes, on_wait=None if quiet else LeaseProgress(client), **terms)
     else:
         lease = client.create_lease(nodes, **terms)
     _show(lease, as_json)
@@ -78,8 +77,7 @@ def create(
         raise Failure(lease_outcome(lease.id, lease.state, lease.reason))
 
 
-@app.command("list")
-@targeted()
+@app.remote_command("list")
 def list_leases(
     client: Client,
     states: States = None,
@@ -90,7 +88,7 @@ def list_leases(
     mine: Annotated[bool, typer.Option("--mine", help="Only those that this token made.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List the leases that wait for nodes or have them."""
+    """List the leases that are waiting for nodes or have not yet given them back."""
     if states or show_all:
         leases = list(client.leases(states=states or (), tenant=tenant))
     else:
@@ -99,57 +97,57 @@ def list_leases(
     if mine:
         name = client.whoami().name
         leases = [lease for lease in leases if lease.created_by == name]
-    if as_json:
-        output.print_items(leases)
-        return
-    output.table(
-        ("LEASE", "STATE", "TENANT", "BY", "NODES", "PRIORITY", "AGE", "EXPIRES", "REASON"),
-        (
-            (
-                each.id,
-                each.state,
-                each.tenant,
-                each.created_by,
-                _wanted(each),
-                each.priority,
-                output.age(each.created_at),
-                _expiry(each),
-                each.reason,
-            )
-            for each in leases
-        ),
-        empty="No leases.",
-        unless_dull=["TENANT"],
-    )
+    lease_table(leases, as_json)
 
 
-@app.command()
-@targeted()
+def lease_table(leases: Iterable[Lease], as_json: bool = False) -> None:
+    output.listing(leases, _row, "No leases.", as_json, optional=["TENANT"])
+
+
+def _row(lease: Lease) -> output.Row:
+    return {
+        "LEASE": lease.id,
+        "STATE": lease.state,
+        "TENANT": lease.tenant,
+        "BY": lease.created_by,
+        "NODES": _requested(lease),
+        "PRIORITY": lease.priority,
+        "AGE": output.age(lease.created_at),
+        "EXPIRES": _expiry(lease),
+        "REASON": lease.reason,
+    }
+
+
+@app.remote_command()
 def show(client: Client, lease_id: LeaseId, as_json: AsJson = False) -> None:
     """Show a lease and its nodes."""
     _show(client.get_lease(lease_id), as_json)
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def renew(
     client: Client,
     lease_id: LeaseId,
-    ttl: Annotated[str | None, duration_option("A new ttl. Default: the present one.")] = None,
+    ttl: Annotated[str | None, duration_option("A new ttl. Default: the current one.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Start a lease's ttl afresh."""
+    """Renew a lease, so that its ttl counts from now."""
     lease = client.renew(lease_id, ttl=ttl)
     expiry = f"expires {_expiry(lease)}" if lease.expires_at else "is still pending"
     output.result(lease, as_json, f"Lease {lease.id} {expiry}.")
+    if lease.state == "failed":
+        rest = "keeps its other nodes" if lease.nodes else "has no nodes left"
+        output.remark(f"{lease.reason}; the lease {rest}")
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def release(client: Client, lease_id: LeaseId, as_json: AsJson = False) -> None:
-    """Give a lease's nodes back, or cancel it if it is pending."""
+    """Release a lease's nodes, or cancel the lease if it is still pending."""
     lease = client.release(lease_id)
-    output.result(lease, as_json, f"Lease {lease.id} is {lease.state}.")
+    outcome = f"is {lease.state}"
+    if lease.state == "failed":  # a failed lease keeps that state after its release
+        outcome = f"is released. It had failed earlier: {lease.reason}"
+    output.result(lease, as_json, f"Lease {lease.id} {outcome}.")
 
 
 def _counts(items: list[str]) -> dict[str, int]:
@@ -178,24 +176,27 @@ def public_keys(path: Path) -> list[str]:
     return keys
 
 
-def _wanted(lease: Lease) -> str:
+def _requested(lease: Lease) -> str:
     return ",".join(f"{label}:{count}" for label, count in lease.requested.items())
 
 
 def _expiry(lease: Lease) -> str | None:
+    if lease.unconfirmed:
+        return "unconfirmed"
     return output.time_left(lease.expires_at) if lease.expires_at and not lease.ended_at else None
 
 
 def _show(lease: Lease, as_json: bool) -> None:
     if as_json:
-        output.print_json(lease.json)
+        output.print_json(lease)
         return
     output.fields(
         ("Lease", lease.id),
         ("State", f"{lease.state} ({lease.reason})"),
         ("Tenant", lease.tenant),
         ("Asked by", lease.created_by),
-        ("Asked for", _wanted(lease)),
+        ("Asked for", _requested(lease)),
+        ("Lost nodes", ", ".join(lease.lost_nodes or ())),
         ("Priority", lease.priority),
         ("Created", output.local_time(lease.created_at)),
         ("Expires", _expiry(lease)),

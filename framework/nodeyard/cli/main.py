@@ -10,34 +10,34 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from nodeyard import __version__
-from nodeyard.cli.addressing import CaOption, ConfigOption, TokenOption, UrlOption
+from nodeyard.cli.server_options import CaOption, ConfigOption, TokenOption, UrlOption
 
 COMMANDS = {
     "run": ("run.run", "Lease a node, run a command on it, and release it."),
-    "serve": ("serve.serve", "Run the server."),
+    "serve": ("serve.serve", "Run the Nodeyard server."),
     "status": ("overview.status", "Show alarms, providers, and counts of leases and nodes."),
-    "explain": ("overview.explain", "Say why a lease waits or failed, or what befell a node."),
+    "explain": ("overview.explain", "Explain the state of a lease or a node."),
     "events": ("overview.events", "Show the latest events, oldest first."),
     "whoami": ("access.whoami", "Show your token's name, role and tenant."),
     "web": ("access.web", "Print a link that signs in to the web page."),
-    "plan": ("plan.plan", "Place a stack on the hosts of a file, or say why it cannot fit."),
+    "plan": ("plan.plan", "Work out where a stack would go on the hosts in a file."),
     "migrate": ("migrate.migrate", "Convert stored records to a newer or an older layout."),
-    "lease": ("leases.app", "Ask for nodes, keep them, and give them back."),
-    "node": ("nodes.app", "Look at nodes, run commands on them, and step in."),
-    "provider": ("providers.app", "See how providers are doing, and pause, resume or purge them."),
-    "stack": ("stacks.app", "Place sets of nodes by rules, and keep them whole."),
-    "host": ("hosts.app", "Look at hosts, and take them out for maintenance."),
-    "cluster": ("clusters.app", "Look at clusters, and resize them."),
+    "lease": ("leases.app", "Create, list, renew and release leases."),
+    "node": ("nodes.app", "Inspect, hold and delete nodes, or run commands on them."),
+    "provider": ("providers.app", "List, pause, resume and purge providers."),
+    "stack": ("stacks.app", "Manage stacks, which are sets of nodes placed by rules."),
+    "host": ("hosts.app", "List hosts, and disable them for maintenance."),
+    "cluster": ("clusters.app", "Inspect and resize clusters."),
     "image": ("images.app", "Add, build and roll back disk images."),
     "ansible": ("ansible.app", "Give Ansible the nodes of a lease or a stack."),
-    "gitlab": ("gitlab.app", "Be GitLab Runner's custom executor."),
-    "token": ("access.token_app", "Make, list and revoke tokens."),
-    "tenant": ("access.tenant_app", "See what tenants use, and what they may."),
-    "store": ("store.app", "Look at the store, back it up, or move it."),
+    "gitlab": ("gitlab.app", "Act as GitLab Runner's custom executor."),
+    "token": ("access.token_app", "Create, list, revoke and enable tokens."),
+    "tenant": ("access.tenant_app", "Show the tenants' usage and limits."),
+    "store": ("store.app", "Inspect, back up, restore or move the store."),
     "driver": ("drivers.app", "List the installed drivers, start a new one, or check one."),
-    "config": ("configs.app", "Check a config file, describe it, or import one."),
+    "config": ("configs.app", "Check or import a config file, or print its schema."),
 }
-"""Where each is in this package, and its line in the help."""
+"""Each command's `module.attribute` in this package, and its line in `nodeyard --help`."""
 
 _SETTINGS: dict[str, Any] = {
     "no_args_is_help": True,
@@ -49,7 +49,7 @@ _SETTINGS: dict[str, Any] = {
 
 
 class _OnDemand(TyperGroup):
-    """Lists stand-ins, and loads only the command that is run."""
+    """Lists a placeholder for each command, and imports only the command that is run."""
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -97,7 +97,7 @@ def nodeyard(
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Lease machines by label, from whichever provider has room."""
+    """Lease machines by label, from whichever provider has capacity."""
     from nodeyard.cli import output
     from nodeyard.cli.options import Target
 
@@ -113,7 +113,11 @@ def main() -> None:
 
 
 def _open_standard_descriptors() -> None:
-    """Fill any that is closed, or the next socket would be taken for a command's input."""
+    """Open /dev/null on any closed standard descriptor, so that no socket gets its number."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)
+    # Python sets a stream to None if its descriptor was closed at the start.
+    sys.stdin = sys.stdin or os.fdopen(0, closefd=False)
+    sys.stdout = sys.stdout or os.fdopen(1, "w", closefd=False)
+    sys.stderr = sys.stderr or os.fdopen(2, "w", errors="backslashreplace", closefd=False)

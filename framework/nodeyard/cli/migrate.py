@@ -6,19 +6,21 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from nodeyard.cli import output
-from nodeyard.cli.bars import Bars
 from nodeyard.cli.failures import REFUSED, BadInput, Failure, interrupt_on_signals, reported
 from nodeyard.cli.options import AsJson, ConfigFile, Quiet
-from nodeyard.text import plural, printable
-
-if TYPE_CHECKING:
-    from nodeyard.migrations.engine import Outcome
-    from nodeyard.migrations.running import Work
+from nodeyard.cli.progress import ProgressBars
+from nodeyard.migrations.documents import describe, serialize
+from nodeyard.migrations.engine import Outcome
+from nodeyard.migrations.journal import Journal
+from nodeyard.migrations.plugin import MigrationError, WrongUse, find_migration
+from nodeyard.migrations.runner import Work, running
+from nodeyard.migrations.targets import open_target
+from nodeyard.util.text import plural, printable
 
 _COUNTED = ("changed", "unchanged", "failed")
 
@@ -49,12 +51,10 @@ def migrate(
     quiet: Quiet = False,
     as_json: AsJson = False,
 ) -> None:
-    """Convert stored records to a newer or an older layout. If it is stopped, run it again."""
-    from nodeyard.migrations.journal import Journal
-    from nodeyard.migrations.places import open_place
-    from nodeyard.migrations.plugin import MigrationError, WrongUse, find_migration
-    from nodeyard.migrations.running import running
+    """Convert stored records to a newer or an older layout.
 
+    If the command is interrupted, run it again.
+    """
     with reported():
         asked = {"upgrade": upgrade, "downgrade": downgrade, "restore": restore}
         if sum(asked.values()) != 1:
@@ -64,12 +64,12 @@ def migrate(
         interrupt_on_signals()
         try:
             migration = find_migration(name)
-            with open_place(migration, store, config, dry_run) as (keyspace, state_dir):
+            with open_target(migration, store, config, dry_run) as (keyspace, state_dir):
                 folder = (journal or state_dir / "migrations" / name).absolute()
                 kept = Journal(folder, name, keyspace.identity)
                 with running(migration, action, keyspace, kept, dry_run=dry_run) as work:
                     report = _Report(name, action, keyspace.prefix, folder, dry_run, as_json)
-                    # A dry run's lines would run through a bar on the same terminal.
+                    # On a terminal, a dry run's output would garble the progress bar.
                     report.follow(work, quiet or (dry_run and sys.stdout.isatty()))
         except WrongUse as error:
             raise BadInput(str(error)) from None
@@ -80,7 +80,7 @@ def migrate(
 
 
 class _Report:
-    """Prints as the work goes, and keeps only counts."""
+    """Prints each outcome as it comes and keeps only counts, so that memory stays constant."""
 
     def __init__(
         self, name: str, action: str, prefix: str, journal: Path, dry_run: bool, as_json: bool
@@ -90,17 +90,17 @@ class _Report:
         self._dry_run, self._as_json = dry_run, as_json
         self._separator = ""
 
-    def follow(self, work: "Work", quiet: bool) -> None:
+    def follow(self, work: Work, quiet: bool) -> None:
         step = max(work.total // 1000, 1)
-        with self._framed(), Bars(quiet, in_bytes=False) as bars:
+        with self._enclosing_output(), ProgressBars(quiet, in_bytes=False) as bars:
             bars.show(self._name, self._action, 0, work.total)
             for done, outcome in enumerate(work.outcomes, 1):
-                self._take(outcome)
+                self._add(outcome)
                 if done % step == 0 and done < work.total:
                     bars.show(self._name, self._action, done, work.total)
             bars.show(self._name, "done", work.total, work.total)
 
-    def _take(self, outcome: "Outcome") -> None:
+    def _add(self, outcome: Outcome) -> None:
         self.counts[outcome.result] += 1
         key = self._prefix + outcome.key
         if outcome.cause:
@@ -108,18 +108,15 @@ class _Report:
             if self._as_json:
                 self._item(json.dumps({"key": key, "result": "failed", "cause": outcome.cause}))
         elif outcome.change and self._dry_run:
-            from nodeyard.migrations.changes import describe
-            from nodeyard.migrations.documents import spell
-
             changes = list(describe(outcome.change, self._prefix))
             if self._as_json:
-                self._item(spell({"key": key, "result": "changed", "changes": changes}))
+                self._item(serialize({"key": key, "result": "changed", "changes": changes}))
                 return
             output.say(key)
             for change in changes:
                 output.say(f"  {change['action']} {change['key']}")
                 for field, value in change["set"].items():
-                    output.say(f"    {field} = {spell(value)}")
+                    output.say(f"    {field} = {serialize(value)}")
                 for field in change["unset"] if change["action"] == "update" else ():
                     output.say(f"    {field} is removed")
 
@@ -128,7 +125,7 @@ class _Report:
         self._separator = ","
 
     @contextmanager
-    def _framed(self) -> Iterator[None]:
+    def _enclosing_output(self) -> Iterator[None]:
         if not self._as_json:
             yield
             output.say(self._summary())

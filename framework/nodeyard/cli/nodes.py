@@ -7,41 +7,37 @@ from typing import Annotated
 
 import typer
 
-from nodeyard.cli import output, shell, terminal
+from nodeyard.cli import output, terminal
 from nodeyard.cli.failures import OWN_FAILURE
-from nodeyard.cli.options import AsJson, OfTenant, States, duration_option, group, targeted
-from nodeyard.client import Client, Node
-from nodeyard.units import format_amount
+from nodeyard.cli.options import AsJson, OfTenant, States, duration_option, group
+from nodeyard.client import Client, Hold, Node
+from nodeyard.client.hold_text import end_of, held_for
+from nodeyard.util.units import format_amount
 
 app = group()
 
 NodeId = Annotated[str, typer.Argument(metavar="NODE")]
 
 
-def node_table(nodes: Iterable[Node]) -> None:
-    output.table(
-        ("NODE", "STATE", "TENANT", "LABEL", "PROVIDER", "HOST", "ADDRESS", "AGE", "REASON"),
-        (
-            (
-                node.id,
-                node.state,
-                node.tenant,
-                node.label,
-                node.provider,
-                node.host,
-                node.connection.address if node.connection else None,
-                output.age(node.created_at),
-                node.reason,
-            )
-            for node in nodes
-        ),
-        empty="No nodes.",
-        unless_dull=["TENANT", "HOST"],
-    )
+def node_table(nodes: Iterable[Node], as_json: bool = False) -> None:
+    output.listing(nodes, _row, "No nodes.", as_json, optional=["TENANT", "HOST"])
 
 
-@app.command("list")
-@targeted()
+def _row(node: Node) -> output.Row:
+    return {
+        "NODE": node.id,
+        "STATE": f"{node.state}, stopped" if node.instance_state == "stopped" else node.state,
+        "TENANT": node.tenant,
+        "LABEL": node.label,
+        "PROVIDER": node.provider,
+        "HOST": node.host,
+        "ADDRESS": node.connection.address if node.connection else None,
+        "AGE": output.age(node.created_at),
+        "REASON": node.reason,
+    }
+
+
+@app.remote_command("list")
 def list_nodes(
     client: Client,
     states: States = None,
@@ -50,25 +46,23 @@ def list_nodes(
     tenant: OfTenant = None,
     as_json: AsJson = False,
 ) -> None:
-    """List live nodes."""
+    """List the nodes that currently exist."""
     nodes = client.nodes(states=states or (), provider=provider, label=label, tenant=tenant)
-    (output.print_items if as_json else node_table)(nodes)
+    node_table(nodes, as_json)
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def show(client: Client, node_id: NodeId, as_json: AsJson = False) -> None:
-    """Show a node."""
+    """Show a node's state, lease and connection details."""
     node = client.get_node(node_id)
     if as_json:
-        output.print_json(node.json)
+        output.print_json(node)
         return
-    reach: dict[str, object] = {}
+    access: dict[str, object] = {}
     if link := node.connection:
-        reach = {"Connection": link.type, "Address": link.address, "Port": link.port}
-        reach |= {"User": link.user} | {
-            key.capitalize(): text for key, text in link.details.items()
-        }
+        access = {"Connection": link.type, "Address": link.address, "Port": link.port}
+        access["User"] = link.user
+        access |= {key.capitalize(): text for key, text in link.details.items()}
     output.fields(
         ("Node", node.id),
         ("State", f"{node.state} ({node.reason})"),
@@ -77,18 +71,18 @@ def show(client: Client, node_id: NodeId, as_json: AsJson = False) -> None:
         ("Lease", node.lease),
         ("Tenant", node.tenant),
         ("Instance", node.instance_id),
+        ("Instance state", node.instance_state),
         ("Image", node.image),
         ("Zone", node.zone),
         ("Host", node.host),
-        *reach.items(),
+        *access.items(),
         ("Cost", ", ".join(f"{name} {format_amount(name, n)}" for name, n in node.cost.items())),
         ("Created", output.local_time(node.created_at)),
-        ("Hold ends", output.time_left(node.hold.expires_at) if node.hold else None),
+        ("Hold ends", node.hold and _hold_end(node.hold)),
     )
 
 
-@app.command("exec", cls=terminal.TakesCommand)
-@targeted(OWN_FAILURE)
+@app.remote_command("exec", cls=terminal.TakesCommand, failure_status=OWN_FAILURE)
 def execute(
     client: Client,
     node_id: NodeId,
@@ -99,12 +93,11 @@ def execute(
 
     Exits with the command's status, or with 125 if Nodeyard itself fails.
     """
-    terminal.check_whole(command)
+    terminal.check_complete(command)
     raise typer.Exit(terminal.Attachment().run(client, node_id, command, terminal.environment(env)))
 
 
-@app.command()
-@targeted(OWN_FAILURE)
+@app.remote_command(failure_status=OWN_FAILURE)
 def ssh(
     client: Client,
     node_id: NodeId,
@@ -116,24 +109,24 @@ def ssh(
         typer.Option("--identity", "-i", metavar="FILE", help="A private key for the jump host."),
     ] = None,
 ) -> None:
-    """Open a shell on a leased or held node, with a key that is made for the occasion."""
-    terminal.check_whole(command or [])
+    """Open an SSH shell on a leased or held node, using a temporary key."""
+    from nodeyard.cli import shell  # not at the top, so that the other commands start sooner
+
+    terminal.check_complete(command or [])
     raise typer.Exit(shell.open_shell(client, node_id, command or [], identity or []))
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def console(client: Client, node_id: NodeId, as_json: AsJson = False) -> None:
-    """Print a node's console log. That of a failed boot outlives the node."""
+    """Print a node's console log, which is kept after a failed boot."""
     log = client.node_console(node_id)
     if as_json:
-        output.print_json(log.json)
+        output.print_json(log)
     else:
         output.say_lines(log.text)
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def credential(
     client: Client,
     node_id: NodeId,
@@ -143,41 +136,52 @@ def credential(
     """Print an expiring secret for a leased or held node, such as a namespace's kubeconfig."""
     made = client.node_credential(node_id, ttl=ttl)
     if as_json:
-        output.print_json(made.json)
+        output.print_json(made)
     elif sys.stdout.isatty():
         output.say_lines(made.content)
     else:
         sys.stdout.write(made.content)
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def hold(
     client: Client,
     node_id: NodeId,
-    reason: Annotated[str, typer.Option(help="Why, for whoever finds it.")],
-    duration: Annotated[str, duration_option("How long it lasts.", "--ttl", "--for")] = "1h",
+    reason: Annotated[str, typer.Option(help="Why the node is held. Other users see this.")],
+    duration: Annotated[str, duration_option("How long, from now.", "--ttl", "--for")] = "1h",
     as_json: AsJson = False,
 ) -> None:
-    """Keep a node for debugging, past the end of its lease."""
+    """Keep a node for debugging, even after its lease ends.
+
+    A hold can be extended, but it is never shortened.
+    """
+    earlier = client.get_node(node_id).hold
     node = client.hold_node(node_id, reason=reason, ttl=duration)
-    output.result(node, as_json, f"Node {node.id} {output.held_for(node)}.")
+    assert node.hold
+    old_end = end_of(earlier or node.hold)
+    before = f" It was held until {old_end}." if old_end != end_of(node.hold) else ""
+    output.result(node, as_json, f"Node {node.id} {held_for(node.hold)}.{before}")
+    if node.hold.warning:
+        output.remark(node.hold.warning)
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def delete(client: Client, node_id: NodeId, as_json: AsJson = False) -> None:
-    """Delete a node, in any state. A lease that is using it fails."""
+    """Delete a node in any state, which fails the lease that is using it."""
     node = client.delete_node(node_id)
     output.result(node, as_json, f"Node {node.id} is being deleted.")
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def forget(client: Client, node_id: NodeId, as_json: AsJson = False) -> None:
-    """Drop a node's record without waiting for its provider."""
+    """Remove a node's record without waiting for its provider to delete the instance."""
     client.forget_node(node_id)
-    if as_json:
-        output.print_json({"id": node_id, "forgotten": True})
-    else:
-        output.say(f"{node_id} is forgotten. Anything that is left of it is swept as a leak.")
+    output.result({"id": node_id, "forgotten": True}, as_json, f"{node_id} is forgotten.")
+    if not as_json:
+        output.remark("once its lease has ended, any provider that lists its instance deletes it")
+
+
+def _hold_end(hold: Hold) -> str:
+    if hold.unconfirmed:
+        return "not until it is confirmed, since it comes from a backup"
+    return f"{output.time_left(hold.expires_at)}, at {end_of(hold)}"

@@ -1,4 +1,4 @@
-"""Options that several commands share, and finding the server by them."""
+"""Options that several commands share, and connecting to the server that they name."""
 
 import functools
 import inspect
@@ -11,17 +11,18 @@ from typing import Annotated, Any
 
 import typer
 
-from nodeyard import statedir
-from nodeyard.cli import starting
-from nodeyard.cli.addressing import CaOption, ConfigOption, TokenOption, UrlOption
+from nodeyard.cli import startup_lock
 from nodeyard.cli.failures import REFUSED, BadInput, reported
+from nodeyard.cli.server_options import CaOption, ConfigOption, TokenOption, UrlOption
 from nodeyard.client import Client, Unreachable
-from nodeyard.text import quote
-from nodeyard.units import parse_duration
+from nodeyard.util import state_files
+from nodeyard.util.text import quote
+from nodeyard.util.units import parse_duration
 
 _CLAIM_SECONDS = 3.0
 _START_SECONDS = 30.0
 
+Command = Callable[..., None]
 ConfigFile = Annotated[
     Path | None, typer.Option("-c", "--config", metavar="FILE", help="The config file.")
 ]
@@ -34,7 +35,7 @@ OnHost = Annotated[str | None, typer.Option("--host", metavar="HOST", help="Only
 OfTenant = Annotated[str | None, typer.Option(help="Only those of this tenant.")]
 Priority = Annotated[
     int | None,
-    typer.Option(min=0, help="Lower goes first. Default: 100, or your tenant's best if worse."),
+    typer.Option(min=0, help="Lower is served first. Default: 100, or your tenant's limit."),
 ]
 
 
@@ -51,7 +52,7 @@ def duration_option(description: str, *names: str) -> Any:
     return typer.Option(*names, metavar="DURATION", callback=_checked_duration, help=description)
 
 
-QueueTimeout = Annotated[str | None, duration_option("Give up if not served within this time.")]
+QueueTimeout = Annotated[str | None, duration_option("Fail if the lease waits longer than this.")]
 
 
 def config_path(context: typer.Context, given: Path | None) -> Path:
@@ -62,8 +63,16 @@ def config_path(context: typer.Context, given: Path | None) -> Path:
     return path
 
 
-def group() -> typer.Typer:
-    return typer.Typer(no_args_is_help=True)
+class Group(typer.Typer):
+    def remote_command(
+        self, name: str | None = None, failure_status: int = REFUSED, **settings: Any
+    ) -> Callable[[Command], Command]:
+        """Add a command that talks to a server. See `targeted`."""
+        return lambda command: self.command(name, **settings)(targeted(failure_status)(command))
+
+
+def group() -> Group:
+    return Group(no_args_is_help=True)
 
 
 def pairs(items: list[str] | None, option: str) -> dict[str, str]:
@@ -79,7 +88,7 @@ def pairs(items: list[str] | None, option: str) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Target:
-    """Where the command line says that the server is."""
+    """The server that the command line's options point to."""
 
     config: Path | None = None
     url: str | None = None
@@ -90,12 +99,12 @@ class Target:
         try:
             if self.config and not self.url:
                 return self._find_by_config(self.config)
-            return Client(self.url, self.token or self._kept_token(), ca=self.ca)
+            return Client(self.url, self.token or self._stored_token(), ca=self.ca)
         except ValueError as error:
             raise BadInput(str(error)) from None
 
     def _find_by_config(self, config: Path) -> Client:
-        # `nodeyard serve &` may have been the line before.
+        # Wait for a server that is still starting, as right after `nodeyard serve &`.
         began = time.monotonic()
         while True:
             try:
@@ -103,26 +112,30 @@ class Target:
             except Unreachable:
                 waited = time.monotonic() - began
                 if waited > _START_SECONDS or (
-                    waited > _CLAIM_SECONDS and not starting.is_claimed(config)
+                    waited > _CLAIM_SECONDS and not startup_lock.is_claimed(config)
                 ):
                     raise
             time.sleep(0.1)
 
-    def _kept_token(self) -> str | None:
+    def _stored_token(self) -> str | None:
         if self.config is None or os.environ.get("NODEYARD_TOKEN"):
             return None
+        return state_files.read_token(self.state_dir())
+
+    def state_dir(self) -> Path:
         from nodeyard.config.document import state_dir_of
 
-        return statedir.read_token(state_dir_of(self.config, os.environ))
+        assert self.config
+        return state_dir_of(self.config, os.environ)
 
 
-def targeted(failure_status: int = REFUSED) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def targeted(failure_status: int = REFUSED) -> Callable[[Command], Command]:
     """Give a command -c, --url, --token and --ca, which may also come before its name.
 
-    Its first parameter receives the `Target`, or a connected `Client` if it is annotated so.
+    The command's first parameter receives the `Target`, or a `Client` if that is its type.
     """
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+    def decorate(command: Command) -> Command:
         first, *own = inspect.signature(command).parameters.values()
 
         def run(

@@ -9,20 +9,22 @@ import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import typer
 
-from nodeyard.client import Node
-from nodeyard.text import printable
-from nodeyard.units import format_duration
+from nodeyard.util.text import printable
+from nodeyard.util.units import format_duration
 
-DEFAULT_TENANT = "default"  # the model has it too, but is slow to import
+T = TypeVar("T")
+Row = dict[str, object]
 
-_LEAST_ROOM = 24
-_DULL = frozenset(("-", DEFAULT_TENANT))
+DEFAULT_TENANT = "default"  # repeated from the model, which is slow to import
+
+_MIN_WRAP = 24
+_DEFAULT_CELLS = frozenset(("-", DEFAULT_TENANT))
 _COLOURS = {
     **dict.fromkeys(("active", "ready", "ok", "serving", "alive"), "green"),
     **dict.fromkeys(("pending", "launching", "starting", "changing"), "yellow"),
@@ -38,13 +40,13 @@ def say(line: str = "") -> None:
 
 
 def say_lines(text: str) -> None:
-    """Print a text that has its own lines and tabs."""
+    """Print text of several lines, keeping its line breaks and tabs."""
     for line in text.removesuffix("\n").split("\n") if text else ():
         print("\t".join(map(printable, line.removesuffix("\r").split("\t"))))
 
 
 def remark(message: str) -> None:
-    """Tell the person something that is not the result."""
+    """Print a message on stderr, apart from the command's result."""
     for line in message.split("\n"):
         print(f"nodeyard: {printable(line)}", file=sys.stderr, flush=True)
 
@@ -62,11 +64,12 @@ def remark_on_client_warnings() -> None:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))
+    """Print plain data, or one of the client's responses as the server sent it."""
+    print(json.dumps(getattr(value, "json", value), indent=2))
 
 
 def print_items(items: Iterable[Any]) -> None:
-    """Print answers in the shape of the API's lists."""
+    """Print responses in the format of the API's lists."""
     print_json({"items": [item.json for item in items], "next": None})
 
 
@@ -74,11 +77,11 @@ def table(
     headings: Sequence[str],
     rows: Iterable[Sequence[object]],
     empty: str = "",
-    unless_dull: Collection[str] = (),
+    optional: Collection[str] = (),
 ) -> None:
     """Print columns. Only the last one wraps, and only on a terminal.
 
-    Those in `unless_dull` are left out if they name no one, as on a server with no tenants.
+    An `optional` column is left out if every cell is empty or names the default tenant.
     """
     cells = [[printable("-" if cell is None else str(cell)) for cell in row] for row in rows]
     if not cells:
@@ -88,21 +91,36 @@ def table(
     columns = [
         column
         for column in zip(headings, *cells, strict=True)
-        if column[0] not in unless_dull or not _DULL.issuperset(column[1:])
+        if column[0] not in optional or not _DEFAULT_CELLS.issuperset(column[1:])
     ]
     widths = [max(map(len, column)) for column in columns]
     indent = sum(width + 2 for width in widths[:-1])
     on_terminal = sys.stdout.isatty()
-    room = shutil.get_terminal_size().columns - indent if on_terminal else 0
+    space = shutil.get_terminal_size().columns - indent if on_terminal else 0
     painted = on_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     for number, row in enumerate(zip(*columns, strict=True)):
         parts = [cell.ljust(width) for cell, width in zip(row[:-1], widths, strict=False)]
-        # On a narrow terminal it is better to run over than to wrap into a sliver.
-        lines = textwrap.wrap(row[-1], room) if _LEAST_ROOM <= room < len(row[-1]) else row[-1:]
+        # On a narrow terminal, a long line reads better than a very thin wrapped column.
+        lines = textwrap.wrap(row[-1], space) if _MIN_WRAP <= space < len(row[-1]) else row[-1:]
         parts.append(("\n" + " " * indent).join(lines))
         if painted:
             parts = [_paint(c[0], part, number) for c, part in zip(columns, parts, strict=True)]
         print("  ".join(parts).rstrip())
+
+
+def listing(
+    items: Iterable[T],
+    row: Callable[[T], Row],
+    empty: str = "",
+    as_json: bool = False,
+    optional: Collection[str] = (),
+) -> None:
+    """Print responses as JSON, or as a table whose cells `row` gives by heading."""
+    if as_json:
+        print_items(items)
+    else:
+        rows = list(map(row, items))
+        table(list(rows[0]) if rows else (), ([*each.values()] for each in rows), empty, optional)
 
 
 def _paint(heading: str, cell: str, row_number: int) -> str:
@@ -113,7 +131,7 @@ def _paint(heading: str, cell: str, row_number: int) -> str:
 
 
 def fields(*pairs: tuple[str, object]) -> None:
-    """Print one thing's details, leaving out those that it does not have."""
+    """Print aligned names and values, leaving out the empty values."""
     shown = [(f"{name}:", value) for name, value in pairs if value not in (None, "")]
     width = max(len(name) for name, _ in shown)
     for name, value in shown:
@@ -128,18 +146,13 @@ def time_left(moment: datetime) -> str:
     return "in " + format_duration(round((moment - datetime.now(UTC)).total_seconds()))
 
 
-def held_for(node: Node) -> str:
-    """Say how long a hold is, since the server may have cut it."""
-    return f"is held for {format_duration(node.hold.ttl_seconds if node.hold else 0)}"
-
-
 def local_time(moment: datetime) -> str:
     return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S")
 
 
 def result(answer: Any, as_json: bool, sentence: str) -> None:
-    """Print the outcome of an order."""
+    """Print a command's result: `answer` as JSON, or else `sentence`."""
     if as_json:
-        print_json(answer.json)
+        print_json(answer)
     else:
         say(sentence)

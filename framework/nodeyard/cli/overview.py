@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from nodeyard.cli import output
+from nodeyard.cli.access import tenant_usage
 from nodeyard.cli.options import AsJson, OfTenant, targeted
 from nodeyard.cli.providers import provider_tables
-from nodeyard.cli.tenancy import own_tenant, usage
 from nodeyard.client import Client, Event
 
 
@@ -18,12 +18,16 @@ def status(client: Client, as_json: AsJson = False) -> None:
     """Show alarms, providers, and how many leases and nodes there are."""
     found = client.status()
     if as_json:
-        output.print_json(found.json)
+        output.print_json(found)
         return
+    leases = {state: found.leases[state] for state in ("pending", "active")}
+    # A lease that lost a node is failed, but keeps its other nodes until it is released.
+    failed = client.leases(states=["failed"]) if found.leases["failed"] else ()
+    leases["failed and not yet released"] = sum(lease.ended_at is None for lease in failed)
     output.fields(
         ("Server", f"Nodeyard {found.version}, installation {found.installation}"),
-        *_own_part(client),
-        ("Leases", _counts({state: found.leases[state] for state in ("pending", "active")})),
+        *_tenant_fields(client),
+        ("Leases", _counts(leases)),
         ("Nodes", _counts(found.nodes)),
     )
     output.say()
@@ -40,10 +44,10 @@ def explain(
     identifier: Annotated[str, typer.Argument(metavar="ID", help="A lease or a node.")],
     as_json: AsJson = False,
 ) -> None:
-    """Say why a lease waits or failed, or what happened to a node."""
+    """Explain why a lease is waiting or has failed, or what happened to a node."""
     found = client.explain(identifier)
     if as_json:
-        output.print_json(found.json)
+        output.print_json(found)
         return
     output.say(found.summary)
     for line in found.details:
@@ -67,35 +71,33 @@ def events(
     newest = client.events(
         lease=lease, node=node, provider=provider, tenant=tenant, newest_first=True
     )
-    (output.print_items if as_json else _event_table)(list(islice(newest, limit))[::-1])
+    _event_table(list(islice(newest, limit))[::-1], as_json)
 
 
-def _own_part(client: Client) -> list[tuple[str, str | None]]:
-    """Tell someone who sees only their tenant's things that the counts are of those."""
-    if (tenant := own_tenant(client)) is None:
+def _tenant_fields(client: Client) -> list[tuple[str, str | None]]:
+    """Return the lines that tell a tenant's user that only that tenant is counted."""
+    me = client.whoami()
+    tenants = client.tenants() if me.tenant is not None and me.role != "admin" else ()
+    if (tenant := next((each for each in tenants if each.name == me.tenant), None)) is None:
         return []
-    scope = f"{tenant.name}, whose leases and nodes alone are counted"
-    return [("Tenant", scope), ("Used", usage(tenant))]
+    scope = f"{tenant.name}, so only its leases and nodes are counted"
+    return [("Tenant", scope), ("Used", tenant_usage(tenant))]
 
 
 def _counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count) or "none"
 
 
-def _event_table(found: Iterable[Event]) -> None:
-    output.table(
-        ("TIME", "EVENT", "ABOUT", "TENANT", "ACTOR", "MESSAGE"),
-        (
-            (
-                output.local_time(each.time),
-                each.kind,
-                each.node or each.lease or each.provider,
-                each.tenant,
-                each.actor,
-                each.message,
-            )
-            for each in found
-        ),
-        empty="No events.",
-        unless_dull=["TENANT", "ACTOR"],
-    )
+def _event_table(found: Iterable[Event], as_json: bool = False) -> None:
+    output.listing(found, _event_row, "No events.", as_json, optional=["TENANT", "ACTOR"])
+
+
+def _event_row(event: Event) -> output.Row:
+    return {
+        "TIME": output.local_time(event.time),
+        "EVENT": event.kind,
+        "ABOUT": event.node or event.lease or event.provider,
+        "TENANT": event.tenant,
+        "ACTOR": event.actor,
+        "MESSAGE": event.message,
+    }

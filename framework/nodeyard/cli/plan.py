@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from nodeyard.cli import output
-from nodeyard.cli.drawing import Row, draw_hosts, ranges
 from nodeyard.cli.failures import REFUSED, Failure, reported
+from nodeyard.cli.host_tree import Row, draw_hosts, ranges
 from nodeyard.cli.options import AsJson, duration_option
-from nodeyard.text import listed, plural
-from nodeyard.units import format_size, parse_duration
+from nodeyard.util.text import listed, plural
+from nodeyard.util.units import format_size, parse_duration
 
 if TYPE_CHECKING:
     from nodeyard.placement.problem import Allocation, Plan, Problem
@@ -24,7 +24,7 @@ _ORDER_SHOWN = 20
 
 
 class Strategy(enum.StrEnum):
-    """Those of `placement`, which is too slow to import for every command."""
+    """A copy of the solver's Strategy, whose module is too slow to import for `--help`."""
 
     PACK = "pack"
     SPREAD = "spread"
@@ -46,8 +46,8 @@ def plan(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Place a stack on the hosts of a file, or say why it cannot fit. Nothing is launched."""
-    from nodeyard.config.stackfiles import load_problem
+    """Work out where a stack would go on the hosts in a file, without launching anything."""
+    from nodeyard.config.stack_files import load_problem
     from nodeyard.placement.checker import check
     from nodeyard.placement.problem import Status
     from nodeyard.placement.solver import Budget, solve
@@ -60,8 +60,8 @@ def plan(
             strategy=strategy,
             more_labels=(lambda spec, names: _demands(path, spec, names)) if path else None,
         )
-        for doubt in loaded.doubts:
-            output.remark(f"warning: {doubt}")
+        for warning in loaded.warnings:
+            output.remark(f"warning: {warning}")
         problem = loaded.problem
         answer = solve(problem, Budget(seconds=parse_duration(budget), clock=time.monotonic))
         if faults := check(problem, answer):
@@ -81,22 +81,22 @@ def plan(
 
 
 def _demands(path: Path, stack: "StackSpec", labels: set[str]) -> dict[str, Mapping[str, Any]]:
-    """Ask the driver that would make these labels what each takes of a host."""
+    """Ask the provider's driver how much of a host's resources each label needs."""
     from nodeyard.config.demands import demands_of, provider_for
     from nodeyard.config.loading import load_config
-    from nodeyard.runtime.assembly import Assembler
+    from nodeyard.runtime.drivers.factory import DriverFactory
     from nodeyard.sdk import DriverError, SystemClock
 
     config = load_config(path)
     name = provider_for(config, stack.provider, labels)
-    assembler = Assembler(SystemClock())
-    setup = assembler.assemble(replace(config, providers={name: config.providers[name]}), {})
-    driver = setup.backends[name].driver
+    factory = DriverFactory(SystemClock())
+    setup = factory.build(replace(config, providers={name: config.providers[name]}), {})
+    driver = setup.adapters[name].driver
     try:
         return demands_of(driver, labels)
     except DriverError as error:
         cause = f"provider {name} cannot say what its labels demand: {error}"
-        raise Failure(assembler.redact(cause)) from None
+        raise Failure(factory.redact(cause)) from None
     finally:
         driver.close()
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from nodeyard.cli import holds, hosting, terminal
+from nodeyard.cli import holds, temporary_server, terminal
 from nodeyard.cli.failures import OWN_FAILURE, BadInput, interrupt_on_signals
 from nodeyard.cli.options import (
     OnHost,
@@ -18,10 +18,10 @@ from nodeyard.cli.options import (
     targeted,
 )
 from nodeyard.cli.output import remark
-from nodeyard.cli.progress import Progress
+from nodeyard.cli.progress import LeaseProgress
 from nodeyard.client import Client, CommandFailed
-from nodeyard.statedir import RUN_KEY_PREFIX
-from nodeyard.text import printable, quote, shorten
+from nodeyard.util.state_files import RUN_KEY_PREFIX
+from nodeyard.util.text import printable, quote, shorten
 
 _Paths = list[str] | None
 
@@ -38,7 +38,7 @@ def run(
     ] = None,
     copy_out: Annotated[
         _Paths,
-        typer.Option(metavar="THERE[:HERE]", help="Copy one back, even if the command fails."),
+        typer.Option(metavar="THERE[:HERE]", help="Copy a path back, even if the command fails."),
     ] = None,
     hold_on_failure: Annotated[
         bool, typer.Option("--hold-on-failure", help="Keep the node if the command fails.")
@@ -55,13 +55,13 @@ def run(
     Exits with the command's status, or with 125 if Nodeyard itself fails.
     With -c and no server running, it hosts one for this command.
     """
-    terminal.check_whole(command)
+    terminal.check_complete(command)
     variables, attachment = terminal.environment(env), terminal.Attachment()
     uploads = [_split(item, is_here=True) for item in copy_in or ()]
     downloads = [_split(item, is_here=False) for item in copy_out or ()]
     interrupt_on_signals()
     with (
-        hosting.client_for(target) as (client, hosted),
+        temporary_server.client_for(target) as (client, hosted),
         client.lease(
             label,
             key=f"{RUN_KEY_PREFIX}{uuid.uuid4()}",
@@ -69,8 +69,8 @@ def run(
             priority=priority,
             queue_timeout=queue_timeout,
             host=host,
-            on_wait=None if quiet else Progress(client),
-            on_lost=lambda _: None,  # it ends the command, and that is reported
+            on_wait=None if quiet else LeaseProgress(client),
+            on_lost=lambda _: None,  # a loss ends the command, which reports it
         ) as lease,
     ):
         node_id = lease.node.id
@@ -78,7 +78,8 @@ def run(
             client.copy_in(node_id, source, destination)
         status = attachment.run(client, node_id, command, variables)
         if status and hold_on_failure and not attachment.stopped:
-            # The program alone: its arguments may hold secrets, and a reason is logged.
+            # Name only the program, because its arguments may hold secrets and the reason is
+            # logged.
             program = shorten(printable(command[0]), 200)
             reason = f"{program} exited with status {status}"
             holds.hold(client, target, node_id, reason, hold_for, hosted=hosted)
@@ -100,7 +101,7 @@ def _split(item: str, *, is_here: bool) -> tuple[str, str]:
 
 
 def _download(client: Client, node_id: str, downloads: list[tuple[str, str]]) -> bool:
-    """Copy out all that can be. Return whether that was everything."""
+    """Copy out as many paths as possible, and return whether all of them succeeded."""
     complete = True
     for source, destination in downloads:
         try:

@@ -6,7 +6,7 @@ import signal
 
 import typer
 
-from nodeyard.cli import starting
+from nodeyard.cli import startup_lock
 from nodeyard.cli.failures import Failure, reported
 from nodeyard.cli.options import ConfigFile, config_path
 
@@ -23,9 +23,15 @@ def serve(
     config: ConfigFile = None,
     log_level: LogLevel = LogLevel.INFO,
 ) -> None:
-    """Run the server. SIGHUP reloads the config; SIGTERM stops it, and nodes live on."""
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is something to reload
-    with reported(), starting.claiming(path := config_path(context, config)):
+    """Run the Nodeyard server.
+
+    SIGHUP reloads the config. SIGTERM stops the server, and its nodes keep running.
+    """
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # ignored until the server can reload its config
+    with reported(), startup_lock.claiming(path := config_path(context, config)):
+        from nodeyard.runtime.logs import unblock_output
+
+        unblock_output()  # first, or a library could keep the blocking streams for its logs
         from nodeyard import server
         from nodeyard.config.loading import load_config
 

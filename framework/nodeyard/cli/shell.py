@@ -1,4 +1,4 @@
-"""`nodeyard node ssh`: the user's own OpenSSH client, led to a node."""
+"""`nodeyard node ssh`: running the user's own OpenSSH client against a node."""
 
 import shlex
 import subprocess
@@ -6,9 +6,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from nodeyard import openssh
 from nodeyard.cli.failures import BadInput, Failure, interrupt_on_signals
 from nodeyard.client import Client
+from nodeyard.util import openssh
 
 
 def open_shell(
@@ -27,14 +27,9 @@ def open_shell(
         for_jump = [
             word for path in identities for word in openssh.identity_option(path.absolute())
         ]
-        # The node is offered our key alone: another one might lead outside the node's slot.
-        for_node = [
-            *openssh.identity_option(key),
-            "-o",
-            "IdentitiesOnly=yes",
-            "-o",
-            "IdentityAgent=none",
-        ]
+        # Offer only the new key. On a shared machine, another key might log in outside the node.
+        only_this_key = ["-o", "IdentitiesOnly=yes", "-o", "IdentityAgent=none"]
+        for_node = [*openssh.identity_option(key), *only_this_key]
         try:
             line = openssh.Hop.of(connection).command_line(for_node, for_jump)
         except ValueError as error:

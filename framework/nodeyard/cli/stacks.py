@@ -8,12 +8,12 @@ from typing import Annotated
 import typer
 
 from nodeyard.cli import output
-from nodeyard.cli.drawing import Row, draw_hosts, ranges
 from nodeyard.cli.failures import Failure
-from nodeyard.cli.options import AsJson, OfTenant, Quiet, States, duration_option, group, targeted
+from nodeyard.cli.host_tree import Row, draw_hosts, ranges
+from nodeyard.cli.options import AsJson, OfTenant, Quiet, States, duration_option, group
 from nodeyard.client import Client, Member, Stack, StackChange
-from nodeyard.text import listed, plural
-from nodeyard.units import parse_duration
+from nodeyard.util.text import listed, plural
+from nodeyard.util.units import parse_duration
 
 app = group()
 
@@ -26,8 +26,7 @@ Timeout = Annotated[str, duration_option("How long to wait.", "--timeout")]
 _MOST_ROWS = 50
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def apply(
     client: Client,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A stack, or Valet's request.")],
@@ -38,64 +37,37 @@ def apply(
     quiet: Quiet = False,
     as_json: AsJson = False,
 ) -> None:
-    """Create or update a stack. All of it is booked, or none."""
+    """Create or update a stack, reserving capacity for all of its members or for none."""
     # These are slow to import.
-    from nodeyard.config.stackfiles import load_stack
-    from nodeyard.placement.reading import write_stack
+    from nodeyard.config.stack_files import load_stack
+    from nodeyard.placement.stack_file import write_stack
 
     change = client.apply_stack(write_stack(load_stack(file)), dry_run=dry_run, budget=budget)
     _report(client, change, timeout if wait else None, quiet, as_json)
 
 
-@app.command("list")
-@targeted()
+@app.remote_command("list")
 def list_stacks(
     client: Client, states: States = None, tenant: OfTenant = None, as_json: AsJson = False
 ) -> None:
-    """List stacks."""
+    """List the stacks with their state and how many members are ready."""
     stacks = client.stacks(states=states or (), tenant=tenant)
-    if as_json:
-        output.print_items(stacks)
-        return
-    output.table(
-        ("STACK", "STATE", "TENANT", "PROVIDER", "READY", "HOSTS", "AGE", "REASON"),
-        (
-            (
-                each.name,
-                each.state,
-                each.tenant,
-                each.provider,
-                f"{sum(m.state == 'ready' for m in each.members)}/{len(each.members)}",
-                len({member.host for member in each.members} - {None}) or None,
-                output.age(each.created_at),
-                _cause(each) if each.state == "degraded" else None,
-            )
-            for each in stacks
-        ),
-        empty="No stacks.",
-        unless_dull=["TENANT"],
-    )
+    output.listing(stacks, _row, "No stacks.", as_json, optional=["TENANT"])
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def show(client: Client, name: Name, as_json: AsJson = False) -> None:
     """Draw a stack's members by zone, rack and host."""
-    stack = client.get_stack(name)
-    if as_json:
-        output.print_json(stack.json)
-    else:
-        _draw(stack)
+    (output.print_json if as_json else _draw)(client.get_stack(name))
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def replan(
     client: Client,
     name: Name,
     members: Annotated[list[str] | None, typer.Argument(metavar="[MEMBER]...")] = None,
     host: Annotated[
-        list[str] | None, typer.Option(metavar="HOST", help="A candidate. Repeat it for several.")
+        list[str] | None, typer.Option(metavar="HOST", help="A host to choose from. Repeatable.")
     ] = None,
     dry_run: DryRun = False,
     budget: Budget = "5s",
@@ -104,26 +76,25 @@ def replan(
     quiet: Quiet = False,
     as_json: AsJson = False,
 ) -> None:
-    """Place anew the members that have not started. The candidates bind those named, or all."""
+    """Choose new hosts for the members of a stack that have not started yet."""
     change = client.replan_stack(
         name, members=members or (), hosts=host, dry_run=dry_run, budget=budget
     )
     _report(client, change, timeout if wait else None, quiet, as_json)
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def migrate(
     client: Client,
     name: Name,
     member: Annotated[str, typer.Argument(metavar="MEMBER")],
     exclude: Annotated[
-        list[str] | None, typer.Option(metavar="HOST", help="Not to this one. Repeatable.")
+        list[str] | None, typer.Option(metavar="HOST", help="A host to avoid. Repeatable.")
     ] = None,
     replace: Annotated[
         bool,
         typer.Option(
-            "--replace", help="If it cannot move live, make a new node and lose its disk."
+            "--replace", help="Without live migration, replace the node and lose its disk."
         ),
     ] = False,
     dry_run: DryRun = False,
@@ -133,15 +104,14 @@ def migrate(
     quiet: Quiet = False,
     as_json: AsJson = False,
 ) -> None:
-    """Move a member off its host, keeping every rule."""
+    """Move a stack member to another host that satisfies the stack's placement rules."""
     change = client.migrate_member(
         name, member, excluded_hosts=exclude or (), replace=replace, dry_run=dry_run, budget=budget
     )
     _report(client, change, timeout if wait else None, quiet, as_json)
 
 
-@app.command()
-@targeted()
+@app.remote_command()
 def delete(
     client: Client, name: Name, wait: Wait = True, timeout: Timeout = "10m", as_json: AsJson = False
 ) -> None:
@@ -149,31 +119,29 @@ def delete(
     had = [member.node for member in client.get_stack(name).members if member.node]
     nodes, held = {node.id for node in had}, [node.id for node in had if node.state == "held"]
     client.delete_stack(name)
-    give_up = time.monotonic() + parse_duration(timeout) * wait
+    deadline = time.monotonic() + parse_duration(timeout) * wait
     while (left := nodes & {each.id for each in client.nodes(states=["deleting"])}) and (
-        time.monotonic() < give_up
+        time.monotonic() < deadline
     ):
         time.sleep(0.2)
-    if as_json:
-        output.print_json({"stack": name, "nodes": sorted(nodes), "deleting": sorted(left)})
-    else:
-        kept = f" Held nodes stay until their holds end: {listed(held)}." if held else ""
-        output.say(f"Stack {name} is deleted.{kept}")
+    kept = f" Held nodes stay until their holds end: {listed(held)}." if held else ""
+    outcome = {"stack": name, "nodes": sorted(nodes), "deleting": sorted(left)}
+    output.result(outcome, as_json, f"Stack {name} is deleted.{kept}")
     if wait and left:
-        raise Failure(f"not gone within {timeout}, and the server goes on: {listed(sorted(left))}")
+        raise Failure(f"the server is still deleting, after {timeout}: {listed(sorted(left))}")
 
 
 def _report(
     client: Client, change: StackChange, timeout: str | None, quiet: bool, as_json: bool
 ) -> None:
-    """Print a change; and with a `timeout`, wait for it and print what came of it."""
+    """Print a change. With a `timeout`, also wait for it and print the resulting stack."""
     for warning in change.warnings:
         output.remark(f"warning: {warning}")
     if not as_json:
         _print_change(change)
     if change.dry_run or timeout is None:
         if as_json:
-            output.print_json(change.json)
+            output.print_json(change)
         return
     stack = _follow(client, change, parse_duration(timeout), quiet)
     if as_json:
@@ -186,28 +154,28 @@ def _report(
         if member.host == sources.get(member.name, "") and member.state != "moving":
             raise Failure(f"{member.name} is still on {member.host}: {member.reason}")
     if _is_under_way(stack, change):
-        raise Failure(f"it has not settled within {timeout}, and the server goes on")
+        raise Failure(f"the change did not finish within {timeout}; the server continues it")
     if stack.state != "ready":
         raise Failure(f"stack {stack.name} is {stack.state}: {_cause(stack)}")
 
 
 def _follow(client: Client, change: StackChange, seconds: float, quiet: bool) -> Stack:
-    give_up, told = time.monotonic() + seconds, ""
+    deadline, shown = time.monotonic() + seconds, ""
     while True:
         stack = client.get_stack(change.stack, wait=1)
-        if not _is_under_way(stack, change) or time.monotonic() >= give_up:
+        if not _is_under_way(stack, change) or time.monotonic() >= deadline:
             return stack
-        if not quiet and told != (told := _tally(stack.members)):
-            output.remark(f"stack {stack.name}: {told}")
-        if stack.state != "changing":  # the server did not wait
+        if not quiet and shown != (shown := _count_states(stack.members)):
+            output.remark(f"stack {stack.name}: {shown}")
+        if stack.state != "changing":  # the long poll returned at once
             time.sleep(0.5)
 
 
 def _is_under_way(stack: Stack, change: StackChange) -> bool:
-    """A stack that was degraded before is worth waiting for while our own members change."""
-    ours = {each.member for each in change.members if each.action != "keep"}
+    """Say whether `change` is still being applied, even to a stack that was already degraded."""
+    changed = {each.member for each in change.members if each.action != "keep"}
     changing = (member for member in stack.members if member.state in ("launching", "moving"))
-    return stack.state == "changing" or any(member.name in ours for member in changing)
+    return stack.state == "changing" or any(member.name in changed for member in changing)
 
 
 def _print_change(change: StackChange) -> None:
@@ -245,11 +213,24 @@ def _note(member: Member, with_node: bool) -> str | None:
     return ", ".join(filter(None, parts)) or None
 
 
-def _tally(members: list[Member]) -> str:
+def _count_states(members: list[Member]) -> str:
     counts = Counter(member.state for member in members)
     return ", ".join(f"{count:,} {state}" for state, count in counts.items())
 
 
 def _cause(stack: Stack) -> str:
-    unwell = (f"{m.name} is {m.state} ({m.reason})" for m in stack.members if m.state != "ready")
-    return stack.reason or listed(unwell, most=3)
+    unready = (f"{m.name} is {m.state} ({m.reason})" for m in stack.members if m.state != "ready")
+    return stack.reason or listed(unready, most=3)
+
+
+def _row(stack: Stack) -> output.Row:
+    return {
+        "STACK": stack.name,
+        "STATE": stack.state,
+        "TENANT": stack.tenant,
+        "PROVIDER": stack.provider,
+        "READY": f"{sum(m.state == 'ready' for m in stack.members)}/{len(stack.members)}",
+        "HOSTS": len({member.host for member in stack.members} - {None}) or None,
+        "AGE": output.age(stack.created_at),
+        "REASON": _cause(stack) if stack.state == "degraded" else None,
+    }

@@ -1,5 +1,6 @@
-"""Joining a command on a node to this process's streams and signals."""
+"""Connecting a command on a node to this process's standard streams and signals."""
 
+import errno
 import os
 import queue
 import select
@@ -15,10 +16,10 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from nodeyard import channel
-from nodeyard.cli.failures import BadInput, Interrupted
+from nodeyard.cli.failures import BadInput, Failure, Interrupted
 from nodeyard.client import Client, RemoteProcess
-from nodeyard.text import quote
+from nodeyard.util.text import quote
+from nodeyard.wire import exec_channel
 
 _STOPPING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _PASSED_ON = (*_STOPPING, signal.SIGUSR1, signal.SIGUSR2)
@@ -43,19 +44,21 @@ class TakesCommand(TyperCommand):
         return [*before, "-- COMMAND..."]
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        is_parted = "--" in args
+        has_separator = "--" in args
         try:
             return super().parse_args(ctx, args)
         except Exception as error:
-            # Known by its field, since the class is click's or Typer's own, by Typer's version.
+            # Detect "no such option" by a field, since its class depends on Typer's version.
             refusal: Any = error
-            if hasattr(error, "possibilities") and not is_parted:
-                ctx.fail(f"{refusal.format_message()}\nIf it is the command's, {_ORDER}.")
+            if hasattr(error, "possibilities") and not has_separator:
+                ctx.fail(
+                    f"{refusal.format_message()}\nIf the option belongs to the command, {_ORDER}."
+                )
             raise
 
 
-def check_whole(command: Sequence[str]) -> None:
-    """Refuse a command from which an option was taken for ours, as from `grep -q` with no `--`."""
+def check_complete(command: Sequence[str]) -> None:
+    """Refuse a command that lost an option to Nodeyard's parser, as `grep -q` does without `--`."""
     if command and sys.argv[-len(command) :] != list(command):
         raise BadInput(_ORDER)
 
@@ -73,11 +76,11 @@ def environment(items: list[str] | None) -> dict[str, str]:
 
 
 class Attachment:
-    """Runs a command as if it ran here."""
+    """Runs a command on a node as if it were a local child process."""
 
     def __init__(self) -> None:
         self.stopped = False
-        """Whether it was told to stop from this end, rather than ending by itself."""
+        """Whether a local signal or a closed pipe stopped the command."""
         self._signals: queue.SimpleQueue[int | None] = queue.SimpleQueue()
         self._stops: list[int] = []
         self._writing_since: float | None = None
@@ -85,7 +88,7 @@ class Attachment:
 
     def run(self, client: Client, node_id: str, argv: Sequence[str], env: Mapping[str, str]) -> int:
         """Return the exit status. Raises Interrupted if the command cannot be waited for."""
-        # From before the start: the command may be running before we hear so.
+        # Catch signals first, because the command may start before the server says so.
         with self._catching_signals(), client.start(node_id, argv, env=env) as process:
             threading.Thread(target=self._pass_on, args=(process,), daemon=True).start()
             return process.communicate(
@@ -109,7 +112,7 @@ class Attachment:
                 signal.signal(number, handler)
 
     def _on_signal(self, number: int, _: FrameType | None) -> None:
-        # This may have interrupted the very code that sends, so it only queues.
+        # Only queue the signal, because this handler may have interrupted a send on the socket.
         self._signals.put(number)
         if number in _STOPPING:
             self.stopped = True
@@ -119,7 +122,7 @@ class Attachment:
             signal.setitimer(signal.ITIMER_REAL, _GRACE_SECONDS, _GRACE_SECONDS)
 
     def _on_alarm(self, _: int, __: FrameType | None) -> None:
-        """Once told to stop, do not wait for ever on a reader that takes no output."""
+        """After a stop signal, give up on output that the local reader is not reading."""
         since = self._writing_since
         if self._stops and since is not None and time.monotonic() - since >= _GRACE_SECONDS:
             raise Interrupted(self._stops[-1])
@@ -134,7 +137,7 @@ class Attachment:
             _write_all(descriptor, data)
         except BrokenPipeError:
             self.stopped = True
-            # The command's own pipe stays open, so one that ignores the signal never finds out.
+            # The remote pipe stays open, so give up on a command that ignores SIGPIPE.
             if now - self._broken_since.setdefault(descriptor, now) > _GRACE_SECONDS:
                 raise Interrupted(signal.SIGPIPE) from None
             self._signals.put(signal.SIGPIPE)
@@ -143,18 +146,21 @@ class Attachment:
 
 
 def _input() -> Iterator[bytes]:
-    # A background job that reads its terminal is stopped whole, and would miss its renewals.
+    # Block SIGTTIN, which would stop a background job that reads its terminal, and so its renewals.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])
+    is_terminal = os.isatty(0)
     while True:
         try:
-            # Not sys.stdin: a daemon thread that holds its lock at exit aborts the interpreter.
-            data = os.read(0, channel.CHUNK_BYTES)
+            # Avoid sys.stdin: Python aborts at exit if a daemon thread holds its lock.
+            data = os.read(0, exec_channel.CHUNK_BYTES)
         except BlockingIOError:
             select.select([0], [], [])
             continue
-        except OSError:
-            if not os.isatty(0):  # it is not open for reading, as under nohup
+        except OSError as error:
+            if error.errno == errno.EBADF:  # it is not open for reading, as under nohup
                 return
+            if not is_terminal:
+                raise Failure(f"the standard input cannot be read: {error.strerror}") from None
             time.sleep(0.2)  # until the job is in the foreground
             continue
         if not data:

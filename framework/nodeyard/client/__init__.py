@@ -1,5 +1,6 @@
 """A typed client for the HTTP API. The names in `__all__` are public; the modules are not."""
 
+from nodeyard.client.active_lease import ActiveLease
 from nodeyard.client.client import Client
 from nodeyard.client.errors import (
     APIError,
@@ -10,12 +11,12 @@ from nodeyard.client.errors import (
     NodeyardError,
     Unreachable,
 )
-from nodeyard.client.holding import ActiveLease
 from nodeyard.client.process import CommandResult, RemoteProcess
 from nodeyard.client.types import (
     Alarm,
     Cluster,
     ClusterHost,
+    Confirmation,
     Connection,
     Console,
     Credential,
@@ -56,6 +57,7 @@ __all__ = [
     "ClusterHost",
     "CommandFailed",
     "CommandResult",
+    "Confirmation",
     "Connection",
     "Console",
     "Credential",

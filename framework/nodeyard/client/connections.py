@@ -1,6 +1,6 @@
-"""One exchange with one server, on a connection that is kept for the next.
+"""Single HTTP requests over pooled connections. `transport` decides what is retried.
 
-This is on `http.client`, since the HTTP libraries take longer to import than a command takes.
+This uses `http.client` because importing urllib3 makes every command about a quarter slower.
 """
 
 import base64
@@ -31,20 +31,20 @@ class Request(NamedTuple):
     headers: Mapping[str, str]
     content: bytes | Callable[[], Iterator[bytes]] | None
     timeout: float
-    """For each read and write."""
+    """The limit in seconds for each read and write."""
     once: bool
     """Whether it is unsafe to repeat."""
 
 
 class _ContentFailed(Exception):
-    """Carries an OSError that is the caller's own past the handlers of the connection's."""
+    """Reading the upload failed. It wraps the OSError, which would look like a network error."""
 
     def __init__(self, error: OSError) -> None:
         self.error = error
 
 
 class Connections:
-    """Thread-safe: a connection serves one request at a time, and more are opened as needed."""
+    """A thread-safe pool. Each connection serves one request at a time, and is then reused."""
 
     def __init__(self) -> None:
         self._idle: dict[str, list[tuple[HTTPConnection, float]]] = {}
@@ -64,7 +64,7 @@ class Connections:
             raise RuntimeError("the client is closed")
         parts, proxy = urlsplit(url), proxy_for(url)
         if proxy and parts.scheme == "http":
-            headers = {**request.headers, **_login(proxy)}
+            headers = {**request.headers, **_proxy_login(proxy)}
             request = request._replace(target=url + request.target, headers=headers)
         else:
             request = request._replace(target=parts.path + request.target)
@@ -78,7 +78,7 @@ class Connections:
         except (OSError, HTTPException) as error:
             if not proxy and not isinstance(error, TimeoutError):
                 refuse_if_tls(url)
-            cause = error if isinstance(error, OSError) else "what came was not whole HTTP"
+            cause = error if isinstance(error, OSError) else "the response was not complete HTTP"
             raise ReplyLost(f"no answer from {url}: {cause}") from None
 
     def _take(self, url: str) -> HTTPConnection | None:
@@ -93,9 +93,9 @@ class Connections:
     def _keep(self, url: str, connection: HTTPConnection) -> bool:
         with self._lock:
             kept = self._idle.setdefault(url, [])
-            if has_room := not self._closed and len(kept) < _MOST_IDLE:
+            if has_capacity := not self._closed and len(kept) < _MOST_IDLE:
                 kept.append((connection, time.monotonic()))
-            return has_room
+            return has_capacity
 
     def _use(self, connection: HTTPConnection, url: str, request: Request) -> tuple[int, bytes]:
         kept = False
@@ -118,7 +118,7 @@ def _open(url: str, proxy: SplitResult | None, trust: Trust, timeout: float) -> 
         address = _address(proxy or parts)
         connection = HTTPSConnection(*address, timeout=seconds, context=trust.context)
         if proxy:
-            connection.set_tunnel(*_address(parts), _login(proxy))
+            connection.set_tunnel(*_address(parts), _proxy_login(proxy))
     else:
         connection = HTTPConnection(*_address(proxy or parts), timeout=seconds)
     try:
@@ -133,7 +133,7 @@ def _address(url: SplitResult) -> tuple[str, int]:
     return url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
 
 
-def _login(proxy: SplitResult) -> dict[str, str]:
+def _proxy_login(proxy: SplitResult) -> dict[str, str]:
     if proxy.username is None:
         return {}
     pair = unquote(f"{proxy.username}:{proxy.password or ''}").encode(errors="replace")
@@ -141,7 +141,7 @@ def _login(proxy: SplitResult) -> dict[str, str]:
 
 
 def _send(connection: HTTPConnection, request: Request) -> bool:
-    """Return whether all was sent. A server that refuses an upload answers, and stops reading."""
+    """Return whether all was sent. A server that refuses an upload responds and stops reading."""
     content = _chunks(request.content) if callable(request.content) else request.content
     try:
         connection.request(request.method, request.target, content, request.headers)

@@ -6,7 +6,7 @@ class NodeyardError(Exception):
 
 
 class BadConfig(NodeyardError):
-    """The config file, by which the server was to be found, cannot be read."""
+    """The config file that was given to locate the server cannot be read."""
 
 
 class Unreachable(NodeyardError):
@@ -14,7 +14,7 @@ class Unreachable(NodeyardError):
 
 
 class APIError(NodeyardError):
-    """The server refused. `code` is stable, and docs/api.md lists its values."""
+    """The server refused. `code` is stable, and docs/reference/api.md lists its values."""
 
     def __init__(self, code: str, detail: str, status: int | None = None) -> None:
         super().__init__(code, detail, status)
@@ -40,7 +40,7 @@ class CommandFailed(NodeyardError):
 
 
 class Misdirected(Unreachable):
-    """Waiting will not help: a certificate, a scheme or a proxy is wrong. Not a public name."""
+    """Retrying will not help: a certificate, a scheme or a proxy is wrong. Not a public name."""
 
 
 class ReplyLost(Unreachable):

@@ -1,4 +1,4 @@
-"""A command on a node, at the client's end."""
+"""The client's end of the WebSocket that runs a command on a node."""
 
 import json
 import signal
@@ -8,12 +8,13 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from nodeyard import channel, limits
 from nodeyard.client.errors import APIError, Unreachable
 from nodeyard.client.transport import REPLY_SECONDS, Transport, segment
 from nodeyard.client.trust import refuse_if_tls
 from nodeyard.client.urls import proxy_for
-from nodeyard.units import format_size
+from nodeyard.util import limits
+from nodeyard.util.units import format_size
+from nodeyard.wire import exec_channel
 
 if TYPE_CHECKING:
     from websockets.sync.client import ClientConnection
@@ -48,9 +49,9 @@ class RemoteProcess:
             raise APIError("too-large", f"the command is larger than the limit of {limit}")
         self.status: int | None = None
         """The exit status, once `output` has ended."""
-        self._window = threading.Semaphore(channel.WINDOW)
-        self._over = False
-        self._faults = (OSError, WebSocketException)
+        self._window = threading.Semaphore(exec_channel.WINDOW)
+        self._input_stopped = False
+        self._socket_errors = (OSError, WebSocketException)
         path = f"/v1/nodes/{segment(node_id)}/exec"
 
         def open_socket(url: str) -> "ClientConnection":
@@ -64,24 +65,24 @@ class RemoteProcess:
                         proxy=f"http://{proxy.netloc}" if proxy else None,
                         compression=None,
                         open_timeout=REPLY_SECONDS,
-                        # While our reader is slow, the server's answers to pings wait in line.
+                        # Pongs queue behind unread output, so a slow reader must not time out.
                         ping_timeout=None,
                         close_timeout=1,
                     )
                 )
-            except self._faults as error:
+            except self._socket_errors as error:
                 if isinstance(error, InvalidStatus):
                     answer = error.response
-                    transport.take_answer(url, answer.status_code, bytes(answer.body))
+                    transport.record_response(url, answer.status_code, bytes(answer.body))
                 if not proxy and not isinstance(error, TimeoutError):
                     refuse_if_tls(url)
                 raise trust.failure(url, error, proxied=bool(proxy)) from None
-            transport.take_answer(url)
+            transport.record_response(url)
             return socket
 
         with ExitStack() as opened:
             # Opening the socket is safe to repeat. The command is not, so it is sent once.
-            self._socket = transport.on_a_server(open_socket)
+            self._socket = transport.with_failover(open_socket)
             self._send(request)
             self._receive()
             self._opened = opened.pop_all()
@@ -98,7 +99,7 @@ class RemoteProcess:
             while self.status is None:
                 match self._receive():
                     case bytes(data):
-                        yield "stdout" if data[:1] == channel.STDOUT else "stderr", data[1:]
+                        yield "stdout" if data[:1] == exec_channel.STDOUT else "stderr", data[1:]
                     case {"type": "ack"}:
                         self._window.release()
                     case {"type": "exit", "status": status}:
@@ -108,13 +109,13 @@ class RemoteProcess:
                 self._stop_input()
 
     def write(self, data: bytes) -> None:
-        """Send input. It blocks while the command is behind, so `output` must be read meanwhile."""
-        for start in range(0, len(data), channel.CHUNK_BYTES):
+        """Send input. This blocks until the command takes it, so read `output` meanwhile."""
+        for start in range(0, len(data), exec_channel.CHUNK_BYTES):
             self._window.acquire()
-            if self._over:
+            if self._input_stopped:
                 self._window.release()
                 return
-            self._send(channel.STDIN + data[start : start + channel.CHUNK_BYTES])
+            self._send(exec_channel.STDIN + data[start : start + exec_channel.CHUNK_BYTES])
 
     def close_input(self) -> None:
         self._send(json.dumps({"type": "eof"}))
@@ -134,11 +135,11 @@ class RemoteProcess:
         def feed() -> None:
             try:
                 for chunk in chunks:
-                    if self._over:
+                    if self._input_stopped:
                         return
                     self.write(chunk)
             except Exception as error:
-                # Ending the input would let the command take a part for the whole.
+                # Kill the command, because an end of file would make partial input look complete.
                 failures.append(error)
                 self.signal(signal.SIGKILL)
             else:
@@ -157,17 +158,17 @@ class RemoteProcess:
         self._opened.close()
 
     def _stop_input(self) -> None:
-        self._over = True
+        self._input_stopped = True
         self._window.release()
 
     def _send(self, message: str | bytes) -> None:
-        with suppress(*self._faults):  # the reader reports a lost connection
+        with suppress(*self._socket_errors):  # the reader reports a lost connection
             self._socket.send(message)
 
     def _receive(self) -> Any:
         try:
             message = self._socket.recv()
-        except self._faults:
+        except self._socket_errors:
             raise Unreachable("the server went away while the command ran") from None
         if isinstance(message, bytes):
             return message

@@ -9,16 +9,21 @@ from nodeyard.client.calls.base import _Calls
 from nodeyard.client.errors import APIError, NodeyardError
 from nodeyard.client.transport import segment
 from nodeyard.client.types import Lease
+from nodeyard.util.text import lease_outcome
 
 log = logging.getLogger("nodeyard.client")
 
 BRIEF_SECONDS = 10.0
-# This also bounds how long a lost node goes unnoticed.
-_LONGEST_GAP = 15.0
+# The longest time between renewals, and so the longest that a lost node goes unnoticed.
+_LONGEST_INTERVAL = 15.0
 
 
 class Renewal:
-    """Renews from `start` until `stop`, or until it gives `on_end` the cause why it cannot."""
+    """Renews a lease from `start` until `stop`, or until the lease ends.
+
+    `on_end` is called with the cause when the lease ends, and after each renewal once the lease has
+    lost a node. Renewals continue after such a loss, to keep the other nodes.
+    """
 
     def __init__(self, client: _Calls, lease: Lease, on_end: Callable[[str], None]) -> None:
         self._request = client._transport.request
@@ -43,26 +48,26 @@ class Renewal:
 
     def _run(self) -> None:
         path = f"/v1/leases/{segment(self._lease.id)}/renew"
-        usual = gap = min(self._lease.ttl_seconds / 3, _LONGEST_GAP)
+        usual = interval = min(self._lease.ttl_seconds / 3, _LONGEST_INTERVAL)
         logged = logging.NOTSET
-        while not self._stop.wait(gap):
+        while not self._stop.wait(interval):
             try:
-                self._request("POST", path, timeout=BRIEF_SECONDS, patience=0)
+                lease = self._request("POST", path, timeout=BRIEF_SECONDS, patience=0)
             except NodeyardError as error:
                 if isinstance(error, APIError) and error.code in ("lease-ended", "not-found"):
                     self._on_end(str(error))
                     return
-                # A server that was away gives us time to come back, so all is not lost yet.
-                level, fate = (
-                    (logging.ERROR, "have expired") if self.overdue else (logging.WARNING, "expire")
-                )
+                # Keep trying even when overdue: a restarted server gives holders time to renew.
+                level = logging.ERROR if self.overdue else logging.WARNING
                 if level > logged and not self.stopped:
-                    logged = level
-                    complaint = "lease %s cannot be renewed, and may %s: %s"
-                    log.log(level, complaint, self._lease.id, fate, error)
-                gap = min(usual, 1.0)
+                    logged, fate = level, "have expired" if self.overdue else "expire"
+                    message = "lease %s cannot be renewed, and may %s: %s"
+                    log.log(level, message, self._lease.id, fate, error)
+                interval = min(usual, 1.0)
             except RuntimeError:
-                self._on_end("its client was closed, so it is renewed no more")
+                self._on_end("its client was closed, so it is no longer renewed")
                 return
             else:
-                self._renewed, gap, logged = time.monotonic(), usual, logging.NOTSET
+                self._renewed, interval, logged = time.monotonic(), usual, logging.NOTSET
+                if lease["state"] == "failed":
+                    self._on_end(lease_outcome(lease["id"], lease["state"], lease["reason"]))

@@ -1,4 +1,4 @@
-"""Getting a request to a server that answers. All are safe to repeat, unless sent `once`."""
+"""Retries and failover between servers. Every request may be repeated unless it is sent `once`."""
 
 import json
 import time
@@ -13,19 +13,19 @@ from nodeyard.client.connections import Connections, Request
 from nodeyard.client.errors import APIError, Misdirected, NodeyardError, ReplyLost, Unreachable
 from nodeyard.client.trust import Trust
 from nodeyard.client.urls import checked_url
-from nodeyard.statedir import Notice
-from nodeyard.text import quote
+from nodeyard.util.state_files import Notice
+from nodeyard.util.text import quote
 
 T = TypeVar("T")
 
 REPLY_SECONDS = 30.0
 
 Body: TypeAlias = Mapping[str, Any] | Callable[[], Iterator[bytes]] | None
-"""JSON, or something that yields a file's content for each try."""
+"""A JSON body, or a function that yields a file's content afresh for each attempt."""
 
 
 def segment(text: str) -> str:
-    """Make `text` one step of a path, whatever it holds."""
+    """Escape `text` as a single segment of a URL's path."""
     if not text.strip(".") or "/" in text:
         raise APIError("not-found", f"there is nothing called {quote(text)}", 404)
     return urllib.parse.quote(text, safe="", errors="replace")
@@ -36,14 +36,14 @@ def _refusal(status: int, body: bytes) -> APIError:
         problem = json.loads(body)
         return APIError(problem["code"], problem["detail"], status)
     except (ValueError, KeyError, TypeError):
-        return APIError("unknown", f"the answer was HTTP {status}, and not Nodeyard's", status)
+        return APIError("unknown", f"the HTTP {status} response is not from Nodeyard", status)
 
 
 class Transport:
     def __init__(self, urls: str, token: str | None, ca: Path | None, patience: float) -> None:
         scheme = "https" if ca else "http"
         self.urls = [checked_url(url, scheme) for url in urls.strip(", ").split(",")]
-        """The one that last answered comes first."""
+        """The servers' URLs, starting with the one that last responded."""
         token = (token or "").strip()
         if not (token.isascii() and token.isprintable()):
             raise ValueError("a token is one line of plain ASCII")
@@ -58,7 +58,7 @@ class Transport:
         self._connections.close()
 
     def follow(self, locate: Callable[[], Notice | None]) -> None:
-        """Go by a server's notice, now and whenever it may have come back changed."""
+        """Take the URL and certificate from `locate`, now and again after each failure."""
         self._locate = locate
         self._relocate()
 
@@ -73,19 +73,19 @@ class Transport:
         patience: float | None = None,
         once: bool = False,
     ) -> Any:
-        """Return the answer's JSON. `timeout` is for each try."""
+        """Return the response's JSON. `timeout` applies to each attempt."""
         headers = {**self.headers, "User-Agent": f"nodeyard/{__version__}"}
-        content = json.dumps(_given(body)).encode() if isinstance(body, Mapping) else body
+        content = json.dumps(_not_none(body)).encode() if isinstance(body, Mapping) else body
         if body is not None:
             headers["Content-Type"] = f"application/{'octet-stream' if callable(body) else 'json'}"
         request = Request(method, path + _query(query or {}), headers, content, timeout, once)
-        return self.on_a_server(lambda url: self._send(url, request), patience, once=once)
+        return self.with_failover(lambda url: self._send(url, request), patience, once=once)
 
-    def on_a_server(
+    def with_failover(
         self, attempt: Callable[[str], T], patience: float | None = None, *, once: bool = False
     ) -> T:
-        """Give `attempt` each server's URL in turn, for as long as it raises Unreachable."""
-        give_up, pause = None, 0.05
+        """Call `attempt` with each server's URL in turn, until one does not raise Unreachable."""
+        deadline, pause = None, 0.05
         while True:
             failures = []
             for url in list(self.urls):
@@ -98,20 +98,20 @@ class Transport:
                     failures.append(Unreachable(str(error)))
                 except Unreachable as error:
                     failures.append(error)
-            with suppress(ValueError):  # its certificate may be in the midst of being replaced
+            with suppress(ValueError):  # the certificate file may be half replaced
                 if self._relocate():
                     continue
-            # A server that was there may be restarting. One that never was is a mistake.
+            # Wait only if a server has responded before. Otherwise the URL is probably wrong.
             wait = (self._patience if patience is None else patience) if self._has_connected else 0
-            give_up = give_up or time.monotonic() + wait
+            deadline = deadline or time.monotonic() + wait
             mistakes = [each for each in failures if isinstance(each, Misdirected)]
-            if mistakes == failures or time.monotonic() + pause > give_up:
+            if mistakes == failures or time.monotonic() + pause > deadline:
                 raise Unreachable(str((mistakes or failures)[-1]))
             time.sleep(pause)
             pause = min(2 * pause, 1.0)
 
-    def take_answer(self, url: str, error_status: int | None = None, body: bytes = b"") -> None:
-        """Note that `url` has answered, and raise what an `error_status` means."""
+    def record_response(self, url: str, error_status: int | None = None, body: bytes = b"") -> None:
+        """Record that `url` has responded, and raise the error that `error_status` stands for."""
         self._has_connected = True
         refused = _refusal(error_status, body) if error_status else None
         if refused:
@@ -123,17 +123,8 @@ class Transport:
         if refused:
             raise refused
 
-    def items(self, path: str, query: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-        """Yield the items of every page of a list."""
-        cursor = None
-        while True:
-            page = self.request("GET", path, query={"limit": 1000, **query, "cursor": cursor})
-            yield from page["items"]
-            if (cursor := page["next"]) is None:
-                return
-
     def _relocate(self) -> bool:
-        """Return whether the server now has another URL or certificate."""
+        """Look up the local server again, and return whether its URL or certificate changed."""
         if (notice := self._locate()) is None:
             return False
         trust = Trust(Path(notice.cert), pinned=True) if notice.cert else Trust(None)
@@ -143,7 +134,7 @@ class Transport:
 
     def _send(self, url: str, request: Request) -> Any:
         status, content = self._connections.exchange(url, request, self.trust)
-        self.take_answer(url, None if 200 <= status < 300 else status, content)
+        self.record_response(url, None if 200 <= status < 300 else status, content)
         try:
             return json.loads(content) if content else None
         except ValueError:
@@ -151,9 +142,9 @@ class Transport:
 
 
 def _query(values: Mapping[str, Any]) -> str:
-    words = {name: "true" if value is True else value for name, value in _given(values).items()}
+    words = {name: "true" if value is True else value for name, value in _not_none(values).items()}
     return f"?{urllib.parse.urlencode(words, errors='replace')}" if words else ""
 
 
-def _given(values: Mapping[str, Any]) -> dict[str, Any]:
+def _not_none(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}

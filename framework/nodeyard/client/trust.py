@@ -1,4 +1,4 @@
-"""Whose certificates the client accepts, and what to say when TLS fails."""
+"""The certificates that the client trusts, and the messages for TLS failures."""
 
 import re
 import socket
@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from nodeyard import limits
 from nodeyard.client.errors import Misdirected, Unreachable
-from nodeyard.client.tlssocket import SharedSocket
-from nodeyard.text import decode
-from nodeyard.units import format_size
+from nodeyard.client.tls_socket import SharedSocket
+from nodeyard.util import limits
+from nodeyard.util.text import decode
+from nodeyard.util.units import format_size
 
 _PEM = re.compile(r"-----BEGIN CERTIFICATE-----([A-Za-z0-9+/=\s]*)-----END CERTIFICATE-----")
 # OpenSSL's X509_V_ERR codes.
@@ -22,10 +22,10 @@ _PROBE_SECONDS = 2.0
 
 
 class Trust:
-    """The certificates in a file, or with none the system's authorities.
+    """The certificates in the file at `path`, or the system's authorities if there is no path.
 
-    If `pinned`, it is the file's first certificate alone, whatever names that holds. A file that
-    cannot be used is a ValueError.
+    If `pinned`, only the file's first certificate is trusted, and host names are not checked. A
+    file that cannot be used raises ValueError.
     """
 
     def __init__(self, path: Path | None, *, pinned: bool = False) -> None:
@@ -40,11 +40,11 @@ class Trust:
 
     @cached_property
     def context(self) -> ssl.SSLContext:
-        """Made on demand, since loading the system's authorities is slow."""
+        """The TLS context. It is made on first use, since the system's authorities load slowly."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.sslsocket_class = SharedSocket
         context.check_hostname = not self._pinned
-        # What is trusted need not be a root.
+        # Accept a trusted certificate even if it is not a root authority.
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         if self.certificates is None:
             context.load_default_certs()
@@ -53,10 +53,10 @@ class Trust:
         return context
 
     def failure(self, url: str, error: Exception, *, proxied: bool) -> Unreachable:
-        """Say why no connection to `url` could be made."""
+        """Return the error that explains why no connection to `url` could be made."""
         if isinstance(error, ssl.SSLCertVerificationError):
-            cause, cure = error.verify_message.rstrip("."), self._cure(error.verify_code)
-            return Misdirected(f"the certificate of {url} is not trusted: {cause}; {cure}")
+            cause, remedy = error.verify_message.rstrip("."), self._remedy(error.verify_code)
+            return Misdirected(f"the certificate of {url} is not trusted: {cause}; {remedy}")
         if isinstance(error, ssl.SSLError) and getattr(error, "reason", None) in _NOT_TLS:
             plain = url.replace("https", "http", 1)
             return Misdirected(
@@ -65,20 +65,20 @@ class Trust:
         way = " through the environment's proxy" * proxied
         return Unreachable(f"cannot reach a Nodeyard server at {url}{way}: {error}")
 
-    def _cure(self, code: int) -> str:
+    def _remedy(self, code: int) -> str:
         if code in _OUT_OF_DATE:
-            return "give the server a current one, or set this machine's clock"
+            return "give the server a current certificate, or set this machine's clock"
         if self._pinned:
             return f"it is not the one that is now in {self._path}, so restart the server"
         if code in _WRONG_NAME:
-            return "use a name that it holds, or give the server one with this name"
+            return "use a host name that the certificate lists, or reissue it with this name"
         if self._path:
             return f"{self._path} must hold it, or the authority that signed it"
         return "name the file of its authority with --ca or NODEYARD_CA"
 
 
 def refuse_if_tls(url: str) -> None:
-    """Find out whether a server hung up on plain HTTP because it expects TLS. No secret is sent."""
+    """Raise Misdirected if the server at a plain HTTP URL expects TLS. No secret is sent."""
     parts = urlsplit(url)
     if parts.scheme != "http":
         return
@@ -86,7 +86,7 @@ def refuse_if_tls(url: str) -> None:
     try:
         with socket.create_connection((parts.hostname, parts.port or 80), _PROBE_SECONDS) as plain:
             context.wrap_socket(plain, server_hostname=parts.hostname).close()
-    except ssl.SSLCertVerificationError:  # this context trusts nobody
+    except ssl.SSLCertVerificationError:  # the server speaks TLS; this context trusts no one
         secure = url.replace("http", "https", 1)
         raise Misdirected(f"the server at {url} expects TLS; use {secure}") from None
     except OSError:
@@ -94,7 +94,7 @@ def refuse_if_tls(url: str) -> None:
 
 
 def _read(path: Path, most: int | None) -> str | bytes:
-    """Return PEM with nothing around the certificates; or else the content, which may be DER."""
+    """Return the file's PEM certificates alone, or its raw content, which may be DER."""
     try:
         with path.open("rb") as file:
             content = file.read(limits.CERTIFICATE_BYTES + 1)

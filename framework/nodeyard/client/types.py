@@ -1,14 +1,13 @@
-"""The server's answers. docs/api.md explains the fields."""
+"""The server's responses, as frozen dataclasses. docs/reference/api.md explains the fields."""
 
 from dataclasses import field
 from datetime import datetime
 from typing import Any
 
-from nodeyard.client.answers import _Answer, answer
+from nodeyard.client.responses import _Response
 
 
-@answer
-class Connection(_Answer):
+class Connection(_Response):
     type: str
     address: str | None
     port: int | None
@@ -17,15 +16,15 @@ class Connection(_Answer):
     details: dict[str, str]
 
 
-@answer
-class Hold(_Answer):
+class Hold(_Response):
     reason: str
     ttl_seconds: float
     expires_at: datetime
+    warning: str | None = None
+    unconfirmed: bool = False
 
 
-@answer
-class Node(_Answer):
+class Node(_Response):
     id: str
     label: str
     provider: str
@@ -34,6 +33,7 @@ class Node(_Answer):
     lease: str | None
     tenant: str | None
     instance_id: str | None
+    instance_state: str | None = None
     image: str | None
     zone: str | None
     host: str | None
@@ -43,26 +43,25 @@ class Node(_Answer):
     created_at: datetime
 
 
-@answer
-class Console(_Answer):
+class Console(_Response):
     text: str
     kept: bool
 
 
-@answer
-class Credential(_Answer):
+class Credential(_Response):
     type: str
     content: str = field(repr=False)
     expires_at: datetime
 
 
-@answer
-class Lease(_Answer):
+class Lease(_Response):
     id: str
     state: str
     reason: str
     expires_at: datetime | None
     nodes: list[Node]
+    lost_nodes: list[str] = field(default_factory=list)
+    unconfirmed: bool = False
     requested: dict[str, int]
     host: str | None
     tenant: str
@@ -75,8 +74,7 @@ class Lease(_Answer):
     ended_at: datetime | None
 
 
-@answer
-class Usage(_Answer):
+class Usage(_Response):
     limit: float | None
     provider_limit: float | None
     ours: float
@@ -85,15 +83,13 @@ class Usage(_Answer):
     free: float | None
 
 
-@answer
-class ProviderLabel(_Answer):
+class ProviderLabel(_Response):
     cost: dict[str, float] | None
     quota: dict[str, Usage]
     reason: str | None
 
 
-@answer
-class Provider(_Answer):
+class Provider(_Response):
     name: str
     driver: str | None
     priority: int
@@ -108,16 +104,14 @@ class Provider(_Answer):
     labels: dict[str, ProviderLabel]
 
 
-@answer
-class Alarm(_Answer):
+class Alarm(_Response):
     code: str
     subject: str
     message: str
     since: datetime
 
 
-@answer
-class Status(_Answer):
+class Status(_Response):
     version: str
     installation: str
     queue_depth: int
@@ -127,8 +121,7 @@ class Status(_Answer):
     alarms: list[Alarm]
 
 
-@answer
-class Event(_Answer):
+class Event(_Response):
     id: int
     time: datetime
     kind: str
@@ -142,31 +135,27 @@ class Event(_Answer):
     details: dict[str, str | float]
 
 
-@answer
-class Explanation(_Answer):
+class Explanation(_Response):
     id: str
     summary: str
     details: list[str]
     events: list[Event]
 
 
-@answer
-class Leftover(_Answer):
+class Leftover(_Response):
     installation: str
     node: str
     kind: str
     id: str
 
 
-@answer
-class Purge(_Answer):
+class Purge(_Response):
     dry_run: bool
     done: bool
     items: list[Leftover]
 
 
-@answer
-class ClusterHost(_Answer):
+class ClusterHost(_Response):
     name: str | None
     id: str | None
     instance_id: str | None
@@ -178,8 +167,7 @@ class ClusterHost(_Answer):
     reason: str
 
 
-@answer
-class Cluster(_Answer):
+class Cluster(_Response):
     name: str
     manager: str
     label: str | None
@@ -194,8 +182,7 @@ class Cluster(_Answer):
     hosts: list[ClusterHost]
 
 
-@answer
-class Scaling(_Answer):
+class Scaling(_Response):
     cluster: str
     size: int
     dry_run: bool
@@ -205,8 +192,7 @@ class Scaling(_Answer):
     hosts: list[ClusterHost]
 
 
-@answer
-class Upload(_Answer):
+class Upload(_Response):
     provider: str
     state: str
     reason: str
@@ -215,8 +201,7 @@ class Upload(_Answer):
     sent: int
 
 
-@answer
-class ImageVersion(_Answer):
+class ImageVersion(_Response):
     image: str
     version: int
     state: str
@@ -227,8 +212,7 @@ class ImageVersion(_Answer):
     uploads: list[Upload]
 
 
-@answer
-class Member(_Answer):
+class Member(_Response):
     name: str
     label: str
     state: str
@@ -242,8 +226,7 @@ class Member(_Answer):
     node: Node | None
 
 
-@answer
-class Stack(_Answer):
+class Stack(_Response):
     name: str
     tenant: str
     provider: str
@@ -254,8 +237,7 @@ class Stack(_Answer):
     created_at: datetime
 
 
-@answer
-class MemberChange(_Answer):
+class MemberChange(_Response):
     member: str
     action: str
     label: str | None
@@ -263,8 +245,7 @@ class MemberChange(_Answer):
     target: str | None
 
 
-@answer
-class StackChange(_Answer):
+class StackChange(_Response):
     stack: str
     provider: str
     dry_run: bool
@@ -274,8 +255,7 @@ class StackChange(_Answer):
     warnings: list[str]
 
 
-@answer
-class HostResource(_Answer):
+class HostResource(_Response):
     capacity: float
     usable: float
     ours: float
@@ -283,8 +263,7 @@ class HostResource(_Answer):
     free: float
 
 
-@answer
-class Host(_Answer):
+class Host(_Response):
     name: str
     provider: str
     state: str
@@ -300,16 +279,20 @@ class Host(_Answer):
     members: list[str]
 
 
-@answer
-class Identity(_Answer):
+class Identity(_Response):
     name: str
     role: str
     tenant: str | None
     expires_at: datetime | None
 
 
-@answer
-class Token(_Answer):
+class Confirmation(_Response):
+    dry_run: bool
+    leases: list[Lease]
+    held_nodes: list[Node]
+
+
+class Token(_Response):
     name: str
     role: str
     tenant: str | None
@@ -317,15 +300,14 @@ class Token(_Answer):
     created_by: str
     expires_at: datetime | None
     expired: bool
+    disabled: bool = False
 
 
-@answer
 class NewToken(Token):
     token: str = field(repr=False)
 
 
-@answer
-class Tenant(_Answer):
+class Tenant(_Response):
     name: str
     limits: dict[str, float]
     used: dict[str, float]
@@ -335,8 +317,7 @@ class Tenant(_Answer):
     stacks: bool
 
 
-@answer
-class SignInLink(_Answer):
+class SignInLink(_Response):
     url: str = field(repr=False)
     """The whole link, which the client makes from the server's URL and the answer's `path`."""
     expires_at: datetime

@@ -37,10 +37,10 @@ def proxy_for(url: str) -> SplitResult | None:
         if (proxy := _split(named, "http")).scheme != "http":
             raise ValueError
     except ValueError:
-        # It is not shown, since it may hold a password.
+        # The message leaves out the proxy's URL, which may hold a password.
         raise Misdirected(
             f"the environment's proxy for {url} must look like http://HOST:PORT; "
-            f"mend it, or add {parts.hostname} to no_proxy"
+            f"correct it, or add {parts.hostname} to no_proxy"
         ) from None
     return proxy
 
@@ -49,7 +49,7 @@ def _split(text: str, default_scheme: str) -> SplitResult:
     url = urlsplit(text if "://" in text else f"{default_scheme}://{text}")
     if not url.hostname or url.port == 0 or re.search(r"[\x00-\x20\x7f]", url.netloc):
         raise ValueError
-    url.hostname.encode("idna")  # it refuses a name that no look-up would take
+    url.hostname.encode("idna")  # raises for a name that DNS cannot look up
     return url
 
 

@@ -1,1 +1,1 @@
-"""From a YAML file to typed settings and loaded drivers."""
+"""Reads the config file into typed settings and loaded drivers, and reads stack files."""

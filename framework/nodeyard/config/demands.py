@@ -1,4 +1,4 @@
-"""What a config's labels take of a host, for planning with no server."""
+"""Finds the resources that a config's labels need, so that `nodeyard plan` needs no server."""
 
 from collections.abc import Mapping, Set
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 from nodeyard.config.errors import ConfigError, Problem
 from nodeyard.config.loading import Config
 from nodeyard.sdk import Driver, DriverError
-from nodeyard.text import listed, quote, suggestion
+from nodeyard.util.text import listed, quote, suggestion
 
 
 def provider_for(config: Config, named: str | None, labels: Set[str]) -> str:
-    """Return the provider that is named, or else the first by priority that makes every label."""
+    """Return the named provider, or else the first by priority that offers every label."""
     providers = config.providers
     if named is not None and named not in providers:
         cause = f"there is no provider {quote(named)}{suggestion(named, providers)}"
@@ -29,7 +29,7 @@ def provider_for(config: Config, named: str | None, labels: Set[str]) -> str:
 
 
 def demands_of(driver: Driver, labels: Set[str]) -> dict[str, Mapping[str, Any]]:
-    """Raises DriverError. It may contact the provider, as for the size of a flavor."""
+    """Return each label's resources. This may call the provider, and may raise DriverError."""
     found: dict[str, Mapping[str, Any]] = {}
     if driver.inventory and (inventory := driver.inventory(driver)).enabled():
         for label, demand in inventory.demands().items():

@@ -1,4 +1,4 @@
-"""A YAML file as plain values, with variables filled in and a line for each value."""
+"""Reads a YAML file as plain values, fills in variables, and remembers each value's line."""
 
 import os
 import re
@@ -7,12 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nodeyard import limits
-from nodeyard.config import decoding, tree
+from nodeyard.config import text_file, yaml_tree
 from nodeyard.config.errors import ConfigError, Problem, at
 from nodeyard.placement.errors import Place
-from nodeyard.statedir import default_state_dir, find_server
-from nodeyard.text import UNDECODABLE, nearest, quote
+from nodeyard.placement.scalars import depends_on_version
+from nodeyard.util import limits
+from nodeyard.util.state_files import default_state_dir, find_server
+from nodeyard.util.text import UNDECODABLE, nearest, quote
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?")
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
@@ -22,7 +23,7 @@ _CURLY_QUOTES = re.compile("[\u2018\u201c\u201e].*[\u2019\u201d\u201c]")
 
 
 class Document:
-    """Top-level keys that start with `x-` are left out: they are a place for anchors."""
+    """A parsed YAML file. Top-level keys that start with `x-` hold anchors, and are skipped."""
 
     def __init__(
         self,
@@ -32,17 +33,18 @@ class Document:
         text: str | None = None,
         most_values: int = limits.CONFIG_VALUES,
     ) -> None:
-        """Read the keys in `only`, or all; from `text`, or else from the file."""
+        """Parse `text`, or else the file. If `only` is given, read just those top-level keys."""
         self.path = path
         self.directory = path.absolute().parent
         self.spellings: dict[Place, str] = {}
-        """How each number and boolean was written, for a setting that wants it as text."""
+        """The original text of each unquoted value that YAML 1.1 or 1.2 would not read as text."""
         self._environ = environ
         self._lines: dict[Place, int] = {}
         self._variables: dict[Place, dict[str, str]] = {}
         self._problems: list[Problem] = []
 
-        root = tree.parse(path, decoding.read_text(path) if text is None else text, most_values)
+        text = text_file.read_text(path) if text is None else text
+        root = yaml_tree.parse(path, text, most_values)
         assert isinstance(root.value, dict)
         self._lines[()] = root.line
         self.data: dict[str, Any] = {
@@ -54,16 +56,16 @@ class Document:
             raise ConfigError(*self._problems)
 
     def problem(self, place: Place, cause: str) -> Problem:
-        """Describe a fault at `place`, or at the nearest value around it that the file has."""
+        """Describe an error at `place`, or at the nearest enclosing value that is in the file."""
         while place not in self._lines:
             place = place[:-1]
-        # What came from the environment may be a secret.
+        # A value from the environment may be a secret, so a message that quotes it is replaced.
         for name, value in self._variables.get(place, {}).items():
             if value and (value in cause or quote(value)[1:-1] in cause):
                 cause = f"the value of ${{{name}}} is not valid here"
         return Problem(self.path, self._lines[place], at(place, cause))
 
-    def _value(self, item: tree.Item, place: Place) -> Any:
+    def _value(self, item: yaml_tree.Item, place: Place) -> Any:
         self._lines[place] = item.key_line or item.line
         if isinstance(item.value, dict):
             return {key: self._value(child, (*place, key)) for key, child in item.value.items()}
@@ -82,6 +84,8 @@ class Document:
             value = _WORDS[text.lower()]
         elif _FLOAT.fullmatch(text):
             value = int(text) if _INTEGER.fullmatch(text) else float(text)
+        elif depends_on_version(text):
+            value = text  # resolved later, once the type of its field is known
         else:
             return self._expand(text, place)
         if value is not None:
@@ -112,11 +116,11 @@ class Document:
 
 def state_dir_of(path: Path, environ: Mapping[str, str]) -> Path:
     """Read `state-dir` alone, so that a client needs neither the drivers nor their secrets."""
-    text = decoding.read_text(path)
+    text = text_file.read_text(path)
     try:
         return _state_dir(Document(path, environ, {"state-dir"}, text))
     except ConfigError:
-        # A server may be running on the last good config, with an alarm to show about this one.
+        # A server may still run on the last valid config. Find it, so the user sees its alarm.
         line = re.search(r"^state-dir:.*", text, re.MULTILINE)
         if line or "state-dir" not in text:
             with suppress(ConfigError):

@@ -1,10 +1,10 @@
-"""What is wrong with a file, and where."""
+"""The errors that report what is wrong with a file, and on which line."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from nodeyard.placement.errors import Place
-from nodeyard.text import printable, shorten
+from nodeyard.util.text import printable, shorten
 
 _SHOWN = 20
 
@@ -22,7 +22,7 @@ class Problem:
 
 class ConfigError(Exception):
     def __init__(self, *problems: Problem) -> None:
-        # An anchor that is used many times has its fault once.
+        # An error inside an anchor is found again at every alias, so duplicates are dropped.
         self.problems = sorted(dict.fromkeys(problems), key=lambda problem: problem.line or 0)
         lines = [str(problem) for problem in self.problems[:_SHOWN]]
         if len(self.problems) > _SHOWN:
@@ -31,6 +31,6 @@ class ConfigError(Exception):
 
 
 def at(place: Place, cause: str) -> str:
-    """Put the keys that lead to a fault before its cause."""
+    """Prefix an error message with the dotted path of the value that it is about."""
     where = ".".join(shorten(str(step), 70) for step in place)
     return f"{where}: {cause}" if where else cause

@@ -1,7 +1,7 @@
-"""Reading a whole config: our keys, then each driver's. No provider is contacted."""
+"""Loads a whole config: Nodeyard's keys, then each driver's. No provider is contacted."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,11 +10,11 @@ from nodeyard.config import references
 from nodeyard.config.document import Document
 from nodeyard.config.errors import ConfigError, Problem
 from nodeyard.config.plugins import PluginError, load_driver
-from nodeyard.config.settings import LabelLimits, ProviderSettings, Settings, is_loopback
+from nodeyard.config.settings import ProviderLabelSettings, ProviderSettings, Settings, is_loopback
 from nodeyard.config.validation import validate
 from nodeyard.placement.errors import Place
 from nodeyard.sdk import Amounts, Driver, Options
-from nodeyard.text import nearest, quote, suggestion
+from nodeyard.util.text import nearest, quote, suggestion
 
 FindDriver = Callable[[str], type[Driver]]
 
@@ -27,10 +27,12 @@ class ProviderConfig:
     labels: dict[str, Options]
     label_limits: dict[str, Amounts]
     images: frozenset[str] = frozenset()
-    """The names of the images that we upload there."""
+    """The names of the images that Nodeyard uploads to this provider."""
+    ready_commands: dict[str, str] = field(default_factory=dict)
+    """The `ready-command` of each label that has one."""
 
     def image_of(self, label: str) -> str | None:
-        """Return the image of ours that the label boots."""
+        """Return the image that the label boots, if it is one that Nodeyard uploads."""
         image = getattr(self.labels[label], "image", None)
         return image if isinstance(image, str) and image in self.images else None
 
@@ -47,12 +49,12 @@ class Config:
 def load_config(
     path: Path, environ: Mapping[str, str] = os.environ, find_driver: FindDriver = load_driver
 ) -> Config:
-    """Return the config in `path`, or raise ConfigError with the faults that were found."""
+    """Return the config in `path`, or raise ConfigError with every error that was found."""
     return _Loader(Document(path, environ), find_driver).load()
 
 
 def load_store_settings(path: Path, environ: Mapping[str, str] = os.environ) -> Settings:
-    """Read only what leads to the store, which needs neither the drivers nor their secrets."""
+    """Read only the store's settings, so that neither drivers nor their secrets are needed."""
     document = Document(path, environ, {"state-dir", "store", "etcd"})
     return validate(document, (), document.data, Settings, set())
 
@@ -78,17 +80,18 @@ class _Loader:
             if not os.access(path, os.R_OK):
                 warnings.append(document.problem(("tls", key), f"{path} cannot be read"))
         if len(providers) == len(settings.providers):
-            self._check_tenants_limits(settings, providers)
+            resources = [_resources(each.driver, each.labels) for each in providers.values()]
+            by_tenant = {("tenants", name): each.limits for name, each in settings.tenants.items()}
+            self._check_limits(resources, by_tenant.items())
         if not (is_loopback(settings.listen) or settings.tls or settings.allow_plain_http):
             cause = (
-                "beyond loopback, tokens would travel unencrypted; set `tls` with a `cert` and a "
-                "`key`, or `allow-plain-http: true` if the network can be trusted"
+                "this is not a loopback address, so tokens would travel unencrypted; set `tls` "
+                "with a `cert` and a `key`, or `allow-plain-http: true` on a trusted network"
             )
-            self._problems.append(document.problem(("listen",), cause))
-        for place, cause in references.faults(
-            settings, {n: p.driver for n, p in providers.items()}
-        ):
-            self._problems.append(document.problem(place, cause))
+            self._report(("listen",), cause)
+        drivers = {name: provider.driver for name, provider in providers.items()}
+        for place, cause in references.faults(settings, drivers):
+            self._report(place, cause)
         if self._problems:
             raise ConfigError(*self._problems)
         return Config(document.path, settings, providers, warnings, self._secrets)
@@ -101,18 +104,19 @@ class _Loader:
             raise ConfigError(document.problem((*place, "driver"), str(error))) from None
         labels: dict[str, Options] = {}
         label_limits: dict[str, Amounts] = {}
+        commands: dict[str, str] = {}
         for name, data in settings.labels.items():
-            where, theirs = (*place, "labels", name), dict(data or {})
-            ours = {"limits": theirs.pop("limits", None)}
+            where, given = (*place, "labels", name), dict(data or {})
+            own = {key: given.pop(key, None) for key in ("limits", "ready-command")}
             with self._collecting():
-                label_limits[name] = validate(document, where, ours, LabelLimits, secrets).limits
-                labels[name] = validate(
-                    document, where, theirs, driver.label_options, secrets, ours
-                )
+                ours = validate(document, where, own, ProviderLabelSettings, secrets)
+                label_limits[name] = ours.limits
+                if ours.ready_command:
+                    commands[name] = ours.ready_command
+                labels[name] = validate(document, where, given, driver.label_options, secrets, own)
         if len(labels) == len(settings.labels):
-            self._check_limits(
-                place, [_resources(driver, labels)], {(): settings.limits} | _by_place(label_limits)
-            )
+            by_label = [((*place, "labels", name), each) for name, each in label_limits.items()]
+            self._check_limits([_resources(driver, labels)], [(place, settings.limits), *by_label])
         where = (*place, "options")
         options = validate(document, where, settings.options, driver.provider_options, secrets)
         if len(labels) == len(settings.labels):
@@ -120,30 +124,21 @@ class _Loader:
                 driver.check_options(options, labels)
             except ValueError as error:
                 raise ConfigError(document.problem(where, str(error))) from None
-        return ProviderConfig(settings, driver, options, labels, label_limits)
-
-    def _check_tenants_limits(
-        self, settings: Settings, providers: dict[str, ProviderConfig]
-    ) -> None:
-        self._check_limits(
-            ("tenants",),
-            [_resources(each.driver, each.labels) for each in providers.values()],
-            {(name,): tenant.limits for name, tenant in settings.tenants.items()},
+        return ProviderConfig(
+            settings, driver, options, labels, label_limits, ready_commands=commands
         )
 
     def _check_limits(
-        self, place: Place, resources: list[Collection[str] | None], limits: dict[Place, Amounts]
+        self, resources: list[Collection[str] | None], limits: Iterable[tuple[Place, Amounts]]
     ) -> None:
-        """Refuse a limit on what nothing costs: it would look like a guard and be none."""
+        """Refuse a limit on a resource that no node uses, because it would protect nothing."""
         if None in resources:
             return
         known = {"instances", *(name for names in resources for name in names or ())}
-        for owner, amounts in limits.items():
+        for owner, amounts in limits:
             for name in amounts.keys() - known:
                 cause = f"unknown resource {quote(name)}{suggestion(name, known)}"
-                self._problems.append(
-                    self._document.problem((*place, *owner, "limits", name), cause)
-                )
+                self._report((*owner, "limits", name), cause)
 
     def _check_labels(self, settings: Settings) -> list[Problem]:
         made = {
@@ -160,10 +155,13 @@ class _Loader:
                     f"the label '{twin}' is not under `labels`, and no provider makes '{label}'; "
                     f"did you mean '{label}'? If they are two labels, list both under `labels`"
                 )
-                self._problems.append(self._document.problem(made[twin], cause))
+                self._report(made[twin], cause)
             else:
                 warnings.append(self._document.problem(("labels", label), "no provider makes it"))
         return warnings
+
+    def _report(self, place: Place, cause: str) -> None:
+        self._problems.append(self._document.problem(place, cause))
 
     @contextmanager
     def _collecting(self) -> Iterator[None]:
@@ -174,9 +172,5 @@ class _Loader:
 
 
 def _resources(driver: type[Driver], labels: dict[str, Options]) -> Collection[str] | None:
-    """Return what a provider's nodes can cost, or None if only the provider can say."""
+    """Return the resources that these labels use, or None if only the provider can say."""
     return driver.quota.resource_names(list(labels.values())) if driver.quota else ()
-
-
-def _by_place(label_limits: dict[str, Amounts]) -> dict[Place, Amounts]:
-    return {("labels", name): limits for name, limits in label_limits.items()}

@@ -1,13 +1,13 @@
-"""Finding drivers by name. A driver is imported only when it is asked for."""
+"""Finds drivers by name. A driver is imported only when it is asked for."""
 
 import inspect
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import EntryPoint, PackageNotFoundError, entry_points, version
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from nodeyard import extensions
 from nodeyard.sdk import (
     API_VERSION,
     Driver,
@@ -19,7 +19,8 @@ from nodeyard.sdk import (
     QuotaSupport,
     ScaleManager,
 )
-from nodeyard.text import listed, quote, suggestion
+from nodeyard.util import plugin_loader
+from nodeyard.util.text import listed, quote, suggestion
 
 GROUP = "nodeyard.drivers"
 
@@ -45,7 +46,7 @@ def origin(point: EntryPoint) -> str:
 
 
 def load_driver(name: str) -> type[Driver]:
-    """Return the driver of that name, or raise PluginError with the cause and the cure."""
+    """Return the named driver, or raise PluginError with the cause and how to fix it."""
     installed = installed_drivers()
     if name not in installed:
         raise PluginError(f"unknown driver {quote(name)}{suggestion(name, installed)}")
@@ -58,7 +59,7 @@ def load_driver(name: str) -> type[Driver]:
             cure = f"install it with: pip install '{distribution(point)}[{extra}]'"
             raise PluginError(f"{source} needs {listed(lacking)}; {cure}")
     try:
-        driver: type[Driver] = extensions.resolve(point)
+        driver: type[Driver] = plugin_loader.resolve(point)
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {error}"
         raise PluginError(f"{source} cannot be imported: {cause}; {_cure(point, error)}") from None
@@ -77,7 +78,7 @@ def name_clash(points: list[EntryPoint]) -> str | None:
 
 
 def _lacking(point: EntryPoint, extra: str) -> list[str]:
-    """Return what an extra of the driver's distribution requires and is not installed."""
+    """Return the packages that an extra of the driver's distribution needs but are missing."""
     lacking = []
     for line in (point.dist.requires or ()) if point.dist else ():
         with suppress(InvalidRequirement):
@@ -134,24 +135,18 @@ def _flaw(driver: object, source: str) -> str | None:
 
 
 def capabilities(driver: type[Driver]) -> list[str]:
-    """Name the optional things that a driver does. Nothing is connected to find out."""
+    """List the optional features that a driver supports, without contacting a provider."""
+    launcher_has = partial(overrides, driver.launcher, NodeLauncher)
     declared = {
-        "quota": driver.quota is not None,
+        "quota": driver.quota,
         "side-resources": overrides(driver.deleter, NodeDeleter, "list_resources"),
-        "commands": any(
-            overrides(driver.launcher, NodeLauncher, name) for name in ("execute", "ssh")
-        ),
-        **{
-            name: overrides(driver.launcher, NodeLauncher, name)
-            for name in ("zones", "console", "credential")
-        },
-        "clusters": driver.scaler is not None,
-        "images": driver.uploader is not None,
-        "hosts": driver.inventory is not None,
-        "migration": bool(
-            driver.inventory and overrides(driver.inventory, HostInventory, "migrate")
-        ),
-        "groups": bool(driver.launcher.group_types),
+        "commands": launcher_has("execute") or launcher_has("ssh"),
+        **{name: launcher_has(name) for name in ("zones", "console", "credential")},
+        "clusters": driver.scaler,
+        "images": driver.uploader,
+        "hosts": driver.inventory,
+        "migration": driver.inventory and overrides(driver.inventory, HostInventory, "migrate"),
+        "groups": driver.launcher.group_types,
     }
     return [name for name, present in declared.items() if present]
 

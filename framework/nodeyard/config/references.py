@@ -1,15 +1,15 @@
-"""Checking the providers and labels that other settings name."""
+"""Checks that the providers and labels which other settings refer to exist and are suitable."""
 
 from collections.abc import Iterator, Mapping
 
 from nodeyard.config.settings import Settings
 from nodeyard.placement.errors import Place
 from nodeyard.sdk import Driver
-from nodeyard.text import quote, suggestion
+from nodeyard.util.text import quote, suggestion
 
 
 def faults(settings: Settings, drivers: Mapping[str, type[Driver]]) -> Iterator[tuple[Place, str]]:
-    """`drivers` is by provider, and lacks those that have faults of their own."""
+    """Yield each bad reference. `drivers` is keyed by provider, and omits invalid providers."""
 
     def lack(name: str, part: str, job: str) -> str | None:
         if name not in settings.providers:
@@ -26,8 +26,8 @@ def faults(settings: Settings, drivers: Mapping[str, type[Driver]]) -> Iterator[
             cause = f"no provider makes the label {quote(label)}{suggestion(label, made)}"
             yield ("clusters", name, "label"), cause
         elif label in settings.labels and settings.labels[label].min_ready:
-            cause = f"warm nodes would join cluster {name}, and be deleted with work on them"
-            yield ("labels", label, "min-ready"), f"{cause}; raise its min-size instead"
+            cause = f"warm nodes would join cluster {name}, and could be deleted while running work"
+            yield ("labels", label, "min-ready"), f"{cause}; raise the cluster's min-size"
     for name, tenant in settings.tenants.items():
         for label in (label for label in tenant.labels or () if label not in made):
             cause = f"no provider makes the label {quote(label)}{suggestion(label, made)}"
@@ -44,7 +44,7 @@ def faults(settings: Settings, drivers: Mapping[str, type[Driver]]) -> Iterator[
             if booting and booting <= {cluster.label for cluster in settings.clusters.values()}:
                 yield (
                     ("images", name, "providers"),
-                    f"on {provider}, only a cluster's label boots it, so the node that checks a "
-                    "version would join, and be deleted with work on it; add a label there with "
-                    "this image that joins no cluster",
+                    f"on {provider}, only a cluster's label boots this image, so the node that "
+                    "checks a new version would join the cluster and could be deleted while "
+                    "running work; add a label there that boots it and joins no cluster",
                 )

@@ -1,15 +1,15 @@
-"""A JSON Schema of the config, for editors. It accepts all that the loader does."""
+"""Builds a JSON Schema of the config for editors. It accepts everything that the loader does."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from nodeyard.config.inspection import DriverFacts
-from nodeyard.config.settings import LabelLimits, Settings
+from nodeyard.config.driver_facts import DriverFacts
+from nodeyard.config.settings import ProviderLabelSettings, Settings
 
 Schema = dict[str, Any]
 
 _VARIABLE = {"type": "string", "pattern": r"\$\{"}
-# What else the loader takes for each type: it reads quoted numbers, and keeps a number as text.
+# The loader also accepts quoted numbers and booleans, and a bare number where text is expected.
 _ALSO: dict[str, Schema] = {
     "integer": {"type": "string", "pattern": r"^\s*[-+]?[0-9]+\s*$"},
     "number": {"type": "string", "pattern": r"^\s*[-+]?[0-9.]+\s*$"},
@@ -25,8 +25,8 @@ def config_schema(drivers: Sequence[DriverFacts]) -> Schema:
     for driver in drivers:
         if driver.provider_schema is None or driver.label_schema is None:
             continue
-        limits = LabelLimits.model_json_schema()["properties"]
-        label = driver.label_schema | {"properties": driver.label_schema["properties"] | limits}
+        own = ProviderLabelSettings.model_json_schema()["properties"]
+        label = driver.label_schema | {"properties": driver.label_schema["properties"] | own}
         options = _define(definitions, f"{driver.name}.provider", driver.provider_schema)
         labels = {"additionalProperties": _define(definitions, f"{driver.name}.label", label)}
         then: Schema = {"properties": {"options": options, "labels": labels}}

@@ -1,4 +1,4 @@
-"""The keys of the config file. docs/configuration.md explains each."""
+"""The keys of the config file. docs/reference/configuration.md explains each."""
 
 import ipaddress
 import re
@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
-from nodeyard import limits
 from nodeyard.sdk import ConfigPath, Duration, Limits, Options, Rate, Secret
 from nodeyard.sdk.options import NOT_BOOLEAN
-from nodeyard.statedir import default_state_dir
-from nodeyard.text import quote
+from nodeyard.util import limits
+from nodeyard.util.state_files import default_state_dir
+from nodeyard.util.text import quote
 
-# A name becomes a tag, and this is what the strictest provider, Kubernetes, takes in one.
+# Names become provider tags, so they follow the strictest provider's rule, that of Kubernetes.
 _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?")
 _LISTEN = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9.-]{1,253})):([0-9]{1,5})")
 
@@ -93,11 +93,13 @@ class LabelSettings(Options):
     """A warm node is replaced this long after it became ready."""
 
 
-class LabelLimits(Options):
-    """The one key of a provider's label that is ours and not the driver's."""
+class ProviderLabelSettings(Options):
+    """The keys of a provider's label that Nodeyard reads itself. The driver reads the others."""
 
     limits: Limits = Field(default_factory=dict)
     """Our own limits, by resource."""
+    ready_command: _Command | None = None
+    """A shell command that must exit with 0 on a new node before the node is ready."""
 
 
 class PlacementSettings(Options):

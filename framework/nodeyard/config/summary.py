@@ -1,4 +1,4 @@
-"""A config as it was understood: defaults filled in, sizes in bytes and times in seconds."""
+"""Shows a config as it was understood: with defaults, sizes in bytes and times in seconds."""
 
 from typing import Any
 
@@ -15,18 +15,20 @@ def summarise(config: Config) -> dict[str, Any]:
             label: _dump(options) | {"limits": provider.label_limits[label]}
             for label, options in provider.labels.items()
         }
-    return dict(_tidied(summary, f"{config.path.absolute().parent}/"))
+        for label, command in provider.ready_commands.items():
+            summary["providers"][name]["labels"][label]["ready-command"] = command
+    return dict(_normalized(summary, f"{config.path.absolute().parent}/"))
 
 
 def _dump(options: Options) -> dict[str, Any]:
     return options.model_dump(mode="json", by_alias=True, fallback=repr)
 
 
-def _tidied(value: Any, directory: str) -> Any:
+def _normalized(value: Any, directory: str) -> Any:
     if isinstance(value, dict):
-        return {key: _tidied(value[key], directory) for key in sorted(value)}
+        return {key: _normalized(value[key], directory) for key in sorted(value)}
     if isinstance(value, list):
-        return [_tidied(item, directory) for item in value]
+        return [_normalized(item, directory) for item in value]
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return value.removeprefix(directory) if isinstance(value, str) else value

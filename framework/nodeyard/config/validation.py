@@ -1,4 +1,4 @@
-"""Checking a part of a document against a model, with a line and a cause for each fault."""
+"""Validates part of a document against a model, and gives each error a line and a cause."""
 
 from collections.abc import Collection
 from typing import Any, TypeVar
@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from nodeyard.config import ambiguity
 from nodeyard.config.document import Document
 from nodeyard.config.errors import ConfigError, Problem
 from nodeyard.placement.errors import Place
 from nodeyard.sdk.options import ItemError, UnknownKey
-from nodeyard.text import nearest
+from nodeyard.util.text import nearest
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -38,19 +39,25 @@ def validate(
     secrets: set[str],
     beside: Collection[str] = (),
 ) -> M:
-    """Return `data`, which is at `place`, as a `model`. Secrets in it are added to `secrets`.
+    """Validate `data`, found at `place`, as a `model`, and add its secrets to `secrets`.
 
-    `beside` names the keys of the same mapping that are some other model's.
+    `beside` lists the keys of the same mapping that another model reads, for use in hints.
     """
     context = {"directory": document.directory, "secrets": secrets}
+    ambiguous = ambiguity.settle(document, place, data, model)
     while True:
         try:
-            return model.model_validate(data, context=context)
+            valid = model.model_validate(data, context=context)
         except ValidationError as error:
             details = error.errors(include_url=False)
-        mended = [_restore_spelling(document, place, data, detail) for detail in details]
-        if not any(mended):
-            raise ConfigError(*(_problem(document, place, detail, beside) for detail in details))
+        else:
+            if ambiguous:
+                raise ConfigError(*ambiguous)
+            return valid
+        restored = [_restore_spelling(document, place, data, detail) for detail in details]
+        if not any(restored):
+            problems = [_problem(document, place, detail, beside) for detail in details]
+            raise ConfigError(*ambiguous, *problems)
 
 
 def _restore_spelling(document: Document, place: Place, data: Any, detail: ErrorDetails) -> bool:
@@ -74,17 +81,12 @@ def _problem(
     if isinstance(error, UnknownKey) and not detail["loc"]:
         error = UnknownKey(error.key, {*error.known, *beside})
     if isinstance(error, UnknownKey) and error.unspaced:
-        return document.problem(place, str(error))  # the key's own place would show its value
-    if (
-        isinstance(error, UnknownKey)
-        and "options" in error.known
-        and not nearest(error.key, error.known)
-    ):
-        return document.problem(
-            (*place, error.key), f"{error}. A driver's own keys go under `options`"
-        )
+        return document.problem(place, str(error))  # the key's path would show its value
     if isinstance(error, ItemError):
-        return document.problem((*place, error.key), str(error))
+        known = error.known if isinstance(error, UnknownKey) else ()
+        misplaced = "options" in known and not nearest(error.key, known)
+        hint = ". A driver's own keys go under `options`" if misplaced else ""
+        return document.problem((*place, error.key), f"{error}{hint}")
     if detail["type"] == "missing":
         return document.problem(place[:-1], f"the key '{place[-1]}' is missing")
     cause = _CAUSES.get(detail["type"]) or detail["msg"].replace("Input should", "must")

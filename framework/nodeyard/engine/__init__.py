@@ -1,1 +1,1 @@
-"""Every decision, as a deterministic state machine. docs/architecture.md maps the files."""
+"""A deterministic state machine that makes all decisions. See docs/internals/architecture.md."""

@@ -1,15 +1,17 @@
-"""JSON that another program wrote, read and written so that no number loses a digit."""
+"""Reading, writing and comparing another program's JSON, so that no number loses a digit."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from nodeyard.migrations.journal import Entry
 from nodeyard.migrations.plugin import BadRecord
 
 
 @dataclass(frozen=True, slots=True)
 class Real:
-    """A number with a point or an exponent, as it was spelled."""
+    """A number with a decimal point or an exponent, kept as its original text."""
 
     text: str
 
@@ -33,12 +35,33 @@ def parse(text: str, subject: str = "it") -> dict[str, Any]:
     return document
 
 
-def spell(value: Any) -> str:
+def serialize(value: Any) -> str:
     if isinstance(value, dict):
-        fields = [f"{json.dumps(name)}:{spell(each)}" for name, each in value.items()]
+        fields = [f"{json.dumps(name)}:{serialize(each)}" for name, each in value.items()]
         return "{" + ",".join(fields) + "}"
     if isinstance(value, list):
-        return "[" + ",".join(map(spell, value)) + "]"
+        return "[" + ",".join(map(serialize, value)) + "]"
     if type(value) is int:
         return str(value)
     return value.text if isinstance(value, Real) else json.dumps(value)
+
+
+def describe(change: Entry, prefix: str) -> Iterator[dict[str, Any]]:
+    """Yield how each key's fields change. Unchanged fields may be secret, so they are left out."""
+    for key, new in change.new.items():
+        old = change.old[key]
+        action = "delete" if new is None else "create" if old is None else "update"
+        before, after = _fields(old), _fields(new)
+        yield {
+            "key": prefix + key,
+            "action": action,
+            "set": {name: each for name, each in after.items() if before.get(name, ...) != each},
+            "unset": [name for name in before if name not in after],
+        }
+
+
+def _fields(text: str | None) -> dict[str, Any]:
+    try:
+        return {} if text is None else parse(text)
+    except BadRecord:
+        return {"": text}

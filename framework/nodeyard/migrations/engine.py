@@ -21,7 +21,7 @@ class Result(enum.StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """What became of one key of the walk, or would in a dry run."""
+    """What happened to one key that the migration visited, or would happen in a dry run."""
 
     key: str
     result: Result
@@ -39,7 +39,7 @@ class _Task:
 
 class Engine:
     def __init__(self, keyspace: Keyspace, journal: Writer | None, *, dry_run: bool) -> None:
-        """A restore needs no `journal`: all that it overwrites is in the one that it reads."""
+        """A restore needs no `journal`: the journal that it reads has all that it overwrites."""
         self._keyspace, self._journal, self._dry_run = keyspace, journal, dry_run
 
     def migrate(self, migration: Migration, direction: str) -> Iterator[Outcome]:
@@ -61,7 +61,7 @@ class Engine:
 
     def restore(self, entries: Iterable[Entry]) -> Iterator[Outcome]:
         return self._run(
-            _Task(entry.key, [*entry.old], functools.partial(_put_back, entry)) for entry in entries
+            _Task(entry.key, [*entry.old], functools.partial(_revert, entry)) for entry in entries
         )
 
     def _run(self, tasks: Iterable[_Task | Outcome]) -> Iterator[Outcome]:
@@ -73,7 +73,8 @@ class Engine:
             elif len(task.keys) > TRANSACTION_KEYS:
                 yield Outcome(task.key, Result.FAILED, f"it has over {TRANSACTION_KEYS} keys")
             else:
-                # Of two records that share a key, the second must see what the first wrote.
+                # Start a new batch if a key is shared, so the second record sees the first's
+                # writes.
                 if len(keys) + len(task.keys) > TRANSACTION_KEYS or keys.intersection(task.keys):
                     yield from self._apply(batch)
                     batch, keys = [], set()
@@ -126,12 +127,12 @@ def _decide(task: _Task, seen: Mapping[str, Seen]) -> Outcome:
 
 
 def _failure(key: str, error: Exception) -> Outcome:
-    """A plugin that trips over one record has not failed on the others."""
+    """Report a plugin's exception as the failure of one record, so that the others continue."""
     cause = str(error) if isinstance(error, BadRecord) else f"{type(error).__name__}: {error}"
     return Outcome(key, Result.FAILED, cause)
 
 
-def _put_back(entry: Entry, values: Values) -> Values:
+def _revert(entry: Entry, values: Values) -> Values:
     old = {key: entry.old[key] for key in entry.new}
     if not old.items() <= values.items():
         for key, value in {**entry.old, **entry.new}.items():
@@ -145,23 +146,19 @@ def _put_back(entry: Entry, values: Values) -> Values:
 
 
 def _size(change: Entry) -> int:
-    texts = (
-        *change.old,
-        *change.new,
-        *(value for value in change.new.values() if value is not None),
-    )
+    texts = (*change.old, *change.new, *filter(None, change.new.values()))
     return sum(len(text.encode(errors="surrogateescape")) for text in texts)
 
 
 def _transactions(changes: Iterable[Entry]) -> Iterator[list[Entry]]:
-    """Put whole records together, since a transaction costs a round trip and a sync."""
+    """Group whole records into few transactions, since each costs a round trip and a sync."""
     group: list[Entry] = []
-    room = TRANSACTION_BYTES
+    remaining = TRANSACTION_BYTES
     for change in changes:
-        if (size := _size(change)) > room:
+        if (size := _size(change)) > remaining:
             yield group
-            group, room = [], TRANSACTION_BYTES
+            group, remaining = [], TRANSACTION_BYTES
         group.append(change)
-        room -= size
+        remaining -= size
     if group:
         yield group

@@ -1,20 +1,20 @@
-"""Eru's metadata, between free amounts on each record and capacity and usage by plugin.
+"""Converts the node and workload records that the Eru orchestrator keeps in etcd.
 
-A record is in the newer layout while it has newer fields, and a downgrade takes those away. So
-neither direction ever replaces live figures with stale ones.
+The older layout has free amounts on each record, and the newer has capacity and usage by plugin.
+Only a downgrade removes the newer fields, so a rerun never replaces live figures with stale ones.
 """
 
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from nodeyard.migrations.documents import Real, parse, spell
+from nodeyard.migrations.documents import Real, parse, serialize
 from nodeyard.migrations.plugin import BadRecord, Migration, Values
-from nodeyard.text import quote
+from nodeyard.util.text import quote
 
 Document = dict[str, Any]
 Reader = Callable[[Any, str], Any]
-"""Checks a value, which the text names. As in Go, a missing or null one is its type's zero."""
+"""Validates a value, given its name for errors. As in Go, a missing one is its type's zero."""
 
 _NODE_KEY = re.compile(r"/node/.+?:pod/(.+)", re.DOTALL)
 _DEPLOY_KEY = re.compile(r"/deploy/.+/.+/([^/]+)/([^/]+)", re.DOTALL)
@@ -42,35 +42,35 @@ def _many(kind: Any, read_item: Reader) -> Reader:
     return read
 
 
-_whole = _single("a whole number", 0, int)
+_integer = _single("a whole number", 0, int)
 _number = _single("a number", 0, int, Real)
 _text = _single("text", "", str)
 _object = _single("a JSON object", None, dict)
-_amounts = _many(dict, _whole)
+_amounts = _many(dict, _integer)
 _names = _many(dict, _text)
 _bindings = _many(list, _text)
 _plan = _many(dict, _amounts)
 
-# By plugin, the newer name in `capacity` and `usage`, then the older total and free amount.
+# For each plugin: the newer name in `capacity` and `usage`, the older total and free fields.
 _BALANCES: dict[str, list[tuple[str, str, str, Reader]]] = {
     "cpumem": [
         ("cpu_map", "init_cpu", "cpu", _amounts),
-        ("memory", "init_memcap", "memcap", _whole),
+        ("memory", "init_memcap", "memcap", _integer),
         ("numa_memory", "init_numa_memory", "numa_memory", _amounts),
     ],
     "volume": [
         ("volumes", "init_volume", "volume", _amounts),
-        ("storage", "init_storage_cap", "storage_cap", _whole),
+        ("storage", "init_storage_cap", "storage_cap", _integer),
     ],
 }
-# By plugin, the newer name in `resource_args`, then the older one.
+# For each plugin: a field's newer name in `resource_args`, and its older name.
 _ARGUMENTS: dict[str, list[tuple[str, str, Reader]]] = {
     "cpumem": [
         ("cpu_request", "cpu_quota_request", _number),
         ("cpu_limit", "cpu_quota_limit", _number),
         ("cpu_map", "cpu", _amounts),
-        ("memory_request", "memory_request", _whole),
-        ("memory_limit", "memory_limit", _whole),
+        ("memory_request", "memory_request", _integer),
+        ("memory_limit", "memory_limit", _integer),
         ("numa_node", "numa_node", _text),
     ],
     "volume": [
@@ -78,8 +78,8 @@ _ARGUMENTS: dict[str, list[tuple[str, str, Reader]]] = {
         ("volumes_limit", "volume_limit", _bindings),
         ("volume_plan_request", "volume_plan_request", _plan),
         ("volume_plan_limit", "volume_plan_limit", _plan),
-        ("storage_request", "storage_request", _whole),
-        ("storage_limit", "storage_limit", _whole),
+        ("storage_request", "storage_request", _integer),
+        ("storage_limit", "storage_limit", _integer),
     ],
 }
 _ENGINE_ARGUMENTS = {
@@ -104,26 +104,27 @@ class Eru(Migration):
     def upgrade(self, key: str, values: Values) -> Values:
         record = _read_record(key, values)
         if resource_keys := _resource_keys(key):
-            stocks = _read_stocks(resource_keys, values)
-            plugins = _upgrade_node(record, stocks)
-            return {resource_keys[plugin]: spell(stocks[plugin]) for plugin in plugins}
-        return dict.fromkeys(_copies(key), spell(record)) if _upgrade_workload(record) else {}
+            resources = _read_resources(resource_keys, values)
+            plugins = _upgrade_node(record, resources)
+            return {resource_keys[plugin]: serialize(resources[plugin]) for plugin in plugins}
+        return dict.fromkeys(_copies(key), serialize(record)) if _upgrade_workload(record) else {}
 
     def downgrade(self, key: str, values: Values) -> Values:
         record = _read_record(key, values)
         changes: dict[str, str | None] = {}
         if resource_keys := _resource_keys(key):
-            stocks = _read_stocks(resource_keys, values)
-            plugins = _downgrade_node(record, stocks)
+            resources = _read_resources(resource_keys, values)
+            plugins = _downgrade_node(record, resources)
             for plugin in plugins:
-                changes[resource_keys[plugin]] = spell(stocks[plugin]) if stocks[plugin] else None
+                rest = resources[plugin]
+                changes[resource_keys[plugin]] = serialize(rest) if rest else None
         else:
             plugins = _downgrade_workload(record)
-        return changes | dict.fromkeys(_copies(key), spell(record)) if plugins else {}
+        return changes | dict.fromkeys(_copies(key), serialize(record)) if plugins else {}
 
 
 def _copies(key: str) -> tuple[str, ...]:
-    """Return the keys that hold the same JSON as `key`, if it is one to walk."""
+    """Return the keys under which Eru stores copies of the record at `key`, if it is a record."""
     if key.startswith("/node/"):
         node = _NODE_KEY.fullmatch(key)
         return (key, f"/node/{node[1]}") if node else ()
@@ -146,7 +147,7 @@ def _read_record(key: str, values: Values) -> Document:
     return record
 
 
-def _read_stocks(resource_keys: Mapping[str, str], values: Values) -> dict[str, Document]:
+def _read_resources(resource_keys: Mapping[str, str], values: Values) -> dict[str, Document]:
     return {
         plugin: {} if (text := values[key]) is None else parse(text, key)
         for plugin, key in resource_keys.items()
@@ -170,11 +171,11 @@ def _minus(total: Any, part: Any) -> Any:
     return total and {key: amount - (part or {}).get(key, 0) for key, amount in total.items()}
 
 
-def _node_layouts(node: Document, stocks: Mapping[str, Document]) -> tuple[list[str], list[str]]:
+def _node_layouts(node: Document, resources: Mapping[str, Document]) -> tuple[list[str], list[str]]:
     """Return the plugins that have only older fields, and those that have newer ones."""
     older, newer = [], []
     for plugin, balances in _BALANCES.items():
-        parts = {**_part(stocks[plugin], "capacity"), **_part(stocks[plugin], "usage")}
+        parts = {**_part(resources[plugin], "capacity"), **_part(resources[plugin], "usage")}
         if any(name in parts for name, *_ in balances):
             newer.append(plugin)
         elif any(total in node or free in node for _, total, free, _ in balances):
@@ -184,13 +185,13 @@ def _node_layouts(node: Document, stocks: Mapping[str, Document]) -> tuple[list[
     return older, newer
 
 
-def _upgrade_node(node: Document, stocks: Mapping[str, Document]) -> list[str]:
-    """Fill `stocks`, and return the plugins whose records changed."""
-    older, newer = _node_layouts(node, stocks)
+def _upgrade_node(node: Document, resources: Mapping[str, Document]) -> list[str]:
+    """Fill `resources`, and return the plugins whose records changed."""
+    older, newer = _node_layouts(node, resources)
     # A node from before Eru had volumes gets an empty record for them.
     plugins = older if newer else list(_BALANCES)
     for plugin in plugins:
-        capacity, usage = _part(stocks[plugin], "capacity"), _part(stocks[plugin], "usage")
+        capacity, usage = _part(resources[plugin], "capacity"), _part(resources[plugin], "usage")
         for name, total, free, read in _BALANCES[plugin]:
             capacity[name] = read(node.get(total), total)
             usage[name] = _minus(capacity[name], read(node.get(free), free))
@@ -198,15 +199,15 @@ def _upgrade_node(node: Document, stocks: Mapping[str, Document]) -> list[str]:
             capacity["cpu"] = len(capacity["cpu_map"] or ())
             capacity["numa"] = _names(node.get("numa"), "numa")
             usage["cpu"] = _number(node.get("cpuused"), "cpuused")
-        stocks[plugin].update(capacity=capacity, usage=usage)
+        resources[plugin].update(capacity=capacity, usage=usage)
     return plugins
 
 
-def _downgrade_node(node: Document, stocks: Mapping[str, Document]) -> list[str]:
-    """Move the newer fields from `stocks` to `node`, and return the plugins that had any."""
-    _, plugins = _node_layouts(node, stocks)
+def _downgrade_node(node: Document, resources: Mapping[str, Document]) -> list[str]:
+    """Move the newer fields from `resources` to `node`, and return the plugins that had any."""
+    _, plugins = _node_layouts(node, resources)
     for plugin in plugins:
-        capacity, usage = _part(stocks[plugin], "capacity"), _part(stocks[plugin], "usage")
+        capacity, usage = _part(resources[plugin], "capacity"), _part(resources[plugin], "usage")
         for name, total, free, read in _BALANCES[plugin]:
             used = read(usage.pop(name, None), f"{plugin}'s usage.{name}")
             node[total] = read(capacity.pop(name, None), f"{plugin}'s capacity.{name}")
@@ -217,8 +218,8 @@ def _downgrade_node(node: Document, stocks: Mapping[str, Document]) -> list[str]
             capacity.pop("cpu", None)
             node["numa"] = _names(capacity.pop("numa", None), "cpumem's capacity.numa")
             node["cpuused"] = _number(usage.pop("cpu", None), "cpumem's usage.cpu")
-        _put(stocks[plugin], "capacity", capacity)
-        _put(stocks[plugin], "usage", usage)
+        _put(resources[plugin], "capacity", capacity)
+        _put(resources[plugin], "usage", usage)
     return plugins
 
 
@@ -271,7 +272,7 @@ def _downgrade_workload(workload: Document) -> list[str]:
 
 
 def _mounts(bindings: list[str] | None, plan: Document | None) -> list[str]:
-    """Return the bindings as the runtime takes them, each on its device."""
+    """Return the volume bindings in the container runtime's format, with their planned devices."""
     mounts = [binding for binding in bindings or () if not binding.startswith("AUTO")]
     for binding, devices in (plan or {}).items():
         if len(parts := binding.split(":")) < 3:

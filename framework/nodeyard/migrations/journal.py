@@ -1,10 +1,9 @@
-"""The old values of what a migration overwrites: a folder with a file of JSON lines for each run.
+"""The undo journal: the old values that a migration overwrites, in a JSON Lines file for each run.
 
-No file is ever reopened for writing, so only a file's last line can be torn by a kill. Such a line
-was never synced, and so nothing was changed on its word.
+No file is reopened for writing, so a kill can cut off only a file's last line. Such a line was
+never synced, so the change that it describes was never made.
 """
 
-import fcntl
 import json
 import os
 import re
@@ -16,9 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from nodeyard.files import sync_folder
 from nodeyard.migrations.plugin import MigrationError, Values
-from nodeyard.text import listed
+from nodeyard.util.files import sync_folder, try_lock
+from nodeyard.util.text import listed
 
 _VERSION = 1
 _FILE = re.compile(r"([0-9]{6,})-(upgrade|downgrade)\.jsonl")
@@ -30,9 +29,9 @@ class Entry:
 
     key: str
     old: Values
-    """All of the record's keys."""
+    """The old values of all of the record's keys."""
     new: Values
-    """Those that change."""
+    """The new values of the keys that change."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +39,7 @@ class Run:
     path: Path
     direction: str
     store_format: int | None
-    """The format that our store had when the run began."""
+    """The format of Nodeyard's store when the run began."""
 
 
 class Journal:
@@ -52,17 +51,15 @@ class Journal:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Make the folder, and keep other runs out of it."""
+        """Create the folder, and lock it against other runs."""
         missing = [each for each in (self.folder, *self.folder.parents) if not each.exists()]
         for each in reversed(missing):
             each.mkdir(0o700, exist_ok=True)
             sync_folder(each.parent)
         descriptor = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise MigrationError(f"another migration is using {self.folder}") from None
+            if not try_lock(descriptor):
+                raise MigrationError(f"another migration is using {self.folder}")
             yield
         finally:
             os.close(descriptor)
@@ -107,14 +104,14 @@ class Journal:
 
 
 class Writer:
-    """One run's file. A run that changes nothing leaves none."""
+    """Writes one run's journal file. A run that changes nothing leaves no file."""
 
     def __init__(self, path: Path, header: dict[str, Any]) -> None:
         self._path, self._header = path, header
         self._file: BinaryIO | None = None
 
     def add(self, entries: Iterable[Entry]) -> None:
-        """Return once they are on disk."""
+        """Append entries, and return once they are on disk."""
         lines = [_line({"key": each.key, "old": each.old, "new": each.new}) for each in entries]
         first = self._file is None
         try:
@@ -140,9 +137,9 @@ class Writer:
 
 @contextmanager
 def last_entries(runs: Iterable[Run]) -> Iterator[tuple[int, Iterator[Entry]]]:
-    """Check the files whole, then give the number of records and each one's last entry.
+    """Verify the files, then yield the number of records and each record's last entry.
 
-    The newest comes first. A record's earlier entries were not applied, or were overtaken.
+    The newest comes first. A record's earlier entries were never applied, or were superseded.
     """
     with ExitStack() as opened:
         # A database with no name spills to a scratch file, which keeps memory constant.
@@ -183,6 +180,6 @@ def _parse(line: bytes, path: Path, number: int) -> dict[str, Any]:
     if not isinstance(fields, dict) or fields.pop("crc32", None) != _checksum(fields):
         raise MigrationError(
             f"line {number} of {path} is damaged, so nothing was restored; "
-            "mend it from a copy, or remove the line to restore the rest"
+            "repair it from a copy, or remove the line to restore the rest"
         )
     return fields

@@ -1,4 +1,4 @@
-"""The little that the engine needs of a place with keys."""
+"""The interface through which a migration reads and writes a key-value store."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
@@ -13,7 +13,7 @@ TRANSACTION_BYTES = 1 << 20
 
 
 class Seen(NamedTuple):
-    """A key as it was read."""
+    """A key's value and revision when it was read."""
 
     value: str | None
     revision: int = 0
@@ -21,9 +21,9 @@ class Seen(NamedTuple):
 
 class Keyspace(ABC):
     identity: str
-    """Tells it from other places, in a journal. It holds no secret."""
+    """Identifies the store in a journal. It holds no secret."""
     prefix = ""
-    """What goes before a key to show it to a person."""
+    """The prefix to put before a key when showing it to a user."""
 
     @abstractmethod
     def count(self, prefix: str) -> int:
@@ -31,18 +31,18 @@ class Keyspace(ABC):
 
     @abstractmethod
     def walk(self, prefix: str) -> Iterator[str]:
-        """Yield each of those keys once, in order, holding a page of them at most."""
+        """Yield each key under `prefix` once, in order, with at most one page in memory."""
 
     @abstractmethod
     def get(self, keys: Collection[str]) -> dict[str, Seen]:
-        """Read at one moment. There are at most TRANSACTION_KEYS."""
+        """Read up to TRANSACTION_KEYS keys from one consistent snapshot."""
 
     @abstractmethod
     def swap(self, seen: Mapping[str, Seen], changes: Values) -> bool:
         """Write all of `changes` if each key is still as it was seen, or else return False."""
 
     def get_format(self) -> int | None:
-        """Only our own store has one."""
+        """Return the store's format version. Only Nodeyard's own store has one."""
         return None
 
     def set_format(self, version: int) -> None:

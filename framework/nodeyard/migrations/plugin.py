@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from nodeyard import extensions
-from nodeyard.text import quote
+from nodeyard.util import plugin_loader
+from nodeyard.util.text import quote
 
 GROUP = "nodeyard.migrations"
 
 Values = Mapping[str, str | None]
-"""By key. None is a key that is absent, or that is to be deleted."""
+"""Values by key. None stands for a key that is absent, or that is to be deleted."""
 
 
 class MigrationError(Exception):
@@ -18,7 +18,7 @@ class MigrationError(Exception):
 
 
 class WrongUse(MigrationError):
-    """The command line names no migration, or no place that suits it."""
+    """The command line names an unknown migration, or a store that does not suit it."""
 
 
 class BadRecord(Exception):
@@ -26,18 +26,18 @@ class BadRecord(Exception):
 
 
 class Migration(ABC):
-    """Pure conversions of one record, which may lie under several keys.
+    """Pure functions that convert one record, which may be stored under several keys.
 
-    Both directions must change nothing in a record that they have converted already. The store is
-    then its own record of progress, and a run that was killed is simply run again.
+    Both directions must leave an already converted record unchanged. A run that was killed can then
+    simply be repeated, with no separate record of its progress.
     """
 
     walks: ClassVar[Sequence[str]]
     """The prefixes under which each record has exactly one key."""
     etcd_prefix: ClassVar[str | None] = None
-    """For another program's plain keys in etcd: where they usually are. None means our store."""
+    """The usual etcd prefix of another program's keys. None means Nodeyard's own store."""
     formats: ClassVar[tuple[int, int] | None] = None
-    """The older and the newer format of our store, if it changes the format."""
+    """The older and the newer format of Nodeyard's store, if the migration changes the format."""
 
     def keys(self, key: str) -> Sequence[str]:
         """Return all keys that the record at `key` reads or writes, or none if it is no record."""
@@ -54,10 +54,10 @@ class Migration(ABC):
 
 def find_migration(name: str) -> Migration:
     try:
-        migration, source = extensions.load(GROUP, name, "migration")
-    except extensions.Unknown as hint:
+        migration, source = plugin_loader.load(GROUP, name, "migration")
+    except plugin_loader.Unknown as hint:
         raise WrongUse(f"unknown migration {quote(name)}{hint}") from None
-    except extensions.Unusable as error:
+    except plugin_loader.Unusable as error:
         raise MigrationError(str(error)) from None
     if not isinstance(migration, Migration) or not getattr(migration, "walks", None):
         raise MigrationError(f"{source} must be a subclass of Migration that sets `walks`")

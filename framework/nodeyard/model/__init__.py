@@ -1,1 +1,1 @@
-"""The records that are stored, and the changes of state that they may go through."""
+"""The stored records, their ids and encoding, and the legal state changes of a node."""

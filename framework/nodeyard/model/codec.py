@@ -1,50 +1,37 @@
-"""Records as keys and JSON, which is all that a store knows of them."""
+"""Converts records to and from the keys and JSON values that a store holds."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
 
+from nodeyard.model import records
 from nodeyard.model.ids import serial_of
-from nodeyard.model.records import (
-    ClusterRecord,
-    Event,
-    HostRecord,
-    ImageRecord,
-    Installation,
-    Lease,
-    Node,
-    ProviderRecord,
-    Record,
-    StackRecord,
-    Term,
-    Token,
-    Upload,
-    Version,
-    WorkerRecord,
-)
+from nodeyard.model.records import Record
+
+R = TypeVar("R", bound=Record)
 
 _PREFIXES: dict[type, str] = {
-    Installation: "installation",
-    Term: "terms",
-    ProviderRecord: "providers",
-    Lease: "leases",
-    Node: "nodes",
-    ClusterRecord: "clusters",
-    WorkerRecord: "workers",
-    StackRecord: "stacks",
-    HostRecord: "hosts",
-    ImageRecord: "images",
-    Version: "versions",
-    Upload: "uploads",
-    Token: "tokens",
-    Event: "events",
+    records.Installation: "installation",
+    records.Term: "terms",
+    records.ProviderRecord: "providers",
+    records.Lease: "leases",
+    records.Node: "nodes",
+    records.ClusterRecord: "clusters",
+    records.WorkerRecord: "workers",
+    records.StackRecord: "stacks",
+    records.HostRecord: "hosts",
+    records.ImageRecord: "images",
+    records.Version: "versions",
+    records.Upload: "uploads",
+    records.Token: "tokens",
+    records.Event: "events",
 }
 _ADAPTERS: dict[str, TypeAdapter[Any]] = {
     prefix: TypeAdapter(kind) for kind, prefix in _PREFIXES.items()
 }
-_NUMBERED = (Node, Lease, WorkerRecord)
+_NUMBERED = (records.Node, records.Lease, records.WorkerRecord)
 
 
 @dataclass
@@ -52,9 +39,11 @@ class Stored:
     """The content of a store."""
 
     records: dict[type, list[Record]] = field(default_factory=dict)
-    """By kind."""
     unreadable: dict[str, str] = field(default_factory=dict)
-    """The keys whose values make no sense, each with the cause."""
+    """The keys whose values cannot be decoded, each with the cause."""
+
+    def all(self, kind: type[R]) -> list[R]:
+        return cast(list[R], self.records.get(kind, []))
 
 
 def key_for(kind: type, identifier: str | int) -> str:
@@ -87,8 +76,7 @@ def decode(items: Iterable[tuple[str, str]]) -> Stored:
 
 
 def _decode_one(key: str, value: str) -> Record:
-    adapter = _ADAPTERS.get(key.partition("/")[0])
-    if adapter is None:
+    if (adapter := _ADAPTERS.get(key.partition("/")[0])) is None:
         raise ValueError("no such kind of record")
     record: Record = adapter.validator.validate_json(value)
     if key_of(record) != key:

@@ -9,12 +9,12 @@ _ID = re.compile(r"([a-z])-([a-z0-9]+)-([1-9][0-9]{0,17})")
 
 
 def serial_of(identifier: str) -> int:
-    """Return the serial of an id that we issued. Serials give the order of arrival."""
+    """Return the serial number in an id. Serials increase in order of creation."""
     return int(identifier.rpartition("-")[2])
 
 
 def was_issued(identifier: str, terms: Mapping[str, Term], kind: str = "n") -> bool:
-    """Say whether this store issued `identifier`, which may be any text from a provider."""
+    """Return whether this store issued `identifier`, which may be any text from a provider."""
     match = _ID.fullmatch(identifier)
     if not match or match[1] != kind or not (term := terms.get(match[2])):
         return False

@@ -1,15 +1,18 @@
-"""Stored records. Their field names are the store's format: a new field needs a default.
+"""Stored records. Their field names are the store's format, so a new field needs a default.
 
-Times are seconds since the epoch. A running engine shows them and decides nothing by them.
+Times are seconds since the epoch. A running engine only displays them; its deadlines use the
+monotonic clock.
 """
 
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from nodeyard.model.lease_kinds import LeaseKind
 from nodeyard.placement.problem import Booking
 from nodeyard.placement.stack import StackSpec
 from nodeyard.sdk import Connection, Owner
+from nodeyard.sdk import State as InstanceState
 
 
 class NodeState(enum.StrEnum):
@@ -21,12 +24,12 @@ class NodeState(enum.StrEnum):
 
     @property
     def is_unused(self) -> bool:
-        """Whether no holder has had the node yet."""
+        """Whether the node has not yet been handed to a lease's holder."""
         return self in (NodeState.LAUNCHING, NodeState.READY)
 
 
 class Progress(enum.StrEnum):
-    """What may exist at the provider. Each value is stored before the call that makes it so."""
+    """What may exist at the provider. Each value is stored before the call that creates it."""
 
     BOOKED = "booked"  # nothing
     PREPARING = "preparing"  # side resources, but no instance
@@ -40,7 +43,10 @@ class Progress(enum.StrEnum):
 
 
 class Keys(enum.StrEnum):
-    """How far a lease's SSH keys have got. Past `none`, the node can serve no other lease."""
+    """The progress of assigning a node to a lease and installing its SSH keys.
+
+    After `none`, no other lease gets the node.
+    """
 
     NONE = "none"
     SENT = "sent"
@@ -76,7 +82,9 @@ class Hold:
     duration: float
     expires_at: float
     tenant: str | None = None
-    """Set if a user made it, whose tenant then goes on reaching the node."""
+    """The tenant of the user who made the hold, which keeps access. None for an admin's hold."""
+    unconfirmed: bool = False
+    """Whether the hold was restored from a backup. If so, it does not end until confirmed."""
 
 
 @dataclass(kw_only=True, slots=True)
@@ -99,16 +107,18 @@ class Node:
     progress: Progress = Progress.BOOKED
     lease: str | None = None
     tenant: str | None = None
-    """That of its lease, which a held node may outlive."""
+    """The tenant of its lease. It is stored here because a held node can outlive the lease."""
     attempt: int = 0
-    """How many failed nodes it stands in for, one after another."""
+    """How many launches failed in a row before this node was created to replace them."""
     keys: Keys = Keys.NONE
     upload: str | None = None
-    """The upload that it boots, if its image is one of ours."""
+    """The id of the upload that it boots, if Nodeyard manages its image."""
     image: str | None = None
-    """That upload's version, to show."""
+    """The image version of that upload, for display."""
     instance_id: str | None = None
     incarnation: str | None = None
+    instance_state: InstanceState | None = None
+    """Set while the instance of a node that has been ready is reported as anything but running."""
     zone: str | None = None
     host: str | None = None
     connection: Connection | None = None
@@ -117,11 +127,15 @@ class Node:
     booking: Booking | None = None
     move: Move | None = None
     bespoke: bool = False
-    """Whether it was made for a stack's member, so that it can serve nobody else."""
+    """Whether the node is dedicated to one stack member."""
 
     @property
-    def is_marked(self) -> bool:
-        """Whether it can serve none but its first lease."""
+    def is_stopped(self) -> bool:
+        return self.instance_state is InstanceState.STOPPED
+
+    @property
+    def is_tied_to_lease(self) -> bool:
+        """Whether no other lease can use the node, because it is dedicated or was assigned."""
         return self.bespoke or self.keys is not Keys.NONE
 
 
@@ -141,16 +155,16 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class ProviderGroup:
-    """A group that the provider keeps by itself."""
+    """A placement group that the provider enforces, such as an OpenStack server group."""
 
     id: str
-    """Issued like a node's, so that what is made for it has an owner."""
+    """Issued like a node id, so that the group's resources can be tagged with an owner."""
     type: str
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Site:
-    """Whose node a lease is for in a stack, and where that goes."""
+    """The stack member that a lease is for, and where its node is placed."""
 
     stack: str
     member: str
@@ -158,9 +172,9 @@ class Site:
     booking: Booking | None = None
     group: ProviderGroup | None = None
     recipe: str | None = None
-    """That of the label, when the booking was planned."""
+    """The label's recipe (the digest of its options) when the booking was planned."""
     displaced: bool = False
-    """Whether the booking follows an instance that turned up where it was not planned."""
+    """Whether the booking was moved because the instance appeared on an unplanned host."""
 
 
 @dataclass(kw_only=True, slots=True)
@@ -176,36 +190,44 @@ class Lease:
     key: str | None = None
     expires_at: float | None = None
     closed_at: float | None = None
-    """When it let go of its nodes. A lease that fails while active keeps them until then."""
+    """When it gave up its nodes. A lease that fails while active keeps them until then."""
     failures: dict[str, int] = field(default_factory=dict)
     """By provider, the most launches that have failed for any one of its nodes."""
     attempts: dict[str, list[int]] = field(default_factory=dict)
-    """By `provider/label`, the `attempt` that each node it has yet to replace would have."""
+    """By `provider/label`, the `attempt` numbers for replacement nodes not yet created."""
     last_failure: str | None = None
     lost_nodes: list[str] = field(default_factory=list)
-    """Nodes that vanished. Should one come back, it is not swept while the lease is open."""
+    """Nodes that failed or vanished. If one reappears, it is kept while the lease is open."""
+    has_forgotten_nodes: bool = False
+    """Whether an operator forgot a lost node, whose instance may therefore still be running."""
     ends_with_server: bool = False
-    """Its holder is the process that hosts the engine, so it cannot outlive that process."""
+    """Whether its holder runs the server in its own process, so that both end together."""
     lasting: bool = False
-    """Its holder is a cluster, a stack or an image, so it does not expire."""
+    """Whether it is a managed lease (of a cluster, a stack or an image), which never expires."""
     checks: str | None = None
-    """The upload that its node is to prove."""
+    """The id of the upload that its node tests."""
     site: Site | None = None
     created_by: str | None = None
     """The token that asked for it."""
     restricted: bool = False
     """Whether a user asked for it, so that providers for admins only cannot serve it."""
     end: Deadline | None = None
-    """When it has lasted for its tenant's longest lease."""
+    """When it reaches its tenant's `longest-lease` limit."""
+    unconfirmed: bool = False
+    """Whether the lease was restored from a backup. If so, it does not expire until confirmed."""
 
     @property
-    def is_a_workers(self) -> bool:
-        return self.lasting and not (self.checks or self.site)
+    def kind(self) -> LeaseKind:
+        if not self.lasting:
+            return LeaseKind.CLIENT
+        if self.site:
+            return LeaseKind.STACK_MEMBER
+        return LeaseKind.IMAGE_CHECK if self.checks else LeaseKind.CLUSTER_WORKER
 
 
 @dataclass(kw_only=True, slots=True)
 class ProviderRecord:
-    """What must be remembered about a provider that the config does not say."""
+    """The stored state of a provider, apart from its config."""
 
     id: str
     location: str = ""
@@ -213,7 +235,7 @@ class ProviderRecord:
     paused: str | None = None
     suspended: str | None = None
     known_strays: list[str] = field(default_factory=list)
-    """Node ids that an operator has seen, and that suspend the provider no more."""
+    """The ids of strays that an operator has acknowledged. They no longer cause a suspension."""
     purging: list[Owner] = field(default_factory=list)
 
 
@@ -223,17 +245,17 @@ class ClusterRecord:
     manager: str
     size: int = 0
     ordered: bool = False
-    """Whether an operator's order is under way, which autoscaling waits for."""
+    """Whether a resize that an operator requested is in progress. Autoscaling waits for it."""
     drain: Deadline | None = None
     """Until when busy hosts may be drained."""
     strangers: list[str] | None = None
-    """The live hosts that were there before the workers that are joining now."""
+    """The live hosts that existed before the joining workers, and so cannot be theirs."""
     departed: list[str] = field(default_factory=list)
-    """The ids of the last instances to go that may have joined it."""
+    """The ids of recently deleted instances that may have joined the cluster."""
 
 
 class Stage(enum.StrEnum):
-    """How far a worker's removal has got. Each value is stored before the call that it needs."""
+    """The progress of a worker's removal. Each value is stored before its call is made."""
 
     SERVING = "serving"
     CORDONING = "cordoning"
@@ -245,7 +267,7 @@ class Stage(enum.StrEnum):
 @dataclass(kw_only=True, slots=True)
 class WorkerRecord:
     id: str
-    """That of its lease."""
+    """The id of the worker's lease."""
     cluster: str
     stage: Stage = Stage.SERVING
     reason: str = ""
@@ -254,9 +276,9 @@ class WorkerRecord:
     host_name: str | None = None
     joined: bool = False
     drain: bool = False
-    """Whether it was chosen with work on it."""
+    """Whether the worker was busy when it was chosen for removal, and so must be drained."""
     was_cordoned: bool = False
-    """Whether the cordon is somebody else's, and so stays."""
+    """Whether someone else had cordoned the host. If so, Nodeyard does not uncordon it."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -266,12 +288,14 @@ class StackRecord:
     provider: str
     members: tuple[str, ...]
     has_hosts: bool
-    """Whether we choose its members' hosts."""
+    """Whether Nodeyard, rather than the provider, chooses its members' hosts."""
     groups: dict[str, ProviderGroup] = field(default_factory=dict)
-    """If not, its groups by their keys in the spec."""
+    """If the provider chooses hosts, its placement groups, by their keys in the spec."""
     created_at: float
     serial: int
     tenant: str = DEFAULT_TENANT
+    restricted: bool = False
+    """Whether a user made it, and not an admin."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -304,7 +328,7 @@ class Version:
     image: str
     number: int
     serial: int
-    """Its place among the versions of all images."""
+    """Orders the versions of all images by creation."""
     format: str
     created_at: float
     key: str | None = None
@@ -314,7 +338,7 @@ class Version:
     """Where its file is, under the state directory's `images`, until it has been sent."""
     size: int = 0
     stamp: int = 0
-    """The file's time of change, in nanoseconds."""
+    """The file's modification time, in nanoseconds."""
     pending: list[str] = field(default_factory=list)
     """The providers on which it has neither failed nor come into service."""
     tries: dict[str, int] = field(default_factory=dict)
@@ -323,7 +347,7 @@ class Version:
 
     @property
     def failure(self) -> str | None:
-        """All that has gone wrong with it. One whose build failed was sent nowhere."""
+        """The causes of the version's build failure or upload failures, as one message."""
         causes = "; ".join(f"on {name}, {cause}" for name, cause in self.failures.items())
         return self.build_failure or causes or None
 
@@ -337,7 +361,7 @@ class UploadState(enum.StrEnum):
 
 @dataclass(kw_only=True, slots=True)
 class Upload:
-    """One try at putting a version on a provider. It is stored before the first call."""
+    """One attempt to upload a version to a provider. It is stored before the first call."""
 
     id: str
     version: str
@@ -349,7 +373,7 @@ class Upload:
     lease: str | None = None
     """The lease of the node that checks it."""
     checked: bool = False
-    """Until a label boots it, it is ready without having been checked."""
+    """Whether a node has tested it. An upload that no label boots is ready without a test."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -364,11 +388,13 @@ class Token:
     created_at: float
     created_by: str
     expires_at: float | None = None
+    disabled: bool = False
+    """Whether it was restored from a backup, and so may have been revoked since."""
 
 
 @dataclass(kw_only=True, slots=True)
 class Term:
-    """One run of the engine, and the serials that it put into ids."""
+    """One run of the engine, and the range of serial numbers that it issued in ids."""
 
     id: str
     first: int
@@ -392,7 +418,7 @@ class Event:
     label: str | None = None
     tenant: str | None = None
     actor: str | None = None
-    """The token whose request it came of."""
+    """The name of the token whose request caused the event."""
     details: dict[str, str | int | float] = field(default_factory=dict)
 
 

@@ -1,1 +1,1 @@
-"""Putting members on hosts. It is pure: no I/O, no thread, and no clock but the one it is given."""
+"""Places members on hosts. This package has no I/O or threads, and is given its clock."""

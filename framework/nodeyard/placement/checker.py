@@ -1,4 +1,4 @@
-"""Verifies a plan against its problem. It is plain Python, and takes nothing from the solver."""
+"""Verifies a plan against its problem. It shares no code with the solver's search."""
 
 import math
 from collections import defaultdict
@@ -16,8 +16,8 @@ from nodeyard.placement.problem import (
     Rule,
     Status,
 )
-from nodeyard.text import listed
-from nodeyard.units import format_amount
+from nodeyard.util.text import listed
+from nodeyard.util.units import format_amount
 
 _Domain = tuple[str | None, ...]
 
@@ -47,7 +47,7 @@ def check(problem: Problem, plan: Plan) -> list[str]:
 
 
 def why_barred(member: Member, host: Host) -> str | None:
-    """Say which of the member's own wishes the host fails: candidates, zone or attributes."""
+    """Return why the member's host lists, zone or attributes rule out the host, or None."""
     if member.candidates is not None and host.name not in member.candidates:
         return f"{host.name} {member.obstacles.get(host.name, 'is not one of its candidate hosts')}"
     if host.name in member.excluded:
@@ -61,7 +61,7 @@ def why_barred(member: Member, host: Host) -> str | None:
 
 
 def broken_rules(problem: Problem, placements: Mapping[str, str]) -> list[str]:
-    """Check groups and colocations alone, for these placements and the members that stay."""
+    """Check only groups and co-location limits, for these placements and the running members."""
     scene = _Scene(problem, placements)
     faults: list[str] = []
     for group in problem.groups:
@@ -74,8 +74,20 @@ def broken_rules(problem: Problem, placements: Mapping[str, str]) -> list[str]:
     return [*faults, *scene.colocations()]
 
 
+def members_within(group: Group, groups: Mapping[str, Group]) -> list[str]:
+    """Return the group's members, including those of the groups nested in it."""
+    names: list[str] = []
+    seen, waiting = {group.name}, [group]
+    while waiting:
+        inner = waiting.pop()
+        names += inner.members
+        waiting += [groups[name] for name in inner.groups if name not in seen]
+        seen.update(inner.groups)
+    return list(dict.fromkeys(names))
+
+
 def _exceeds(amount: float, limit: float) -> bool:
-    # A count of bytes is so large that rounding it can cost more than SLACK.
+    # Byte counts are so large that their rounding error can exceed SLACK.
     return amount > limit * (1 + 1e-14) + SLACK * 1.01
 
 
@@ -133,7 +145,7 @@ def _named(level: Level, domain: _Domain) -> str:
 
 
 class _Scene:
-    """Where every member is. One that has no host breaks no rule."""
+    """The host of every member. A member without a host breaks no rule."""
 
     def __init__(self, problem: Problem, placements: Mapping[str, str]) -> None:
         self.problem = problem
@@ -150,16 +162,6 @@ class _Scene:
             host.domain(level) for host in problem.hosts if host.strangers for level in Level
         }
 
-    def everyone(self, group: Group) -> list[str]:
-        names: list[str] = []
-        seen, waiting = {group.name}, [group]
-        while waiting:
-            inner = waiting.pop()
-            names += inner.members
-            waiting += [self.groups[name] for name in inner.groups if name not in seen]
-            seen.update(inner.groups)
-        return list(dict.fromkeys(names))
-
     def by_domain(self, names: list[str], level: Level) -> dict[_Domain, list[str]]:
         found: dict[_Domain, list[str]] = {}
         for name in names:
@@ -168,7 +170,7 @@ class _Scene:
         return found
 
     def affinity(self, group: Group) -> Iterator[str]:
-        found = self.by_domain(self.everyone(group), group.level)
+        found = self.by_domain(members_within(group, self.groups), group.level)
         if len(found) > 1 and any(self.excused.isdisjoint(names) for names in found.values()):
             places = (f"{names[0]} in {_named(group.level, d)}" for d, names in found.items())
             yield f"group {group.name} must share one {group.level}, but has {listed(places)}"
@@ -176,7 +178,7 @@ class _Scene:
     def diversity(self, group: Group) -> Iterator[str]:
         units = [(name, [name]) for name in dict.fromkeys(group.members)]
         for name in dict.fromkeys(group.groups):
-            if inner := self.everyone(self.groups[name]):
+            if inner := members_within(self.groups[name], self.groups):
                 units.append((f"group {name}", inner))
         most = max(math.ceil(len(units) / 2 - 1), 1) if group.rule is Rule.QUORUM else 1
         sharing: dict[_Domain, list[str]] = {}
@@ -196,10 +198,10 @@ class _Scene:
     def exclusivity(self, group: Group) -> Iterator[str]:
         if group.level not in self._residents:
             self._residents[group.level] = self.by_domain(list(self.hosts), group.level)
-        for domain, ours in self.by_domain(self.everyone(group), group.level).items():
-            inside = set(ours)
+        for domain, own in self.by_domain(members_within(group, self.groups), group.level).items():
+            inside = set(own)
             others = [name for name in self._residents[group.level][domain] if name not in inside]
-            if self.excused.issuperset(ours):
+            if self.excused.issuperset(own):
                 others = [name for name in others if name not in self.excused]
             elif domain in self._strangers:
                 others.append("other instances")

@@ -1,30 +1,24 @@
-"""What a hosts file says is there already, as `compose` takes it."""
+"""Converts the members that a hosts file lists as already running into inputs for `compose`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from nodeyard.placement import values
-from nodeyard.placement.coherence import hint
-from nodeyard.placement.composing import Label, demand_of
+from nodeyard.placement import fields
 from nodeyard.placement.errors import Malformed
-from nodeyard.placement.grouping import Neighbour
-from nodeyard.placement.hostlist import HostList, ListedHost
-from nodeyard.placement.naming import entry_of
+from nodeyard.placement.hosts_file import HostList, ListedHost
+from nodeyard.placement.neighbours import Neighbour
 from nodeyard.placement.problem import SLACK, Demand, Host
-from nodeyard.placement.stack import NodeSpec, StackSpec
+from nodeyard.placement.problem_builder import Label, demand_of
+from nodeyard.placement.stack import GroupSpec, NodeSpec, StackSpec, entry_of
+from nodeyard.placement.stack_checks import hint
 from nodeyard.sdk import add, scale
-from nodeyard.text import quote
+from nodeyard.util.text import quote
 
 
-@dataclass(frozen=True, slots=True)
-class Occupancy:
-    hosts: list[Host]
-    staying: dict[str, str]
-    neighbours: list[Neighbour]
-
-
-def occupancy(listing: HostList, stack: StackSpec, labels: Mapping[str, Label]) -> Occupancy:
-    """Faults have their place in the hosts file."""
+def occupancy(
+    listing: HostList, stack: StackSpec, labels: Mapping[str, Label]
+) -> tuple[list[Host], dict[str, str], Neighbour]:
+    """Return the hosts with their usage, the stack's running members, and all other members."""
     hosts = []
     staying: dict[str, str] = {}
     placements: list[tuple[str, str]] = []
@@ -33,22 +27,24 @@ def occupancy(listing: HostList, stack: StackSpec, labels: Mapping[str, Label]) 
         name = listed.host.name
         known: list[tuple[Demand, int]] = []
         for index, member in enumerate(listed.members):
-            with values.inside("hosts", name, "members", index):
+            with fields.inside("hosts", name, "members", index):
                 known.append((demand_of(_node_of(stack, member, staying), labels), 1))
             staying[member] = name
         for index, other in enumerate(listed.others):
-            with values.inside("hosts", name, "others", index):
-                known.append((demand_of(other.node, labels), other.node.count or 0))
-            for _ in range(other.node.count or 0):
+            node = NodeSpec(label=other.label, resources=other.resources)
+            with fields.inside("hosts", name, "others", index):
+                known.append((demand_of(node, labels), other.count))
+            for _ in range(other.count):
                 placements.append((member := f"#{len(placements) + 1}", name))
                 for group in other.groups:
                     joined[group].append(member)
         hosts.append(_occupied(listed, known))
     groups = {
-        name: replace(group, members=tuple(joined[name])) for name, group in listing.groups.items()
+        name: GroupSpec(type=rule.type, level=rule.level, members=tuple(joined[name]), name=name)
+        for name, rule in listing.groups.items()
     }
     others = StackSpec(name="others", nodes={}, groups=groups)
-    return Occupancy(hosts, staying, [Neighbour(others, placements)])
+    return hosts, staying, Neighbour(others, placements)
 
 
 def _node_of(stack: StackSpec, member: str, staying: Mapping[str, str]) -> NodeSpec:
@@ -62,12 +58,12 @@ def _node_of(stack: StackSpec, member: str, staying: Mapping[str, str]) -> NodeS
 
 
 def _occupied(listed: ListedHost, known: list[tuple[Demand, int]]) -> Host:
-    """A host's usage is at least what is listed on it. Any more than that is strangers'."""
+    """Raise the host's usage to cover its listed members. Extra usage means other instances."""
     host = listed.host
     if not known:
         return replace(host, strangers=True) if any(host.usage.values()) else host
     explained = add(*(scale(demand.amounts, count) for demand, count in known))
-    unsized = any(not each.node.label and not each.node.resources for each in listed.others)
+    unsized = any(not each.label and not each.resources for each in listed.others)
     unexplained = any(used > explained.get(name, 0) + SLACK for name, used in host.usage.items())
     pools = dict(host.pools)
     for demand, count in known:

@@ -1,35 +1,39 @@
-"""What a stack's groups say of its members, whatever the hosts."""
+"""Summarizes what a stack's groups require of each member, independently of any hosts."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from nodeyard.placement.composing import Label, compose
-from nodeyard.placement.problem import Group, Level, Rule
+from nodeyard.placement.checker import members_within
+from nodeyard.placement.problem import Level, Rule
+from nodeyard.placement.problem_builder import Label, compose
 from nodeyard.placement.stack import StackSpec
 
 Companions = Mapping[str, Sequence[str]]
-"""By member, all that it is tied to, itself too. Those that are free are left out."""
+"""Maps a member to all that share an affinity with it, itself included. Others are omitted."""
 
 
 @dataclass(frozen=True, slots=True)
 class Outline:
     exclusive: Mapping[str, Collection[Level]]
-    """By member, the levels at which it keeps others out."""
+    """For each member, the levels at which it is in an exclusivity group."""
     apart: Mapping[str, Collection[Level]]
-    """By member, the levels at which any rule keeps it from others."""
+    """For each member, the levels at which any rule separates it from other members."""
     ties: Sequence[tuple[Level, Sequence[str]]]
     """The level and the members of each affinity group."""
 
 
 def outline(stack: StackSpec, members: Collection[str]) -> Outline:
     labels = {node.label: Label({}) for node in stack.nodes.values() if node.label}
-    groups = {group.name: group for group in compose(stack, [], labels, roster=members).groups}
+    # A member's `resources` may make sense only on top of its label's, which are not known here.
+    nodes = {name: replace(node, resources={}) for name, node in stack.nodes.items()}
+    problem = compose(replace(stack, nodes=nodes), [], labels, roster=members)
+    groups = {group.name: group for group in problem.groups}
     exclusive: dict[str, set[Level]] = {}
     apart: dict[str, set[Level]] = {}
     ties = []
     # The groups that `each` and `fill` add depend on the hosts.
     for group in (groups[name] for name in stack.groups):
-        within = _within(group, groups)
+        within = members_within(group, groups)
         if group.rule is Rule.AFFINITY:
             ties.append((group.level, within))
             continue
@@ -41,7 +45,7 @@ def outline(stack: StackSpec, members: Collection[str]) -> Outline:
 
 
 def joined(ties: Iterable[Sequence[str]]) -> Companions:
-    """Merge the ties that share a member."""
+    """Merge the affinity groups that have a member in common."""
     companions: dict[str, Sequence[str]] = {}
     for tie in ties:
         tied: dict[str, None] = {}
@@ -50,14 +54,3 @@ def joined(ties: Iterable[Sequence[str]]) -> Companions:
                 tied.update(dict.fromkeys(companions.get(member, [member])))
         companions.update(dict.fromkeys(tied, tuple(tied)))
     return companions
-
-
-def _within(group: Group, groups: Mapping[str, Group]) -> list[str]:
-    members: list[str] = []
-    unopened, seen = [group], {group.name}
-    while unopened:
-        each = unopened.pop()
-        members += each.members
-        unopened += [groups[name] for name in each.groups if name not in seen]
-        seen.update(each.groups)
-    return members

@@ -1,22 +1,22 @@
-"""What the solver is asked, and what it answers."""
+"""The solver's input (`Problem`) and output (`Plan`), and bookings of capacity on hosts."""
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from nodeyard.sdk import Amounts
+from nodeyard.sdk import Amounts, add
 
 Allocation = dict[str, Any]
-"""What one plugin gave one member, as JSON: these cores, that device."""
+"""What a resource plugin gave one member, as JSON data, such as certain cores or a device."""
 
 SLACK = 1e-6
-"""By how much a sum may pass a capacity, since amounts are rounded to this."""
+"""How far a sum may exceed a capacity. Amounts are rounded to this precision."""
 
 
 class Level(enum.StrEnum):
-    """From the lowest up."""
+    """The levels of the topology, from the smallest to the largest."""
 
     HOST = "host"
     RACK = "rack"
@@ -44,29 +44,29 @@ class Status(enum.StrEnum):
 
 
 class Pool(ABC):
-    """One resource plugin's capacity and usage on one host. It never changes."""
+    """One resource plugin's capacity and usage on one host. A pool is immutable."""
 
     @abstractmethod
     def allocate(self, request: Mapping[str, Any]) -> Allocation | None:
-        """Serve one request. None proves that it cannot be served, now or after any `take`."""
+        """Serve a request. None must mean that it cannot be served now or after any `take`."""
 
     @abstractmethod
     def take(self, allocation: Allocation) -> "Pool":
-        """Return the pool with this in use too. It never fails, though it may overbook."""
+        """Return a pool with this allocation in use. This never fails, but may overbook."""
 
     @abstractmethod
     def why_not(self, request: Mapping[str, Any], allocation: Allocation) -> str | None:
-        """Say why the allocation is not free, or is not what was asked for."""
+        """Return why the allocation is not free or does not match the request, or else None."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Demand:
-    """What one member takes of its host."""
+    """The resources that one member needs on its host."""
 
     amounts: Amounts = field(default_factory=dict)
-    """Plain counters, with those that its requests imply."""
+    """Plain amounts by resource, including those that `requests` imply."""
     requests: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """By plugin. A host without that pool cannot serve one."""
+    """The request to each plugin. Only a host with that plugin's pool can serve it."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -75,27 +75,27 @@ class Host:
     rack: str | None = None
     zone: str | None = None
     capacity: Amounts = field(default_factory=dict)
-    """What it really has; a missing name is none. No single member may need more."""
+    """The capacity before overcommit, or 0 if absent. No single member may need more than this."""
     usage: Amounts = field(default_factory=dict)
     overcommit: Amounts = field(default_factory=dict)
-    """A ratio for each resource; 1 if missing."""
+    """The overcommit ratio of each resource, or 1 if absent."""
     standby: float = 0.0
     """The share that is kept free, from 0 to 1."""
     attributes: Mapping[str, str] = field(default_factory=dict)
     pools: Mapping[str, Pool] = field(default_factory=dict)
     closed: str | None = None
-    """Why it takes nothing new, such as `disabled`."""
+    """Why the host accepts no new members, such as `disabled`."""
     strangers: bool = False
-    """Whether it runs something that is no member of the problem, which exclusivity minds."""
+    """Whether the host runs instances that are not in the problem, which breaks exclusivity."""
 
     def usable(self, resource: str) -> float:
         ratio = self.overcommit.get(resource, 1.0)
         return self.capacity.get(resource, 0.0) * ratio * (1.0 - self.standby)
 
     def domain(self, level: Level) -> tuple[str | None, ...]:
-        """Identify what it is in at a level. Racks of one name in two zones are two racks.
+        """Identify the host's domain at a level, which is its zone, its rack or the host itself.
 
-        What is unknown counts as shared: a zone's hosts that name no rack are in one.
+        Racks with the same name in two zones are different. A zone's hosts with no rack share one.
         """
         return (self.zone, self.rack, self.name)[: _DEPTHS[level]]
 
@@ -107,22 +107,22 @@ _DEPTHS = {Level.ZONE: 1, Level.RACK: 2, Level.HOST: 3}
 class Member:
     name: str
     kind: str = ""
-    """The entry of the stack that it comes from. `spread` keeps those of a kind apart."""
+    """The member's entry in the stack's `nodes`. `spread` separates members of the same kind."""
     demand: Demand = Demand()
     candidates: frozenset[str] | None = None
-    """The hosts that it may go to; None is all."""
+    """The hosts that the member may go to. None means all."""
     excluded: frozenset[str] = frozenset()
     obstacles: Mapping[str, str] = field(default_factory=dict)
-    """For messages: why a host is no candidate or is excluded, where the stack does not say so."""
+    """For messages: why each host is ruled out, if the reason is not in the stack itself."""
     zone: str | None = None
     attributes: Mapping[str, str] = field(default_factory=dict)
-    """What its host must have."""
+    """The attributes that the member's host must have."""
     prefer: str | None = None
-    """The host to take if that works, whatever the strategy would choose."""
+    """A host to use if possible, whatever the strategy would choose."""
     host: str | None = None
-    """Where it is already. It stays, its demand is in that host's usage, and only rules apply."""
+    """The host of a running member. It does not move, and that host's usage includes it."""
     excused: bool = False
-    """With `host`: a rule that only such members break is not this plan's concern."""
+    """If a rule is broken only by excused running members, the plan is still valid."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -132,7 +132,7 @@ class Group:
     level: Level
     members: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
-    """Nested groups. Under either diversity, each counts as one."""
+    """Nested groups. In a diversity or quorum group, each counts as one member."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -146,40 +146,57 @@ class Colocation:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Problem:
-    """Well formed: names are unique and known, and groups nest as they may, without a cycle."""
+    """The solver assumes that names are unique and defined, and that groups nest validly."""
 
     hosts: Sequence[Host]
     members: Sequence[Member]
     groups: Sequence[Group] = ()
     colocations: Sequence[Colocation] = ()
     spread: bool = False
-    """Whether to level the load, rather than to use few hosts."""
+    """Whether to spread the load evenly instead of using few hosts."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Plan:
     status: Status
     placements: Mapping[str, str] = field(default_factory=dict)
-    """If placed, a host for each member that had none."""
+    """The host of each new member, if the status is PLACED."""
     allocations: Mapping[str, Mapping[str, Allocation]] = field(default_factory=dict)
-    """By member, then plugin. Members without requests are left out."""
+    """The allocations by member and then by plugin. Members without requests are omitted."""
     reason: str | None = None
-    """Why it is not placed."""
+    """Why the status is not PLACED."""
     weights: Amounts = field(default_factory=dict)
-    """How scarce each resource is. They add up to 1."""
+    """How scarce each resource is. The weights add up to 1."""
     order: Sequence[str] = ()
-    """The members that had no host, heaviest first."""
+    """The new members, largest first."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Booking:
-    """Room that is kept on a host. The field names are also the store's format."""
+    """Capacity that is reserved on a host. The field names are also the store's format."""
 
     host: str
     amounts: dict[str, float]
     allocation: dict[str, Allocation] = field(default_factory=dict)
-    """By plugin."""
+    """The allocation from each resource plugin."""
 
     def clashes_with(self, other: "Booking") -> bool:
-        """Say whether one plugin may have given both the same thing, not knowing of the other."""
+        """Return whether both use the same plugin, which may have given both the same thing."""
         return not self.allocation.keys().isdisjoint(other.allocation)
+
+
+def with_bookings(host: Host, bookings: Sequence[Booking]) -> Host:
+    """Return the host with the bookings added to its usage and its pools."""
+    if not bookings:
+        return host
+    usage = add(host.usage, *(each.amounts for each in bookings))
+    return replace(host, usage=usage, pools=pools_after(host, (b.allocation for b in bookings)))
+
+
+def pools_after(host: Host, taken: Iterable[Mapping[str, Allocation]]) -> dict[str, Pool]:
+    """Return the host's pools with these allocations, each by plugin, in use."""
+    pools = dict(host.pools)
+    for allocations in taken:
+        for name in allocations.keys() & pools.keys():
+            pools[name] = pools[name].take(allocations[name])
+    return pools

@@ -1,16 +1,15 @@
-"""Valet's create request, put in the words of a stack file.
+"""Translates a create request of Valet, a placement service for OpenStack, into a stack.
 
-Keys that mean nothing to placement, such as a server's image, are passed over.
+Keys that do not affect placement, such as a server's image, are ignored.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
-from nodeyard.placement import values
-from nodeyard.placement.coherence import hint
+from nodeyard.placement import fields
 from nodeyard.placement.errors import Malformed, Place
-from nodeyard.text import quote
+from nodeyard.placement.stack_checks import hint
+from nodeyard.util.text import quote
 
 _SERVER = "OS::Nova::Server"
 _GROUP = "OS::Valet::Group"
@@ -22,62 +21,55 @@ _ASSIGNMENTS = (
 _AMOUNTS = {"vcpus": ("cores", 1), "mem": ("memory", 1 << 20), "local_volume": ("disk", 1 << 30)}
 
 
-@dataclass(slots=True)
-class Translation:
-    stack: dict[str, Any] = field(default_factory=dict)
-    origins: dict[Place, Place] = field(default_factory=dict)
-
-    def origin(self, place: Place) -> Place:
-        """Return where in the request a place in the stack comes from."""
-        while place and place not in self.origins:
-            place = place[:-1]
-        return self.origins.get(place, ())
-
-
 def is_request(data: Any) -> bool:
     marks = ("action", "stack_id", "resources")
     return isinstance(data, Mapping) and "nodes" not in data and any(key in data for key in marks)
 
 
-def translate(request: Mapping[str, Any]) -> Translation:
-    if (action := values.text(request.get("action", "create"), ("action",))).lower() != "create":
-        raise Malformed(("action",), f"only Valet's create request is read, not {quote(action)}")
-    return _Translator(request).translation
+class Translation:
+    """Reads a request into `stack`, which is plain data in the form of a stack file."""
 
-
-class _Translator:
     def __init__(self, request: Mapping[str, Any]) -> None:
+        action = fields.text(request.get("action", "create"), ("action",))
+        if action.lower() != "create":
+            cause = f"only Valet's create request is read, not {quote(action)}"
+            raise Malformed(("action",), cause)
         self._request = request
-        self._resources = values.mapping(request.get("resources"), ("resources",))
+        self._resources = fields.mapping(request.get("resources"), ("resources",))
         self._nodes: dict[str, Any] = {}
         self._groups: dict[str, dict[str, Any]] = {}
         self._keys: dict[str, str] = {}
-        """The key of each group, by its id."""
+        """The stack's key for each group, by the group's id in the request."""
         self._named: dict[str, str] = {}
-        """The same, by its name."""
+        """The stack's key for each group, by the group's name."""
         self._origins: dict[Place, Place] = {("nodes",): ("resources",)}
-        stack = {"nodes": self._nodes, "groups": self._groups}
-        self.translation = Translation(stack, self._origins)
+        self.stack = {"nodes": self._nodes, "groups": self._groups}
         for key in ("application_name", "stack_name", "stack_id"):
             if request.get(key) is not None:
-                stack["name"], self._origins["name",] = request[key], (key,)
+                self.stack["name"], self._origins["name",] = request[key], (key,)
         self._read()
 
+    def origin(self, place: Place) -> Place:
+        """Translate a place in the stack to its place in the request."""
+        while place and place not in self._origins:
+            place = place[:-1]
+        return self._origins.get(place, ())
+
     def _read(self) -> None:
-        for key, group in values.mapping(self._request.get("groups"), ("groups",)).items():
-            self._define(key, values.mapping(group, ("groups", key)), ("groups", key))
+        for key, group in fields.mapping(self._request.get("groups"), ("groups",)).items():
+            self._define(key, fields.mapping(group, ("groups", key)), ("groups", key))
         servers, assignments = self._sort_resources()
         if not servers:
             raise Malformed(("resources",), f"there is no {_SERVER}")
         for key, properties in servers.items():
             self._server(key, properties)
-        # An assignment may list a later one, so each has its group before any has members.
+        # An assignment may refer to a later one, so find all their groups before adding members.
         owners = {key: self._assigned_to(key, each) for key, each in assignments.items()}
         for key, properties in servers.items():
             self._join_by_metadata(key, properties)
         for key, properties in assignments.items():
             place = ("resources", key, "properties", "resources")
-            for index, item in enumerate(values.sequence(properties.get("resources"), place)):
+            for index, item in enumerate(fields.sequence(properties.get("resources"), place)):
                 name = _reference(item, (*place, index))
                 if member := name if name in servers else owners.get(name, self._keys.get(name)):
                     self._join(owners[key], member, (*place, index))
@@ -89,11 +81,11 @@ class _Translator:
         servers, assignments = {}, {}
         for key, item in self._resources.items():
             place: Place = ("resources", key)
-            resource = values.mapping(item, place)
+            resource = fields.mapping(item, place)
             if "type" not in resource:
                 raise Malformed(place, "the key 'type' is missing")
-            kind = values.text(resource["type"], (*place, "type"))
-            properties = values.mapping(resource.get("properties"), (*place, "properties"))
+            kind = fields.text(resource["type"], (*place, "type"))
+            properties = fields.mapping(resource.get("properties"), (*place, "properties"))
             if kind == _SERVER:
                 servers[key] = properties
             elif kind in _ASSIGNMENTS:
@@ -111,19 +103,20 @@ class _Translator:
         self._nodes[key], self._origins["nodes", key] = node, place[:2]
         for spelling in ("flavor", "label"):
             if properties.get(spelling) is not None:
-                node["label"] = values.text(properties[spelling], (*place, spelling))
+                node["label"] = fields.text(properties[spelling], (*place, spelling))
                 self._origins["nodes", key, "label"] = (*place, spelling)
         for spelling, (resource, unit) in _AMOUNTS.items():
             if properties.get(spelling) is not None:
-                amount = values.number(properties[spelling], (*place, spelling))
+                amount = fields.number(properties[spelling], (*place, spelling))
                 node["resources"][resource] = amount * unit
         if "label" not in node and not node["resources"]:
             raise Malformed(place, "a server needs a flavor, a label, or vcpus and mem")
         if (locations := self._request.get("locations")) is not None:
-            node["hosts"] = values.texts(locations, ("locations",)) or None
+            listed = enumerate(fields.sequence(locations, ("locations",)))
+            node["hosts"] = [fields.text(host, ("locations", n)) for n, host in listed] or None
         if where := properties.get("availability_zone"):
             # Nova also takes ZONE:HOST.
-            zone, host, *_ = *values.text(where, (*place, "availability_zone")).split(":"), ""
+            zone, host, *_ = *fields.text(where, (*place, "availability_zone")).split(":"), ""
             node["zone"] = zone or None
             if host:
                 node["hosts"] = [host] if host in (node.get("hosts") or [host]) else []
@@ -132,10 +125,10 @@ class _Translator:
         place: Place = ("resources", key, "properties")
         found: Any = properties
         for step in ("metadata", "valet", "groups"):
-            found, place = values.mapping(found, place).get(step), (*place, step)
+            found, place = fields.mapping(found, place).get(step), (*place, step)
         if isinstance(found, str):
             found = [name.strip() for name in found.split(",")]
-        for index, item in enumerate(values.sequence(found or (), place)):
+        for index, item in enumerate(fields.sequence(found or (), place)):
             self._join(self._find(item, (*place, index)), key, (*place, index))
 
     def _assigned_to(self, key: str, properties: Mapping[str, Any]) -> str:
@@ -148,15 +141,15 @@ class _Translator:
 
     def _define(self, identifier: str, given: Mapping[str, Any], place: Place) -> str:
         spellings = {
-            ours: next((each for each in theirs if given.get(each) is not None), theirs[0])
-            for ours, theirs in (
+            own_key: next((each for each in aliases if given.get(each) is not None), aliases[0])
+            for own_key, aliases in (
                 ("name", ("name", "group_name")),
                 ("type", ("type", "group_type", "relationship")),
                 ("level", ("level",)),
             )
         }
         name, rule, level = (
-            None if given.get(key) is None else values.text(given[key], (*place, key))
+            None if given.get(key) is None else fields.text(given[key], (*place, key))
             for key in spellings.values()
         )
         name = None if name == "any" else name
@@ -170,8 +163,8 @@ class _Translator:
                 key += "-group"
             self._groups[key] = {"name": name, "type": rule, "level": level, "members": []}
             self._origins["groups", key] = place
-            for ours, theirs in spellings.items():
-                self._origins["groups", key, ours] = (*place, theirs)
+            for own_key, aliases in spellings.items():
+                self._origins["groups", key, own_key] = (*place, aliases)
             if name:
                 self._named[name] = key
         self._keys[identifier] = key
@@ -190,7 +183,7 @@ class _Translator:
 
 
 def _may_matter(kind: str) -> bool:
-    """Say whether passing over a resource might lose servers or rules. Volumes and ports do not."""
+    """Return whether ignoring this resource type could lose servers or placement rules."""
     if kind.endswith("::Pipe"):
         return False
     return (
@@ -203,4 +196,4 @@ def _may_matter(kind: str) -> bool:
 def _reference(value: Any, place: Place) -> str:
     if isinstance(value, Mapping) and "get_resource" in value:
         value = value["get_resource"]
-    return values.text(value, place)
+    return fields.text(value, place)

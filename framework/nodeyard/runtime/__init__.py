@@ -1,1 +1,1 @@
-"""All that the engine must not have: threads, clocks, the store and the drivers."""
+"""Runs the pure engine with real threads, clocks, a store and drivers."""

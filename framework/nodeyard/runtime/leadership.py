@@ -1,61 +1,62 @@
-"""A replica's turns at leading: stand by, lead until that is lost, stand by again."""
+"""Leader election: a replica stands by, leads until it loses the lock, and stands by again."""
 
 import asyncio
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 
-from nodeyard import statedir
 from nodeyard.config.errors import ConfigError
 from nodeyard.config.loading import Config, load_config
-from nodeyard.runtime import interpreter
-from nodeyard.runtime.assembly import Assembler
 from nodeyard.runtime.coordinator import Coordinator, needs_restart
+from nodeyard.runtime.drivers.factory import DriverFactory
 from nodeyard.runtime.logs import log
-from nodeyard.runtime.service import Service
-from nodeyard.store.base import Store, StoreBusy, StoreError
+from nodeyard.runtime.loop import EngineLoop
+from nodeyard.store.base import Store, StoreBusy, StoreError, StoreMissing
 from nodeyard.store.etcd import EtcdStore, share_token
+from nodeyard.store.factory import access_of
 from nodeyard.store.gateway import Gateway, Unreachable
-from nodeyard.store.opening import access_of
+from nodeyard.util import state_files
 
-_LOOK_SECONDS = 0.25
-# A commit holds up the event loop, so it soon leaves a silent member for the next.
-_MEMBER_SECONDS = 3.0
+_POLL_SECONDS = 0.25
+# A commit blocks the event loop, so an unresponsive etcd member must time out quickly.
+_MEMBER_TIMEOUT = 3.0
 
 
 class Replica:
-    def __init__(self, config: Config, assembler: Assembler, token: str, *, given: bool) -> None:
-        """An admin `token` that was not `given` yields to the one that the replicas share."""
+    def __init__(self, config: Config, factory: DriverFactory, token: str, *, given: bool) -> None:
+        """Unless the operator has `given` the admin `token`, the replicas' shared one is used."""
         self.token = token
-        self._config, self._assembler = config, assembler
+        self._config, self._factory = config, factory
         self._shares_token = not given
-        # One for all turns, since a login is costly and it knows which member answers.
-        self._gateway = Gateway(config.settings.store, access_of(config.settings), _MEMBER_SECONDS)
-        self._service: Service | None = None
-        self._said = ""
+        # Reused across elections, since logging in is slow and it remembers a working member.
+        self._gateway = Gateway(config.settings.store, access_of(config.settings), _MEMBER_TIMEOUT)
+        self._engine: EngineLoop | None = None
+        self._last_warning = ""
+        self._store_existed = False
+        """Once set, a deleted store is not recreated, because all of its nodes would leak."""
 
     @property
     def leads(self) -> bool:
-        return self._service is not None and self._service.coordinator.leads
+        return self._engine is not None and self._engine.coordinator.leads
 
-    async def run(self, url: str, on_leading: Callable[[Service], None]) -> None:
-        """Go on until cancelled. Raises if the store or the config is refused."""
+    async def run(self, url: str, on_leading: Callable[[EngineLoop], None]) -> None:
+        """Run until cancelled. Raises if the store or the config is invalid."""
         while True:
             try:
-                with closing(await self._stand(url)) as store:
+                with closing(await self._campaign(url)) as store:
                     await self._lead(store, on_leading)
-            except (StoreBusy, Unreachable) as error:
-                # The cause of an outage differs from member to member, so it is told once.
-                if (news := str(error).partition(": ")[0]) != self._said:
-                    self._said = news
+            except (StoreBusy, StoreMissing, Unreachable) as error:
+                # Each etcd member gives a different cause, so ignore that and log an outage once.
+                if (summary := str(error).partition(": ")[0]) != self._last_warning:
+                    self._last_warning = summary
                     log.warning("standing by: %s", error)
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
 
     def close(self) -> None:
         self._gateway.close()
 
     async def reload(self) -> None:
-        if self._service:
-            await self._service.reload()
+        if self._engine:
+            await self._engine.reload()
             return
         try:
             config = await asyncio.to_thread(load_config, self._config.path)
@@ -68,53 +69,54 @@ class Replica:
         self._config = config
         log.info("the config was reloaded")
 
-    async def _stand(self, url: str) -> Store:
+    async def _campaign(self, url: str) -> Store:
         attempt = asyncio.create_task(asyncio.to_thread(self._open, url))
         try:
             return await asyncio.shield(attempt)
         except asyncio.CancelledError:
-            with suppress(StoreError):  # if it wins after all, nobody should wait for its lease
+            with suppress(StoreError):  # if the attempt still wins, release the lock at once
                 (await attempt).close()
             raise
 
     def _open(self, url: str) -> Store:
-        with ExitStack() as failing:
+        with ExitStack() as on_error:
             try:
-                store = failing.enter_context(closing(EtcdStore(self._gateway, url)))
+                store = EtcdStore(self._gateway, url, create=not self._store_existed)
+                on_error.enter_context(closing(store))
             except StoreBusy:
-                self._follow_token()
+                self._sync_token()
                 raise
-            self._follow_token()
-            failing.pop_all()
+            self._sync_token()
+            on_error.pop_all()
         return store
 
-    def _follow_token(self) -> None:
-        """Only for a store whose format was found good, since any other stays untouched."""
+    def _sync_token(self) -> None:
+        """Adopt the shared admin token. This may write, so check the store's format first."""
+        self._store_existed = True
         if self._shares_token and (token := share_token(self._gateway, self.token)) != self.token:
-            self._assembler.redact.learn([token])
+            self._factory.redact.learn([token])
             try:
-                statedir.keep_token(self._config.settings.state_dir, token)
+                state_files.keep_token(self._config.settings.state_dir, token)
             except OSError as error:
                 log.error("cannot keep the admin token in the state directory: %s", error.strerror)
-            log.info("taking the admin token that the replicas share")
+            log.info("switching to the admin token that the replicas share")
             self.token = token
 
-    async def _lead(self, store: Store, on_leading: Callable[[Service], None]) -> None:
+    async def _lead(self, store: Store, on_leading: Callable[[EngineLoop], None]) -> None:
         try:
-            with interpreter.loading():
-                coordinator = Coordinator(self._config, store, self._assembler)
+            coordinator = Coordinator(self._config, store, self._factory)
         except StoreError:
             if store.leads:
                 raise
             return
-        with closing(Service(coordinator)) as service:
+        with closing(EngineLoop(coordinator)) as engine:
             try:
-                on_leading(service)
-                self._service, self._said = service, ""
+                on_leading(engine)
+                self._engine, self._last_warning = engine, ""
                 log.info("this server leads")
                 while store.leads:
-                    await asyncio.sleep(_LOOK_SECONDS)
+                    await asyncio.sleep(_POLL_SECONDS)
                 log.warning("this server no longer leads")
             finally:
-                self._service, self._config = None, coordinator.config
-                service.begin_stopping()
+                self._engine, self._config = None, coordinator.config
+                engine.begin_stopping()

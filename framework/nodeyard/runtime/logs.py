@@ -4,69 +4,72 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from operator import attrgetter
+from functools import cache
 from typing import TextIO
 
 from nodeyard.model.records import Event
-from nodeyard.text import printable
-from nodeyard.units import format_time
+from nodeyard.runtime.streams import queued
+from nodeyard.util.text import plural, printable
+from nodeyard.util.units import format_time
 
 log = logging.getLogger("nodeyard")
 
-_WORRYING = ("failed", "raised", "suspended", "leaked", "expired", "uncertain", "rate-limited")
-_NAMES = ("lease", "node", "provider", "label", "actor")
-_ids = attrgetter(*_NAMES)
+_WARNING_KINDS = ("failed", "raised", "suspended", "leaked", "expired", "uncertain", "rate-limited")
+_ID_FIELDS = ("lease", "node", "provider", "label", "actor")
 
 
 def log_events(events: Sequence[Event]) -> None:
-    lines = []
     for event in events:
-        level = logging.WARNING if event.kind.endswith(_WORRYING) else logging.INFO
-        if log.isEnabledFor(level):
-            about = zip(_NAMES, _ids(event), strict=True)
-            ids = "".join([f" {name}={value}" for name, value in about if value])
-            lines.append((level, f"{event.kind}{ids}: {event.message}"))
-    handlers = logging.root.handlers
-    if len(handlers) == 1 and isinstance(handlers[0], _Handler):
-        handlers[0].write_all(lines)
-    else:
-        for level, line in lines:
-            log.log(level, "%s", line)
+        level = logging.WARNING if event.kind.endswith(_WARNING_KINDS) else logging.INFO
+        ids = "".join(f" {name}={value}" for name in _ID_FIELDS if (value := getattr(event, name)))
+        log.log(level, "%s%s: %s", event.kind, ids, event.message)
 
 
-class _Handler(logging.StreamHandler[TextIO]):
+class _Formatter(logging.Formatter):
+    """Removes secrets from each record, and escapes control characters in its message."""
+
     def __init__(self, redact: Callable[[str], str]) -> None:
-        super().__init__(sys.stderr)
+        super().__init__()
         self._redact = redact
 
     def format(self, record: logging.LogRecord) -> str:
         source = "" if record.name == log.name else f"{record.name}: "
-        when = format_time(record.created)
-        line = self._line(when, record.levelname, source + record.getMessage())
+        message = self._redact(source + record.getMessage())
+        line = _line(format_time(record.created), record.levelname, message)
         if record.exc_info:
-            line += "\n" + self._redact(logging.Formatter().formatException(record.exc_info))
+            line += "\n" + self._redact(self.formatException(record.exc_info))
         return line
 
-    def write_all(self, lines: Sequence[tuple[int, str]]) -> None:
-        """Log a batch in one write. A log record and a write for each line are slow."""
-        if not lines:
-            return
-        now = format_time(time.time())
-        text = [self._line(now, logging.getLevelName(level), line) for level, line in lines]
-        self.acquire()
-        try:
-            with suppress(OSError, ValueError):  # a full disk, or a closed stream
-                self.stream.write("\n".join([*text, ""]))
-                self.stream.flush()
-        finally:
-            self.release()
 
-    def _line(self, when: str, level: str, message: str) -> str:
-        return f"{when} {level:<7} {printable(self._redact(message))}"
+def _line(when: str, level: str, message: str) -> str:
+    return f"{when} {level:<7} {printable(message)}"
+
+
+def _loss_notice(lines: int) -> str:
+    message = f"lost {plural(lines, 'line')} here, while this output could not be written"
+    return _line(format_time(time.time()), "WARNING", message)
+
+
+def _unblocked(stream: TextIO) -> TextIO:
+    """Return a non-blocking `stream`, unless something such as pytest has replaced it."""
+    is_original = stream is not None and stream in (sys.__stdout__, sys.__stderr__)
+    return _queued(stream) if is_original else stream
+
+
+@cache
+def _queued(stream: TextIO) -> TextIO:
+    return queued(stream, _loss_notice)
+
+
+def unblock_output() -> None:
+    """Make stdout and stderr non-blocking, so that a slow reader cannot stall the server."""
+    sys.stdout, sys.stderr = _unblocked(sys.stdout), _unblocked(sys.stderr)
 
 
 def start_logging(level: int, redact: Callable[[str], str]) -> None:
-    """Send our log to stderr from `level` up, and other libraries' only from warnings up."""
-    logging.basicConfig(handlers=[_Handler(redact)], level=max(level, logging.WARNING), force=True)
+    """Log to stderr from `level` up. Other libraries are logged only from warnings up."""
+    handler = logging.StreamHandler(_unblocked(sys.stderr))
+    handler.setFormatter(_Formatter(redact))
+    logging.basicConfig(handlers=[handler], level=max(level, logging.WARNING), force=True)
+    logging.captureWarnings(True)
     log.setLevel(level)

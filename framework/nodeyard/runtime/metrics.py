@@ -9,9 +9,9 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, generate_la
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from nodeyard.engine.ledger import WHOLE
+from nodeyard.engine.explain.quota_usage import usage_of
 from nodeyard.engine.state import State
-from nodeyard.engine.usage import usage_of
+from nodeyard.engine.state.ledger import WHOLE
 from nodeyard.model.records import Event, LeaseState, NodeState
 
 _BUCKETS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 20, 40, 60, 120, 300, 600, 1800)
@@ -55,25 +55,27 @@ class _Gauges(Collector):
 
     def collect(self) -> Iterator[Metric]:
         state = self._state()
-        yield _gauge("queue_depth", "Leases that wait for room.", value=len(state.queue.waiters))
+        yield _gauge(
+            "queue_depth", "Leases that are waiting for capacity.", value=len(state.queue.waiters)
+        )
         now = time.time()
         oldest = min((each.lease.created_at for each in state.queue.waiters.values()), default=now)
         wait = max(now - oldest, 0)
-        yield _gauge("longest_wait_seconds", "The age of the oldest of those.", value=wait)
+        yield _gauge("longest_wait_seconds", "The age of the oldest waiting lease.", value=wait)
 
         alarms = _gauge("alarms", "Alarms that are raised.", "code")
         for code, count in collections.Counter(code for code, _ in state.journal.alarms).items():
             alarms.add_metric([code], count)
         yield alarms
 
-        leases = _gauge("leases", "Leases, with those that ended in the last day.", "state")
+        leases = _gauge("leases", "Leases, including those that ended in the last day.", "state")
         for lease_state in LeaseState:
             leases.add_metric([lease_state], state.lease_counts[lease_state])
         yield leases
 
         nodes = _gauge("nodes", "Nodes.", "provider", "label", "state")
         up = _gauge("provider_up", "Whether a provider takes launches.", "provider")
-        states = _gauge("provider_state", "1 for the state that it is in.", "provider", "state")
+        states = _gauge("provider_state", "1 for a provider's current state.", "provider", "state")
         limit = _gauge("quota_limit", "Limits.", "provider", "resource", "source")
         used = _gauge("quota_used", "Use of the limits.", "provider", "resource", "by")
         for name, provider in state.providers.items():

@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Iterable
 
-# Blanking out a shorter text would mangle every message, and hide next to nothing.
-_SHORTEST = 4
+# Redacting a shorter secret would mangle every message, and hide almost nothing.
+_MIN_LENGTH = 4
 
 
 class Redactor:
@@ -16,7 +16,7 @@ class Redactor:
         """Add secrets. None is ever forgotten, since a draining provider may still use it."""
         spellings = {form for secret in secrets for form in (secret, repr(secret)[1:-1])}
         with self._lock:
-            known = {*self._secrets, *(form for form in spellings if len(form) >= _SHORTEST)}
+            known = {*self._secrets, *(form for form in spellings if len(form) >= _MIN_LENGTH)}
             self._secrets = sorted(known, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:

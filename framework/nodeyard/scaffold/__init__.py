@@ -1,4 +1,4 @@
-"""The package that `nodeyard driver new` writes."""
+"""Writes the skeleton of a driver package for `nodeyard driver new`."""
 
 import re
 from importlib import resources
@@ -7,7 +7,7 @@ from string import Template
 
 from nodeyard import __version__
 from nodeyard.config.plugins import installed_drivers, origin
-from nodeyard.text import quote
+from nodeyard.util.text import quote
 
 _NAME = re.compile(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*")
 _LONGEST_NAME = 40

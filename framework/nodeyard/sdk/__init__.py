@@ -1,4 +1,4 @@
-"""All that a driver imports. The names in `__all__` are public; the modules are not."""
+"""Everything that a driver imports. The names in `__all__` are public; the modules are not."""
 
 from nodeyard.sdk.amounts import UNLIMITED, Amounts, add, lowest, scale, shortfall, subtract
 from nodeyard.sdk.cache import Cache
@@ -21,7 +21,17 @@ from nodeyard.sdk.hosts import Host, Survey, Workload
 from nodeyard.sdk.images import Image, Segment, UploadSpec
 from nodeyard.sdk.inventory import HostInventory
 from nodeyard.sdk.launcher import NodeLauncher
-from nodeyard.sdk.options import ConfigPath, Duration, Limits, Options, Rate, Secret, Size
+from nodeyard.sdk.options import (
+    ConfigPath,
+    Duration,
+    HostKeys,
+    Limits,
+    Options,
+    Rate,
+    Secret,
+    Size,
+    UserData,
+)
 from nodeyard.sdk.ownership import Owner
 from nodeyard.sdk.pipes import Pipes
 from nodeyard.sdk.process import Command, Process, Stream
@@ -30,6 +40,7 @@ from nodeyard.sdk.ratelimit import RateLimiter
 from nodeyard.sdk.records import (
     Connection,
     Credential,
+    Holder,
     HostGroup,
     Instance,
     LaunchSpec,
@@ -37,10 +48,11 @@ from nodeyard.sdk.records import (
     Resource,
     State,
 )
+from nodeyard.sdk.scale_down import Removal
 from nodeyard.sdk.scaling import ScaleManager
-from nodeyard.sdk.shrinking import Removal
 from nodeyard.sdk.ssh import SSH
 from nodeyard.sdk.uploader import ImageUploader
+from nodeyard.util.files import MountsRemain, remove_tree
 
 __all__ = [
     "API_VERSION",
@@ -58,15 +70,18 @@ __all__ = [
     "Driver",
     "DriverError",
     "Duration",
+    "Holder",
     "Host",
     "HostGroup",
     "HostInventory",
+    "HostKeys",
     "Image",
     "ImageUploader",
     "Instance",
     "LaunchSpec",
     "Limits",
     "Listing",
+    "MountsRemain",
     "NoCapacity",
     "NodeDeleter",
     "NodeLauncher",
@@ -95,9 +110,11 @@ __all__ = [
     "SystemClock",
     "Unsupported",
     "UploadSpec",
+    "UserData",
     "Workload",
     "add",
     "lowest",
+    "remove_tree",
     "scale",
     "shortfall",
     "subtract",

@@ -1,6 +1,6 @@
-"""Arithmetic over named resources.
+"""Arithmetic on amounts of named resources, such as cores and memory.
 
-In a cost or a usage, a missing name is zero. In a limit, a missing name is unlimited.
+In a cost or a usage, a missing resource counts as zero. In a limit, it counts as unlimited.
 """
 
 import math
@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from typing import TypeAlias, TypeVar
 
 Amounts: TypeAlias = Mapping[str, float]
-"""Resource name to number. Sizes are in bytes."""
+"""Maps each resource's name to an amount. Sizes are in bytes."""
 
 UNLIMITED = math.inf
 
-# Sums are rounded, so that 0.1 cores added and taken away many times come back to nothing.
+# Sums are rounded, so that adding and subtracting 0.1 cores many times gives exactly zero.
 _DIGITS = 6
 
 K = TypeVar("K")
@@ -33,23 +33,20 @@ def add(*amounts: Mapping[K, float]) -> dict[K, float]:
 
 
 def scale(amounts: Mapping[K, float], factor: float) -> dict[K, float]:
-    """Return a cost taken `factor` times."""
+    """Return a cost multiplied by `factor`."""
     return {name: rounded(amount * factor) for name, amount in amounts.items()}
 
 
 def subtract(limits: Mapping[K, float], *usages: Mapping[K, float]) -> dict[K, float]:
-    """Return the room left under `limits`. It is negative where a limit is passed."""
-    room = {}
-    for name, limit in limits.items():
-        used: float = 0
-        for usage in usages:
-            used += usage.get(name, 0)
-        room[name] = rounded(limit - used)
-    return room
+    """Return what is left of `limits` after `usages`. It is negative where a limit is exceeded."""
+    return {
+        name: rounded(limit - sum(usage.get(name, 0) for usage in usages))
+        for name, limit in limits.items()
+    }
 
 
 def lowest(*limits: Mapping[K, float]) -> dict[K, float]:
-    """Return the strictest limit for each resource, leaving out the unlimited."""
+    """Return the strictest limit for each resource. Unlimited resources are left out."""
     result: dict[K, float] = {}
     for each in limits:
         for name, limit in each.items():
@@ -59,7 +56,7 @@ def lowest(*limits: Mapping[K, float]) -> dict[K, float]:
 
 
 def shortfall(cost: Mapping[K, float], room: Mapping[K, float]) -> dict[K, float]:
-    """Return by how much `cost` overruns `room`. It is empty when the cost fits."""
+    """Return by how much `cost` exceeds the free capacity `room`. It is empty if the cost fits."""
     return {
         name: rounded(amount - room[name])
         for name, amount in cost.items()
@@ -68,7 +65,7 @@ def shortfall(cost: Mapping[K, float], room: Mapping[K, float]) -> dict[K, float
 
 
 def checked(amounts: object, source: str, *, are_limits: bool = False) -> dict[str, float]:
-    """Return a driver's amounts as a plain dict, or raise TypeError naming `source`."""
+    """Validate a driver's amounts and return a plain dict, or raise TypeError naming `source`."""
     if not isinstance(amounts, Mapping):
         raise TypeError(f"{source} must be a mapping of resource name to number")
     result = {}

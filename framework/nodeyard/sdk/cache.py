@@ -1,4 +1,4 @@
-"""A value that is slow to fetch and may be a little old."""
+"""A cache for one value that is slow to fetch and may be slightly out of date."""
 
 import math
 import threading
@@ -20,10 +20,10 @@ def spawn_thread(task: Callable[[], None]) -> None:
 
 
 class Cache(Generic[T]):
-    """Answers at once with its last value, while at most one refresh runs behind it.
+    """Returns its last value at once, and refreshes it in the background after `max_age`.
 
-    `get` waits for `load` only when there is no value yet, and after `invalidate`. Once there
-    is a value, a failed load keeps it and sets `error`. `spawn` runs a refresh in the background.
+    `get` waits for `load` only if there is no value yet, or after `invalidate`. If a later load
+    fails, the old value is kept and `error` is set. `spawn` runs the refreshes, one at a time.
     """
 
     def __init__(
@@ -49,7 +49,7 @@ class Cache(Generic[T]):
         self._refresh_began: float | None = None
 
     def get(self) -> T:
-        """Return the value. Raises what `load` raised if there has never been one."""
+        """Return the value. If no load has ever succeeded, raise the last load's error."""
         if not self._valid:
             with self._waiters:
                 if not self._valid:
@@ -64,13 +64,13 @@ class Cache(Generic[T]):
             if due:
                 self._refresh_began = now
             elif self._refresh_began is not None and now - self._refresh_began > _HUNG_SECONDS:
-                self.error = TimeoutError("a refresh hangs")
+                self.error = TimeoutError("a refresh has not finished")
         if due:
             self._spawn(self._refresh)
         return value
 
     def invalidate(self) -> None:
-        """Make the next `get` load first. A load that is under way no longer counts as fresh."""
+        """Make the next `get` load first. A load that has already begun does not count as fresh."""
         with self._lock:
             self._valid = False
             self._generation += 1

@@ -1,4 +1,4 @@
-"""Time, as something that tests can replace."""
+"""The clock interface, which lets tests replace real time."""
 
 import time
 from typing import Protocol
@@ -6,10 +6,10 @@ from typing import Protocol
 
 class Clock(Protocol):
     def monotonic(self) -> float:
-        """Return seconds that never jump. Every deadline uses these."""
+        """Return seconds on a clock that never jumps. All deadlines use this clock."""
 
     def time(self) -> float:
-        """Return seconds since the Unix epoch. These may jump."""
+        """Return seconds since the Unix epoch. This clock may jump forward or back."""
 
     def sleep(self, seconds: float) -> None:
         """Block the calling thread."""

@@ -1,4 +1,4 @@
-"""What the framework lends to a provider's driver."""
+"""The services that the framework gives a driver: deadlines, a rate limit, a clock and a log."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ _deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
 
 
 class Context:
-    """One provider's surroundings. It lasts across reloads of the config."""
+    """The framework's services for one provider. The same object survives config reloads."""
 
     def __init__(
         self,
@@ -28,22 +28,22 @@ class Context:
         self.provider = provider
         """The provider's name in the config."""
         self.state_dir = state_dir
-        """A place for the driver's files, shared by its providers. It may not exist yet."""
+        """A directory for the driver's files, shared by its providers. It may not exist yet."""
         self.clock = clock or SystemClock()
         self.spawn = spawn
         """Runs a function in the background."""
         self.conceal = conceal
-        """Blanks a lasting secret out of errors and logs, such as one read from another file."""
+        """Registers a long-lived secret, such as a password, to be hidden in errors and logs."""
         self.log = logging.getLogger(f"nodeyard.provider.{provider}")
         self.limiter = RateLimiter(None, clock=self.clock)
         self.call_timeout = 60.0
         self.images: frozenset[str] = frozenset()
-        """The names of the images that Nodeyard uploads here. The provider knows none by them."""
+        """Nodeyard's names for the images that it uploads here. They are not the provider's."""
 
     def remaining(self) -> float:
         """Return the seconds left for this call. Pass them to all I/O as its time-out.
 
-        Raises TimeoutError when none are left.
+        Raises TimeoutError if the call's deadline has passed.
         """
         deadline = _deadline.get()
         if deadline is None:
@@ -56,14 +56,14 @@ class Context:
     def throttle(self) -> None:
         """Wait for the provider's rate limit. Call it before each request.
 
-        Raises RateLimited if the request may not be made in time. A `launch` that has already
-        created its instance must not let that escape, since it means that nothing was done.
+        Raises RateLimited if the wait would pass the deadline. That error means that nothing was
+        done, so a `launch` that has already created its instance must not let it escape.
         """
         self.limiter.acquire(self.remaining())
 
     @contextmanager
     def deadline(self, seconds: float) -> Iterator[None]:
-        """Let `remaining` count down from `seconds` in this thread, or keep an earlier deadline."""
+        """Set this thread's deadline to `seconds` from now, unless an earlier one is in force."""
         deadline, outer = self.clock.monotonic() + seconds, _deadline.get()
         token = _deadline.set(deadline if outer is None else min(deadline, outer))
         try:

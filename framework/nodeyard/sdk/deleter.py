@@ -1,4 +1,4 @@
-"""Removing instances and what was made beside them."""
+"""The base class for deleting instances and their side resources, such as ports and volumes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -14,23 +14,23 @@ from nodeyard.sdk.records import Instance, Resource
 class NodeDeleter(Capability, ABC):
     """Deletes instances and side resources.
 
-    A delete need not wait for its effect: the framework repeats it until listings stop showing
-    the thing. Raising `NotFound` counts as success.
+    A delete need not wait until it takes effect, because the framework repeats it until listings no
+    longer show the object. Raising `NotFound` counts as success.
     """
 
     resource_order: ClassVar[tuple[str, ...]] = ()
-    """Kinds of side resource, in the order in which they can go. Unnamed kinds go last."""
+    """The kinds of side resource, in the order in which to delete them. Other kinds go last."""
 
     @abstractmethod
     def delete(self, instance: Instance) -> None:
-        """Delete this very instance, by its id. Repeatable."""
+        """Delete exactly this instance, by its id. It must be safe to call again."""
 
     def list_resources(self) -> Iterable[Resource]:
-        """Return the side resources, or raise. Other people's may be among them."""
+        """Return all side resources, or raise. The list may include other people's."""
         return ()
 
     def delete_resource(self, resource: Resource) -> None:
-        """Delete a side resource. Its instance is gone by now. Repeatable."""
+        """Delete a side resource whose instance is already gone. It must be safe to call again."""
         raise Unsupported(f"the driver lists a {resource.kind} but cannot delete it")
 
     @final
@@ -39,8 +39,8 @@ class NodeDeleter(Capability, ABC):
     ) -> None:
         """Take one step in removing what is left of a node.
 
-        Deletes the instances, or the side resources once no instance is left to use them.
-        Touches nothing unless all of it carries the tags of `owner`.
+        It deletes the instances or, if none is left, the side resources. It deletes nothing unless
+        every one of them carries the tags of `owner`.
         """
         things: list[Instance | Resource] = [*instances, *resources]
         for thing in things:

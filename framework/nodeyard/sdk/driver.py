@@ -18,10 +18,10 @@ API_VERSION = 1
 
 
 class Driver:
-    """A kind of infrastructure. There is one instance for each provider that uses it.
+    """Supports one kind of infrastructure. Each provider gets its own object of this class.
 
-    Keep what the capabilities share, such as a client, on the instance, and connect at first
-    use: the constructor does no I/O.
+    Keep what the capabilities share, such as an API client, on this object. Connect at first use,
+    because the constructor must do no I/O.
     """
 
     api_version: ClassVar[int]
@@ -38,44 +38,44 @@ class Driver:
     inventory: ClassVar[type[HostInventory] | None] = None
 
     admins_only: ClassVar[bool] = False
-    """True if a node has the server's own rights, so that by default no user may lease one."""
+    """Whether nodes run with the server's own rights. If so, by default only admins lease them."""
 
     listing_lag: float = 60.0
     """The longest time for which a new instance can be missing from listings, in seconds."""
     poll_interval: float = 2.0
-    """The shortest time between listings while something is changing."""
+    """The shortest time between listings while instances are changing, in seconds."""
     idle_poll_interval: float = 30.0
-    """The time between listings while nothing is."""
+    """The time between listings while no instance is changing, in seconds."""
 
     def __init__(self, options: Any, labels: Mapping[str, Any], context: Context) -> None:
         self.options = options
-        """The provider's options, as a `provider_options`."""
+        """The provider's options, as an instance of `provider_options`."""
         self.labels = labels
-        """Each label's options, as a `label_options`."""
+        """Maps each label's name to its options, as an instance of `label_options`."""
         self.context = context
 
     @classmethod
     def check_options(cls, options: Any, labels: Mapping[str, Any]) -> None:
-        """Raise ValueError if a provider's options and its labels do not go together."""
+        """Raise ValueError if a provider's options conflict with each other or with its labels."""
 
     def location(self) -> str:
-        """Say, from the options alone, where the instances are: a cloud and region, say.
+        """Return where the instances are, such as a cloud and region, from the options alone.
 
-        Nodeyard refuses a config that moves a provider away from its nodes, since they would
-        leak. The text is stored and shown, so it holds no secret.
+        Nodeyard refuses a config that changes the location of a provider with nodes, because they
+        would leak. The text is stored and shown, so it must hold no secret.
         """
         return ""
 
     def identity(self) -> str:
-        """Say, having connected, which account or cluster this is. Called with each listing.
+        """Return which account or cluster the driver is connected to. Called with each listing.
 
-        It guards what `location` cannot see, such as a changed file of credentials. If it changes
-        while there are nodes, and none of them is listed, the listing counts as failed.
+        This catches changes that `location` cannot see, such as new credentials in a file. If it
+        changes while the provider has nodes, and none is listed, the listing counts as failed.
         """
         return ""
 
     def alarms(self) -> Iterable[str]:
-        """Say what an operator should mend, such as a dead machine. Called after each listing."""
+        """Return problems for an operator, such as a dead machine. Called after each listing."""
         return ()
 
     def classify(self, error: Exception) -> DriverError:
@@ -87,12 +87,12 @@ class Driver:
         return kind(f"{type(error).__name__}: {error}")
 
     def close(self) -> None:
-        """Let go of connections. The instances stay."""
+        """Close the driver's connections. Its instances keep running."""
 
     @final
     @contextmanager
     def call(self, seconds: float | None = None) -> Iterator[None]:
-        """Surround a call to the provider: set its deadline, type its errors, honour pauses."""
+        """Wrap a call to the provider: honour a pause, set a deadline and classify errors."""
         self.context.limiter.check_pause()
         try:
             with self.context.deadline(seconds or self.context.call_timeout):

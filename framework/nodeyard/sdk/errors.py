@@ -1,15 +1,15 @@
-"""What a driver raises. The framework chooses its reaction by the type."""
+"""The errors that a driver raises. The framework chooses its reaction by the error's type."""
 
 from typing import ClassVar
 
-from nodeyard import limits
+from nodeyard.util import limits
 
 
 class DriverError(Exception):
     """A call failed, and may or may not have taken effect.
 
-    Any exception that is not a `Refusal` means the same. A launch that ends so stays counted
-    against quota until a listing shows its instance, or two listings show that there is none.
+    Any exception other than a `Refusal` is treated the same way. After such a launch, the node
+    counts against quota until a listing shows its instance, or two listings show none.
     """
 
     kind: ClassVar[str] = "error"
@@ -20,31 +20,31 @@ class DriverError(Exception):
 
 
 class Refusal(DriverError):
-    """The provider said no or was never reached, and nothing was done. Prefer a subclass."""
+    """The provider refused or was never reached, so nothing was done. Prefer a subclass."""
 
     kind = "refused"
 
 
 class QuotaExceeded(Refusal):
-    """The account's quota is full. Quota is read again; the lease waits and uses no retry."""
+    """The quota is used up. Nodeyard reads it again, and the lease waits without using a retry."""
 
     kind = "quota-exceeded"
 
 
 class NoCapacity(Refusal):
-    """No host has room now. The lease waits or goes to another provider, and uses no retry."""
+    """No host has capacity. The lease waits or tries another provider, without using a retry."""
 
     kind = "no-capacity"
 
 
 class AuthFailed(Refusal):
-    """The credentials are wrong. The provider is left alone for a growing time."""
+    """The credentials are wrong. The framework backs off before it calls the provider again."""
 
     kind = "auth-failed"
 
 
 class RateLimited(Refusal):
-    """The provider wants a pause. No call is made to it for `retry_after` seconds."""
+    """The provider asked for a pause. It gets no calls for `retry_after` seconds."""
 
     kind = "rate-limited"
     retry_after = 10.0
@@ -62,15 +62,22 @@ class Rejected(Refusal):
 
 
 class NotFound(Refusal):
-    """The thing is not there. From a delete, this is success."""
+    """The object does not exist. When a delete raises this, the delete counts as successful."""
 
     kind = "not-found"
 
 
 class Unsupported(Refusal):
-    """The driver cannot do this at all."""
+    """The driver does not support this operation."""
 
     kind = "unsupported"
+
+
+class DefaultKeysRefused(DriverError):
+    """A probe had no identity file, and the machine refused the keys of the server's user.
+
+    Either it is still booting, or those keys were never meant for it. The engine decides which.
+    """
 
 
 class TimedOut(DriverError):

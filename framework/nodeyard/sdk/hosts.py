@@ -1,4 +1,4 @@
-"""Hosts and their work, as a driver reports them."""
+"""The records in which a driver reports hosts and the workloads on them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,31 +14,31 @@ from nodeyard.sdk.records import Cost, Id, Text
 @checked_dataclass(frozen=True, kw_only=True, slots=True)
 class Host:
     id: Id
-    """Never given to another machine."""
+    """An id that no other machine is ever given."""
     name: Id
-    """What people call it."""
+    """The name by which people know the host."""
     instance_id: Text | None = None
     """The id of the machine at its own provider, if the cluster knows it."""
     addresses: tuple[Text, ...] = ()
     capacity: Cost = field(default_factory=dict)
-    """What it offers to work. Use the names `cores` and `memory`, as labels do."""
+    """The resources that it offers to workloads. Use `cores` and `memory`, as labels do."""
     alive: bool = True
-    """Whether it answers. If not, what runs on it is unknown."""
+    """Whether the host responds. If it does not, its workloads are unknown."""
     cordoned: bool = False
     """Whether its provider has closed it to new work."""
 
-    # The rest is for a `HostInventory`.
+    # The remaining fields are used only by a `HostInventory`.
     usage: Cost = field(default_factory=dict)
-    """What others' work takes. Take a host's own daemons off its capacity instead."""
+    """What other users' work takes. Subtract the host's own daemons from `capacity` instead."""
     overcommit: Cost = field(default_factory=dict)
-    """The provider's ratio for each resource that has one."""
+    """The provider's overcommit ratio for each resource that has one."""
     rack: Id | None = None
     zone: Id | None = None
     attributes: Mapping[Text, Text] = field(default_factory=dict)
     labels: frozenset[str] | None = None
-    """The labels whose nodes could run on it, room aside. None is all."""
+    """The labels whose nodes could run here if there were capacity. None means all labels."""
     resources: Mapping[Id, Mapping[str, Any]] = field(default_factory=dict)
-    """For each resource plugin, its `capacity` and `usage`."""
+    """Maps each resource plugin's name to its `capacity` and `usage` on this host."""
 
 
 @checked_dataclass(frozen=True, kw_only=True, slots=True)
@@ -46,17 +46,17 @@ class Workload:
     """A pod or a task that has not finished."""
 
     id: Id
-    """Also shown to people, such as `namespace/name`."""
+    """An id that is also shown to people, such as `namespace/name`."""
     host: Id | None
-    """Its host's id; or None, if it waits because no host has room."""
+    """The id of its host, or None if it is waiting because no host has capacity."""
     cost: Cost = field(default_factory=dict)
     ignorable: bool = False
-    """Whether it belongs to its host and may end with it, as a daemon does."""
+    """Whether it may end when its host is removed, as a per-host daemon may."""
     pinned: Text | None = None
-    """Why it cannot move, if it cannot."""
+    """The reason why it cannot move to another host, or None if it can."""
     # Validation would give each workload its own copy of the set.
     allowed_hosts: SkipValidation[frozenset[str] | None] = None
-    """The ids of the hosts that it could run on, room and cordons aside. None is all."""
+    """The ids of the hosts that suit it, ignoring capacity and cordons. None means all hosts."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.allowed_hosts, frozenset | set | None):
@@ -65,14 +65,14 @@ class Workload:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Survey:
-    """A cluster at one moment."""
+    """A snapshot of a cluster's hosts and workloads."""
 
     hosts: Mapping[str, Host]
     work: Mapping[str, Sequence[Workload]]
-    """By the id of its host. It is empty after a `failure`."""
+    """Maps each host's id to its workloads. It is empty if `failure` is set."""
     waiting: Sequence[Workload] = ()
     failure: str | None = None
-    """Why no work is known."""
+    """Why the workloads could not be listed, if they could not."""
 
     def workloads_on(self, host_id: str) -> list[Workload] | None:
         """Return the work that keeps a host busy, or None if that is unknown."""

@@ -1,4 +1,4 @@
-"""Disk images, as they pass between the framework and a driver."""
+"""The records that describe disk images and their uploads."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,28 +13,28 @@ from nodeyard.sdk.records import Id, Text
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class UploadSpec:
-    """What to upload."""
+    """An image file to upload."""
 
     name: str
-    """Never reused. At most 120 letters, digits, dots, hyphens and underscores."""
+    """A name that is never reused, of at most 120 letters, digits, dots, hyphens and `_`."""
     tags: Mapping[str, str]
-    """To be put on the image in the call that begins it."""
+    """The tags to put on the image, in the same request that starts the upload."""
     format: str
-    """Such as `qcow2` or `raw`."""
+    """The disk format, such as `qcow2` or `raw`."""
     path: Path
     size: int
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Segment:
-    """A piece of the file; or all of it, if the uploader has no `segment_size`."""
+    """A piece of the image file, or the whole file if the uploader has no `segment_size`."""
 
     number: int
-    """From 0."""
+    """The segment's position in the file, counted from 0."""
     offset: int
     size: int
     chunks: Callable[[], Iterator[bytes]]
-    """Yields the content from its start. Let what it raises pass."""
+    """Yields the segment's content from its start. Do not catch the errors that it raises."""
 
 
 @checked_dataclass(
@@ -44,10 +44,10 @@ class Image:
     """An image or an unfinished upload, as the provider reports it."""
 
     id: Id
-    """Never reused by the provider."""
+    """An id that the provider never reuses."""
     tags: Mapping[Text, Text]
     usable: bool
     checksum: Text | None = None
     """The provider's own digest of the content, in hexadecimal."""
     error: DriverError | None = None
-    """Why it will never be usable."""
+    """Why the image will never become usable, if it has failed."""

@@ -1,11 +1,11 @@
-"""The hosts on which a provider runs instances, so that Nodeyard can choose among them."""
+"""The base class for listing a provider's hosts, so that Nodeyard can choose among them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, final
 
-from nodeyard.sdk.cache import Cache
-from nodeyard.sdk.capability import Capability, checked_listing
+from nodeyard.sdk.capability import Capability, cached_call, checked_listing
 from nodeyard.sdk.errors import DriverError, Unsupported
 from nodeyard.sdk.hosts import Host
 from nodeyard.sdk.records import Instance, LaunchSpec, Listing
@@ -18,46 +18,49 @@ class HostInventory(Capability, ABC):
     """Reports hosts. The framework then chooses the host of each of the provider's nodes.
 
     `launch` must put the instance on `spec.host`, or raise `NoCapacity`. Each `Instance` gives the
-    `name` of the host that it is really on, and the books follow that.
+    `name` of the host that it is really on, and Nodeyard counts its usage on that host.
     """
 
     max_age: ClassVar[float] = 60.0
-    """For how many seconds `demand` is kept before it is read again."""
+    """How many seconds the result of `demand` is cached."""
 
     def __init__(self, driver: "Driver") -> None:
         super().__init__(driver)
-        self.__demands = {label: self.__cached(label) for label in driver.labels}
+        self.__demands = {
+            label: cached_call(driver, partial(self.__read_demand, label), self.max_age)
+            for label in driver.labels
+        }
 
     def enabled(self) -> bool:
-        """Say, from the options alone, whether to use it. It may need rights that few have."""
+        """Say from the options alone whether to use the inventory, which may need admin rights."""
         return True
 
     @abstractmethod
     def list_hosts(self, listing: Listing) -> Iterable[Host]:
-        """Return every host, dead ones too, or raise. Called after each listing.
+        """Return every host, including dead ones, or raise. Called after each listing.
 
-        A host's `usage` leaves out `listing.ours`, which the framework has on its own books. It
-        counts `listing.foreign`, where instances of ours that have leaked are put too. A provider
-        that cannot overcommit gives ratios of 1, or the config's would apply.
+        A host's `usage` must leave out `listing.ours`, which the framework counts itself. It must
+        include `listing.foreign`, which also holds Nodeyard's leaked instances. If the provider
+        cannot overcommit, report ratios of 1, or the ratios in the config will apply.
         """
 
     @abstractmethod
     def demand(self, label: str, options: Any) -> Mapping[str, Any]:
-        """Return what one node of this label takes of its host, as a stack's `resources` would.
+        """Return what one node of this label takes of its host.
 
-        That is amounts by name, and a mapping for each resource plugin that it asks something of.
+        The form is that of a stack's `resources`: amounts by name, and a mapping for each plugin.
         """
 
     def migrate(self, spec: LaunchSpec, instance: Instance) -> None:
-        """Start moving a running instance, disk and all, to `spec.host`. Called once for a move.
+        """Start moving a running instance and its disk to `spec.host`. Called once for a move.
 
-        Until the move ends, well or not, listings must show the instance as `moving`.
+        Listings must show the instance as `moving` until the move has succeeded or failed.
         """
         raise Unsupported(f"provider {self.context.provider} cannot move a running instance")
 
     @final
     def hosts(self, listing: Listing) -> list[Host]:
-        """List the hosts, and check the answer."""
+        """Call `list_hosts` and validate its result."""
         by_name: dict[str, Host] = {}
         with self.driver.call():
             for host in checked_listing(self.list_hosts(listing), Host):
@@ -67,7 +70,7 @@ class HostInventory(Capability, ABC):
 
     @final
     def demands(self) -> dict[str, Mapping[str, Any] | DriverError]:
-        """Return each label's last known demand, or why it has never been read."""
+        """Return each label's last known demand, or the error if it has never been read."""
         found: dict[str, Mapping[str, Any] | DriverError] = {}
         for label, cache in self.__demands.items():
             try:
@@ -76,10 +79,5 @@ class HostInventory(Capability, ABC):
                 found[label] = error
         return found
 
-    def __cached(self, label: str) -> Cache[Mapping[str, Any]]:
-        def load() -> Mapping[str, Any]:
-            with self.driver.call():
-                return dict(self.demand(label, self.driver.labels[label]))
-
-        context = self.context
-        return Cache(load, max_age=self.max_age, clock=context.clock, spawn=context.spawn)
+    def __read_demand(self, label: str) -> Mapping[str, Any]:
+        return dict(self.demand(label, self.driver.labels[label]))

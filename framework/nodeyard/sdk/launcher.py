@@ -1,21 +1,20 @@
-"""Making instances, and finding them again."""
+"""The base class for launching instances, listing them and running commands on them."""
 
-import socket
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import ClassVar, final
 
+from nodeyard.sdk import ssh_probe
 from nodeyard.sdk.capability import Capability, checked_listing
 from nodeyard.sdk.errors import DriverError, Unsupported
 from nodeyard.sdk.ownership import Owner, node_of
 from nodeyard.sdk.process import Command, Process
-from nodeyard.sdk.records import Credential, Instance, LaunchSpec, Listing, State
+from nodeyard.sdk.records import Credential, Holder, Instance, LaunchSpec, Listing, State
 from nodeyard.sdk.ssh import SSH
+from nodeyard.util.threads import yielding
 
-_PROBE_SECONDS = 5.0
-
-# The keys are arguments, so they stay text.
+# The keys are passed as arguments, so the shell never interprets them.
 _ADD_KEYS = """
 set -e
 umask 077
@@ -30,48 +29,58 @@ for key; do grep -qxF -e "$key" "$file" || printf '%s\\n' "$key" >> "$file"; don
 class NodeLauncher(Capability, ABC):
     """Starts instances and lists them.
 
-    The framework calls `prepare` until it returns True and `launch` once. When a listing shows
-    the instance running, it calls `finish` and then `probe` until each returns True. No method
-    waits for the provider to get on: the framework owns retries and deadlines.
+    The framework calls `prepare` until it returns True, and then `launch` once. When a listing
+    shows the instance running, it calls `finish` and then `probe` until each returns True. No
+    method should wait for the provider, because the framework handles retries and deadlines.
     """
 
     group_types: ClassVar[tuple[str, ...]] = ()
-    """Which of `affinity` and `diversity` the provider keeps by itself, given `spec.group`."""
+    """The group types (`affinity`, `diversity`) that the provider enforces for `spec.group`."""
+
+    probe_before_lease: bool = True
+    """Whether a lease waits for one more probe of a warm node, in case the machine has just hung.
+
+    Set it to False if `probe` does not reach the machine, and only reads the `Instance`.
+    """
 
     @abstractmethod
     def launch(self, spec: LaunchSpec) -> str | Instance:
         """Start an instance that carries `spec.tags`, and return its id without waiting.
 
-        Called at most once for a spec, so do not repeat a request that may have arrived.
-        Return the whole `Instance` if it is known, which saves waiting for a listing.
+        It is called at most once for a spec. Do not resend a request that may have arrived. Return
+        the whole `Instance` if you have it, which saves waiting for a listing.
         """
 
     @abstractmethod
     def list_instances(self) -> Iterable[Instance]:
         """Return every instance that shares the quota, in any state, or raise.
 
-        An instance that is left out is taken for gone, so never return a part.
+        Never return a partial list, because a missing instance is treated as deleted.
         """
 
     def zones(self) -> Sequence[str]:
-        """Name the zones that can be launched in, best first. Called after each listing.
+        """Return the zones that accept launches, best first. Called after each listing.
 
-        The framework keeps a lease's nodes in one, and goes on to the next after `NoCapacity`.
+        A lease's nodes all go to one zone. After `NoCapacity`, the framework tries the next.
         """
         return ()
 
     def prepare(self, spec: LaunchSpec) -> bool:
-        """Make the side resources that the launch needs. Repeatable; True when done."""
+        """Create the side resources that the launch needs. Called until it returns True."""
         return True
 
     def finish(self, spec: LaunchSpec, instance: Instance) -> bool:
-        """Do what needs a running instance, such as adding an address. Repeatable."""
+        """Do the steps that need a running instance. Called until it returns True."""
         return True
 
     def probe(self, instance: Instance) -> bool:
-        """Say whether a holder could use the instance now.
+        """Say whether a job could run on the instance now.
 
-        By default a running instance is ready, once SSH answers if its connection is `ssh`.
+        While it could not yet, return False, or raise a DriverError that says why. If it never
+        will, raise a Refusal. It is also called for warm nodes, but never for a node in use.
+
+        By default, a running instance is ready. With an `ssh` connection, a login must also work
+        and cloud-init must have ended. If the server has no key, it is enough that sshd answers.
         """
         connection = instance.connection
         if instance.state is not State.RUNNING:
@@ -80,26 +89,14 @@ class NodeLauncher(Capability, ABC):
             return True
         if not connection.address:
             return False
-        timeout = min(self.context.remaining(), _PROBE_SECONDS)
-        if "jump_address" in connection.details:
-            # It cannot be dialled from here. An error says why it is not ready.
-            login = self.ssh(instance).start(Command(argv=("true",)), self.context.remaining())
-            return login.collect(self.context.remaining())[0] == 0
-        try:
-            with socket.create_connection(
-                (connection.address, connection.port or 22), timeout
-            ) as peer:
-                # RFC 4253 lets a server send other lines before its version.
-                return any(line.startswith(b"SSH-") for line in peer.recv(4096).splitlines())
-        except OSError:
-            return False
+        return ssh_probe.probe(self.ssh(instance), self.context.remaining)
 
     def execute(self, instance: Instance, command: Command) -> Process:
         """Start a command on the instance. By default it goes through `ssh`."""
         return self.ssh(instance).start(command, self.context.remaining())
 
     def ssh(self, instance: Instance) -> SSH:
-        """Say how the server logs in. Override it to name an identity file."""
+        """Return the SSH login that the server uses. Override this to name an identity file."""
         if instance.connection is None or instance.connection.type != "ssh":
             raise Unsupported(
                 f"the nodes of provider {self.context.provider} cannot run commands: "
@@ -107,8 +104,14 @@ class NodeLauncher(Capability, ABC):
             )
         return SSH(instance.connection)
 
+    def assign(self, instance: Instance, holder: Holder) -> None:
+        """Learn who gets a ready instance, before the lease becomes active. Must be safe to repeat.
+
+        An instance that may have been assigned never serves another lease.
+        """
+
     def grant(self, instance: Instance, ssh_keys: Sequence[str]) -> None:
-        """Let the holders of these public keys log in. Repeatable. By default uses `execute`."""
+        """Authorize these public keys, by default through `execute`. Must be safe to repeat."""
         process = self.execute(instance, Command(argv=("sh", "-c", _ADD_KEYS, "sh", *ssh_keys)))
         status, _, complaint = process.collect(self.context.remaining())
         if status:
@@ -116,11 +119,11 @@ class NodeLauncher(Capability, ABC):
             raise DriverError(f"could not install the SSH keys: {cause}")
 
     def console(self, instance: Instance) -> str:
-        """Return the end of the instance's console log. After a failed boot it is kept."""
+        """Return the end of the instance's console log. Nodeyard saves it after a failed boot."""
         raise Unsupported(f"the nodes of provider {self.context.provider} have no console log")
 
     def credential(self, instance: Instance, lifetime: float) -> Credential:
-        """Make a secret for this instance alone, to last about `lifetime` seconds.
+        """Create a credential for this instance alone, valid for about `lifetime` seconds.
 
         It must stop working when the instance is deleted.
         """
@@ -130,23 +133,23 @@ class NodeLauncher(Capability, ABC):
 
     @final
     def observe(self, installation: str) -> Listing:
-        """List the instances, check the answer, and split this provider's from the rest."""
+        """Call `list_instances`, validate the result, and separate this provider's instances."""
         by_id: dict[str, Instance] = {}
         last = self.__last
         with self.driver.call():
             for instance in checked_listing(self.list_instances(), Instance):
-                # Paging can repeat an item; one id with two owners makes deleting unsafe.
+                # Paging can repeat an item, but one id with two owners would make deletes unsafe.
                 earlier = by_id.get(instance.id)
                 if earlier and Owner.of(earlier.tags) != Owner.of(instance.tags):
                     raise TypeError(f"list_instances gave the id {instance.id} to two instances")
-                # Keeping the old object spares a second copy of a large fleet.
+                # Reusing the unchanged object avoids holding two copies of a large listing.
                 before = last.get(instance.id)
                 kept = before if before == instance else instance
                 by_id[kept.id] = kept
         self.__last = by_id
         ours: list[Instance] = []
         foreign: list[Instance] = []
-        for instance in by_id.values():
+        for instance in yielding(by_id.values()):
             is_ours = node_of(instance.tags, installation, self.context.provider) is not None
             (ours if is_ours else foreign).append(instance)
         return Listing(ours=tuple(ours), foreign=tuple(foreign), installation=installation)

@@ -1,4 +1,4 @@
-"""The tags that prove whose an instance or a side resource is."""
+"""The tags that record which node an instance or a side resource belongs to."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ IMAGE_TAG = "nodeyard-image"
 
 @dataclass(frozen=True, kw_only=True, order=True, slots=True)
 class Owner:
-    """The node that something at a provider was made for."""
+    """The node for which an instance or a side resource was created."""
 
     installation: str
     provider: str
@@ -40,6 +40,6 @@ class Owner:
 
 
 def node_of(tags: Mapping[str, str], installation: str, provider: str) -> str | None:
-    """Return the node that `tags` name, if it is this installation's and provider's."""
+    """Return the node id in `tags`, or None if they name another installation or provider."""
     is_ours = tags.get(INSTALLATION_TAG) == installation and tags.get(PROVIDER_TAG) == provider
     return tags.get(NODE_TAG) if is_ours else None

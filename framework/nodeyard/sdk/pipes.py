@@ -1,4 +1,4 @@
-"""The standard streams of a command that is behind a process on this machine."""
+"""Pipes to the standard streams of a local process, such as `ssh`, that carries a command."""
 
 import os
 import select
@@ -15,7 +15,7 @@ _PIPE_CAPACITY = 1 << 20
 
 
 class Pipes:
-    """Our ends of three pipes, for building a `Process`. `output` closes them when it ends."""
+    """The server's ends of three pipes, for building a `Process`. `output` closes them."""
 
     def __init__(self) -> None:
         self._stdin: int | None = None
@@ -25,7 +25,7 @@ class Pipes:
 
     @contextmanager
     def connect(self) -> Iterator[tuple[int, int, int]]:
-        """Yield the command's stdin, stdout and stderr, to hand over inside the block."""
+        """Yield the descriptors for stdin, stdout and stderr. Start the process in the block."""
         with ExitStack() as theirs, ExitStack() as failing:
             failing.callback(self._close)
             given, self._stdin = os.pipe()
@@ -60,9 +60,9 @@ class Pipes:
                 self._stdin = None
 
     def output(self, ended: int | None = None) -> Generator[tuple[Stream, bytes], None, None]:
-        """Yield output until both pipes close; or, if given, until `ended` turns readable.
+        """Yield output until both pipes close, or until the descriptor `ended` is readable.
 
-        A child that the command leaves behind may keep the pipes open for ever.
+        Pass `ended` if a child that outlives the command could keep the pipes open for ever.
         """
         try:
             yield from self._read_until(ended)

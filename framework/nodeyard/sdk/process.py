@@ -3,10 +3,13 @@
 import enum
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from signal import Signals
 from typing import final
+
+from nodeyard.sdk.errors import DriverError
 
 _KEPT_BYTES = 1 << 20
 
@@ -25,15 +28,15 @@ class Stream(enum.IntEnum):
 
 
 class Process(ABC):
-    """A running command. One thread writes, one reads then waits, and any may signal."""
+    """A running command. One thread writes, another reads and then waits, and any may signal."""
 
     @abstractmethod
     def write(self, data: bytes) -> None:
-        """Send input, blocking until it is taken. Input that nobody reads any more is dropped."""
+        """Send input, blocking until it is accepted. Drop it if the command no longer reads."""
 
     @abstractmethod
     def close_input(self) -> None:
-        """End the input. Repeatable."""
+        """Close the command's standard input. It must be safe to call again."""
 
     @abstractmethod
     def output(self) -> Iterator[tuple[Stream, bytes]]:
@@ -41,35 +44,59 @@ class Process(ABC):
 
     @abstractmethod
     def wait(self) -> int:
-        """Return the exit status once `output` has ended: 128 + N after signal N."""
+        """Return the exit status, or 128 + N after signal N. Called once `output` has ended.
+
+        Raise DriverError unless the node itself reported how the command ended. A closed
+        connection, or the status of a program such as `ssh`, says nothing about the command.
+        """
 
     @abstractmethod
     def signal(self, signal: Signals) -> None:
-        """Send a signal. SIGKILL must make `output` end. Does nothing after the end."""
+        """Send a signal, unless the command has ended. SIGKILL must make `output` end."""
 
     @final
     def collect(self, timeout: float) -> tuple[int, bytes, bytes]:
-        """Give no input, and return the status and the last MiB each of stdout and stderr.
+        """Close the input, and return the status and the last MiB of stdout and of stderr.
 
         After `timeout` seconds it kills the command and raises TimeoutError.
         """
-        late, kept = threading.Event(), {stream: bytearray() for stream in Stream}
-
-        def kill() -> None:
-            late.set()
-            self.signal(Signals.SIGKILL)
-
-        timer = threading.Timer(timeout, kill)
-        timer.daemon = True
-        timer.start()
-        try:
-            self.close_input()
-            for stream, data in self.output():
-                kept[stream] += data
-                del kept[stream][:-_KEPT_BYTES]
-            status = self.wait()
-        finally:
-            timer.cancel()
+        kept = {stream: bytearray() for stream in Stream}
+        with watchdog(timeout, lambda: self.signal(Signals.SIGKILL)) as late:
+            try:
+                self.close_input()
+                for stream, data in self.output():
+                    kept[stream] += data
+                    del kept[stream][:-_KEPT_BYTES]
+                status = exit_status(self)
+            except DriverError:
+                if not late.is_set():
+                    raise
         if late.is_set():
             raise TimeoutError(f"the command did not end within {timeout:.3g}s")
         return status, bytes(kept[Stream.STDOUT]), bytes(kept[Stream.STDERR])
+
+
+@contextmanager
+def watchdog(seconds: float, action: Callable[[], None]) -> Iterator[threading.Event]:
+    """If the block lasts over `seconds`, set the yielded event and then call `action`."""
+    expired = threading.Event()
+
+    def expire() -> None:
+        expired.set()
+        action()
+
+    timer = threading.Timer(seconds, expire)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield expired
+    finally:
+        timer.cancel()
+
+
+def exit_status(process: Process) -> int:
+    """Wait for a process. An invalid status raises, so that None cannot pass for success."""
+    status = process.wait()
+    if isinstance(status, bool) or not isinstance(status, int) or not 0 <= status <= 255:
+        raise DriverError(f"the driver gave {status!r:.60} as the exit status")
+    return status

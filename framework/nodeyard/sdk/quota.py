@@ -1,14 +1,13 @@
-"""What a provider allows, what a label costs, and what others use."""
+"""The base class for reporting a provider's limits, each label's cost and others' usage."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, final
 
 from nodeyard.sdk.amounts import Amounts, add, checked
-from nodeyard.sdk.cache import Cache
-from nodeyard.sdk.capability import Capability
+from nodeyard.sdk.capability import Capability, cached_call
 from nodeyard.sdk.errors import DriverError
 from nodeyard.sdk.records import Listing
 
@@ -27,25 +26,25 @@ class Quota:
     costs: Mapping[str, Amounts] = field(default_factory=dict)
     """What one node of each label costs."""
     unpriced: Mapping[str, str] = field(default_factory=dict)
-    """The labels whose cost has never been read, each with the cause."""
+    """Maps each label whose cost has never been read to the error that prevented it."""
     stale: str | None = None
-    """The failure that left some of these values old."""
+    """The error that kept some of these values from being refreshed, if there was one."""
 
 
 class QuotaSupport(Capability, ABC):
     """Reports quota, so that Nodeyard launches only what will be accepted.
 
-    Without it a node costs one of `instances`, and only the config limits those.
+    Without this capability, each node costs one of `instances`, and only the config sets limits.
     """
 
     max_age: ClassVar[float] = 60.0
-    """For how many seconds `limits` and `cost` are kept before they are read again."""
+    """How many seconds the results of `limits` and `cost` are cached."""
 
     def __init__(self, driver: "Driver") -> None:
         super().__init__(driver)
-        self.__limits = self.__cached(lambda: checked(self.limits(), "limits", are_limits=True))
+        self.__limits = cached_call(driver, self.__read_limits, self.max_age)
         self.__costs = {
-            label: self.__cached(partial(self.__full_cost, label, options))
+            label: cached_call(driver, partial(self.__full_cost, label, options), self.max_age)
             for label, options in driver.labels.items()
         }
         self.__foreign: Amounts | None = None
@@ -56,17 +55,17 @@ class QuotaSupport(Capability, ABC):
 
     @abstractmethod
     def cost(self, label: str, options: Any) -> Amounts:
-        """Return what one node of this label takes. `instances` is 1 unless given."""
+        """Return the quota that one node of this label uses. `instances` is 1 unless given."""
 
     def foreign_usage(self, listing: Listing) -> Amounts:
-        """Return what others use of the limits. Called after each listing."""
+        """Return how much of the quota other users take. Called after each listing."""
         return add(*({**ONE_INSTANCE, **instance.cost} for instance in listing.foreign))
 
     @classmethod
     def resource_names(cls, labels: Collection[Any]) -> Collection[str] | None:
         """Name the resources that labels with these options can cost, without connecting.
 
-        A limit on any other name is then an error in the config. None means that it is unknown.
+        A limit on any other resource is then a config error. Return None if the names are unknown.
         """
         return None
 
@@ -102,17 +101,12 @@ class QuotaSupport(Capability, ABC):
 
     @final
     def invalidate(self) -> None:
-        """Make the next snapshot read everything afresh. Called after a quota refusal."""
+        """Make the next snapshot read everything again. Called after `QuotaExceeded`."""
         for cache in (self.__limits, *self.__costs.values()):
             cache.invalidate()
 
     def __full_cost(self, label: str, options: Any) -> Amounts:
         return {**ONE_INSTANCE, **checked(self.cost(label, options), "a cost")}
 
-    def __cached(self, read: Callable[[], Amounts]) -> Cache[Amounts]:
-        def load() -> Amounts:
-            with self.driver.call():
-                return read()
-
-        context = self.context
-        return Cache(load, max_age=self.max_age, clock=context.clock, spawn=context.spawn)
+    def __read_limits(self) -> Amounts:
+        return checked(self.limits(), "limits", are_limits=True)

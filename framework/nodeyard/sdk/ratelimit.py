@@ -10,7 +10,7 @@ from nodeyard.sdk.errors import RateLimited
 class RateLimiter:
     """Spaces calls evenly, at `rate` a second. A rate of None sets no limit.
 
-    Up to `burst` calls pass at once after a quiet time. `rate` may be changed while in use.
+    After an idle period, up to `burst` calls pass at once. `rate` may be changed at any time.
     """
 
     def __init__(self, rate: float | None, *, burst: int = 1, clock: Clock | None = None) -> None:
@@ -24,9 +24,9 @@ class RateLimiter:
         self._paused_until = -math.inf
 
     def acquire(self, timeout: float = math.inf) -> None:
-        """Wait for a turn.
+        """Wait until the rate allows another call.
 
-        Raises RateLimited at once during a pause, or if the turn is more than `timeout` away.
+        Raises RateLimited at once during a pause, or if the wait would be longer than `timeout`.
         """
         self.check_pause()
         with self._lock:
@@ -35,19 +35,19 @@ class RateLimiter:
             turn = max(self._next_turn, now - (self._burst - 1) * gap)
             wait = turn - now
             if wait > timeout:
-                raise RateLimited("the configured rate allows no call in time", retry_after=wait)
+                raise RateLimited("the rate limit would delay the call too long", retry_after=wait)
             self._next_turn = turn + gap
         if wait > 0:
             self._clock.sleep(wait)
             self.check_pause()
 
     def pause(self, seconds: float) -> None:
-        """Refuse every turn for `seconds`. A longer pause that is under way stands."""
+        """Refuse every call for `seconds`. This never shortens a pause that is in force."""
         with self._lock:
             self._paused_until = max(self._paused_until, self._clock.monotonic() + seconds)
 
     def check_pause(self) -> None:
-        """Raise RateLimited during a pause, without taking a turn."""
+        """Raise RateLimited during a pause. This does not count as a call."""
         left = self._paused_until - self._clock.monotonic()
         if left > 0:
             raise RateLimited("the provider asked for a pause", retry_after=left)

@@ -1,27 +1,27 @@
-"""Looking into a cluster, and taking hosts out of it."""
+"""The base class for inspecting a cluster, and for cordoning and draining its hosts."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from typing import ClassVar, final
 
-from nodeyard.sdk import shrinking
+from nodeyard.sdk import scale_down
 from nodeyard.sdk.capability import Capability, checked_listing
 from nodeyard.sdk.errors import DriverError, RateLimited, Unsupported
 from nodeyard.sdk.hosts import Host, Survey, Workload
-from nodeyard.sdk.shrinking import Removal
+from nodeyard.sdk.scale_down import Removal
 
 
 class ScaleManager(Capability, ABC):
     """Reports a cluster's hosts and their work, and closes hosts to new work.
 
-    To remove a host, the framework cordons it, looks again after a pause, drains it if it was told
-    to, deletes its instance and calls `forget`. If work turns up, it lifts the cordon. Each method
-    acts on the very host whose `id` it is given, is repeatable, and waits for nothing. Raising
-    `NotFound` says that the host has left the cluster.
+    To remove a host, the framework cordons it, waits, and lists the workloads again. If new work
+    has appeared, it lifts the cordon. Otherwise it drains the host if asked to, deletes its
+    instance and calls `forget`. Each method must act only on the host with the given `id`, be safe
+    to repeat, and not wait. Raise `NotFound` if the host has left the cluster.
     """
 
     drain_is_final: ClassVar[bool] = False
-    """Whether a drain, once begun, runs to its end. Uncordoning is `Rejected` meanwhile."""
+    """Whether a drain cannot be stopped. If so, uncordoning during a drain raises `Rejected`."""
 
     @abstractmethod
     def list_hosts(self) -> Iterable[Host]:
@@ -29,17 +29,17 @@ class ScaleManager(Capability, ABC):
 
     @abstractmethod
     def list_workloads(self) -> Iterable[Workload]:
-        """Return everybody's work, or raise. A host that seems to have none is deleted."""
+        """Return all users' workloads, or raise. A host with none listed may be deleted."""
 
     @abstractmethod
     def set_cordon(self, host: Host, closed: bool) -> None:
-        """Close the host to new work, or open it. Its present work goes on."""
+        """Close the host to new workloads, or reopen it. Its running workloads continue."""
 
     def drain(self, host: Host, workloads: Sequence[Workload]) -> None:
         """Ask these workloads to leave a cordoned host. Called until they have.
 
-        They are the very objects that `list_workloads` last gave, so a subclass can carry more.
-        Return quietly if one may not leave just now, as under a disruption budget.
+        They are the objects that `list_workloads` last returned, so a subclass can add fields.
+        Return normally if one may not leave yet, for example because of a disruption budget.
         """
         raise Unsupported(f"provider {self.context.provider} cannot drain a host")
 
@@ -48,7 +48,7 @@ class ScaleManager(Capability, ABC):
 
     @final
     def survey(self) -> Survey:
-        """List the hosts, then their work. If only the second fails, all work is unknown."""
+        """List the hosts and their workloads. If only the workloads fail, set `failure`."""
         with self.driver.call():
             hosts = {host.id: host for host in checked_listing(self.list_hosts(), Host)}
         try:
@@ -75,9 +75,9 @@ class ScaleManager(Capability, ABC):
         drain: bool = False,
         leaving: Collection[str] = (),
     ) -> Removal:
-        """Choose up to `count` of the hosts with these ids: empty ones, in the order given.
+        """Choose up to `count` of the `candidates` to remove, taking empty hosts first, in order.
 
-        With `drain`, go on to the least loaded whose work can move and fits on the hosts that
-        stay, beside the work of those that are `leaving` already. Unknown work counts as busy.
+        With `drain`, add the least loaded hosts whose workloads fit on the remaining hosts, along
+        with those of the hosts already `leaving`. A host with unknown workloads counts as busy.
         """
-        return shrinking.choose(survey, candidates, count, drain, leaving)
+        return scale_down.choose(survey, candidates, count, drain, leaving)

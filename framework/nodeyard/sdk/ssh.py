@@ -1,31 +1,32 @@
 """Running commands over SSH, with the OpenSSH client. The other end needs a POSIX `sh`."""
 
-import math
 import os
 import re
 import secrets
 import shlex
-import subprocess
+import tempfile
 import threading
-from collections.abc import Generator, Iterator
-from contextlib import suppress
+import time
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from signal import Signals
 
-from nodeyard import openssh
-from nodeyard.sdk.errors import AuthFailed, DriverError, Rejected, Unsupported
-from nodeyard.sdk.pipes import Pipes
-from nodeyard.sdk.process import Command, Process, Stream
+from nodeyard.sdk.errors import DriverError, Rejected
+from nodeyard.sdk.process import Command, Process, Stream, watchdog
 from nodeyard.sdk.records import Connection
+from nodeyard.sdk.ssh_login import Login
+from nodeyard.util import openssh
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_SIGNAL_SECONDS = 10.0
+_SIGNAL_SECONDS = 30.0
+_CLOSE_SECONDS = 10.0
 
-# This comes over stdin, so that no login shell parses it and `ps` shows no variable's value.
-# The marks give the pid to signal, tell the command's status from ssh's own 255, and end the
-# output although a child that was left behind keeps it open.
+# This script wraps each command. It is sent over stdin, so that no login shell parses it and `ps`
+# shows no variable's value. Its marks carry the pid to signal and the exit status, which differs
+# from ssh's own 255. The last mark ends the output even if a leftover child keeps it open.
 _WRAPPER = """\
-trap : HUP INT QUIT TERM USR1 USR2 PIPE
+trap : HUP INT QUIT ABRT ALRM TERM USR1 USR2 PIPE
 exec 3>&2 2>/dev/null
 mark() {{ printf '\\001{token} %s\\n' "$1"; printf '\\001{token} %s\\n' "$1" >&3; }}
 mark $$
@@ -33,14 +34,31 @@ mark $$
 mark $?
 """
 
+# This script lasts until its input is closed, so that a forward cannot outlive the server. sshd
+# gives no reason when it refuses to forward to a socket, so the script then prints the likely one.
+_KEEP_FORWARD = """
+cat >/dev/null
+if [ ! -S "$1" ]; then
+    echo "there is no such socket"
+elif [ ! -w "$1" ]; then
+    echo "the user may not open it"
+else
+    grep -qF -e " $1" /proc/net/unix || printf 'nothing listens on it, or '
+    echo "sshd forbids forwarding; see AllowStreamLocalForwarding and AllowTcpForwarding" \\
+        "in its sshd_config, and the key's options in authorized_keys"
+fi
+"""
+
 
 class SSH:
-    """A way to log in to a machine.
+    """An SSH login to one machine.
 
-    If `connection` has `host_keys`, the machine must show one of them; with none, any key is
-    taken. `connection.details` may name a jump host: `jump_address`, `jump_port`, `jump_user`
-    and `jump_host_keys`, one to a line. Without an `identity_file`, the agent and the default
+    If `connection` has `host_keys`, the machine must present one; otherwise any key is accepted.
+    `connection.details` may name a jump host with `jump_address`, `jump_port`, `jump_user` and
+    `jump_host_keys` (one key a line). Without an `identity_file`, the SSH agent and the default
     keys of the server's user are tried. No OpenSSH config file is read.
+
+    While sshd has too many logins under way, a login waits and tries again within its time-out.
     """
 
     def __init__(
@@ -50,23 +68,48 @@ class SSH:
         identity_file: Path | None = None,
         connect_timeout: float = 10.0,
     ) -> None:
-        """Raises ValueError for an address, a user or a key that cannot be one."""
+        """Raises ValueError if the address, the user or a host key is malformed."""
         self.connection = connection
-        settings = ["BatchMode=yes", f"ConnectTimeout={math.ceil(connect_timeout)}"]
-        settings += ["ServerAliveInterval=15", "ServerAliveCountMax=4"]
-        options = ["-F", os.devnull, *(word for each in settings for word in ("-o", each))]
-        if identity_file:
-            options += [*openssh.identity_option(identity_file), "-o", "IdentitiesOnly=yes"]
-        self._line = openssh.Hop.of(connection).command_line([*options, "-T"], options)
+        self.identity_file = identity_file
+        self._login = Login(openssh.Hop.of(connection), identity_file, connect_timeout)
 
     def start(self, command: Command, timeout: float) -> Process:
-        """Log in within `timeout` seconds, and start the command. It may then take any time."""
-        where = f"{self.connection.address} port {self.connection.port or 22}"
-        return _SSHProcess(self._line, where, command, timeout)
+        """Log in within `timeout` seconds and start the command, which has no time limit."""
+        return _SSHProcess(self._login, command, timeout)
+
+    @contextmanager
+    def forward(self, path: str, timeout: float) -> Iterator[Path]:
+        """Log in within `timeout` seconds, and yield a local Unix socket that leads to `path`.
+
+        `path` is the absolute path of a Unix socket on the machine. If the machine refuses a
+        connection, the local one is closed. An error that then leaves the block is replaced with
+        a DriverError that gives the cause.
+        """
+        with tempfile.TemporaryDirectory(prefix="nodeyard-") as directory:
+            local = Path(directory, "socket")
+            keep = Command(argv=("sh", "-c", _KEEP_FORWARD, "sh", path))
+            session = _SSHProcess(self._login, keep, timeout, openssh.forward_option(local, path))
+            try:
+                yield local
+            except BaseException as error:
+                if (cause := _end_forward(session)) and isinstance(error, Exception):
+                    where = self._login.where
+                    raise DriverError(f"cannot reach {path} on {where}: {cause}") from error
+                raise
+            _end_forward(session)
+
+
+def _end_forward(session: Process) -> str | None:
+    """Close the session. If the machine refused a forwarded connection, return the cause."""
+    with suppress(DriverError, TimeoutError):
+        _, cause, log = session.collect(_CLOSE_SECONDS)
+        if b"open failed" in log:
+            return cause.decode(errors="replace").strip()
+    return None
 
 
 class _Output:
-    """One stream of the wrapper: noise from logging in, a mark, the command's output, a mark."""
+    """Parses one stream of the wrapper: login noise, a mark, the command's output and a mark."""
 
     def __init__(self, token: str) -> None:
         self.noise = b""
@@ -75,7 +118,7 @@ class _Output:
         self._held = b""
 
     def feed(self, data: bytes) -> bytes:
-        """Return the part of `data` that is surely the command's."""
+        """Return the part of `data` that is certain to be the command's own output."""
         data, self._held, own = self._held + data, b"", b""
         while data and len(self.marks) < 2:
             before, sign, after = data.partition(self._sign)
@@ -95,36 +138,36 @@ class _Output:
 
 
 class _SSHProcess(Process):
-    def __init__(self, line: list[str], where: str, command: Command, timeout: float) -> None:
-        token = secrets.token_hex(12)
+    def __init__(
+        self, login: Login, command: Command, timeout: float, options: Sequence[str] = ()
+    ) -> None:
+        token, deadline = secrets.token_hex(12), time.monotonic() + timeout
         script = os.fsencode(_script(command, token))
-        self._line = line
-        self._where = where
+        self._login = login
         self._killed = False
+        """Whether the machine confirmed a SIGKILL, which also kills the wrapper script."""
+        self._signalling = threading.Lock()
         self._streams = {stream: _Output(token) for stream in Stream}
         self._early: list[tuple[Stream, bytes]] = []
         reader = f"exec sh -c 'eval \"$(dd bs=1 count={len(script)} 2>/dev/null)\"'"
-        self._pipes = Pipes()
-        self._client = _spawn([*line, reader], self._pipes)
+        self._client = login.open(reader, timeout, options)
         self._chunks = self._read()
-        alarm = threading.Timer(timeout, self._give_up)
-        alarm.daemon = True
-        alarm.start()
-        try:
-            self._pipes.write(script)
+        with watchdog(deadline - time.monotonic(), self._client.kill) as late:
+            self.write(script)
             for stream, data in self._chunks:
                 self._early.append((stream, data))
                 if self._has_marks(1):
                     return
-        finally:
-            alarm.cancel()
-        raise self._login_failure()
+        if late.is_set():
+            raise TimeoutError(f"no SSH login to {login.where} in time")
+        noise = b"\n".join(output.noise for output in self._streams.values())
+        raise DriverError(login.failure(self._client.log + noise.decode(errors="replace")))
 
     def write(self, data: bytes) -> None:
-        self._pipes.write(data)
+        self._client.pipes.write(data)
 
     def close_input(self) -> None:
-        self._pipes.close_input()
+        self._client.pipes.close_input()
 
     def output(self) -> Iterator[tuple[Stream, bytes]]:
         try:
@@ -136,60 +179,49 @@ class _SSHProcess(Process):
     def wait(self) -> int:
         if self._has_marks(2):
             return self._streams[Stream.STDOUT].marks[1]
-        if self._killed:
-            return 128 + Signals.SIGKILL
-        raise DriverError(f"the SSH session with {self._where} was cut off")
+        with self._signalling:  # the session may end before the kill is confirmed
+            if self._killed:
+                return 128 + Signals.SIGKILL
+        raise DriverError(
+            f"the SSH session with {self._login.where} was cut off, "
+            "so the command's result is unknown"
+        )
 
     def signal(self, signal: Signals) -> None:
-        if self._has_marks(2) or self._client.returncode is not None:
+        if self._has_marks(2) or self._client.process.returncode is not None:
             return
-        self._killed |= signal is Signals.SIGKILL
+        if signal is not Signals.SIGKILL:
+            self._deliver(signal)
+            return
+        with self._signalling:
+            self._killed = self._killed or self._deliver(signal)
+            self._client.kill()
+
+    def _deliver(self, signal: Signals) -> bool:
         # The OpenSSH client cannot send a signal, so a second login does. sshd gives each
         # session a process group, which the wrapper leads.
         pid = self._streams[Stream.STDOUT].marks[0]
         kill = f"exec sh -c 'kill -s {signal.name.removeprefix('SIG')} -- -{pid}'"
-        with suppress(subprocess.TimeoutExpired):
-            subprocess.run(
-                [*self._line, kill],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                env=_environment(),
-                start_new_session=True,
-                timeout=_SIGNAL_SECONDS,
-                check=False,
-            )
-        if self._killed:
-            self._give_up()
-
-    def _give_up(self) -> None:
-        self._killed = True
-        _kill(self._client)
+        deadline = time.monotonic() + _SIGNAL_SECONDS
+        try:
+            client = self._login.open(kill, _SIGNAL_SECONDS, urgent=True)
+        except (DriverError, TimeoutError):
+            return False
+        with closing(client), watchdog(deadline - time.monotonic(), client.kill):
+            client.pipes.close_input()
+            for _ in client.chunks:
+                pass
+            return client.process.wait() == 0
 
     def _has_marks(self, count: int) -> bool:
         return all(len(output.marks) >= count for output in self._streams.values())
 
     def _read(self) -> Generator[tuple[Stream, bytes], None, None]:
-        chunks = self._pipes.output()
-        try:
-            for stream, data in chunks:
+        with closing(self._client):
+            for stream, data in self._client.chunks:
                 yield stream, self._streams[stream].feed(data)
                 if self._has_marks(2):
                     return
-        finally:
-            _kill(self._client)
-            self._client.wait()
-            chunks.close()
-
-    def _login_failure(self) -> Exception:
-        where = self._where
-        if self._killed:
-            return TimeoutError(f"no SSH login to {where} in time")
-        noise = self._streams[Stream.STDERR].noise.decode(errors="replace")
-        if "Host key verification failed" in noise:
-            return AuthFailed(f"the host key of {where}, or of its jump host, is not a pinned one")
-        cause = " ".join(noise.split())[-500:] or "the session ended at once"
-        kind = AuthFailed if "Permission denied" in noise else DriverError
-        return kind(f"no SSH login to {where}: {cause}")
 
 
 def _script(command: Command, token: str) -> str:
@@ -198,32 +230,3 @@ def _script(command: Command, token: str) -> str:
             raise Rejected(f"over SSH, {name!r} cannot be the name of a variable")
     exports = "".join(f"export {name}={shlex.quote(text)}; " for name, text in command.env.items())
     return _WRAPPER.format(token=token, exports=exports, command=shlex.join(command.argv))
-
-
-def _environment() -> dict[str, str]:
-    kept = {
-        name: os.environ[name] for name in ("PATH", "HOME", "SSH_AUTH_SOCK") if name in os.environ
-    }
-    return kept | {"SHELL": "/bin/sh"}  # ssh runs the way to a jump host through it
-
-
-def _spawn(argv: list[str], pipes: Pipes) -> subprocess.Popen[bytes]:
-    with pipes.connect() as (stdin, stdout, stderr):
-        try:
-            return subprocess.Popen(
-                argv,
-                stdin=stdin,
-                stdout=stdout,
-                stderr=stderr,
-                env=_environment(),
-                start_new_session=True,  # a Ctrl-C is for the command, and is passed on
-            )
-        except FileNotFoundError:
-            raise Unsupported("the program `ssh` is missing; install the OpenSSH client") from None
-
-
-def _kill(client: subprocess.Popen[bytes]) -> None:
-    """Kill ssh, and the second one that leads through a jump host and shares its stderr."""
-    if client.returncode is None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(client.pid, Signals.SIGKILL)

@@ -1,4 +1,4 @@
-"""One run of `ImageUploader.upload`."""
+"""Uploads one image for `ImageUploader.upload`, with retries, a deadline and a checksum."""
 
 import hashlib
 import math
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 from nodeyard.sdk.errors import DriverError, NotFound, RateLimited, Rejected, TimedOut
 from nodeyard.sdk.images import Image, Segment, UploadSpec
-from nodeyard.units import format_duration
+from nodeyard.util.units import format_duration
 
 if TYPE_CHECKING:
     from nodeyard.sdk.uploader import ImageUploader
@@ -40,7 +40,7 @@ class Transfer:
         self._sent = 0
         self._receipts: list[str | None] = []
         self._failure: BaseException | None = None
-        """The first fault that no repeat can mend. It stops every sender."""
+        """The first error that a retry cannot fix. It stops all sending threads."""
 
     def run(self) -> str:
         uploader = self._uploader
@@ -49,7 +49,7 @@ class Transfer:
         except OSError as error:
             raise Rejected(f"cannot read {self._spec.path}: {error.strerror}") from None
         with file:
-            # Only a refusal shows that no upload has begun.
+            # Retry `start` only after a rate limit, when it is certain that no upload began.
             upload_id = self._repeated(
                 partial(uploader.start, self._spec), lambda error: isinstance(error, RateLimited)
             )
@@ -81,7 +81,7 @@ class Transfer:
                 for block in blocks():
                     self._report(count := count + len(block))
                     yield block
-            except Exception as error:  # the driver's library may disguise it
+            except Exception as error:  # kept, since the driver's library may wrap it
                 self._failure = error
                 raise
 
@@ -92,7 +92,7 @@ class Transfer:
             except Exception as error:
                 self._failure = self._failure or error
 
-        # Beside the sending, which hashing would slow on a fast link.
+        # Hash on another thread, because hashing would slow the upload on a fast link.
         hasher = threading.Thread(target=digest, daemon=True)
         hasher.start()
         try:
@@ -110,7 +110,7 @@ class Transfer:
         numbers = iter(range(len(self._receipts)))
 
         def send_next() -> bool:
-            # Read in order, for the digest. Each sender holds one segment at a time.
+            # The checksum needs the segments in order. Each thread holds one at a time.
             with self._lock:
                 if self._failure or (number := next(numbers, None)) is None:
                     return False
@@ -194,7 +194,7 @@ class Transfer:
                 )
 
     def _undo(self, undo: Callable[[], None]) -> None:
-        """What this leaves is tagged, and is swept."""
+        """Try to remove a failed upload. Anything left is tagged, so a later clean-up finds it."""
         try:
             with suppress(NotFound), self._uploader.driver.call():
                 undo()
@@ -202,12 +202,10 @@ class Transfer:
             self._context.log.warning("the upload %s was not removed: %s", self._spec.name, error)
 
     def _read(self, file: BinaryIO, offset: int, size: int) -> bytes:
+        data = b""
         try:
-            data = os.pread(file.fileno(), size, offset)
-            # One read gives less than 2 GiB.
-            while len(data) < size and (
-                more := os.pread(file.fileno(), size - len(data), offset + len(data))
-            ):
+            # A single read returns less than 2 GiB, so a large segment takes several.
+            while more := os.pread(file.fileno(), size - len(data), offset + len(data)):
                 data += more
         except OSError as error:
             raise Rejected(f"cannot read {self._spec.path}: {error.strerror}") from None

@@ -1,4 +1,4 @@
-"""Putting disk images on a provider."""
+"""The base class for uploading disk images to a provider."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -14,15 +14,15 @@ class ImageUploader(Capability, ABC):
     """Uploads, lists and deletes images.
 
     `upload` calls `start` once, `send` for each segment, `finish`, and `describe` until the image
-    is usable. All but `start` may be repeated, also after a call that worked and lost its reply.
+    is usable. Any call but `start` may be repeated, even if it succeeded and its reply was lost.
     """
 
     segment_size: int | None = None
-    """In bytes. With None, the file is sent as one stream."""
+    """The size of a segment in bytes. With None, the file is sent as one stream."""
     concurrency: int = 4
     """How many segments are sent at once."""
     checksum_algorithm: str | None = "sha256"
-    """hashlib's name for what `Image.checksum` is. With None, `send` must do the verifying."""
+    """The hashlib algorithm of `Image.checksum`. With None, `send` must verify the data itself."""
 
     @abstractmethod
     def start(self, spec: UploadSpec) -> str:
@@ -33,7 +33,7 @@ class ImageUploader(Capability, ABC):
         """Send one segment, and return any receipt that `finish` needs."""
 
     def finish(self, upload_id: str, receipts: Sequence[str | None]) -> str:
-        """Join the segments, whose receipts are in order. Return the image's id without waiting."""
+        """Join the segments, given their receipts in order. Return the image id without waiting."""
         return upload_id
 
     def abort(self, upload_id: str) -> None:
@@ -42,18 +42,18 @@ class ImageUploader(Capability, ABC):
 
     @abstractmethod
     def list_images(self) -> Iterable[Image]:
-        """Return the images and the unfinished uploads, or raise. Others' may be among them."""
+        """Return all images and unfinished uploads, or raise. Other users' may be included."""
 
     @abstractmethod
     def delete_image(self, image_id: str) -> None:
-        """Delete anything that `list_images` shows. Repeatable."""
+        """Delete an image or an upload that `list_images` shows. It must be safe to call again."""
 
     def describe(self, image_id: str) -> Image | None:
-        """Return one image, or None if it does not show yet. By default it lists them all."""
+        """Return one image, or None if it is not visible yet. The default lists all images."""
         return next((image for image in self.list_images() if image.id == image_id), None)
 
     def is_passing(self, error: DriverError) -> bool:
-        """Say whether a call that failed so is worth repeating."""
+        """Say whether this error is temporary, so that the call is worth repeating."""
         return isinstance(error, RateLimited) or not isinstance(error, Refusal)
 
     @final
@@ -66,7 +66,7 @@ class ImageUploader(Capability, ABC):
     ) -> str:
         """Upload the file within `timeout` seconds, verify it, and return the image's id.
 
-        `progress` is told how many bytes have been sent, and can raise to call the upload off.
-        On any failure this removes what it has made, as far as it can, and raises.
+        `progress` is called with the number of bytes sent, and can raise to cancel the upload. On
+        any failure, this method tries to remove what it created, and then raises.
         """
         return Transfer(self, spec, timeout, progress).run()

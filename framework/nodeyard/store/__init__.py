@@ -1,1 +1,1 @@
-"""Where the records are kept."""
+"""Durable storage for the records, in SQLite or etcd."""

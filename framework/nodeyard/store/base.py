@@ -1,4 +1,4 @@
-"""The interfaces of a store: a small one to serve from, and more for backups and migrations."""
+"""A store's interfaces: `Store` for the server, and `Records` for backups and migrations."""
 
 import os
 import socket
@@ -17,14 +17,18 @@ class StoreBusy(StoreError):
     """Another server leads."""
 
 
+class StoreMissing(StoreError):
+    """No store exists at the given location."""
+
+
 @dataclass(frozen=True, slots=True)
 class Leader:
-    """By default, this process."""
+    """The process that leads a store. The defaults describe this process."""
 
     host: str = field(default_factory=socket.gethostname)
     pid: int = field(default_factory=os.getpid)
     url: str | None = None
-    """None for an import or a migration."""
+    """Where the leader listens. It is None for an import or a migration."""
 
     def __str__(self) -> str:
         return f"process {self.pid} on {self.host}" + (f", at {self.url}" if self.url else "")
@@ -33,9 +37,15 @@ class Leader:
 class Store(ABC):
     """Keys and JSON values, with one writer. Opening a store takes its leadership."""
 
+    fingerprint = ""
+    """An id that stays the same for the store's lifetime, and differs for any copy of it."""
+
+    def check_in_place(self) -> None:  # noqa: B027
+        """Raise StoreError if a restart would lose commits, as when the file has been deleted."""
+
     @property
     def leads(self) -> bool:
-        """False, for good, once another server may lead. Any thread may ask; it does no I/O."""
+        """False forever once another server may have taken over. Thread-safe, with no I/O."""
         return True
 
     @abstractmethod
@@ -52,12 +62,13 @@ class Store(ABC):
 
 
 class Records(ABC):
-    """What backups and migrations read."""
+    """Read access to a store, for backups and migrations."""
 
     name: str
-    """Where the store is, for a person."""
+    """The store's location, for messages."""
     identity: str
-    """Tells it from other stores, however it is reached."""
+    """Identifies the store, whichever path or endpoint is used to reach it."""
+    fingerprint: str
     format_version: int
     """Negative while a migration to or from that format is unfinished."""
 
@@ -67,18 +78,18 @@ class Records(ABC):
 
     @abstractmethod
     def get(self, keys: Collection[str]) -> dict[str, str]:
-        """Return those that exist, of at most 120."""
+        """Return the values of those `keys` that exist. At most 120 keys may be given."""
 
 
 class Snapshot(Records):
-    """A store's records at one moment, read without leading."""
+    """A store's records at one moment, read without taking the leadership."""
 
     @abstractmethod
     def leader(self) -> Leader | None: ...
 
 
 class LastingStore(Records, Store):
-    """One that outlives the process, and so has a format."""
+    """A store that outlives the process, and so has a format version."""
 
     @abstractmethod
     def set_format(self, version: int) -> None: ...

@@ -1,4 +1,4 @@
-"""The store of several replicas. docs/replicas.md gives the layout of its keys."""
+"""The etcd store, which replicas share. docs/operating/replicas.md gives the layout of its keys."""
 
 import heapq
 import json
@@ -19,6 +19,7 @@ from nodeyard.store.base import (
     Snapshot,
     StoreBusy,
     StoreError,
+    StoreMissing,
     check_format,
 )
 from nodeyard.store.gateway import Gateway, Item, Unreachable, delete, end_of, put
@@ -38,12 +39,13 @@ class EtcdSnapshot(Snapshot):
         self._records = self._root + b"records/"
         cluster, self._revision = gateway.moment()
         self.name, self.identity = gateway.url, f"{gateway.prefix} in the etcd cluster {cluster}"
+        self.fingerprint = self.identity
         found = self._get(b"format")
         damaged = StoreError(f"{self.name} is damaged, or is not a Nodeyard store")
         if not found and next(gateway.range(self._root, self._revision, page=1), None):
             raise damaged
         if not found and must_exist:
-            raise StoreError(f"there is no store at {self.name}")
+            raise StoreMissing(f"there is no store at {self.name}")
         try:
             self.format_version = int(found.value) if found else FORMAT_VERSION
         except ValueError:
@@ -61,14 +63,14 @@ class EtcdSnapshot(Snapshot):
         )
 
     def pending(self) -> dict[str, str | None]:
-        """Return the staged batch that is committed, and may not be in the records yet."""
+        """Return a large commit's staged changes, which may not have reached the records yet."""
         if not self._get(b"staged/committed"):
             return {}
         parts = self._gateway.range(self._root + b"staged/parts/", self._revision, page=8)
         try:
             return dict(json.loads(b"".join(part.value for part in parts)))
         except ValueError:
-            raise StoreError(f"{self.name} is damaged: its staged batch is not whole") from None
+            raise StoreError(f"{self.name} is damaged: its staged batch is incomplete") from None
 
     def read(self, prefix: str = "", start: str = "") -> Iterator[tuple[str, str]]:
         pending, under = self.pending(), self._records
@@ -102,10 +104,10 @@ class EtcdSnapshot(Snapshot):
 
 
 class EtcdStore(LastingStore):
-    """Leads from its opening until its etcd lease may have run out, and never again.
+    """Leads from when it is opened until its etcd lease may have expired, and never again.
 
-    Each write checks the leader key's revision and rewrites the key. That shuts out a deposed
-    leader, and lets a write whose answer was lost be sent again: it can take effect only once.
+    Each write checks the leader key's revision (the fence) and rewrites that key. This blocks a
+    former leader, and makes it safe to resend a write whose response was lost.
     """
 
     def __init__(
@@ -120,13 +122,13 @@ class EtcdStore(LastingStore):
         self._gateway, self._root = gateway, f"{gateway.prefix}/".encode()
         self._leader, self._format = self._root + b"leader", self._root + b"format"
         self._claim = asdict(Leader(url=url)) | {"turn": secrets.token_hex(8)}
-        self._closed, self._sure_until = threading.Event(), -math.inf
+        self._closed, self._leads_until = threading.Event(), -math.inf
         self._writes, self._fence = count(), 0
-        self._long: set[str] | None = None
-        """The records that may have several parts. It is known once all have been read."""
+        self._multipart: set[str] | None = None
+        """The records that may be split over several keys, or None until a full read."""
 
         seen = EtcdSnapshot(gateway, must_exist=not create, any_format=any_format)
-        self.name, self.identity = seen.name, seen.identity
+        self.name, self.identity, self.fingerprint = seen.name, seen.identity, seen.fingerprint
         self.format_version = seen.format_version
         if leader := seen.leader():
             raise StoreBusy(f"the store {self.name} is in use by its leader ({leader})")
@@ -137,23 +139,23 @@ class EtcdStore(LastingStore):
             first = [] if seen.format_revision else [put(self._format, b"%d" % FORMAT_VERSION)]
             if not self._swap({self._leader: 0, self._format: seen.format_revision}, first):
                 raise StoreBusy(f"the store {self.name} is in use by its leader")
-            self._sure_until = asked + LEADER_SECONDS
+            self._leads_until = asked + LEADER_SECONDS
             threading.Thread(target=self._renew, args=(gateway.twin(1.0),), daemon=True).start()
-            self._settle()
+            self._recover()
             self._opened = opened.pop_all()
 
     @property
     def leads(self) -> bool:
-        if time.monotonic() >= self._sure_until:
+        if time.monotonic() >= self._leads_until:
             self._closed.set()
         return not self._closed.is_set()
 
     def read(self, prefix: str = "", start: str = "") -> Iterator[tuple[str, str]]:
-        self._settle()
+        self._recover()
         items = self._snapshot().read(prefix, start)
-        return items if prefix or start else self._noting_the_long(items, self._fence)
+        return items if prefix or start else self._tracking_multipart(items, self._fence)
 
-    def _noting_the_long(
+    def _tracking_multipart(
         self, items: Iterable[tuple[str, str]], fence: int
     ) -> Iterator[tuple[str, str]]:
         found = set()
@@ -162,16 +164,16 @@ class EtcdStore(LastingStore):
                 found.add(key)
             yield key, value
         if self._fence == fence:
-            self._long = found
+            self._multipart = found
 
     def get(self, keys: Collection[str]) -> dict[str, str]:
-        self._settle()
+        self._recover()
         return self._snapshot().get(keys)
 
     def commit(self, changes: Mapping[str, str | None]) -> None:
         if any("\0" in key for key in changes):
             raise StoreError("a key cannot hold a NUL character")
-        self._settle()
+        self._recover()
         transactions = list(self._transactions(changes))
         if len(transactions) > 1:
             data = json.dumps(dict(changes)).encode()
@@ -183,7 +185,7 @@ class EtcdStore(LastingStore):
             self._write(operations)
 
     def set_format(self, version: int) -> None:
-        self._settle()
+        self._recover()
         self._write([put(self._format, b"%d" % version)])
         self.format_version = version
 
@@ -193,8 +195,8 @@ class EtcdStore(LastingStore):
     def _snapshot(self) -> EtcdSnapshot:
         return EtcdSnapshot(self._gateway, any_format=True)  # only a leader changes the format
 
-    def _settle(self) -> None:
-        """After a start or a failed write: move the fence, then finish or drop what is staged."""
+    def _recover(self) -> None:
+        """After a start or a failed write, fence off late writes, then finish or drop staging."""
         if self._fence:
             return
         self._fence = self._own_revision(self._gateway)
@@ -224,11 +226,11 @@ class EtcdStore(LastingStore):
         operations = [put(self._leader, claim, self._lease), *operations]
         if revision := self._gateway.swap(expected, operations):
             return revision
-        found = self._gateway.get(self._leader)  # a try on another member may have made it
+        found = self._gateway.get(self._leader)  # an attempt on another member may have succeeded
         return found.revision if found and found.value == claim else 0
 
     def _own_revision(self, gateway: Gateway) -> int:
-        """Return the leader key's revision; or, if the key is not ours, stop leading."""
+        """Return the leader key's revision. If another process holds it, stop leading, with 0."""
         found = gateway.get(self._leader)
         if found and _claim(found).get("turn") == self._claim["turn"]:
             return found.revision
@@ -243,10 +245,10 @@ class EtcdStore(LastingStore):
             parts = [] if value is None else _parts(value.encode())
             keys = [key, *(b"%b\0%08d" % (key, number) for number in range(1, len(parts) + 1))]
             steps = [(put(k, part), len(part)) for k, part in zip(keys, parts, strict=False)]
-            if self._long is not None and len(parts) > 1:
-                self._long.add(name)
-            if not parts or self._long is None or name in self._long:
-                # The last key is the first that a longer, older value may have left.
+            if self._multipart is not None and len(parts) > 1:
+                self._multipart.add(name)
+            if not parts or self._multipart is None or name in self._multipart:
+                # Delete any further parts that a longer, older value left behind.
                 steps.append((delete(keys[len(parts)], key + b"\1"), 0))
             for operation, length in steps:
                 weight = length + 2 * len(key)
@@ -264,10 +266,10 @@ class EtcdStore(LastingStore):
                 asked = time.monotonic()
                 with suppress(StoreError):
                     answer = gateway.call("lease/keepalive", {"ID": str(self._lease)})
-                    # The lease outlives a key that was deleted. And a member that is cut off may
-                    # still renew it, but cannot answer this read.
+                    # Also read the leader key: the etcd lease survives the key's deletion, and a
+                    # partitioned member may renew the lease but cannot answer this read.
                     if self._own_revision(gateway) and self.leads:
-                        self._sure_until = asked + int(answer["result"].get("TTL", 0))
+                        self._leads_until = asked + int(answer["result"].get("TTL", 0))
 
     def _resign(self) -> None:
         # In an outage, trying every member would only hold up the caller.
@@ -278,9 +280,9 @@ class EtcdStore(LastingStore):
 
 
 def share_token(gateway: Gateway, own: str) -> str:
-    """Return the admin token of the replicas, which is `own` if they have none yet.
+    """Return the replicas' shared admin token, storing `own` if they have none yet.
 
-    It is no record, so that no export holds it.
+    The token is kept outside the records, so that no export contains it.
     """
     key = f"{gateway.prefix}/admin-token".encode()
     while not (found := gateway.get(key)) or not found.value.strip():

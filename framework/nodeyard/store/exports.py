@@ -1,19 +1,22 @@
 """A store's records as a file of JSON lines: a header, a line for each record, and a digest.
 
-docs/backup.md specifies it. Every later release must read what this one writes.
+docs/operating/backup.md specifies it. Every later release must read what this one writes.
 """
 
-import codecs
 import hashlib
 import io
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
-from nodeyard import __version__, limits
+from pydantic import TypeAdapter, ValidationError
+
+from nodeyard import __version__
 from nodeyard.store.base import FORMAT_VERSION, Store, StoreError
+from nodeyard.store.provenance import KEY, Stamp, without_stamp
+from nodeyard.util import limits
 
 EXPORT_VERSION = 1
 
@@ -23,13 +26,26 @@ class BadExport(Exception):
 
 
 @dataclass(frozen=True, slots=True)
+class Source:
+    """Where and when an export was made. Only an up-to-date store with no leader records this."""
+
+    time: float
+    host: str
+    state_dir: str
+    fingerprint: str
+    last_commit: float | None
+    """The time of the last commit, as recorded in that state directory."""
+
+
+@dataclass(frozen=True, slots=True)
 class Export:
     store_format: int
     records: dict[str, str]
+    source: Source | None
 
 
 class _Digest:
-    """Of the content and not its spelling, so that other line ends or encodings do no harm."""
+    """A checksum of the decoded records, so that changing line ends or encoding keeps it valid."""
 
     def __init__(self, store_format: int) -> None:
         self._hash = hashlib.sha256()
@@ -43,17 +59,19 @@ class _Digest:
         return self._hash.hexdigest()
 
 
-def write_export(file: TextIO, items: Iterable[tuple[str, str]]) -> int:
-    """Return the number of records."""
+def write_export(
+    file: TextIO, items: Iterable[tuple[str, str]], source: Source | None = None
+) -> int:
+    """Write an export to `file`, and return the number of records."""
     header = {
         "nodeyard_export": EXPORT_VERSION,
         "format": FORMAT_VERSION,
         "release": __version__,
         "created_at": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
     }
-    file.write(json.dumps(header) + "\n")
+    file.write(json.dumps(header | ({"source": asdict(source)} if source else {})) + "\n")
     digest, count = _Digest(FORMAT_VERSION), 0
-    for key, value in items:
+    for key, value in without_stamp(items):
         # The value stays text, so that even a damaged record is kept as it is.
         file.write(json.dumps({"key": key, "value": value}) + "\n")
         digest.add(key, value)
@@ -63,7 +81,7 @@ def write_export(file: TextIO, items: Iterable[tuple[str, str]]) -> int:
 
 
 def read_export(source: io.BufferedReader, name: str) -> Export:
-    """Return its content once all of it is checked. A newer one raises StoreError."""
+    """Read and verify a whole export. One from a later release raises StoreError."""
     lines = _lines(source, name)
     _, header = next(lines, (0, None))
     version, store_format = map((header or {}).get, ("nodeyard_export", "format"))
@@ -80,8 +98,8 @@ def read_export(source: io.BufferedReader, name: str) -> Export:
             if (fields.get("records"), fields["sha256"]) != (len(records), str(digest)):
                 raise BadExport(f"{name} is damaged: its records do not match its checksum")
             if extra := next(lines, None):
-                raise BadExport(f"{name} is damaged: it goes on after its end, at line {extra[0]}")
-            return Export(store_format, records)
+                raise BadExport(f"{name} is damaged: line {extra[0]} comes after its checksum")
+            return Export(store_format, records, _source_in(header or {}))
         try:
             key, value = fields["key"], fields["value"]  # type: ignore[index]
             digest.add(key, value)
@@ -92,14 +110,21 @@ def read_export(source: io.BufferedReader, name: str) -> Export:
     raise BadExport(f"{name} is cut off: its last line, with the checksum, is missing")
 
 
-def import_into(store: Store, export: Export) -> None:
-    """One commit, so that the store gets all of the records or none."""
-    if next(store.read(), None):
+def import_into(store: Store, export: Export, stamp: Stamp) -> None:
+    """Import in one commit, so that the store gets all of the records or none."""
+    if next(without_stamp(store.read()), None):
         raise StoreError(
             "the store already has records, so nothing was imported; move nodeyard.db* out of the "
             "state-dir, or name a new etcd prefix, and import before a server starts there"
         )
-    store.commit(export.records)
+    store.commit(export.records | {KEY: stamp.encode()})
+
+
+def _source_in(header: dict[str, Any]) -> Source | None:
+    try:
+        return TypeAdapter(Source).validate_python(header.get("source"))
+    except ValidationError:
+        return None
 
 
 def _too_new(name: str, what: str, found: int, known: int) -> StoreError:
@@ -110,10 +135,10 @@ def _too_new(name: str, what: str, found: int, known: int) -> StoreError:
 
 
 def _lines(source: io.BufferedReader, name: str) -> Iterator[tuple[int, dict[str, Any] | None]]:
-    """Yield each line that is not blank, with its number. None is one that is no JSON object."""
-    wide = source.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    """Yield each non-blank line's number and JSON object, or None if it is not an object."""
+    encoding = json.detect_encoding(source.peek(4)[:4])
     number = size = 0
-    with io.TextIOWrapper(source, "utf-16" if wide else "utf-8-sig", errors="replace") as file:
+    with io.TextIOWrapper(source, encoding, errors="replace") as file:
         while line := file.readline(limits.EXPORT_LINE_LENGTH + 1):
             number, size = number + 1, size + len(line)
             if len(line) > limits.EXPORT_LINE_LENGTH:

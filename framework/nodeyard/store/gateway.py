@@ -1,6 +1,6 @@
 """A connection to etcd's HTTP gateway.
 
-etcd3gw knows one endpoint, no login and no paging, so those are added here.
+etcd3gw handles one endpoint, with no login or paging, so this module adds those.
 """
 
 import json
@@ -16,13 +16,21 @@ from nodeyard.store.base import StoreError
 
 _ENDPOINT = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9.-]+)):([0-9]{1,5})")
 _URL = re.compile(r"etcd://([^/]{1,2000})(/[^@?#\s]{0,1010})?")
-# etcd refuses with these, but they pass without any change on our side.
-_PASSING = (
+# etcd errors that clear up by themselves, so the request is worth retrying.
+_TRANSIENT = (
     "requested lease not found",
     "too many requests",
     "database space exceeded",
     "revision has been compacted",
     "context canceled",
+    # etcd 3.6 answers these with 400, where earlier versions answer 503.
+    "rpc not supported for learner",
+    "not capable",
+)
+_NO_ROUTE = "404 page not found"
+_GATEWAY_OFF = (
+    "etcd's HTTP gateway is off, or this is not its client port (Nodeyard needs "
+    "--enable-grpc-gateway=true)"
 )
 _SMALL_PAGE_BYTES, _MOST_PAGE_ITEMS = 1 << 20, 4_000
 _STALE_LOGIN = ("invalid auth token", "revision of auth store is old")
@@ -43,15 +51,15 @@ class Item(NamedTuple):
     key: bytes
     value: bytes
     revision: int
-    """When it was last written."""
+    """The revision at which the key was last written."""
 
 
 class Unreachable(StoreError):
-    """No member could serve the request. It may pass."""
+    """No member of the etcd cluster could serve the request. A later attempt may succeed."""
 
 
 class BadURL(StoreError):
-    """Its message does not quote the URL, since people put passwords there."""
+    """The etcd URL is malformed. The message leaves it out, since it may hold a password."""
 
 
 def encode(data: bytes) -> str:
@@ -72,7 +80,7 @@ def delete(key: bytes, end: bytes = b"") -> dict[str, Any]:
 
 
 class Gateway:
-    """For one thread at a time. Keys are whole: callers add `prefix`, `/PREFIX` or empty."""
+    """An etcd client for one thread at a time. Callers put `prefix` before their keys."""
 
     def __init__(
         self,
@@ -85,6 +93,7 @@ class Gateway:
         endpoints, prefix = _split(url)
         try:
             from etcd3gw.client import Etcd3Client
+            from requests.adapters import HTTPAdapter
         except ImportError:
             raise StoreError("etcd needs an extra: pip install 'nodeyard[etcd]'") from None
         self.url, self.prefix = url, prefix or default_prefix
@@ -105,14 +114,18 @@ class Gateway:
             for host, port in endpoints
         ]
         for client in self._clients:
-            client.session.trust_env = False  # or a proxy or CA bundle there overrides ours
+            client.session.trust_env = False  # or the environment's proxy and CA bundle would apply
+            if access.tls:
+                adapter = HTTPAdapter()
+                adapter.init_poolmanager(1, 1, ssl_context=_tls(access))
+                client.session.mount("https://", adapter)
 
     def close(self) -> None:
         for client in self._clients:
             client.session.close()
 
     def twin(self, timeout: float) -> "Gateway":
-        """Return one for another thread, which starts at the member that last answered."""
+        """Return a copy for another thread, which starts at the member that last responded."""
         twin = Gateway(self.url, self._access, timeout, self.prefix)
         twin._first = self._first
         return twin
@@ -132,7 +145,7 @@ class Gateway:
         return next(_items(answer), None)
 
     def get_spans(self, spans: Iterable[tuple[bytes, bytes]], revision: int = 0) -> list[Item]:
-        """Read up to 128 at one moment. Each is a key and its end, or b"" for the key alone."""
+        """Read up to 128 ranges atomically. Each is a start and an end, or b"" for one key."""
         reads = [{"request_range": _span(*span) | {"revision": revision}} for span in spans]
         answers = self.call("kv/txn", {"success": reads}).get("responses", ())
         return [item for answer in answers for item in _items(answer["response_range"])]
@@ -147,9 +160,9 @@ class Gateway:
         keys_only: bool = False,
         grow: bool = False,
     ) -> Iterator[Item]:
-        """Yield the items under `prefix` in order, as of `revision`, or as each page finds them.
+        """Yield the items under `prefix` in order, at `revision` or else at each page's latest.
 
-        For each page etcd walks all the keys that are left. `grow` doubles pages that are small.
+        etcd scans all remaining keys for each page, so `grow` doubles the size of small pages.
         """
         start = max(start, prefix)
         how = {"revision": revision, "limit": page, "keys_only": keys_only}
@@ -167,8 +180,8 @@ class Gateway:
     def swap(self, expected: Mapping[bytes, int], operations: Sequence[dict[str, Any]]) -> int:
         """Apply `operations` if each key has its expected revision, where 0 means absent.
 
-        Returns the new revision, or 0 if a key differed. That may be by this very swap, if its
-        answer was lost and it was sent again. After an error the outcome is unknown.
+        Returns the new revision, or 0 if a key differed. This same swap may have changed the key,
+        if it was resent after a lost response. After an error the outcome is unknown.
         """
         compare = [
             {"key": encode(key), "target": "MOD", "result": "EQUAL", "mod_revision": revision}
@@ -178,10 +191,10 @@ class Gateway:
         return int(answer["header"]["revision"]) if answer.get("succeeded") else 0
 
     def call(self, path: str, body: dict[str, Any], *, once: bool = False) -> Any:
-        """Try each member in turn, so the request must be safe to repeat."""
+        """Send a request to each member in turn until one serves it. It must be safe to repeat."""
         from etcd3gw import exceptions as errors
 
-        passing = errors.ConnectionFailedError, errors.ConnectionTimeoutError
+        transient = errors.ConnectionFailedError, errors.ConnectionTimeoutError
         causes = []
         for _ in range(1 if once else len(self._clients)):
             client = self._clients[self._first]
@@ -189,14 +202,18 @@ class Gateway:
                 return self._post(client, path, body)
             except errors.Etcd3Exception as error:
                 cause = _cause(error.detail_text or "")
-                passes = isinstance(error, (*passing, errors.InternalServerError))
-                if not (passes or any(each in cause for each in _PASSING)):
+                is_transient = isinstance(error, (*transient, errors.InternalServerError))
+                if cause == _NO_ROUTE:
+                    cause = _GATEWAY_OFF
+                elif not (is_transient or any(each in cause for each in _TRANSIENT)):
                     raise StoreError(f"{self.url} refused: {cause}") from None
             except OSError as error:
                 cause = _cause(str(error))
             causes.append(cause)
             self._first = (self._first + 1) % len(self._clients)
-        raise Unreachable(f"cannot use {self.url}: {'; '.join(dict.fromkeys(causes))}")
+        # If no member has a gateway, waiting cannot help.
+        kind = StoreError if causes.count(_GATEWAY_OFF) == len(self._clients) else Unreachable
+        raise kind(f"cannot use {self.url}: {'; '.join(dict.fromkeys(causes))}")
 
     def _post(self, client: Any, path: str, body: dict[str, Any]) -> Any:
         from etcd3gw.exceptions import Etcd3Exception
@@ -227,8 +244,21 @@ def _split(url: str) -> tuple[list[tuple[str, int]], str]:
     )
 
 
+def _tls(access: Access) -> ssl.SSLContext:
+    """Return a context that trusts what etcdctl trusts, whatever the version of Python.
+
+    The files of `access` are loaded into it for each connection, so a renewed certificate is used.
+    """
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # the authority need not be a root
+    context.hostname_checks_common_name = False
+    if not access.ca:
+        context.load_default_certs()
+    return context
+
+
 def _check_files(access: Access) -> None:
-    """Otherwise a bad file would pass for an outage, and a server would wait for ever."""
+    """Check the TLS files now, or a bad one would look like an outage and be retried forever."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         if access.ca:
@@ -267,7 +297,8 @@ def _items(answer: Any) -> Iterator[Item]:
 
 def _cause(text: str) -> str:
     try:
-        return str(json.loads(text)["message"])
+        answer = json.loads(text)
+        return str(answer["message"] if "message" in answer else answer["error"]["message"])
     except (ValueError, KeyError, TypeError):
         # requests wraps the cause in several layers of its own objects.
         if found := _SYSTEM_CAUSE.search(text):

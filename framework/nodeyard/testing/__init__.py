@@ -1,4 +1,4 @@
-"""Helpers for testing drivers, and programs that use Nodeyard. See docs/testing.md."""
+"""Helpers for testing drivers and clients. See docs/writing-drivers/testing.md."""
 
 from nodeyard.testing.clock import VirtualClock
 from nodeyard.testing.conformance.suite import DriverConformance

@@ -1,13 +1,13 @@
-"""Time that moves only when it is told to."""
+"""A clock for tests, which moves only when it is told to."""
 
 import threading
 
 
 class VirtualClock:
-    """A `Clock` for tests. `sleep` returns at once, with the time moved on."""
+    """A `Clock` for tests. `sleep` advances the time and returns at once."""
 
     def __init__(self) -> None:
-        # Far apart, so that code which mixes the two up fails.
+        # The two clocks start far apart, so that code which confuses them fails.
         self._monotonic = 10_000.0
         self._wall_offset = 1_800_000_000.0
         self._lock = threading.Lock()
@@ -22,13 +22,13 @@ class VirtualClock:
         self.advance(seconds)
 
     def advance(self, seconds: float) -> None:
-        """Let time pass."""
+        """Move both the monotonic clock and the wall clock forward."""
         if seconds < 0:
             raise ValueError("time cannot run backwards; use `jump` for the wall clock")
         with self._lock:
             self._monotonic += seconds
 
     def jump(self, seconds: float) -> None:
-        """Set the wall clock forward, or back, while no time passes."""
+        """Move the wall clock forward or back, and leave the monotonic clock as it is."""
         with self._lock:
             self._wall_offset += seconds

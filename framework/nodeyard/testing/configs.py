@@ -1,4 +1,4 @@
-"""A config as a test gives it."""
+"""Loads the config that a test supplies, and isolates it from any real server."""
 
 import dataclasses
 import json
@@ -31,7 +31,7 @@ def load(given: GivenConfig, directory: Path, drivers: Mapping[str, type[Driver]
 
 
 def isolated(config: Config, state_dir: Path) -> Config:
-    """Return the config with a store and a port that no real server has."""
+    """Return the config with its own store and port, so that it cannot affect a real server."""
     own = {"store": "sqlite", "state_dir": state_dir, "listen": "127.0.0.1:0", "tls": None}
     return dataclasses.replace(config, settings=config.settings.model_copy(update=own))
 

@@ -1,22 +1,22 @@
-"""A running Nodeyard for one test."""
+"""A Nodeyard server that runs for the length of one test."""
 
 import secrets
-import shutil
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from typing import Self
 
 from nodeyard import server
 from nodeyard.client import Client
-from nodeyard.engine import leases, operators
-from nodeyard.engine.clusters import setup, workers
+from nodeyard.engine.clusters import cluster_config, workers
+from nodeyard.engine.control import admin, configuration
 from nodeyard.engine.images import versions
-from nodeyard.engine.stacks import committing
+from nodeyard.engine.leases import leases
+from nodeyard.engine.stacks import commit
 from nodeyard.engine.state import State
 from nodeyard.sdk import Driver
 from nodeyard.testing import configs
-from nodeyard.text import plural
+from nodeyard.util.files import remove_tree
+from nodeyard.util.text import plural
 
 _FAKE = {
     "providers": {
@@ -44,7 +44,7 @@ class Server:
     ) -> None:
         self._directory = directory = configs.temporary_directory()
         with ExitStack() as failing:
-            failing.callback(shutil.rmtree, directory)
+            failing.callback(remove_tree, directory)
             given = _FAKE if config is None else config
             loaded = configs.isolated(
                 configs.load(given, directory, drivers or {}), directory / "state"
@@ -53,7 +53,7 @@ class Server:
                 server.Server(loaded, token=secrets.token_hex(16))
             )
             failing.pop_all()
-        self._patience = max(
+        self._delete_timeout = max(
             (each.settings.delete_timeout for each in loaded.providers.values()), default=0
         )
         self._closed = False
@@ -69,44 +69,44 @@ class Server:
 
     @property
     def env(self) -> dict[str, str]:
-        """The variables that lead a program under test to this server."""
+        """The environment variables that point a program under test at this server."""
         return {"NODEYARD_URL": self.url, "NODEYARD_TOKEN": self.token}
 
     def driver(self, provider: str) -> Driver:
-        """Return a provider's driver. The fake's `cloud` lets a test break things."""
-        return self._server.service.coordinator.backends[provider].driver
+        """Return a provider's driver. With the fake driver, use its `cloud` to inject faults."""
+        return self._server.engine.coordinator.adapters[provider].driver
 
     def close(self) -> None:
-        """Delete every node and image, and stop. Raises RuntimeError if a node does not go."""
+        """Delete every node and image, and stop. Raises RuntimeError if a node remains."""
         if self._closed:
             return
         self._closed = True
         with closing(self._server), self.client:
-            self._server.command(_wind_up)
-            self._server.wait_until_tidy(self._patience)
+            self._server.command(_delete_everything)
+            self._server.wait_until_idle(self._delete_timeout)
             status = self.client.status()
         if left := sum(status.nodes.values()):
             raise RuntimeError(
                 f"{plural(left, 'node')} of installation {status.installation} could not be "
                 f"deleted; its store is kept in {self._directory}"
             )
-        shutil.rmtree(self._directory)
+        remove_tree(self._directory)
 
 
-def _wind_up(state: State) -> None:
+def _delete_everything(state: State) -> None:
     for name in state.providers:
-        operators.pause(state, name, "the test is over")
-    state.policy = replace(state.policy, images={})
+        admin.pause(state, name, "the test is over")
+    configuration.drop_images_and_clusters(state)
     for version in list(state.versions.values()):
         versions.withdraw(state, version.image, version.number, force=True)
+    cluster_config.scale_down_removed(state)
     for cluster in state.clusters.values():
-        setup.wind_down(state, cluster)
         for worker in cluster.workers.values():
             workers.follow_lease(state, cluster, worker)
             workers.delete(state, cluster, worker, "the test is over")
     for name in list(state.stacks):
-        committing.delete(state, name)
+        commit.delete(state, name)
     for lease_id in list(state.leases):
         leases.release(state, lease_id)
     for node_id in list(state.nodes):
-        operators.delete(state, node_id)
+        admin.delete(state, node_id)

@@ -1,5 +1,6 @@
 """An etcd that wants TLS, a client certificate and a login."""
 
+import subprocess
 from contextlib import closing
 from dataclasses import replace
 
@@ -7,10 +8,11 @@ import pytest
 
 from nodeyard.store.base import StoreError
 from nodeyard.store.etcd import EtcdStore
-from nodeyard.store.gateway import Access, Gateway, encode, end_of, put
+from nodeyard.store.gateway import Access, Gateway, Unreachable, encode, end_of, put
 from tests.store.commands import SANDBOX, serve
 from tests.support.certificates import self_signed
-from tests.support.etcd import Etcd, free_ports
+from tests.support.chains import TRUSTED, Chain, defaults_of
+from tests.support.etcd import Etcd, free_ports, program
 from tests.support.migrations import node
 
 PASSWORD = "right-secret"
@@ -60,6 +62,37 @@ def test_a_login_is_renewed_and_each_refusal_has_its_cause(guarded):
             EtcdStore(gateway)
         assert cause in str(refusal.value)
         assert "-secret" not in str(refusal.value)
+
+
+def test_the_store_trusts_what_etcdctl_trusts(tmp_path, monkeypatch):
+    def etcdctl_trusts(authority):
+        options = [f"--endpoints=https://127.0.0.1:{etcd.ports[0]}", f"--cacert={authority}"]
+        command = [program("etcdctl"), *options, "--command-timeout=2s", "get", "a"]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert done.returncode == 0 or "x509" in done.stderr, done.stderr
+        return done.returncode == 0
+
+    def store_trusts(authority):
+        with closing(Gateway(etcd.url("yard"), Access(tls=True, ca=authority))) as gateway:
+            try:
+                return bool(gateway.moment())
+            except Unreachable as error:
+                if "CERTIFICATE_VERIFY_FAILED" not in str(error):
+                    raise
+                return False
+
+    chain = Chain(tmp_path)
+    authorities = {name: getattr(chain, name) for name in TRUSTED}
+    flags = [f"--cert-file={chain.served}", f"--key-file={chain.key}"]
+    with Etcd(tmp_path, flags=flags, access=Access(tls=True, ca=chain.root)) as etcd:
+        assert {name: etcdctl_trusts(path) for name, path in authorities.items()} == TRUSTED
+        for version in ("3.11", "3.13"):
+            with defaults_of(version):
+                assert {name: store_trusts(path) for name, path in authorities.items()} == TRUSTED
+        # The system's authorities count only if none is named.
+        monkeypatch.setenv("SSL_CERT_FILE", str(chain.root))
+        assert store_trusts(None)
+        assert not store_trusts(chain.stranger)
 
 
 def test_a_server_logs_in_or_exits_with_the_cause(guarded, yard):

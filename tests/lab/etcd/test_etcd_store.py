@@ -10,8 +10,8 @@ from nodeyard.config.settings import Settings
 from nodeyard.store import gateway as gateway_module
 from nodeyard.store.base import StoreError
 from nodeyard.store.etcd import EtcdSnapshot, EtcdStore
+from nodeyard.store.factory import open_store
 from nodeyard.store.gateway import Gateway, Unreachable, delete, encode, put
-from nodeyard.store.opening import open_store
 from tests.store.commands import CommandSuite
 from tests.store.suite import StoreSuite
 from tests.support.processes import eventually
@@ -28,7 +28,7 @@ class TestEtcd(StoreSuite, CommandSuite):
 
 
 @pytest.mark.parametrize("writes", range(6))
-def test_a_large_batch_cut_short_is_all_or_nothing_and_tidied(gateway, writes):
+def test_a_large_batch_cut_short_is_all_or_nothing_and_cleaned_up(gateway, writes):
     before = {"a": "stays", "n/000": "old", "z": "goes"}
     batch = {f"n/{number:03}": "v" for number in range(150)}
     with closing(EtcdStore(gateway)) as store:

@@ -9,7 +9,7 @@ import pytest
 from nodeyard.config.loading import load_store_settings
 from nodeyard.migrations.keyspace import Seen
 from nodeyard.migrations.plain_etcd import PlainEtcd
-from nodeyard.store.opening import open_store
+from nodeyard.store.factory import open_store
 from tests.support.migrations import cluster, install
 from tests.support.processes import NODEYARD, eventually, nodeyard
 

@@ -8,9 +8,9 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from nodeyard import statedir
 from nodeyard.client import Client
-from nodeyard.store.gateway import Gateway
+from nodeyard.store.gateway import Gateway, delete, end_of
+from nodeyard.util import state_files
 from tests.support.etcd import Etcd
 from tests.support.processes import PATIENCE, Yard, eventually, nodeyard
 
@@ -67,7 +67,7 @@ def trio(tmp_path_factory):
 @pytest.fixture
 def replicas(tmp_path, trio):
     with ExitStack() as opened:
-        opened.callback(trio.mend)
+        opened.callback(trio.heal)
         yield Replicas(tmp_path, trio, opened)
 
 
@@ -131,7 +131,7 @@ def test_a_minute_without_etcd_ends_no_lease_and_deletes_no_node(replicas):
         etcd.kill(0, 1, 2)
         time.sleep(60)
         assert not any(map(leads, replicas.yards))
-        etcd.mend()
+        etcd.heal()
         seconds_until(lambda: client.renew(silent.id), "etcd returned")
         assert [each.state for each in client.leases()] == ["active"] * 2
         assert replicas.instances() == instances
@@ -142,10 +142,20 @@ def test_replicas_that_were_given_no_admin_token_share_one(tmp_path, etcd):
     with ExitStack() as opened:
         replicas = Replicas(tmp_path, etcd, opened, env={})
         first, second = replicas.yards
-        eventually(lambda: statedir.read_token(second.state_dir) == first.token)
+        eventually(lambda: state_files.read_token(second.state_dir) == first.token)
         first.server.terminate()
         assert replicas.client.acquire("small").state == "active"
         assert first.token not in second.log
+
+
+def test_a_store_that_is_deleted_under_its_replicas_is_not_made_anew(replicas):
+    replicas.client.acquire("small")
+    root = f"{replicas.gateway.prefix}/".encode()
+    replicas.gateway.call("kv/txn", {"success": [delete(root, end_of(root))]})
+    for yard in replicas.yards:
+        eventually(lambda yard=yard: "standing by: there is no store" in yard.log)
+        assert yard.http.post("/v1/leases", json={"nodes": {"small": 1}}).status_code == 503
+    assert len(replicas.instances()) == 1
 
 
 def test_replicas_share_tokens_and_their_revocation(replicas):

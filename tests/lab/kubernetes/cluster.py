@@ -1,5 +1,6 @@
 """The lab's cluster as an administrator sees it, by way of kubectl and not of our driver."""
 
+import itertools
 import json
 import re
 import secrets
@@ -11,11 +12,12 @@ from ruamel.yaml import YAML
 from tests.lab.kubernetes.provider import Provider
 from tests.support.processes import PATIENCE, ROOT, eventually
 
-PAGE = ROOT / "docs/drivers/kubernetes.md"
+PAGE = ROOT / "docs/providers/kubernetes.md"
 IMAGE = "localhost/busybox:lab"
 POD = {"image": IMAGE, "image-pull-policy": "Never"}
 SMALL = POD | {"cores": 0.05, "max-cores": 1, "memory": "32MiB"}
 NAMESPACE = {"kind": "namespace", "cores": 1, "memory": "256MiB"}
+_NUMBERS = itertools.count(50)  # clear of those that other tests start
 
 
 def pod(name, container=None, **spec):
@@ -142,3 +144,16 @@ def least_rights(place, kind):
     place.kubectl("apply", "-f", "-", manifest=manifest)
     token = place.kubectl("-n", place.name, "create", "token", "nodeyard").strip()
     return str(place.kubectl.write_kubeconfig(place.directory / "kubeconfig", {"token": token}))
+
+
+class Host:
+    """One more node of the lab, which takes no pod but those of `label`."""
+
+    def __init__(self, kubectl):
+        self._lab, self._number = kubectl.lab, str(next(_NUMBERS))
+        self.name = f"node-{self._number}"
+        self.label = POD | {"pod-spec": {"nodeName": self.name}}
+        self._lab.run("start-node", self._number)
+
+    def stop(self):
+        self._lab.run("stop-node", self._number)

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.lab.kubernetes.cluster import POD, Kubectl, Place
+from tests.lab.kubernetes.cluster import POD, Host, Kubectl, Place
 from tests.lab.kubernetes.scene import Scene
 
 
@@ -13,6 +13,15 @@ def kubectl(kubernetes_lab):
 def place(kubectl, tmp_path):
     with Place(kubectl, tmp_path) as own:
         yield own
+
+
+@pytest.fixture
+def host(place, kubectl):
+    host = Host(kubectl)
+    place.callback(kubectl, "delete", "node", host.name)
+    place.callback(host.stop)
+    kubectl("cordon", host.name)
+    return host
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from tests.support.processes import ROOT, eventually
 
 
 def test_the_documented_steps_give_an_account_that_leases_pods_and_no_more(kubectl, yard, request):
-    (steps,) = blocks_of("docs/tools/kubernetes.md", "sh")
+    (steps,) = blocks_of("docs/providers/kubernetes-account.md", "sh")
     (yard.directory / "etc").symlink_to(ROOT / "etc")
     env = os.environ | {
         "PATH": f"{kubectl.argv()[0].parent}:{os.environ['PATH']}",

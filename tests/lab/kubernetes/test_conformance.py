@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nodeyard.testing import configs
-from nodeyard.testing.conformance import clusters, hosts, images
-from nodeyard.testing.conformance.bench import Bench
-from nodeyard.testing.conformance.running import CASES, run_case
+from nodeyard.testing.conformance import clusters, commands, hosts, images
+from nodeyard.testing.conformance.harness import Harness
+from nodeyard.testing.conformance.runner import CASES, run_case
 from tests.lab.kubernetes.cluster import NAMESPACE, SMALL, Place, least_rights
 
 NEVER = {"side_resources", "zones_are_heeded", "keys_are_granted"}
@@ -16,8 +16,8 @@ NEVER |= {case.__name__ for case in hosts.CASES}  # nor show hosts
 SKIPPED = {
     "pods": NEVER | {"credential_expires"},
     "namespaces": NEVER
-    | {"commands_run", "commands_take_signals", "console_is_text"}
-    | {"quota_counts_others", "quota_refusal_is_typed"},
+    | {case.__name__ for case in commands.CASES}
+    | {"console_is_text", "quota_counts_others", "quota_refusal_is_typed"},
 }
 # A namespace takes five seconds to go, whatever the machine, so the cases run side by side.
 LANES = {"pods": 4, "namespaces": 10}
@@ -40,8 +40,10 @@ def test_the_driver_conforms(kind, place, tmp_path_factory):
     waiting = iter(cases[::-1])  # the longest come last
 
     def lane(config):
-        with Bench(config, "k8s", instances=4) as bench:
-            return [run_case(bench, case) for case in waiting] + [run_case(bench, nothing_is_left)]
+        with Harness(config, "k8s", instances=4) as harness:
+            return [run_case(harness, case) for case in waiting] + [
+                run_case(harness, nothing_is_left)
+            ]
 
     lanes = [
         configs.load(
@@ -59,15 +61,15 @@ def test_the_driver_conforms(kind, place, tmp_path_factory):
 
 def test_the_manager_conforms(place, tmp_path):
     section = place.section({"small": SMALL}, {"kubeconfig": least_rights(place, "manager")})
-    with Bench(configs.load({"providers": {"k8s": section}}, tmp_path, {}), "k8s") as bench:
-        results = [run_case(bench, case) for case in clusters.CASES]
+    with Harness(configs.load({"providers": {"k8s": section}}, tmp_path, {}), "k8s") as harness:
+        results = [run_case(harness, case) for case in clusters.CASES]
     assert {(each.outcome, each.detail) for each in results} == {("passed", None)}
 
 
 def test_the_inventory_conforms(place, tmp_path):
     section = place.section({"small": SMALL}, place.placing())
-    with Bench(configs.load({"providers": {"k8s": section}}, tmp_path, {}), "k8s") as bench:
-        results = [run_case(bench, case) for case in hosts.CASES]
+    with Harness(configs.load({"providers": {"k8s": section}}, tmp_path, {}), "k8s") as harness:
+        results = [run_case(harness, case) for case in hosts.CASES]
     assert {each.name: each.detail for each in results if each.outcome != "passed"} == {
         "migration_arrives": "the driver has no `migrate`",
         "group_is_shared": "the driver keeps no diversity groups",

@@ -21,7 +21,7 @@ def test_every_option_reaches_the_pod(place, kubectl):
     sidecar = {"name": "helper", "image": IMAGE, "imagePullPolicy": "Never"}
     label = POD | {
         "command": ["sh", "-c", 'echo "$1"; exec sleep 999', "sh", text],
-        "cores": 0.25,
+        "cores": "250m",
         "max-cores": "unlimited",
         "memory": "0.1GiB",
         "max-memory": "1.5GiB",
@@ -50,7 +50,12 @@ def test_every_option_reaches_the_pod(place, kubectl):
     assert (instance.id, instance.host) == (made["metadata"]["uid"], "node-2")
     assert instance.connection.address == made["status"]["podIP"]
     assert made["metadata"]["labels"]["team"] == "7"
-    assert made["metadata"]["annotations"] == {"note": "any text"}
+    assert made["metadata"]["annotations"] == {
+        "note": "any text",
+        "karpenter.sh/do-not-disrupt": "true",
+        "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+        "descheduler.alpha.kubernetes.io/prefer-no-eviction": "true",
+    }
     assert toleration in made["spec"]["tolerations"]
     assert made["spec"]["imagePullSecrets"] == [{"name": "registry"}]
     assert [each["name"] for each in made["spec"]["containers"]] == ["node", "helper"]
@@ -73,10 +78,10 @@ def test_failures_have_a_type_and_the_servers_words(place):
     hog = {"command": ["dd", "if=/dev/zero", "of=/dev/null", "bs=200M"], "memory": "32MiB"}
     cases = {
         "absent": ({"image": "localhost/absent:1"}, Rejected, "ErrImageNeverPull: Container image"),
-        "unpullable": (
-            {"image": "localhost:1/a:1", "image-pull-policy": "Always"},
+        "rooted": (
+            {"pod-spec": {"securityContext": {"runAsNonRoot": True}}},
             Rejected,
-            "localhost:1/a:1",
+            "image will run as root",
         ),
         "misnamed": ({"image": "Not/An:Image:"}, Rejected, "InvalidImageName"),
         "secretless": (

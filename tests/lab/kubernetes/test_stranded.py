@@ -21,3 +21,20 @@ def test_it_is_unknown_and_then_deleting_but_never_taken_for_gone(stranded, plac
 
     provider.deleter.delete(unknown)
     assert provider.find(instance).state is State.DELETING
+
+
+def test_a_silent_host_evicts_only_a_pod_whose_label_asks_for_that(host, place, kubectl):
+    keys = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+    hasty = [
+        {"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 1}
+        for key in keys
+    ]
+    provider = place.provider(plain=host.label, hasty=host.label | {"tolerations": hasty})
+    kept, evicted = provider.ready("plain"), provider.ready("hasty")
+    host.stop()
+    provider.until(evicted, lambda found: found.state is State.FAILED, 120)
+    assert provider.find(kept).state is State.UNKNOWN
+    # The cluster gives five minutes to a pod that does not say, which is too long to wait for.
+    spec = kubectl.get("-n", place.name, "pod", kept.connection.details["pod"])["spec"]
+    patience = {each["key"]: each.get("tolerationSeconds") for each in spec["tolerations"]}
+    assert patience == dict.fromkeys(keys)

@@ -10,6 +10,7 @@ from tests.support.processes import eventually
 HOSTNAME = "kubernetes.io/hostname"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 SAFE = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+UNDISTURBED = "karpenter.sh/do-not-disrupt"
 MIB = 1 << 20
 UNREADY = {"readinessProbe": {"exec": {"command": ["false"]}}}
 
@@ -131,10 +132,11 @@ def test_what_cannot_move_says_why(scene, kubectl):
         single("path", **volume(hostPath={"path": "/absent"})),
         single("ephemeral", nodeName="node-1", **ephemeral),
         single("unwilling", annotations={SAFE: "false"}),
+        single("undisturbed", annotations={SAFE: "true", UNDISTURBED: "true"}),
         single("local", annotations={SAFE: "true"}, **claimed("local", local={"path": "/absent"})),
         single("remote", **claimed("remote", csi={"driver": "example.com", "volumeHandle": "a"})),
     )
-    eventually(lambda: sum(bool(each.host) for each in scene.look().values()) == 14)
+    eventually(lambda: sum(bool(each.host) for each in scene.look().values()) == 15)
     work = scene.look()
     assert {name: each.pinned for name, each in work.items() if each.pinned} == {
         "bare": "it is a bare pod, which nothing would replace",
@@ -145,6 +147,7 @@ def test_what_cannot_move_says_why(scene, kubectl):
         "path-0": "it has local data in the hostPath volume data",
         "ephemeral-0": "it has local data in the ephemeral volume data",
         "unwilling-0": f"it asks not to be evicted ({SAFE})",
+        "undisturbed-0": f"it asks not to be evicted ({UNDISTURBED})",
         "local-0": "it has local data in the claim local",
     }
     assert scene.names(work["remote-0"].allowed_hosts) == {"node-2"}
@@ -270,3 +273,33 @@ def test_a_pod_cannot_move_in_beside_one_that_has_its_port_or_that_it_shuns(scen
     assert placed.allowed_hosts >= lab, "it does not stand in its own way"
     assert waiting.host is None
     assert scene.names(waiting.allowed_hosts) >= {"node-1", "node-2", "node-3"}
+
+
+def test_a_pod_cannot_move_in_beside_one_that_shuns_it(scene):
+    term = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"app": "noisy"}}}
+    scene.create(single("noisy"), single("shy", affinity={"podAntiAffinity": {REQUIRED: [term]}}))
+    eventually(lambda: sum(bool(each.host) for each in scene.look().values()) == 2)
+    work, lab = scene.look(), {"node-1", "node-2", "node-3"}
+    barred = lab - scene.names(work["noisy-0"].allowed_hosts)
+    assert barred == scene.names({work["shy-0"].host})
+
+
+def test_a_pod_with_a_hard_rule_that_is_not_weighed_stays_unless_it_is_marked_safe(scene):
+    def term(name):
+        return {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"app": name}}}
+
+    def spread(name, otherwise, **rest):
+        rule = term(name) | {"maxSkew": 1, "whenUnsatisfiable": otherwise}
+        return single(name, topologySpreadConstraints=[rule], **rest)
+
+    scene.create(
+        single("near", affinity={"podAffinity": {REQUIRED: [term("near")]}}),
+        spread("hard", "DoNotSchedule"),
+        spread("safe", "DoNotSchedule", annotations={SAFE: "true"}),
+        spread("soft", "ScheduleAnyway"),
+    )
+    eventually(lambda: sum(bool(each.host) for each in scene.look().values()) == 4)
+    assert {name: each.pinned for name, each in scene.look().items() if each.pinned} == {
+        "near-0": "it has required pod affinity, so its replacement might fit nowhere",
+        "hard-0": "it has a required topology spread, so its replacement might fit nowhere",
+    }

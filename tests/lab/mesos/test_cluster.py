@@ -156,6 +156,9 @@ def test_a_drain_that_never_began_leaves_no_cordon(mesos, workers, client):
         return Response(503, "No leader elected")
 
     mesos.masters[0].meddle = lose_the_leader
-    client.scale_cluster("ci", 1, drain=True, timeout=1)
+    client.scale_cluster("ci", 1, drain=True)
     eventually(lambda: mesos.calls("DRAIN_AGENT"))
+    assert not leaving.active
+    # Shorten the drain only now. On a slow machine, it could run out before its first request.
+    client.scale_cluster("ci", 1, drain=True, timeout=1)
     eventually(lambda: leaving.active)

@@ -4,8 +4,8 @@ from contextlib import closing
 
 from nodeyard.testing import DriverConformance, configs
 from nodeyard.testing.conformance import hosts
-from nodeyard.testing.conformance.bench import Bench
-from nodeyard.testing.conformance.running import run_case
+from nodeyard.testing.conformance.harness import Harness
+from nodeyard.testing.conformance.runner import run_case
 from nodeyard_mesos.driver import MesosDriver
 from tests.support.mesos import StandIn
 from tests.support.mesos.driving import section
@@ -45,8 +45,8 @@ def test_the_inventory_conforms(tmp_path):
     with closing(StandIn()) as mesos:
         given = section(mesos, options={"inventory": True}, **{"poll-interval": "0.05s"})
         config = configs.load({"providers": {"mesos": given}}, tmp_path, {"mesos": Hurried})
-        with Bench(config, "mesos") as bench:
-            results = [run_case(bench, case) for case in hosts.CASES]
+        with Harness(config, "mesos") as harness:
+            results = [run_case(harness, case) for case in hosts.CASES]
     assert {each.name: each.detail for each in results if each.outcome != "passed"} == {
         "migration_arrives": "the driver has no `migrate`",
         "group_is_shared": "the driver keeps no diversity groups",

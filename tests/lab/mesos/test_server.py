@@ -129,7 +129,7 @@ def test_a_failing_provider_shows_its_cause_while_another_serves(yard, mesos, sp
     assert_kept_secret(yard, PASSWORD)
 
 
-def test_a_wrong_password_is_mended_by_a_reload(yard, mesos):
+def test_a_wrong_password_is_corrected_by_a_reload(yard, mesos):
     start(yard, mesos, options={"marathon": {"password": "not-the-password"}})
     lease_id = ask(yard, "task")
     eventually(lambda: "Marathon refused the credentials" in said(yard, "explain", lease_id))

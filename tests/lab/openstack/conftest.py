@@ -5,7 +5,7 @@ import pytest
 from requests.adapters import HTTPAdapter
 
 from nodeyard.testing import configs
-from nodeyard.testing.conformance.bench import Bench
+from nodeyard.testing.conformance.harness import Harness
 from tests.support.openstack import provider
 
 
@@ -19,13 +19,13 @@ class Wire(list):
 
 
 @pytest.fixture
-def bench_for(openstack_lab, project, tmp_path):
-    with ExitStack() as benches:
+def harness_for(openstack_lab, project, tmp_path):
+    with ExitStack() as harnesses:
 
         def make(label=None, options=None, **settings):
             section = provider(openstack_lab, {"small": label or {}}, options, **settings)
             config = configs.load({"providers": {"p": section}}, tmp_path, {})
-            return benches.enter_context(Bench(config, "p"))
+            return harnesses.enter_context(Harness(config, "p"))
 
         yield make
 
@@ -40,6 +40,7 @@ def wire(monkeypatch):
         seen.append((request, how["timeout"]))
         seen.before(request)
         reply = send(adapter, request, **how)
+        _ = reply.content  # frees the connection, even if `after` raises
         seen.after(request)
         return reply
 

@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 
 from nodeyard.testing import DriverConformance, configs
-from nodeyard.testing.conformance import capabilities, hosts
-from nodeyard.testing.conformance.bench import Bench
-from nodeyard.testing.conformance.running import run_case
-from tests.support.openstack import AS_ADMIN, EVERYTHING, Project, provider, quota
+from nodeyard.testing.conformance import capabilities, commands, hosts
+from nodeyard.testing.conformance.harness import Harness
+from nodeyard.testing.conformance.runner import run_case
+from tests.support.openstack import AS_ADMIN, EVERYTHING, Project, console_with, provider, quota
 from tests.support.sshd import Sshd, make_key
 
 ADDRESSES = [f"127.30.0.{number}" for number in range(2, 15)]
@@ -17,8 +17,8 @@ PASSED = ("passed", None)
 
 
 def outcome_of(case, section, tmp_path):
-    with Bench(configs.load({"providers": {"p": section}}, tmp_path, {}), "p") as bench:
-        result = run_case(bench, case)
+    with Harness(configs.load({"providers": {"p": section}}, tmp_path, {}), "p") as harness:
+        result = run_case(harness, case)
     return result.outcome, result.detail
 
 
@@ -55,6 +55,7 @@ def with_guests(openstack_lab, tmp_path_factory):
         owner.undoing.callback(sshd.stop)
         owner.network("guests", "127.30.0.0/28")
         label = {"networks": ["guests"], "user": getpass.getuser(), "ssh-port": sshd.port}
+        label["metadata"] = {"lab-console": console_with(sshd.host_key)}
         options = {"identity-file": str(directory / "key")}
         # The keys go where this sshd looks for them.
         (sshd.directory / ".ssh").mkdir()
@@ -62,10 +63,7 @@ def with_guests(openstack_lab, tmp_path_factory):
         yield provider(openstack_lab, {"small": label}, options, ready_check="driver")
 
 
-@pytest.mark.parametrize(
-    "case",
-    [capabilities.commands_run, capabilities.commands_take_signals, capabilities.keys_are_granted],
-)
+@pytest.mark.parametrize("case", commands.CASES)
 def test_the_cases_that_need_a_guest(with_guests, case, tmp_path):
     assert outcome_of(case, with_guests, tmp_path) == PASSED
 

@@ -9,7 +9,7 @@ import requests
 
 from nodeyard.sdk import Context, DriverError, Image, ImageUploader, UploadSpec
 from nodeyard.testing import configs
-from nodeyard.testing.conformance.bench import Bench
+from nodeyard.testing.conformance.harness import Harness
 from nodeyard_fake import FakeDriver
 from nodeyard_fake.options import FakeOptions
 from tests.support.openstack import provider
@@ -77,16 +77,16 @@ def test_an_image_goes_from_a_file_to_a_booted_node_and_is_rotated(
 
 @pytest.fixture
 def uploader_for(openstack_lab, tmp_path):
-    benches = []
+    harnesses = []
 
     def make(**options):
         config = {"providers": {"p": provider(openstack_lab, options=options)}}
-        benches.append(Bench(configs.load(config, tmp_path, {}), "p"))
-        return benches[-1].backend.uploader
+        harnesses.append(Harness(configs.load(config, tmp_path, {}), "p"))
+        return harnesses[-1].adapter.uploader
 
     yield make
-    for bench in benches:
-        bench.__exit__()
+    for harness in harnesses:
+        harness.__exit__()
 
 
 @pytest.mark.parametrize("imports", [False, True])

@@ -32,7 +32,7 @@ def promtool(tmp_path_factory):
 def test_promtool_accepts_the_rules_and_the_documented_config(promtool, tmp_path):
     assert f"{len(ALERTS)} rules found" in call(promtool, "check", "rules", RULES)
     shutil.copy(RULES, tmp_path)
-    page = "docs/tools/prometheus.md"
+    page = "docs/operating/prometheus.md"
     (tmp_path / "prometheus.yml").write_text(blocks_of(page, "yml")[0])
     call(promtool, "check", "config", tmp_path / "prometheus.yml")
     documented = re.findall(r"^\| `(\w+)` \|.*\| (\w+) \|$", (ROOT / page).read_text(), re.M)

@@ -18,7 +18,7 @@ from tests.support.processes import PATIENCE, eventually, nodeyard
 from tests.support.sshd import make_key
 from tests.support.teams import as_a_user, with_nodeyard_on_path
 
-FOR_A_LEASE, FOR_A_STACK = blocks_of("docs/tools/ansible.md", "sh")
+FOR_A_LEASE, FOR_A_STACK = blocks_of("docs/using/ansible.md", "sh")
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """A fresh profile. A script's error, a breach of the policy, or a second origin fails."""
+    """A fresh profile. A script error, a CSP violation or a foreign request fails the test."""
     faults, origins = [], set()
 
     def logged(message):
@@ -36,7 +36,7 @@ def page(browser):
 
 @pytest.fixture
 def visit(page):
-    """Sign in to a yard by a link, and go to a place."""
+    """Sign in to a server with a link, and open the view that `place` names."""
 
     def go(yard, place="", token=None):
         page.goto(sign_in_link(yard, token))

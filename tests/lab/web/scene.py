@@ -1,4 +1,4 @@
-"""A server on fake clouds with some of everything. Run as a module, it draws docs/web.png."""
+"""A server on fake clouds with some of everything. Run as a module, it draws docs/using/web.png."""
 
 import tempfile
 from contextlib import closing
@@ -113,7 +113,7 @@ def main():
         page = browser.new_page(viewport={"width": 1360, "height": 835})
         page.goto(sign_in_link(stage(yard)))
         page.get_by_role("heading", name="Providers").wait_for()
-        page.screenshot(path=ROOT / "docs/web.png")
+        page.screenshot(path=ROOT / "docs/using/web.png")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from nodeyard.client import Client
@@ -40,6 +41,60 @@ def test_a_refused_hold_keeps_what_was_typed(yard, visit):
     button(page, "Hold node").click()
     expect(page.locator("aside")).to_contain_text("Hold endsin 2h")
     assert client.get_node(node.id).hold.reason == "a core dump"
+
+
+def as_shown(page, hold):
+    return page.evaluate("time => new Date(time).toLocaleString()", hold.json["expires_at"])
+
+
+def test_a_hold_shows_its_end_before_and_after(yard, visit):
+    client = yard.fake().start().client
+    (node,) = client.acquire("small").nodes
+    page = visit(yard, "nodes")
+    button(page, f"Hold {node.id}").click()
+    dialog = page.get_by_role("dialog")
+    expect(dialog).to_contain_text(re.compile(r"It will be held until .+, 1h from now\."))
+    page.get_by_label("For how long").fill("90 minutes")
+    expect(dialog).to_contain_text("1h 30m from now")
+    assert client.get_node(node.id).hold is None
+
+    page.get_by_label("Reason").fill("a core dump")
+    button(page, "Hold node").click()
+    expect(dialog).to_be_hidden()
+    end = as_shown(page, client.get_node(node.id).hold)
+    told = f"Node {node.id} is held until {end}, 1h 30m from now."
+    expect(page.get_by_role("status")).to_have_text(told)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "asked", "cause"),
+    [
+        (None, "1d", "1d was asked for, but a hold is limited to the tenant's longest lease, 2h."),
+        ("2h", "5m", "5m was asked for, but the node already has a longer hold"),
+    ],
+)
+def test_a_hold_that_is_not_as_asked_says_why_before_and_after(yard, visit, earlier, asked, cause):
+    providers = {"sandbox": {"driver": "fake", "labels": {"small": {}}}}
+    yard.configure(providers, tenants={"ci": {"longest-lease": "2h"}}).start()
+    user = yard.new_token("runner", tenant="ci")
+    with Client(yard.url, user) as client:
+        (node,) = client.acquire("small").nodes
+        first = earlier and client.hold_node(node.id, reason="first", ttl=earlier).hold
+    page = visit(yard, "nodes", token=user)
+    button(page, f"Hold {node.id}").click()
+    dialog = page.get_by_role("dialog")
+    if first:
+        expect(dialog).to_contain_text(f"It is already held until {as_shown(page, first)}.")
+    page.get_by_label("Reason").fill("a core dump")
+    page.get_by_label("For how long").fill(asked)
+    expect(dialog).to_contain_text(cause)
+
+    button(page, "Hold node").click()
+    expect(dialog).to_contain_text("Held, but not for the time requested")
+    expect(dialog).to_contain_text(cause)
+    hold = yard.client.get_node(node.id).hold
+    expect(dialog).to_contain_text(f"is held until {as_shown(page, hold)}")
+    assert 3600 < hold.ttl_seconds <= 7200
 
 
 def test_a_provider_is_paused_and_resumed(yard, visit):

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from tests.lab.web.browser import button, rows
 
 SIGNS = {
-    "overview": "2 leaks to be swept",
+    "overview": "2 leaks to be cleaned up",
     "queue": "cloud-east is short of cores",
     "leases": "pipeline=4810",
     "nodes": "the linker crashed here",
@@ -46,7 +46,7 @@ def each_view(page, yard):
 
 def test_quota_bars_show_ours_leaked_and_foreign_to_scale(scene, visit):
     card = visit(scene).get_by_role("article", name="Provider cloud-east")
-    told = "cores: 86 ours, 16 leaked, 44 foreign, 14 free, quota 160"
+    told = "cores: 86 used by Nodeyard, 16 leaked, 44 foreign, 14 free, quota 160"
     bar = card.get_by_role("img", name=told)
     core = bar.bounding_box()["width"] / 160
     drawn = [bar.locator(f".{kind}").bounding_box() for kind in ("ours", "leaked", "foreign")]
@@ -73,7 +73,8 @@ def test_alarms_show_on_the_overview_and_in_the_title(scene, visit):
 def test_each_wait_is_explained_and_leads_to_those_who_hold_the_room(scene, visit):
     page = visit(scene, "queue")
     first, second = scene.client.leases(states=["pending"])
-    expect(rows(page)).to_contain_text(["the lease needs 24", f"the same as {first.id}"])
+    reasons = ["the lease needs 24", f"the same capacity as {first.id}"]
+    expect(rows(page)).to_contain_text(reasons)
 
     page.get_by_role("link", name=second.id).click()
     expect(page.locator("aside")).to_contain_text(f"1 lease is ahead of it: {first.id}")
@@ -82,7 +83,7 @@ def test_each_wait_is_explained_and_leads_to_those_who_hold_the_room(scene, visi
     expect(page.locator("aside .history")).to_contain_text("the linker crashed here")
 
     page.goto(f"{scene.url}/#queue?show=n-none")
-    expect(page.locator("aside")).to_contain_text("There is no such lease or node")
+    expect(page.locator("aside")).to_contain_text("This lease or node does not exist")
 
 
 def test_a_stack_is_drawn_on_its_hosts(scene, visit):

@@ -23,6 +23,7 @@ class Check:
     launching(cloud, owner), created(cloud, thing), deleting(cloud, thing), omitted(cloud, thing)
     landing_late(call)             a launch arrives after its process has died
     backing_up(memo), restored(memo)
+    cut_off()                      a config that was cut off is about to be read
     ordering(what, *about)         an order is on its way
     ordered(what, *about)          it has been acknowledged
     stepped()                      an action, and the time after it, have passed

@@ -21,6 +21,7 @@ class Deadlines(Check):
         self.passing = {}
         """By id: the record, its state, when that must end, and its provider's pauses till then."""
         self.next_due = math.inf
+        self.unconfirmed = set()
 
     def began(self):
         self.passing.clear()
@@ -30,6 +31,8 @@ class Deadlines(Check):
             self._start(record, _state_of(record))
 
     def ordered(self, what, *about):
+        if what == "confirm":
+            self.stalled()
         state = self.server.state
         record = about[0] if what == "renew" else what == "hold" and state.nodes.get(about[0])
         if record and _state_of(record) != "pending":
@@ -52,6 +55,12 @@ class Deadlines(Check):
         state = _state_of(record)
         if not record.reason:
             self.fail(f"{record.id} is {state} for no reason")
+        was_unconfirmed = record.id in self.unconfirmed
+        self.unconfirmed.discard(record.id)
+        if getattr(record, "unconfirmed", False):
+            self.unconfirmed.add(record.id)
+        elif was_unconfirmed:  # its time starts with the renewal that confirms it
+            self._start(record, state)
         if self.states.get(record.id) == state and not first:
             return
         if not first and not isinstance(record, Upload):
@@ -76,7 +85,7 @@ class Deadlines(Check):
     def _pauses(self):
         """Deadlines stand still while a provider asks for a pause in calls."""
         providers = self.server.state.providers.values()
-        return sum(provider.quiet_total for provider in providers)
+        return sum(provider.rate_limited_total for provider in providers)
 
     def _look_at_the_overdue(self):
         self.next_due = math.inf
@@ -92,11 +101,14 @@ class Deadlines(Check):
 
     def _is_alarmed(self, record, state):
         alarms = self.server.state.journal.alarms
+        if getattr(getattr(record, "hold", record), "unconfirmed", False):
+            return ("restored", "") in alarms
         if isinstance(record, Lease):
             kind, _, name = record.tenant.partition(":")
             if record.site:
                 kind, name = "stack", record.site.stack
             frozen = any(each.record.suspended for each in self.server.state.providers.values())
+            frozen |= ("restored", "") in alarms
             return (kind, name) in alarms or (record.lasting and frozen) or self._is_out("east")
         if state == "deleting":
             return ("stuck-delete", record.id) in alarms

@@ -92,7 +92,7 @@ class Durability(Check):
         for cluster in state.clusters.values():
             yield from (worker.record for worker in cluster.workers.values())
         for provider in state.providers.values():
-            yield from provider.fleet.records.values()
+            yield from provider.hosts.records.values()
 
     def _see(self, lease):
         if lease.key and self.keys.setdefault(lease.key, lease.id) != lease.id:

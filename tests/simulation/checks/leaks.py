@@ -2,7 +2,7 @@
 
 import math
 
-from nodeyard.engine.calls import Launch, Prepare, SendImage
+from nodeyard.engine.state.calls import Launch, Prepare, SendImage
 from nodeyard.sdk import Refusal
 from tests.simulation.checks.base import Check
 from tests.simulation.cloud import node_of

@@ -1,6 +1,6 @@
 """Promise 3: no launch starts that would pass a limit, on our latest knowledge."""
 
-from nodeyard.engine.calls import Launch
+from nodeyard.engine.state.calls import Launch
 from tests.simulation.checks.base import Check
 from tests.simulation.cloud import node_of
 
@@ -15,10 +15,11 @@ class Limits(Check):
         config, quota = self.server.coordinator.config.providers.get(name), witness.quotas.get(name)
         if config is None or quota is None:
             self.fail(f"{call.owner.node} is launched, and the limits of {name} are not known")
+        hidden = witness.obscured | witness.forgotten
         ours = [
             (server.tags["nodeyard-label"], server.cost["cores"])
             for server in witness.servers(self.server.clouds[name])
-            if node_of(server) not in witness.obscured or witness.is_shown(name, server)
+            if node_of(server) not in hidden or witness.is_shown(name, server)
         ]
         ours += [
             (other.label, cores)

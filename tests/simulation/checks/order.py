@@ -5,6 +5,7 @@ from collections import Counter
 from nodeyard.model.ids import serial_of
 from nodeyard.model.records import Lease, Node
 from tests.simulation.checks.base import Check
+from tests.simulation.world import QUEUE_TIMEOUT
 
 
 class Order(Check):
@@ -67,11 +68,11 @@ class Order(Check):
             return
         if self._has_hosts(name) or any((name, label) in troubled for label in request.nodes):
             return
-        if _lacks(need, self._room(name, lambda each: False)):
+        if _lacks(need, self._room(name, self._is_not_coming_back)):
             return
 
         def stays(each):
-            in_use = each.lease or each.state == "held" or each.is_marked
+            in_use = each.lease or each.state == "held" or each.is_tied_to_lease
             return in_use and each.state != "deleting" and each not in fresh
 
         for other in self.witness.quotas:
@@ -93,16 +94,27 @@ class Order(Check):
             if lease.request.host or self._has_hosts(name) or not (need := self._need(name, lease)):
                 continue
             if any(
-                (name, label) in self.troubled or provider.bar(label)
+                (name, label) in self.troubled or provider.block_reason(label)
                 for label in lease.request.nodes
             ):
                 continue
             for other in self.pending.values():
-                if _rank(other) < _rank(lease):
+                if _rank(other) < _rank(lease) and self._is_worth_waiting(name, other):
                     ahead = self._need(name, other, in_part=True)
                     need.update({key: ahead[key] for key in need})
             if not _lacks(need, self._room(name, lambda each: True)):
                 self.fail(f"{lease.id} waits, and {name} has room for it and for all ahead of it")
+
+    def _is_worth_waiting(self, name, lease):
+        if not lease.request.same_provider or self.server.state.nodes_of(lease):
+            return True
+        return not _lacks(self._need(name, lease), self._room(name, self._is_not_coming_back))
+
+    def _is_not_coming_back(self, node):
+        lease, hold = self.server.state.open_lease(node), node.hold
+        is_kept = lease and (lease.unconfirmed or (lease.lasting and not lease.checks))
+        is_held = hold and (hold.unconfirmed or hold.duration > QUEUE_TIMEOUT)
+        return node.state != "deleting" and (is_kept or is_held)
 
     def _troubles(self):
         """Return where a lease keeps no turn, by what the provider's status says."""
@@ -111,12 +123,12 @@ class Order(Check):
             (name, label)
             for name, provider in state.providers.items()
             for label in provider.policy.labels
-            if provider.on_trial(label)
+            if provider.keeps_failing(label)
             or provider.lacks_image(label)
             or not provider.quota_known
             or provider.quota_wanted_after is not None
             or any(provider.ledger.leaked.values())
-            or any(state.watches[node].stuck for node in provider.changing)
+            or any(state.statuses[node].stuck for node in provider.changing)
         }
 
     def _has_hosts(self, name):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from nodeyard.engine.calls import Launch, Remove
+from nodeyard.engine.state.calls import Launch, Remove
 from nodeyard.model.records import Lease
 from tests.simulation.checks.base import Check
 from tests.simulation.cloud import node_of
@@ -43,7 +43,8 @@ class Ownership(Check):
         witness, name = self.witness, call.provider
         loose = {node for node in seen.ours if not witness.has_record(node)}
         fresh = {node for node in loose if node in witness.retired and not self.sightings[node]}
-        self.sightings.update(loose)
+        renamed = (each for each in seen.others if each.installation == self.server.installation)
+        self.sightings.update(loose | {each.node for each in renamed})
         if strays := loose - witness.issued - self.known_strays:
             self._strays[name] = strays
         flood = self.floods.pop(name, fresh) & loose

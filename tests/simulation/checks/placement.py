@@ -1,7 +1,9 @@
 """No full host is picked, and stacks keep their rules."""
 
-from nodeyard.engine.calls import Launch, Migrate
+import math
+
 from nodeyard.engine.stacks import members
+from nodeyard.engine.state.calls import Launch, Migrate
 from nodeyard.model.records import Lease, Node
 from tests.simulation.checks.base import Check
 from tests.simulation.cloud import node_of
@@ -14,6 +16,8 @@ class FullHosts(Check):
         super().__init__(server, witness)
         self.told = {}
         """By node or lease, and host: what others used there when it was picked."""
+        self._before = {}
+        """By host, what others used before this batch."""
 
     def answered(self, batch, records, first):
         for record in records if self.witness.hosts else ():
@@ -21,7 +25,10 @@ class FullHosts(Check):
                 picked = self.told.get((record.lease, booking.host), self._foreign(booking.host))
                 self.told.setdefault((record.id, booking.host), picked)
             elif isinstance(record, Lease) and record.site and (booking := record.site.booking):
-                self.told.setdefault((record.id, booking.host), self._foreign(booking.host))
+                # A plan can be booked before a listing that arrives in the same batch.
+                used = min(self._foreign(booking.host), self._before.get(booking.host, math.inf))
+                self.told.setdefault((record.id, booking.host), used)
+        self._before = {host: self._foreign(host) for host in self.witness.hosts.get("east", ())}
 
     def began(self):
         """Nothing is known of what was picked in a commit that was never acknowledged."""
@@ -93,7 +100,7 @@ class StackRules(Check):
             return f"members that must be apart are on {hosts}"
         if rule == "affinity" and len(set(domains)) > 1:
             # They move one by one, and a move can fail.
-            shows = members.condition(state, stack) != "ready" or not state.is_vetted(
+            shows = members.condition(state, stack) != "ready" or not state.is_verified(
                 state.providers[cloud.name]
             )
             return None if shows else f"members that must be together are on {hosts}"

@@ -17,6 +17,8 @@ class ClusterWork(Check):
         node, witness = node_of(server), self.witness
         if server.fault or node in witness.doomed or node in witness.obscured:
             return
+        if server.stopped and "ready_at" not in (witness.stored("nodes", node) or {}):
+            return  # it was powered off before it ever became ready
         hosts = {host.id for host in cloud.things("host") if host.parent == server.id}
         if work := [each.id for each in cloud.things("workload") if each.parent in hosts]:
             self.fail(f"{thing.id} of {node} is deleted with {work} on it")

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from nodeyard.runtime.assembly import Assembler
+from nodeyard.runtime.drivers.factory import DriverFactory
 from nodeyard.sdk import LaunchSpec, Owner
 from nodeyard.testing import VirtualClock, configs
 from nodeyard_mesos.driver import MesosDriver
@@ -29,11 +29,11 @@ class Provider:
 
     def __init__(self, mesos, directory, **keywords):
         given = {"state-dir": "state", "providers": {"cloud": section(mesos, **keywords)}}
-        assembler = Assembler(mesos.cluster.clock, spawn=lambda task: task())
-        self.redact = assembler.redact
-        self.backend = assembler.assemble(configs.load(given, directory, {}), {}).backends["cloud"]
-        self.backend.put_in_force(self.backend.config)
-        self.driver = self.backend.driver
+        factory = DriverFactory(mesos.cluster.clock, spawn=lambda task: task())
+        self.redact = factory.redact
+        self.adapter = factory.build(configs.load(given, directory, {}), {}).adapters["cloud"]
+        self.adapter.apply_config(self.adapter.config)
+        self.driver = self.adapter.driver
 
     def spec(self, installation="ours"):
         node = f"term-{next(_serials)}"
@@ -43,10 +43,10 @@ class Provider:
 
     def launch(self, spec=None):
         with self.driver.call():
-            return self.backend.launcher.launch(spec or self.spec())
+            return self.adapter.launcher.launch(spec or self.spec())
 
     def listing(self):
-        return self.backend.launcher.observe("ours")
+        return self.adapter.launcher.observe("ours")
 
     def instance(self, instance_id):
         return next((each for each in self.listing().ours if each.id == instance_id), None)
@@ -55,21 +55,21 @@ class Provider:
         return self.instance(self.launch())
 
     def delete(self, instance):
-        self.backend.deleter.remove(Owner.of(instance.tags), [instance])
+        self.adapter.deleter.remove(Owner.of(instance.tags), [instance])
 
     def resources(self):
         with self.driver.call():
-            return list(self.backend.deleter.list_resources())
+            return list(self.adapter.deleter.list_resources())
 
     def remove(self, instance):
         """Delete the instance, and then the app that it leaves."""
         self.delete(instance)
         left = [each for each in self.resources() if each.id == instance.id]
-        self.backend.deleter.remove(Owner.of(instance.tags), [], left)
+        self.adapter.deleter.remove(Owner.of(instance.tags), [], left)
 
     def quota(self):
-        self.backend.quota.invalidate()
-        return self.backend.quota.snapshot(self.listing())
+        self.adapter.quota.invalidate()
+        return self.adapter.quota.snapshot(self.listing())
 
 
 class Manager:

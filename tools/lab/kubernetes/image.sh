@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# The one image. It serves as the pause image too, so it idles until SIGTERM.
+# Two images of the same files. The first serves as the pause image too, so it idles until SIGTERM.
+# The second names a user and a working directory.
 
 make_image() {
     local root=image/root applet
@@ -17,8 +18,10 @@ make_image() {
             "Cmd": ["sh", "-c", "trap 'exit 0' TERM; sleep 2147483647 & wait"]},
  "rootfs": {"type": "layers", "diff_ids": ["sha256:$(sha256sum <image/layer.tar | cut -c-64)"]}}
 END
+    sed 's|"Env"|"User": "1000", "WorkingDir": "/tmp", &|' image/config.json >image/app.json
     cat >image/manifest.json <<END
-[{"Config": "config.json", "RepoTags": ["$image"], "Layers": ["layer.tar"]}]
+[{"Config": "config.json", "RepoTags": ["$image"], "Layers": ["layer.tar"]},
+ {"Config": "app.json", "RepoTags": ["${image%:*}:app"], "Layers": ["layer.tar"]}]
 END
-    tar -C image -cf image.tar manifest.json config.json layer.tar
+    tar -C image -cf image.tar manifest.json config.json app.json layer.tar
 }

@@ -20,14 +20,14 @@ _USAGE = """\
 usage: openstack-lab up | down | status | install
 
 A real OpenStack control plane on 127.0.0.1, from Debian 12's packages (Zed):
-Keystone, Glance, Placement, Neutron and Nova with three fake hypervisors.
-No guest boots and no packet is forwarded. `up` starts whatever is not
-running and creates whatever is missing; installing packages needs root.
-`install` does only that part.
+Keystone, Glance, Placement, Neutron and Nova with three hypervisors.
+Only a server of the flavor `guest` boots, in QEMU, and no packet is forwarded.
+`up` starts whatever is not running and creates whatever is missing; installing
+packages needs root. `install` does only that part.
 
   LAB_DIR        state, logs and clouds.yaml     [$TMPDIR/openstack-lab]
   LAB_WITH       any of "heat cinder swift"      [none]
-  LAB_PORT       first of 14 ports               [15000; kept from the first up]
+  LAB_PORT       first of 15 ports               [15000; kept from the first up]
   LAB_TOKEN_TTL  token lifetime in seconds       [3600]
   LAB_PAGE_SIZE  longest page of a listing       [1000]"""
 

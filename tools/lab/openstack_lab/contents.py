@@ -83,6 +83,10 @@ def add_flavors_and_quotas(lab: Lab, supervisor: Supervisor) -> None:
     for name, cores, memory in _FLAVORS:
         fields = {"id": f"f-{name}", "name": name, "vcpus": cores, "ram": memory, "disk": 1}
         admin.ensure("nova", "/v2.1/flavors", "flavor", fields)
+    guest = {"id": "f-guest", "name": "guest", "vcpus": 1, "ram": 768, "disk": 4}
+    admin.ensure("nova", "/v2.1/flavors", "flavor", guest)
+    in_qemu = {"lab:hypervisor": "qemu"}
+    admin.call("nova", "POST", "/v2.1/flavors/f-guest/os-extra_specs", {"extra_specs": in_qemu})
     impossible = {"trait:HW_GPU_API_VULKAN": "required"}  # No hypervisor has this trait.
     admin.call("nova", "POST", "/v2.1/flavors/f-nohost/os-extra_specs", {"extra_specs": impossible})
     for project, quota in (

@@ -9,11 +9,14 @@ from openstack_lab.errors import logged_failure
 from openstack_lab.lab import Lab
 
 _TOOLS = (
+    "genisoimage",
     "mariadb-client-core",
     "mariadb-server-core",
     "procps",
     "python3-pymysql",
     "python3-waitress",
+    "qemu-system-x86",
+    "qemu-utils",
 )
 _BROKER = (
     "erlang-asn1",

@@ -19,6 +19,7 @@ LISTENERS = (
     "mariadb",
     "rabbitmq",
     "unused",
+    "nova-unified",
 )
 """Who has which port, counted from the first."""
 

@@ -55,6 +55,7 @@ def _steps(services: Sequence[str]) -> Iterator[tuple[Step, list[Step]]]:
     yield contents.add_networks, [neutron.start, identities]
     yield nova.prepare, [mariadb.start]
     yield nova.start, [nova.prepare, rabbitmq.start, placement.start, identities]
+    yield nova.start_second_api, [nova.start]
     yield contents.add_flavors_and_quotas, [nova.start]
     yield contents.add_zones, [nova.start]
     yield (

@@ -1,1 +1,1 @@
-"""The web page: its files, and the data that they draw. None of it is public API."""
+"""The web page's files, and the routes that only the page uses. They are not public API."""

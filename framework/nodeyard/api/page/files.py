@@ -7,8 +7,8 @@ from pathlib import PurePath
 
 from fastapi import APIRouter, Request, Response
 
-from nodeyard.engine.errors import Refused
-from nodeyard.text import quote
+from nodeyard.engine.state.errors import Refused
+from nodeyard.util.text import quote
 
 _TYPES = {
     ".html": "text/html",
@@ -22,7 +22,7 @@ _POLICY = (
     "base-uri 'none'",
     "form-action 'none'",
     "frame-ancestors 'none'",
-    # With these two the browser refuses `innerHTML` and its like, whatever the string.
+    # These two make the browser refuse to parse any string as markup, as `innerHTML` does.
     "require-trusted-types-for 'script'",
     "trusted-types 'none'",
 )
@@ -30,7 +30,7 @@ _HEADERS = {
     "Content-Security-Policy": "; ".join(_POLICY),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
-    # Checked at each load, so that an upgrade never mixes old modules with new.
+    # The browser revalidates on each load, so an upgrade never mixes old modules with new.
     "Cache-Control": "no-cache",
 }
 
@@ -50,9 +50,7 @@ def _serve(name: str, request: Request) -> Response:
     return Response(content, headers=headers, media_type=_TYPES[PurePath(name).suffix])
 
 
-def routes() -> APIRouter:
-    router = APIRouter(include_in_schema=False)
-
+def add_routes(router: APIRouter) -> None:
     @router.get("/")
     async def get_page(request: Request) -> Response:
         return _serve("index.html", request)
@@ -60,5 +58,3 @@ def routes() -> APIRouter:
     @router.get("/page/{file}")
     async def get_page_file(file: str, request: Request) -> Response:
         return _serve(file, request)
-
-    return router

@@ -1,11 +1,10 @@
 """Tokens, tenants and signing in."""
 
 from collections.abc import Iterator
-from functools import partial
 
-from nodeyard.client.answers import parse
 from nodeyard.client.calls.base import Duration, _Calls, duration
 from nodeyard.client.errors import ReplyLost, Unreachable
+from nodeyard.client.responses import parse
 from nodeyard.client.types import Identity, NewToken, SignInLink, Tenant, Token
 
 
@@ -18,10 +17,10 @@ class _Access(_Calls):
         role: str = "user",
         ttl: Duration | None = None,
     ) -> NewToken:
-        """Only this answer has the secret, so the request is not repeated if its reply is lost."""
+        """Create a token. The secret is returned only once, so a lost response is not retried."""
         body = {"name": name, "tenant": tenant, "role": role, "ttl": duration(ttl)}
         try:
-            return parse(NewToken, self._request("POST", "tokens", body=body, once=True))
+            return self._call(NewToken, "POST", "tokens", body=body, once=True)
         except ReplyLost as error:
             raise Unreachable(
                 f"{error}; if token {name} was made, its secret is lost: "
@@ -29,16 +28,20 @@ class _Access(_Calls):
             ) from None
 
     def tokens(self) -> Iterator[Token]:
-        return map(partial(parse, Token), self._items("tokens"))
+        return self._list(Token, "tokens")
 
     def revoke_token(self, name: str) -> None:
         self._request("DELETE", "tokens", name)
 
+    def enable_token(self, name: str) -> Token:
+        """Enable a token that was disabled when the store was restored from a backup."""
+        return self._call(Token, "POST", "tokens", name, "enable")
+
     def tenants(self) -> Iterator[Tenant]:
-        return map(partial(parse, Tenant), self._items("tenants"))
+        return self._list(Tenant, "tenants")
 
     def whoami(self) -> Identity:
-        return parse(Identity, self._request("GET", "whoami"))
+        return self._call(Identity, "GET", "whoami")
 
     def create_sign_in_link(self) -> SignInLink:
         """Make a link that signs a browser in to the web page, once, with this client's rights."""

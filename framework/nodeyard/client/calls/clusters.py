@@ -1,21 +1,18 @@
 """Looking at clusters, and resizing them."""
 
 from collections.abc import Iterator
-from functools import partial
 
-from nodeyard.client.answers import parse
 from nodeyard.client.calls.base import Duration, _Calls, duration
 from nodeyard.client.types import Cluster, Scaling
 
 
 class _Clusters(_Calls):
     def clusters(self) -> Iterator[Cluster]:
-        return map(partial(parse, Cluster), self._items("clusters"))
+        return self._list(Cluster, "clusters")
 
     def get_cluster(self, name: str, *, wait: float = 0) -> Cluster:
         """Return a cluster, after waiting up to `wait` seconds for it to stop changing."""
-        query = {"wait": wait or None}
-        return parse(Cluster, self._request("GET", "clusters", name, query=query, slow=wait))
+        return self._call(Cluster, "GET", "clusters", name, wait=wait)
 
     def scale_cluster(
         self,
@@ -28,4 +25,4 @@ class _Clusters(_Calls):
     ) -> Scaling:
         """Set the size, and return the plan without waiting. `timeout` is the drain's deadline."""
         body = {"size": size, "drain": drain, "timeout": duration(timeout), "dry_run": dry_run}
-        return parse(Scaling, self._request("POST", "clusters", name, "scale", body=body, slow=120))
+        return self._call(Scaling, "POST", "clusters", name, "scale", body=body, slow=120)

@@ -2,9 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 
-from nodeyard.client.answers import parse
 from nodeyard.client.calls.base import _Calls, joined, new_key
 from nodeyard.client.errors import APIError
 from nodeyard.client.types import ImageVersion
@@ -16,15 +14,11 @@ class _Images(_Calls):
     def images(
         self, *, image: str | None = None, states: Iterable[str] = ()
     ) -> Iterator[ImageVersion]:
-        items = self._items("images", image=image, state=joined(states))
-        return map(partial(parse, ImageVersion), items)
+        return self._list(ImageVersion, "images", image=image, state=joined(states))
 
     def get_image(self, name: str, version: int, *, wait: float = 0) -> ImageVersion:
-        """Return a version, after waiting up to `wait` seconds for it to settle."""
-        steps = ("images", name, "versions", str(version))
-        return parse(
-            ImageVersion, self._request("GET", *steps, query={"wait": wait or None}, slow=wait)
-        )
+        """Return a version, after waiting up to `wait` seconds for its build and uploads to end."""
+        return self._call(ImageVersion, "GET", "images", name, "versions", str(version), wait=wait)
 
     def add_image(
         self,
@@ -33,12 +27,12 @@ class _Images(_Calls):
         *,
         on_progress: Callable[[int], None] = lambda sent: None,
     ) -> ImageVersion:
-        """Make a version of a file, and return before it is uploaded to the providers.
+        """Add a file as a new version, and return before it is uploaded to the providers.
 
-        A server that sees the same file reads it in place. To any other it is sent, and
-        `on_progress` is told how many bytes have gone.
+        A server that can see the same file reads it in place. Otherwise the file is sent, and
+        `on_progress` is called with the number of bytes sent so far.
         """
-        status, key, steps = os.stat(path), new_key(), ("images", name, "versions")
+        stat, key, steps = os.stat(path), new_key(), ("images", name, "versions")
 
         def content() -> Iterator[bytes]:
             with open(path, "rb") as file:
@@ -46,22 +40,20 @@ class _Images(_Calls):
                     yield chunk
                     on_progress(file.tell())
 
-        same = {"size": status.st_size, "modified_ns": status.st_mtime_ns}
-        body = {"path": os.path.abspath(path).encode(errors="replace").decode(), "key": key, **same}
+        absolute = os.path.abspath(path).encode(errors="replace").decode()
+        body = {"path": absolute, "key": key, "size": stat.st_size, "modified_ns": stat.st_mtime_ns}
         try:
-            answer = self._request("POST", *steps, body=body)
+            return self._call(ImageVersion, "POST", *steps, body=body)
         except APIError as error:
             if error.code != "file-not-found":
                 raise
-            answer = self._request("PUT", *steps, body=content, query={"key": key}, slow=600)
-        return parse(ImageVersion, answer)
+        return self._call(ImageVersion, "PUT", *steps, body=content, query={"key": key}, slow=600)
 
     def build_image(self, name: str) -> ImageVersion:
         """Start the image's build command on the server, without waiting for it."""
-        answer = self._request("POST", "images", name, "build", body={"key": new_key()})
-        return parse(ImageVersion, answer)
+        return self._call(ImageVersion, "POST", "images", name, "build", body={"key": new_key()})
 
     def delete_image(self, name: str, version: int, *, force: bool = False) -> ImageVersion:
-        """Roll back from a version. Only `force` deletes the last good one."""
+        """Stop using a version and delete it. Deleting the last good version needs `force`."""
         steps, query = ("images", name, "versions", str(version)), {"force": force or None}
-        return parse(ImageVersion, self._request("DELETE", *steps, query=query))
+        return self._call(ImageVersion, "DELETE", *steps, query=query)

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
-from nodeyard.client.answers import parse
 from nodeyard.client.calls.base import Duration, _Calls, duration, joined
 from nodeyard.client.process import CommandResult, RemoteProcess
 from nodeyard.client.types import Console, Credential, Node
@@ -13,7 +12,7 @@ from nodeyard.client.types import Console, Credential, Node
 
 class _Nodes(_Calls):
     def get_node(self, node_id: str) -> Node:
-        return parse(Node, self._request("GET", "nodes", node_id))
+        return self._call(Node, "GET", "nodes", node_id)
 
     def nodes(
         self,
@@ -23,17 +22,16 @@ class _Nodes(_Calls):
         label: str | None = None,
         tenant: str | None = None,
     ) -> Iterator[Node]:
-        items = self._items(
-            "nodes", state=joined(states), provider=provider, label=label, tenant=tenant
+        return self._list(
+            Node, "nodes", state=joined(states), provider=provider, label=label, tenant=tenant
         )
-        return map(partial(parse, Node), items)
 
     def hold_node(self, node_id: str, *, reason: str, ttl: Duration | None = None) -> Node:
         body = {"reason": reason, "ttl": duration(ttl)}
-        return parse(Node, self._request("POST", "nodes", node_id, "hold", body=body))
+        return self._call(Node, "POST", "nodes", node_id, "hold", body=body)
 
     def delete_node(self, node_id: str) -> Node:
-        return parse(Node, self._request("DELETE", "nodes", node_id))
+        return self._call(Node, "DELETE", "nodes", node_id)
 
     def forget_node(self, node_id: str) -> None:
         self._request("POST", "nodes", node_id, "forget")
@@ -44,13 +42,12 @@ class _Nodes(_Calls):
 
     def node_console(self, node_id: str) -> Console:
         """Return the console log of a live node, or the one that was kept after a failed boot."""
-        return parse(Console, self._request("GET", "nodes", node_id, "console", slow=60))
+        return self._call(Console, "GET", "nodes", node_id, "console", slow=60)
 
     def node_credential(self, node_id: str, *, ttl: Duration | None = None) -> Credential:
         """Get an expiring secret for a leased or held node, such as a namespace's kubeconfig."""
         body = {"ttl": duration(ttl)}
-        answer = self._request("POST", "nodes", node_id, "credential", body=body, slow=60)
-        return parse(Credential, answer)
+        return self._call(Credential, "POST", "nodes", node_id, "credential", body=body, slow=60)
 
     def start(
         self, node_id: str, argv: Sequence[str], *, env: Mapping[str, str] | None = None
@@ -74,12 +71,12 @@ class _Nodes(_Calls):
 
     def copy_in(self, node_id: str, source: str | os.PathLike[str], target: str = ".") -> None:
         """Copy a file or a directory to the node, as `cp -r` would."""
-        from nodeyard.client import copying  # tar is slow to import
+        from nodeyard.client import file_copy  # tar is slow to import
 
-        copying.copy_in(partial(self.start, node_id), os.fspath(source), target)
+        file_copy.copy_in(partial(self.start, node_id), os.fspath(source), target)
 
     def copy_out(self, node_id: str, source: str, target: str | os.PathLike[str] = ".") -> None:
         """Copy a file or a directory from the node, as `cp -r` would."""
-        from nodeyard.client import copying
+        from nodeyard.client import file_copy
 
-        copying.copy_out(partial(self.start, node_id), source, os.fspath(target))
+        file_copy.copy_out(partial(self.start, node_id), source, os.fspath(target))

@@ -1,14 +1,12 @@
 """Applying and changing stacks."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any
 
-from nodeyard.client.answers import parse
 from nodeyard.client.calls.base import Duration, _Calls, duration, joined
 from nodeyard.client.types import Stack, StackChange
 
-# A listing, and a few searches with the longest budget.
+# Enough time for the server to list hosts and run a few searches with the longest budget.
 _PLANNING_SECONDS = 1_300.0
 
 
@@ -16,17 +14,15 @@ class _Stacks(_Calls):
     def apply_stack(
         self, stack: Mapping[str, Any], *, dry_run: bool = False, budget: Duration | None = None
     ) -> StackChange:
-        """Create or update a stack, given as a file would have it. Its nodes come later."""
+        """Create or update a stack from a stack file's content, without waiting for its nodes."""
         return self._change_stack((), {"stack": dict(stack)}, dry_run, budget)
 
     def stacks(self, *, states: Iterable[str] = (), tenant: str | None = None) -> Iterator[Stack]:
-        items = self._items("stacks", state=joined(states), tenant=tenant)
-        return map(partial(parse, Stack), items)
+        return self._list(Stack, "stacks", state=joined(states), tenant=tenant)
 
     def get_stack(self, name: str, *, wait: float = 0) -> Stack:
         """Return a stack, after waiting up to `wait` seconds for it to stop changing."""
-        query = {"wait": wait or None}
-        return parse(Stack, self._request("GET", "stacks", name, query=query, slow=wait))
+        return self._call(Stack, "GET", "stacks", name, wait=wait)
 
     def replan_stack(
         self,
@@ -37,10 +33,9 @@ class _Stacks(_Calls):
         dry_run: bool = False,
         budget: Duration | None = None,
     ) -> StackChange:
-        """Place anew what has not started. `hosts` are the candidates for `members`, or for all."""
-        return self._change_stack(
-            (name, "replan"), {"members": members, "hosts": hosts}, dry_run, budget
-        )
+        """Place unstarted members again. `hosts` limits where `members`, or all, may go."""
+        body = {"members": members, "hosts": hosts}
+        return self._change_stack((name, "replan"), body, dry_run, budget)
 
     def migrate_member(
         self,
@@ -58,11 +53,10 @@ class _Stacks(_Calls):
 
     def delete_stack(self, name: str, *, wait: float = 0) -> None:
         """Delete a stack, and wait up to `wait` seconds for its nodes to go."""
-        self._request("DELETE", "stacks", name, query={"wait": wait or None}, slow=wait)
+        self._request("DELETE", "stacks", name, wait=wait)
 
     def _change_stack(
         self, steps: Sequence[str], body: dict[str, Any], dry_run: bool, budget: Duration | None
     ) -> StackChange:
         body |= {"dry_run": dry_run, "budget": duration(budget)}
-        answer = self._request("POST", "stacks", *steps, body=body, slow=_PLANNING_SECONDS)
-        return parse(StackChange, answer)
+        return self._call(StackChange, "POST", "stacks", *steps, body=body, slow=_PLANNING_SECONDS)

@@ -1,1 +1,1 @@
-"""From Nodepool's config to ours. docs/nodepool.md says what becomes of each key."""
+"""Converts a Nodepool config. docs/operating/nodepool.md says what becomes of each key."""

@@ -1,4 +1,4 @@
-"""Nodepool's bare numbers with their units, exactly. None stays None."""
+"""Adds units to Nodepool's bare numbers without rounding them. None is passed through."""
 
 
 def mebibytes(count: float | None) -> str | None:
@@ -28,6 +28,6 @@ def duration(seconds: float | None) -> str | None:
 
 
 def rate(gap: float) -> str:
-    """From the seconds between two calls."""
+    """Convert the seconds between two calls to a rate, such as `10/s`."""
     unit, length = ("s", 1) if gap <= 1 else ("min", 60) if gap <= 60 else ("h", 3_600)
     return f"{round(length / gap, 3):.15g}/{unit}"

@@ -1,4 +1,4 @@
-"""A part of the new config, which sheds what our models refuse."""
+"""A section of the new config that is being built. It drops the keys that fail validation."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,12 +13,12 @@ from nodeyard.sdk.options import ItemError
 class Draft:
     def __init__(self, entry: Value) -> None:
         self.entry = entry
-        """What it is made from."""
+        """The Nodepool entry that this section is made from."""
         self.values: dict[str, Any] = {}
         self._origins: dict[str, Value] = {}
 
     def put(self, key: str, data: Any, origin: Value) -> None:
-        """Nothing, and an empty list or mapping, is not worth a line."""
+        """Set a key, unless the value is None or empty. Notes about the key point at `origin`."""
         if data not in (None, [], {}):
             self.values[key] = data
             self._origins[key] = origin
@@ -30,20 +30,17 @@ class Draft:
         del self.values[key]
         self._origins[key].leave_out(cause)
 
-    def parsed(self, model: type[BaseModel]) -> BaseModel:
-        return _validate(model, self.values)
-
     def fit(self, model: type[BaseModel], *within: str) -> bool:
-        """Drop keys until `model` takes the rest. False means that the entry is left out.
+        """Drop keys until `model` accepts the rest. Return False if the entry must be left out.
 
-        `within` are the keys under which the model has this draft.
+        `within` is the path of keys at which `model` expects this section.
         """
         while True:
             data: Any = self.values
             for key in reversed(within):
                 data = {key: data}
             try:
-                _validate(model, data)
+                validated(model, data)
             except ValidationError as error:
                 if not self._shed(error.errors(include_url=False), len(within)):
                     return False
@@ -60,12 +57,11 @@ class Draft:
             key, *inner = map(str, steps or [""])
             if key in self.values:
                 given = self.values[key]
-                if not isinstance(given, dict) or not inner:
-                    self.drop(key, f"as `{key}`, {cause}")
-                elif inner[0] in given:
+                about_item = isinstance(given, dict) and inner
+                if about_item and inner[0] in given:
                     self.values[key] = {k: v for k, v in given.items() if k != inner[0]}
                     self._origins[key].note(f"an item is left out: as `{key}.{inner[0]}`, {cause}")
-                elif not shed:
+                elif not (about_item and shed):
                     self.drop(key, f"as `{key}`, {cause}")
                 shed = True
             elif not shed:
@@ -74,6 +70,6 @@ class Draft:
         return True
 
 
-def _validate(model: type[BaseModel], data: object) -> BaseModel:
-    # With a context, the models hold values to the rules of a config file.
+def validated(model: type[BaseModel], data: object) -> BaseModel:
+    # The models apply the stricter rules of a config file only when they are given a context.
     return model.model_validate(data, context={"directory": ".", "secrets": set()})

@@ -1,4 +1,4 @@
-"""Nodepool's Kubernetes providers."""
+"""Converts Nodepool's Kubernetes providers."""
 
 from typing import Any
 
@@ -93,7 +93,7 @@ def _take_pod(label: Draft, pool: Value) -> None:
 
 
 def _environment(variables: Value) -> tuple[dict[str, str], list[Any]]:
-    """Return the plain variables, and those that only the pod's own `env` can express."""
+    """Return the plain variables, and those that must go into the pod spec's `env` list."""
     plain, references = {}, []
     for name, variable in variables.named().items():
         text = variable["value"].text() or ""
@@ -110,14 +110,12 @@ def _take_amounts(label: Draft, pool: Value) -> None:
     def given(key: str) -> Value:
         return label.entry[key] or pool[f"default-label-{key}"]
 
-    for ours, theirs in (("cores", "cpu"), ("memory", "memory")):
+    for key, theirs in (("cores", "cpu"), ("memory", "memory")):
         request, limit = given(theirs).number() or None, given(f"{theirs}-limit").number()
-        unit = amounts.mebibytes if ours == "memory" else lambda count: count
-        label.put(ours, unit(request), given(theirs))
+        unit = amounts.mebibytes if key == "memory" else lambda count: count
+        label.put(key, unit(request), given(theirs))
         if limit is not None and limit != (request or 0):
-            label.put(
-                f"max-{ours}", unit(limit) if limit else "unlimited", given(f"{theirs}-limit")
-            )
+            label.put(f"max-{key}", unit(limit) if limit else "unlimited", given(f"{theirs}-limit"))
     storage = given("storage").number() or None
     if given("storage-limit").number() not in (None, storage or 0):
         given("storage-limit").leave_out("a pod's `disk` is both its request and its limit")
@@ -129,7 +127,7 @@ def _take_amounts(label: Draft, pool: Value) -> None:
 
 
 def _take_spec(label: Draft) -> None:
-    """The first container becomes ours, which commands run in."""
+    """Convert a pod `spec`. Its first container becomes the one that commands run in."""
     origin = label.entry["spec"]
     spec = origin.data()
     match spec:

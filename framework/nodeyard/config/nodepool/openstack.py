@@ -1,7 +1,7 @@
-"""Nodepool's OpenStack providers."""
+"""Converts Nodepool's OpenStack providers."""
 
 from nodeyard.config.nodepool import amounts
-from nodeyard.config.nodepool.diskimages import DiskImages
+from nodeyard.config.nodepool.disk_images import DiskImages
 from nodeyard.config.nodepool.drafts import Draft
 from nodeyard.config.nodepool.pools import LIMITS, Pool
 from nodeyard.config.nodepool.values import Value
@@ -14,7 +14,7 @@ _OVER_SSH = ("ssh", "network_cli")
 
 
 def convert(pools: list[Pool], images: DiskImages) -> None:
-    """`pools` are those of one provider."""
+    """Convert the pools of one provider."""
     provider = pools[0].provider
     uploads, cloud_images = provider["diskimages"].named(), provider["cloud-images"].named()
     for pool in pools:
@@ -55,10 +55,10 @@ def _take_settings(pool: Pool) -> None:
     pool.options.copy("zones", pool.entry["availability-zones"], Value.texts)
     pool.take_limits(*LIMITS)
     pool.take_retries()
-    if (gap := _number(provider["rate"], _SECONDS_BETWEEN_CALLS)) > 0:
+    if (gap := provider["rate"].number_or(_SECONDS_BETWEEN_CALLS)) > 0:
         settings.put("rate", amounts.rate(gap * pool.share), provider["rate"])
     launch, boot = provider["launch-timeout"], provider["boot-timeout"]
-    seconds = _number(launch, _LAUNCH_SECONDS) + _number(boot, _BOOT_SECONDS)
+    seconds = launch.number_or(_LAUNCH_SECONDS) + boot.number_or(_BOOT_SECONDS)
     settings.put("launch-timeout", amounts.duration(seconds), launch or boot)
 
 
@@ -70,8 +70,8 @@ def _take_flavor(label: Draft) -> None:
     label.put("memory", amounts.mebibytes(memory), least)
     if flavor:
         flavor.leave_out(
-            "beside `min-ram` it is part of a name, and now any flavor with that `memory` can be "
-            "chosen; put the whole name in `flavor` instead"
+            "with `min-ram`, Nodepool matches it as part of a name, but now any flavor with that "
+            "`memory` can be chosen; put the whole name in `flavor` instead"
         )
 
 
@@ -83,7 +83,7 @@ def _take_cloud_image(label: Draft, cloud_images: dict[str, Value]) -> Value | N
         label.copy("user", image["username"])
     elif name:
         label.put("image", name, origin)
-        origin.note("it is not under `cloud-images`, so it is taken for the cloud's own name")
+        origin.note("it is not under `cloud-images`, so it is used as the cloud's image name")
     return image
 
 
@@ -101,7 +101,7 @@ def _take_server(label: Draft, pool: Value) -> None:
         label.put("floating-ip", True, floating)
         floating.note("every server now gets a floating IP, and not only one that needs it")
     if entry["boot-from-volume"].flag():
-        size = _number(entry["volume-size"], _VOLUME_GIBIBYTES)
+        size = entry["volume-size"].number_or(_VOLUME_GIBIBYTES)
         label.put("boot-volume", amounts.gibibytes(size), entry["volume-size"])
     elif entry["volume-size"]:
         entry["volume-size"].leave_out("it has no effect without `boot-from-volume`")
@@ -111,9 +111,11 @@ def _take_server(label: Draft, pool: Value) -> None:
 
 
 def _take_login(label: Draft, image: Value | None, pool: Value) -> Value | None:
-    """Return the value that says that SSH need not answer, if one does."""
+    """Copy the login settings. Return the value that turns the SSH check off, if any does."""
     checking = label.entry["host-key-checking"] or pool["host-key-checking"]
     excuse = checking if checking.flag() is False else None
+    if excuse:
+        label.put("host-key-checking", False, excuse)
     if not image:
         return excuse
     label.put("config-drive", image["config-drive"].flag() or None, image["config-drive"])
@@ -138,7 +140,7 @@ def _take_probe(pool: Pool, unprobed: list[Value]) -> None:
 
 
 def _take_uploads(pools: list[Pool], uploads: dict[str, Value]) -> None:
-    """An image that no label boots goes to the first pool."""
+    """Assign each image that no label boots to the first pool, unless it is paused."""
     booted = {name for pool in pools for name in pool.uploads}
     for name, entry in uploads.items():
         paused = entry["pause"].flag()
@@ -163,8 +165,3 @@ def _leave_out_unused(pools: list[Pool], cloud_images: dict[str, Value]) -> None
     for name, entry in cloud_images.items():
         if name not in used:
             entry.leave_out("no label here boots it")
-
-
-def _number(value: Value, default: float) -> float:
-    number = value.number()
-    return default if number is None else number

@@ -1,6 +1,6 @@
-"""What all drivers' pools have in common.
+"""Converts the pool settings that all of Nodepool's drivers share.
 
-Each pool becomes a provider. Merging them would lose a limit that several labels share.
+Each pool becomes its own provider, because merging pools would lose their separate limits.
 """
 
 from collections.abc import Callable, Collection
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nodeyard.config.nodepool import amounts
-from nodeyard.config.nodepool.drafts import Draft
+from nodeyard.config.nodepool.drafts import Draft, validated
 from nodeyard.config.nodepool.values import Value
 from nodeyard.config.settings import ProviderSettings
 from nodeyard.sdk import Driver, Limits, Options
@@ -30,39 +30,41 @@ class _Limits(Options):
 
 class LimitsDraft(Draft):
     def limit(self, resource: str, origin: Value, unit: Unit | None = None) -> None:
+        """Copy a limit. An unreadable one becomes 0, because omitting it would allow any amount."""
+        if not origin or str(origin.data()).lower() == ".inf":
+            return
+        draft = Draft(origin)
         if (amount := origin.number()) is not None:
-            amount = max(amount, 0)  # to Nodepool, less than nothing is no room either
-            self.put(resource, unit(amount) if unit else amount, origin)
-        elif origin:
-            origin.note(f"so there is no limit on {resource}")
+            amount = max(amount, 0)  # Nodepool also treats a negative limit as 0
+            draft.put(resource, unit(amount) if unit else amount, origin)
+            draft.fit(_Limits, "limits")
+        if resource not in draft.values:
+            origin.note(f"the limit on {resource} is set to 0 until you correct it")
+        self.put(resource, draft.values.get(resource, 0), origin)
 
     def fitted(self, known: Collection[str] | None) -> dict[str, Any]:
-        """`known` are the resources that nodes can cost; None, if they can cost any."""
+        """Drop the limits on resources that are not in `known`. None means that all are known."""
         for resource in list(self.values) if known is not None else ():
             if resource not in {"instances", *(known or ())}:
-                self.drop(resource, f"no label that it covers takes any {resource}")
-        self.fit(_Limits, "limits")
+                self.drop(resource, f"no label that it covers uses any {resource}")
         return self.values
 
 
 @dataclass
 class Pool:
-    """A provider of ours in the making. Its labels and images still have Nodepool's names."""
+    """A Nodeyard provider that is being built. Labels and images still have Nodepool's names."""
 
     name: str
     provider: Value
     entry: Value
     driver: type[Driver]
     share: int
-    """How many pools of its provider share the rate and the workers."""
-    settings: Draft = field(init=False)
-    options: Draft = field(init=False)
-    limits: LimitsDraft = field(init=False)
+    """The number of pools that share the Nodepool provider's rate and workers."""
     labels: dict[str, Draft] = field(default_factory=dict)
     uploads: dict[str, Value] = field(default_factory=dict)
-    """The disk images that go there, each with the value that says so."""
+    """The disk images to upload to this provider, each with the value that asks for it."""
     boots: dict[str, str] = field(default_factory=dict)
-    """The disk image of each label that has one."""
+    """The disk image that each label boots, if it boots one."""
 
     def __post_init__(self) -> None:
         self.settings = Draft(self.provider)
@@ -74,7 +76,7 @@ class Pool:
         )
 
     def take_limits(self, *keys: str, inherited: bool = False) -> None:
-        """With `inherited`, the provider's value serves a pool that has none."""
+        """Copy limits. With `inherited`, a pool that lacks one takes its provider's."""
         for key in keys:
             resource, unit = LIMITS[key]
             origin = self.entry[key] or (self.provider if inherited else self.entry)[key]
@@ -86,7 +88,7 @@ class Pool:
             self.settings.put("workers", max(most // self.share, 1), concurrency)
 
     def take_retries(self) -> None:
-        """Nodepool counts the first try too."""
+        """Copy `launch-retries`, less one, because Nodepool's figure includes the first try."""
         origin = self.provider["launch-retries"]
         if (tries := origin.number()) is not None:
             self.settings.put("launch-retries", max(tries - 1, 0), origin)
@@ -97,7 +99,7 @@ class Pool:
         return fits
 
     def finish(self) -> bool:
-        """Fit it to our models. False means that it is left out."""
+        """Validate the provider. Return False if it must be left out."""
         if not self.labels and not self.uploads:
             if self.entry:
                 self.entry.note("left out: it makes no label")
@@ -109,12 +111,12 @@ class Pool:
 
     def resources(self) -> Collection[str] | None:
         quota, model = self.driver.quota, self.driver.label_options
-        labels = [label.parsed(model) for label in self.labels.values()]
+        labels = [validated(model, label.values) for label in self.labels.values()]
         return quota.resource_names(labels) if quota else ()
 
 
 def pools_of(name: str, provider: Value, driver: type[Driver]) -> list[Pool]:
-    """A provider with no pools is given one, since a builder's file has only images for it."""
+    """Return a provider's pools. One is made up if it has none, as in an image builder's file."""
     entries = provider["pools"].named() or {"": Value(provider.source, None, (), 0)}
     share = max(sum(not _is_off(entry) for entry in entries.values()), 1)
     if len(entries) == 1:

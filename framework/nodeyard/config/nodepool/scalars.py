@@ -1,4 +1,4 @@
-"""Unquoted values as Nodepool sees them: by YAML 1.1, less what PyYAML leaves out of it."""
+"""Reads unquoted values as Nodepool does, which is PyYAML's subset of YAML 1.1."""
 
 import re
 from functools import reduce
@@ -24,7 +24,7 @@ _LONGEST_NUMBER = 24
 
 
 def resolve(spelling: str) -> Scalar:
-    """Dates, infinities and numbers of absurd length stay text, as no key has a use for them."""
+    """Return the value. Dates, infinities and very long numbers stay text: no key takes them."""
     if not spelling or spelling in _WORDS:
         return _WORDS.get(spelling)
     if len(spelling) > _LONGEST_NUMBER:

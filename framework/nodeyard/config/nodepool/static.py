@@ -1,4 +1,4 @@
-"""Nodepool's static providers."""
+"""Converts Nodepool's static providers."""
 
 from nodeyard.config.nodepool import amounts, names
 from nodeyard.config.nodepool.drafts import Draft
@@ -9,7 +9,7 @@ _USER = "zuul"
 
 
 class Machines:
-    """Those of the whole file. Each goes to one provider, or its slots would count twice."""
+    """The file's static machines. Each joins one provider only, or its slots would count twice."""
 
     def __init__(self) -> None:
         self._homes: dict[tuple[object, ...], tuple[Pool, Draft]] = {}
@@ -18,7 +18,7 @@ class Machines:
         pool.take_limits("max-servers")
         if pool.entry["max-servers"]:
             pool.entry["max-servers"].note(
-                "it now holds, though Nodepool ignores it for static nodes"
+                "this limit now applies, although Nodepool ignores it for static nodes"
             )
         machines = []
         for entry in pool.entry["nodes"].entries():
@@ -36,7 +36,7 @@ class Machines:
             pool.options.put("connect-timeout", amounts.duration(longest.number()), longest)
 
     def _settle(self, machine: Draft, pool: Pool) -> bool:
-        """Say whether it is new. If not, its labels go to the entry that came first."""
+        """Return whether the machine is new. A repeat adds its labels to the first entry."""
         values = machine.values
         login = (values["address"].lower(), values.get("port", 22), values.get("user"))
         home, first = self._homes.setdefault(login, (pool, machine))

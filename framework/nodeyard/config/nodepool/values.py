@@ -1,4 +1,4 @@
-"""The values of a Nodepool file. Each knows if it was used, so that none is dropped silently."""
+"""Reads a Nodepool file, and tracks which values are used so that none is dropped silently."""
 
 import re
 from collections.abc import Iterator
@@ -6,15 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nodeyard import limits
+from nodeyard.config import text_file, yaml_tree
 from nodeyard.config.errors import ConfigError, Problem
 from nodeyard.config.nodepool import scalars
-from nodeyard.config.nodepool.notes import Note
-from nodeyard.config.nodepool.reasons import reason_for
-from nodeyard.config.tree import Item
-from nodeyard.text import UNDECODABLE, shorten
+from nodeyard.config.nodepool.notes import Note, reason_for
+from nodeyard.config.yaml_tree import Item
+from nodeyard.util import limits
+from nodeyard.util.text import UNDECODABLE, shorten
 
 _MOST_READS = 2 * limits.CONFIG_VALUES
+_VARIABLE = re.compile(r"%\((NODEPOOL_\w{1,100})\)", re.ASCII)
 _LARGEST = 1e15
 _BROKEN = re.compile(f"[{UNDECODABLE}\ud800-\udfff]")
 _NOT_TEXT = "this is not valid text; save the file as UTF-8"
@@ -22,7 +23,7 @@ _OVERRIDDEN = "left out: the key is given again below, and the last counts"
 
 
 class Source:
-    """What the values of one file share."""
+    """The notes and the count of reads that all values of one file share."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -36,15 +37,15 @@ class Source:
         return sorted(self._notes, key=lambda note: note.line)
 
     def count(self, size: int) -> None:
-        """Pools and parents hand their values down, so a small file can stand for a vast one."""
+        """Limit the values read. Inheritance lets a small file expand to a huge config."""
         self._reads += size
         if self._reads > _MOST_READS:
-            cause = f"with what is inherited, the file passes the limit of {_MOST_READS:,} values"
+            cause = f"with inherited values, the file passes the limit of {_MOST_READS:,} values"
             raise ConfigError(Problem(self.path, None, cause))
 
 
 class Value:
-    """False if the file lacks it. Reading one of the wrong kind gives None, and a note."""
+    """A value that is false if absent. Reading it as the wrong type gives None and adds a note."""
 
     def __init__(self, source: Source, item: Item | None, steps: tuple[str, ...], line: int):
         self.source = source
@@ -61,7 +62,7 @@ class Value:
     def __getitem__(self, key: str) -> "Value":
         if key not in self._keys:
             item = self._mapping().get(key)
-            # What follows a colon that lacks its space is a value, and may be a secret.
+            # In `key:value` without a space, the part after the colon may be a secret.
             step = "." + shorten(key.partition(":")[0], 70)
             line = item.key_line if item else self._line
             self._keys[key] = Value(self.source, item, (*self._steps, step), line)
@@ -71,7 +72,7 @@ class Value:
         self.source.tell(Note(self._line, self._steps, cause))
 
     def leave_out(self, cause: str) -> None:
-        """This accounts for all that is in it, too."""
+        """Note that this value is left out. Nothing inside it gets a note of its own."""
         self._used = True
         self.note(f"left out: {cause}")
 
@@ -95,6 +96,9 @@ class Value:
         self.leave_out("expected a number")
         return None
 
+    def number_or(self, default: float) -> float:
+        return default if (number := self.number()) is None else number
+
     def flag(self) -> bool | None:
         if not (item := self._take()):
             return None
@@ -109,7 +113,7 @@ class Value:
         return [text for entry in self.entries() if (text := entry.text()) is not None]
 
     def data(self) -> Any:
-        """Return all that is in it, for a provider to read."""
+        """Return the value and everything inside it as plain data."""
         if not (item := self._take()):
             return None
         try:
@@ -119,7 +123,7 @@ class Value:
             return None
 
     def pairs(self) -> Iterator[tuple[str, "Value"]]:
-        """For a mapping whose keys are the user's own."""
+        """Yield the items of a mapping whose keys the user chooses."""
         for key in self._mapping():
             if _BROKEN.search(key):
                 self[key].leave_out(_NOT_TEXT)
@@ -131,7 +135,7 @@ class Value:
         return {key: text for key, text in found.items() if text is not None}
 
     def entries(self) -> list["Value"]:
-        """A single value counts as a list of one."""
+        """Return the items of a list. A single value counts as a list of one."""
         if self._entries is None:
             given = self._item if self else None
             items = (given.value if isinstance(given.value, list) else [given]) if given else []
@@ -142,7 +146,7 @@ class Value:
         return self._entries
 
     def named(self, key: str = "name") -> dict[str, "Value"]:
-        """Return a list's entries by name. Of two with one name the last counts, as in Nodepool."""
+        """Return a list's entries by name. If a name repeats, the last wins, as in Nodepool."""
         found: dict[str, Value] = {}
         for entry in self.entries():
             if name := entry[key].text():
@@ -154,7 +158,7 @@ class Value:
         return found
 
     def note_the_rest(self) -> None:
-        """Note everything in it that was not used."""
+        """Add a note for everything inside this value that was never read."""
         if self._used:
             return
         for entry in self._entries or ():
@@ -206,3 +210,14 @@ def _title(entry: Item, index: int) -> str:
     keys = entry.value if isinstance(entry.value, dict) else {}
     name = keys.get("name") or keys.get("tenant-name")
     return shorten(name.value, 70) if name and isinstance(name.value, str) else str(index)
+
+
+def read_file(path: Path) -> Value:
+    """Parse a file. `%(NODEPOOL_X)` becomes its name: its value here may not suit the server."""
+    source, text = Source(path), text_file.read_text(path)
+    for number, line in enumerate(text.split("\n"), start=1):
+        for name in () if line.lstrip().startswith("#") else _VARIABLE.findall(line):
+            cause = f"%({name}) is read as the text {name}; put in its value, or ${{{name}}}"
+            source.tell(Note(number, (), cause))
+    root = yaml_tree.parse(path, _VARIABLE.sub(r"\1", text), last_counts=True)
+    return Value(source, root, (), root.line)

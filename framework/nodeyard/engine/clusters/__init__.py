@@ -1,1 +1,1 @@
-"""Clusters. Each worker is a lease of one node, so the allocator serves it like any other."""
+"""Clusters: scaling the workers of a workload scheduler. Each worker is a lease of one node."""

@@ -1,1 +1,1 @@
-"""The hosts of providers that have an inventory: their books, their health, and moves."""
+"""The health of hosts, and which host each node is on."""

@@ -1,140 +1,138 @@
-"""Which hosts are alive, timed on our own clock."""
+"""Tracking whether hosts are alive, suspect or dead, timed by the server's own clock."""
 
 import math
 
-from nodeyard.engine import nodes
-from nodeyard.engine.calls import Inventory, SeenHost
-from nodeyard.engine.hosts.fleet import Health, KnownHost
-from nodeyard.engine.provider import Provider
+from nodeyard.engine.nodes import nodes
 from nodeyard.engine.state import State
+from nodeyard.engine.state.calls import Inventory, SeenHost
+from nodeyard.engine.state.hooks import HostChange
+from nodeyard.engine.state.hosts import Health, KnownHost
+from nodeyard.engine.state.provider import Provider
 from nodeyard.model.records import NodeState
 from nodeyard.placement import problem
 from nodeyard.sdk import Host
-from nodeyard.text import listed
-from nodeyard.units import format_duration
+from nodeyard.util.text import listed
+from nodeyard.util.units import format_duration
 
 
-def take_in(state: State, provider: Provider, inventory: Inventory, started: float) -> None:
-    """Take in the hosts of a listing that began at `started`."""
-    fleet = provider.fleet
-    before = {name: known.seen.reported for name, known in fleet.hosts.items() if known.listed}
+def update(state: State, provider: Provider, inventory: Inventory, started: float) -> None:
+    """Update the provider's hosts from a listing that began at `started`."""
+    hosts = provider.hosts
+    before = {name: known.seen.reported for name, known in hosts.by_name.items() if known.listed}
     now = {seen.host.name: seen.reported for seen in inventory.hosts}
-    relabelled = inventory.labels != fleet.inventory.labels
-    fleet.inventory = inventory
+    relabelled = inventory.labels != hosts.inventory.labels
+    hosts.inventory = inventory
     if now != before or relabelled:
-        stood = _standings(provider)
+        topology = _topology(provider)
         for seen in inventory.hosts:
-            _know(state, provider, seen)
-        for name, known in fleet.hosts.items():
+            _register(state, provider, seen)
+        for name, known in hosts.by_name.items():
             known.listed = name in now
-        fleet.changed()
-        state.rejudge = True
-        state.unkept.update(dict.fromkeys(state.stacks))
-        if _standings(provider) != stood:
-            state.doubt_rules(provider)
-    judge(state, provider, started)
+        hosts.changed()
+        state.dirty.mark_feasibility()
+        state.hooks.hosts_changed(state, provider, HostChange.LISTED)
+        if _topology(provider) != topology:
+            state.hooks.hosts_changed(state, provider, HostChange.TOPOLOGY)
+    evaluate(state, provider, started)
 
 
-def miss(state: State, provider: Provider, name: str) -> None:
-    """Begin to time a host that has a member, and that left the listing before we started."""
+def track_missing(state: State, provider: Provider, name: str) -> None:
+    """Track a stack member's host that was already unlisted when the server started."""
     seen = SeenHost(Host(id=name, name=name), problem.Host(name=name))
-    _know(state, provider, seen).listed = False
-    provider.fleet.changed()
-    judge(state, provider)
+    _register(state, provider, seen).listed = False
+    provider.hosts.changed()
+    evaluate(state, provider)
 
 
-def _know(state: State, provider: Provider, seen: SeenHost) -> KnownHost:
-    hosts, name = provider.fleet.hosts, seen.host.name
-    if name not in hosts:
+def _register(state: State, provider: Provider, seen: SeenHost) -> KnownHost:
+    known_hosts, name = provider.hosts.by_name, seen.host.name
+    if name not in known_hosts:
         state.last_host += 1
-        hosts[name] = KnownHost(seen, state.last_host, state.now)
-    hosts[name].seen = seen
-    return hosts[name]
+        known_hosts[name] = KnownHost(seen, state.last_host, state.now)
+    known_hosts[name].seen = seen
+    return known_hosts[name]
 
 
-def _standings(provider: Provider) -> list[object]:
-    """Return all about the hosts that a rule can depend on."""
-    fleet = provider.fleet
-    return [
-        (
-            known.listed,
-            host.zone,
-            host.rack,
-            host.attributes,
-            bool(fleet.exclusive) and host.strangers,
-        )
-        for known in fleet.hosts.values()
-        for host in [known.seen.host]
-    ]
+def _topology(provider: Provider) -> list[object]:
+    """Return every property of the hosts that a placement rule can depend on."""
+    properties: list[object] = []
+    for known in provider.hosts.by_name.values():
+        host = known.seen.host
+        is_shared = bool(provider.hosts.exclusive) and host.strangers
+        properties.append((known.listed, host.zone, host.rack, host.attributes, is_shared))
+    return properties
 
 
-def hear(state: State, provider: Provider, known: KnownHost) -> None:
+def record_heartbeat(state: State, provider: Provider, known: KnownHost) -> None:
     known.heard = state.now
     if known.health is not Health.ALIVE:
-        judge(state, provider)
+        evaluate(state, provider)
 
 
-def excuse_stall(state: State) -> None:
-    """No heartbeat could arrive while this process stood still."""
+def extend_after_stall(state: State) -> None:
+    """Restart the hosts' timers, since no heartbeat could arrive while this process was stalled."""
     for provider in state.providers.values():
-        for known in provider.fleet.hosts.values():
+        for known in provider.hosts.by_name.values():
             if known.health is Health.ALIVE:
                 known.heard = state.now
             elif known.health is Health.SUSPECT:
                 known.suspect_since = state.now
 
 
-def judge(state: State, provider: Provider, listed_at: float = -math.inf) -> None:
-    """Move hosts between alive, suspect and dead. Only a listing can end in a death."""
-    fleet, policy = provider.fleet, provider.fleet.policy
+def evaluate(state: State, provider: Provider, listed_at: float = -math.inf) -> None:
+    """Move hosts between alive, suspect and dead. Only a fresh listing can mark a host dead."""
+    hosts, policy = provider.hosts, provider.hosts.policy
     changed, due = False, math.inf
-    for name, known in fleet.hosts.items():
-        silence = _silence(state, provider, known)
+    for name, known in hosts.by_name.items():
+        silence = _why_unresponsive(state, provider, known)
         if silence is None and policy.heartbeats:
             due = min(due, known.heard + policy.suspect_after)
         if silence is None and known.health is not Health.ALIVE:
             changed = True
-            if known.health is Health.DEAD:  # others may have been placed without its members
-                state.doubt_rules(provider)
-            _set(state, provider, name, Health.ALIVE, "it answers again")
-            _delete_again(state, provider, name)
+            if known.health is Health.DEAD:  # placements since may have ignored its members
+                state.hooks.hosts_changed(state, provider, HostChange.TOPOLOGY)
+            _set_health(state, provider, name, Health.ALIVE, "it answers again")
+            _retry_deletes(state, provider, name)
         elif silence and known.health is Health.ALIVE:
             changed, known.suspect_since = True, state.now
-            _set(state, provider, name, Health.SUSPECT, f"{silence}, so it gets nothing new")
+            _set_health(
+                state,
+                provider,
+                name,
+                Health.SUSPECT,
+                f"{silence}, so no new nodes are placed on it",
+            )
 
-    suspects = [name for name, known in fleet.hosts.items() if known.health is Health.SUSPECT]
-    _mind_mass_silence(state, provider, suspects)
+    suspects = [name for name, known in hosts.by_name.items() if known.health is Health.SUSPECT]
+    _check_mass_outage(state, provider, suspects)
     for name in suspects:
-        death = fleet.hosts[name].suspect_since + policy.dead_after
-        if fleet.halted and name not in fleet.records:
+        death = hosts.by_name[name].suspect_since + policy.dead_after
+        if hosts.halted and name not in hosts.records:
             continue
         if death <= listed_at:
             changed, waited = True, format_duration(policy.dead_after)
-            _set(state, provider, name, Health.DEAD, f"it has been suspect for {waited}")
+            _set_health(state, provider, name, Health.DEAD, f"it has been suspect for {waited}")
         elif death > state.now:
             due = min(due, death)
         else:
-            provider.polling.doubts, provider.polling.stirred = True, state.now
+            provider.polling.needs_recheck, provider.polling.last_activity = True, state.now
     if due < math.inf:
-        state.after(max(due - state.now, 0.001), ("hosts", provider.name), judge, provider)
+        state.after(max(due - state.now, 0.001), ("hosts", provider.name), evaluate, provider)
     if changed:
-        reconsider(state, provider)
-    _forget_the_removed(state, provider)
+        usable_hosts_changed(state, provider)
+    _drop_removed_hosts(state, provider)
 
 
-def reconsider(state: State, provider: Provider) -> None:
-    """Draw the consequences of a change in which hosts may be used."""
-    provider.fleet.changed()
+def usable_hosts_changed(state: State, provider: Provider) -> None:
+    """Review unused nodes, queued leases and stacks after the set of usable hosts changed."""
+    provider.hosts.changed()
     nodes.review_unused(state, provider)
-    state.reallocate = True
-    for stack in state.stacks.values():
-        if stack.record.provider == provider.name:
-            stack.plan_after = -math.inf
-            state.unkept[stack.name] = None
+    state.dirty.mark_allocation()
+    state.hooks.hosts_changed(state, provider, HostChange.USABLE)
 
 
-def _silence(state: State, provider: Provider, known: KnownHost) -> str | None:
-    policy = provider.fleet.policy
+def _why_unresponsive(state: State, provider: Provider, known: KnownHost) -> str | None:
+    policy = provider.hosts.policy
     if not known.listed:
         return "its provider no longer lists it"
     if not known.seen.reported.alive:
@@ -144,30 +142,29 @@ def _silence(state: State, provider: Provider, known: KnownHost) -> str | None:
     return None
 
 
-def _mind_mass_silence(state: State, provider: Provider, suspects: list[str]) -> None:
-    """Many silent hosts are more likely a fault between them and us than so many deaths."""
-    fleet = provider.fleet
-    silent = [name for name in suspects if name not in fleet.records]
+def _check_mass_outage(state: State, provider: Provider, suspects: list[str]) -> None:
+    """Mark no host dead while many are silent at once, since a network fault is more likely."""
+    hosts = provider.hosts
+    silent = [name for name in suspects if name not in hosts.records]
     serving = sum(
-        known.health is not Health.DEAD and name not in fleet.records
-        for name, known in fleet.hosts.items()
+        known.health is not Health.DEAD and name not in hosts.records
+        for name, known in hosts.by_name.items()
     )
-    halted = len(silent) > max(1, serving * fleet.policy.max_silent)
-    if fleet.halted and not halted:  # the rest may be about to come back too
+    halted = len(silent) > max(1, serving * hosts.policy.max_silent)
+    if hosts.halted and not halted:  # the rest may be about to come back too
         for name in silent:
-            fleet.hosts[name].suspect_since = state.now
-    fleet.halted = halted
+            hosts.by_name[name].suspect_since = state.now
+    hosts.halted = halted
     message = (
         f"{len(silent):,} of the {serving:,} hosts of {provider.name} are silent "
-        f"({listed(silent)}), so none is taken for dead; `nodeyard host disable` those that are"
+        f"({listed(silent)}), so none is marked dead; check the network, "
+        "and run `nodeyard host disable` for each host that is really down"
     )
-    state.journal.alarm(
-        "hosts-silent", provider.name, message if halted else None, provider=provider.name
-    )
+    state.journal.provider_alarm("hosts-silent", provider.name, message if halted else None)
 
 
-def _set(state: State, provider: Provider, name: str, health: Health, reason: str) -> None:
-    provider.fleet.hosts[name].health = health
+def _set_health(state: State, provider: Provider, name: str, health: Health, reason: str) -> None:
+    provider.hosts.by_name[name].health = health
     note(state, provider, name, health, f"is {health}: {reason}")
 
 
@@ -177,19 +174,19 @@ def note(state: State, provider: Provider, name: str, what: str, message: str) -
     )
 
 
-def _delete_again(state: State, provider: Provider, name: str) -> None:
-    """Cut short the back-off of the deletes that could not reach the host."""
-    for key in provider.fleet.books.on(name):
+def _retry_deletes(state: State, provider: Provider, name: str) -> None:
+    """Retry at once the deletes that failed while the host was unreachable."""
+    for key in provider.hosts.ledger.on(name):
         node = provider.nodes.get(key)
-        is_going = node is not None and node.state is NodeState.DELETING
-        if node and is_going and (removal := provider.removals.get(state.owner(node))):
+        removal = provider.removals.get(state.owner(node)) if node else None
+        if node and removal and node.state is NodeState.DELETING:
             removal.tries, removal.not_before = 0, state.now
-            provider.polling.stirred = state.now
+            provider.polling.last_activity = state.now
 
 
-def _forget_the_removed(state: State, provider: Provider) -> None:
-    fleet = provider.fleet
-    for name in [name for name, known in fleet.hosts.items() if not known.listed]:
-        if fleet.hosts[name].health is Health.DEAD and not fleet.books.on(name):
-            del fleet.hosts[name]
-            fleet.changed()
+def _drop_removed_hosts(state: State, provider: Provider) -> None:
+    hosts = provider.hosts
+    for name, known in list(hosts.by_name.items()):
+        if not known.listed and known.health is Health.DEAD and not hosts.ledger.on(name):
+            del hosts.by_name[name]
+            hosts.changed()

@@ -1,1 +1,1 @@
-"""Images. Each version is uploaded to each provider, and serves there once a node has proved it."""
+"""Images: building versions, uploading them to providers, and testing them before use."""

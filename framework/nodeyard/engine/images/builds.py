@@ -1,13 +1,19 @@
-"""Running an image's build command, when asked and at its rebuild age."""
+"""Runs an image's build command, on request or when the image reaches its rebuild age."""
 
-from nodeyard.engine.calls import Build, ImageFile
-from nodeyard.engine.errors import Refused
+from collections.abc import Collection
+
 from nodeyard.engine.images import uploads, versions
 from nodeyard.engine.state import State
+from nodeyard.engine.state.calls import AnyCall, Build, ImageFile
+from nodeyard.engine.state.errors import Refused
 from nodeyard.model.records import Version
 from nodeyard.sdk import DriverError
 
 _RETRY_SECONDS = 3600.0
+
+
+def resume(state: State, calls: Collection[AnyCall]) -> None:
+    state.builds.update({call.version: call for call in calls if isinstance(call, Build)})
 
 
 def build(state: State, image: str, key: str | None = None) -> Version:
@@ -15,7 +21,7 @@ def build(state: State, image: str, key: str | None = None) -> Version:
     policy = versions.policy_of(state, image)
     if policy.build is None:
         raise Refused("invalid-request", f"the image {image} has no `build` command in the config")
-    if earlier := versions.with_key(state, image, key) or _under_way(state, image):
+    if earlier := versions.with_key(state, image, key) or _running_build(state, image):
         return earlier
     version = versions.create(state, image, key)
     version.building, version.folder = True, state.issue_id("build")
@@ -27,7 +33,7 @@ def build(state: State, image: str, key: str | None = None) -> Version:
         command=policy.build,
         timeout=policy.build_timeout,
     )
-    state.journal.batch.calls.append(call)
+    state.journal.request(call)
     return version
 
 
@@ -39,26 +45,26 @@ def built(state: State, call: Build, result: ImageFile | DriverError) -> None:
         failed(state, version, str(result))
         return
     version.building = False
-    state.save_version(version)
+    uploads.save_version(state, version)
     if not version.withdrawn:
-        versions.take_file(state, version, result)
+        versions.attach_file(state, version, result)
 
 
 def failed(state: State, version: Version, cause: str) -> None:
     version.building, version.build_failure = False, cause
-    state.save_version(version)
+    uploads.save_version(state, version)
     uploads.note(state, version, None, "failed", cause)
 
 
 def schedule(state: State, image: str) -> None:
-    """Set the timer for the next build. After a start, only the wall clock is there to go by."""
+    """Set the timer for the next build. After a restart, the age comes from the wall clock."""
     policy, record, slot = state.policy.images[image], state.images.get(image), ("rebuild", image)
     newest = next((v for v in reversed(state.versions.values()) if v.image == image), None)
-    if policy.rebuild_age is None or _under_way(state, image):
+    if policy.rebuild_age is None or _running_build(state, image):
         state.timers.cancel(slot)
         return
-    went_wrong = newest is not None and versions.condition(state, newest) == "failed"
-    age = min(policy.rebuild_age, _RETRY_SECONDS) if went_wrong else policy.rebuild_age
+    has_failed = newest is not None and versions.condition(state, newest) == "failed"
+    age = min(policy.rebuild_age, _RETRY_SECONDS) if has_failed else policy.rebuild_age
     if record is None:
         state.after(0, slot, _rebuild, image)
         return
@@ -70,17 +76,23 @@ def schedule(state: State, image: str) -> None:
 
 def _rebuild(state: State, image: str) -> None:
     policy = state.policy.images.get(image)
-    unsettled = [each for each in state.versions.values() if each.image == image and each.pending]
     if not policy or policy.rebuild_age is None:
         return
-    for version in unsettled:
-        for name in [each for each in version.pending if not state.providers[each].is_open]:
-            uploads.abandon(state, version, name, "the provider took no work until the next build")
-    # A slow upload must not let versions pile up behind it.
-    if not any(version.pending for version in unsettled):
+    pending = [each for each in state.versions.values() if each.image == image and each.pending]
+    serving = [name for name, provider in state.providers.items() if provider.is_open]
+    for version in pending:
+        for name in [each for each in version.pending if each not in serving]:
+            uploads.abandon(
+                state,
+                version,
+                name,
+                "the provider was still unavailable when the next build was due",
+            )
+    # Skip the build while an upload is pending, so that versions do not pile up.
+    if not any(version.pending for version in pending):
         build(state, image)
 
 
-def _under_way(state: State, image: str) -> Version | None:
+def _running_build(state: State, image: str) -> Version | None:
     found = (each for each in state.versions.values() if each.image == image and each.building)
     return next(found, None)

@@ -1,21 +1,34 @@
-"""A version's life: added or built, withdrawn, and dropped."""
+"""An image version's lifecycle: added or built, withdrawn, and dropped."""
 
-from nodeyard.engine.calls import Discard, ImageFile
-from nodeyard.engine.errors import Refused
 from nodeyard.engine.images import uploads
-from nodeyard.engine.policy import ImagePolicy
 from nodeyard.engine.state import State
+from nodeyard.engine.state.calls import Discard, ImageFile
+from nodeyard.engine.state.errors import Refused
+from nodeyard.engine.state.policy import ImagePolicy
+from nodeyard.engine.state.quarantine import IMAGES
+from nodeyard.model.codec import Stored
 from nodeyard.model.ids import serial_of
 from nodeyard.model.records import ImageRecord, Upload, UploadState, Version
-from nodeyard.text import listed, quote, suggestion
+from nodeyard.util.text import listed, quote, suggestion
 
 _FAILED_KEPT = 10
 
 
+def recover(state: State, stored: Stored) -> None:
+    state.images.update({record.id: record for record in stored.all(ImageRecord)})
+    for version in sorted(stored.all(Version), key=lambda each: each.serial):
+        state.versions[version.id] = version
+        record = state.images.setdefault(version.image, ImageRecord(id=version.image))
+        record.last_number = max(record.last_number, version.number)
+
+
 def policy_of(state: State, image: str) -> ImagePolicy:
     """Return the settings of an image that can be given a new version, or refuse."""
-    if not state.policy.lasting:
-        raise Refused("temporary-server", "this server lives inside one `nodeyard run`")
+    if not state.policy.permanent:
+        raise Refused("temporary-server", "this server is temporary; images need `nodeyard serve`")
+    if IMAGES in state.quarantined:
+        message = "because of a bug, the server does not manage images until it is restarted"
+        raise Refused("internal-error", message)
     if image not in state.policy.images:
         hint = suggestion(image, state.policy.images)
         raise Refused("not-found", f"the config has no image {quote(image)}{hint}")
@@ -23,19 +36,17 @@ def policy_of(state: State, image: str) -> ImagePolicy:
 
 
 def with_key(state: State, image: str, key: str | None) -> Version | None:
-    found = (
-        each for each in state.versions.values() if key and (each.image, each.key) == (image, key)
-    )
-    return next(found, None)
+    found = (each for each in state.versions.values() if (each.image, each.key) == (image, key))
+    return next(found, None) if key else None
 
 
 def add(state: State, image: str, file: ImageFile, key: str | None = None) -> Version:
-    """Make a version of a file that has been checked. The file is the engine's from now on."""
+    """Create a version from a validated file. The engine now owns the file, and will delete it."""
     if earlier := with_key(state, image, key):
-        state.journal.batch.calls.append(Discard(folder=file.folder))
+        state.journal.request(Discard(folder=file.folder))
         return earlier
     version = create(state, image, key)
-    take_file(state, version, file)
+    attach_file(state, version, file)
     return version
 
 
@@ -54,33 +65,33 @@ def create(state: State, image: str, key: str | None) -> Version:
         key=key,
     )
     state.journal.save(record)
-    state.save_version(version)
+    uploads.save_version(state, version)
     return version
 
 
-def take_file(state: State, version: Version, file: ImageFile) -> None:
+def attach_file(state: State, version: Version, file: ImageFile) -> None:
     policy = state.policy.images.get(version.image)
     version.folder, version.size, version.stamp = file.folder, file.size, file.stamp
     version.pending = list(policy.providers) if policy else []
-    state.save_version(version)
-    uploads.note(state, version, None, "added", f"it goes to {listed(version.pending)}")
+    uploads.save_version(state, version)
+    uploads.note(state, version, None, "added", f"it will be uploaded to {listed(version.pending)}")
 
 
 def withdraw(state: State, image: str, number: int, *, force: bool = False) -> Version:
-    """Stop using a version, so that the one before it serves. It goes when no node uses it."""
+    """Fall back to the previous version. This one is deleted once no node uses it."""
     version = state.find_version(image, number)
     own = state.uploads_of(version)
-    only = [each.provider for each in own if _is_the_last_good_one(state, each)]
     policy = state.policy.images.get(image)
-    only = [name for name in only if policy and name in policy.providers]
-    if only and not force:
+    configured = (each for each in own if policy and each.provider in policy.providers)
+    last_on = [each.provider for each in configured if _is_last_usable(state, each)]
+    if last_on and not force:
         raise Refused(
             "wrong-state",
-            f"{version.id} is the last good version on {listed(only)}; add another, or force it",
+            f"{version.id} is the last good version on {listed(last_on)}; add one, or use --force",
         )
     if not version.withdrawn:
         version.withdrawn, version.pending = True, []
-        state.save_version(version)
+        uploads.save_version(state, version)
         uploads.note(state, version, None, "withdrawn", "an operator deleted it")
     for upload in own:
         uploads.delete(state, upload, "an operator deleted the version")
@@ -89,14 +100,14 @@ def withdraw(state: State, image: str, number: int, *, force: bool = False) -> V
     return version
 
 
-def clear_away(state: State) -> None:
-    """Let go of files that have been sent, and of versions that have nothing left."""
+def clean_up(state: State) -> None:
+    """Delete local files that every provider has received, and drop versions with no uploads."""
     failed: dict[str, list[Version]] = {}
     for version in list(state.versions.values()):
         own = state.uploads_of(version)
         sent = {each.provider for each in own if each.state is UploadState.CHECKING}
         if version.folder and not version.building and sent.issuperset(version.pending):
-            state.journal.batch.calls.append(Discard(folder=version.folder))
+            state.journal.request(Discard(folder=version.folder))
             version.folder = None
             state.journal.save(version)
         if not (own or version.pending or version.building):
@@ -110,7 +121,6 @@ def clear_away(state: State) -> None:
 
 
 def condition(state: State, version: Version) -> str:
-    """Return one word for how the version is doing."""
     states = {each.provider: each.state for each in state.uploads_of(version)}
     if version.withdrawn:
         return "deleting"
@@ -124,7 +134,7 @@ def condition(state: State, version: Version) -> str:
     return "failed" if version.failure else "deleting"
 
 
-def _is_the_last_good_one(state: State, upload: Upload) -> bool:
+def _is_last_usable(state: State, upload: Upload) -> bool:
     provider = state.providers.get(upload.provider)
     return provider is not None and uploads.good_ones(state, provider, upload.image) == [upload]
 
@@ -132,4 +142,4 @@ def _is_the_last_good_one(state: State, upload: Upload) -> bool:
 def _drop(state: State, version: Version) -> None:
     del state.versions[version.id]
     state.journal.drop(version)
-    uploads.note(state, version, None, "gone", "nothing is left of it")
+    uploads.note(state, version, None, "gone", "it has been removed from every provider")

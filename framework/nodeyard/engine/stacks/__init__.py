@@ -1,1 +1,1 @@
-"""Stacks: planning their members, and keeping them whole."""
+"""Stacks: placing a set of named nodes by its rules, and replacing members that are lost."""

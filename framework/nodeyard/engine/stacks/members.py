@@ -1,24 +1,16 @@
-"""Where a stack's members are, and how they are doing."""
+"""Looks up the node, host and state of a stack's members."""
 
 import enum
-from collections.abc import Iterable
 
-from nodeyard.engine import nodes
-from nodeyard.engine.hosts.fleet import Health
-from nodeyard.engine.provider import Provider
-from nodeyard.engine.stacks.stack import Stack
+from nodeyard.engine.nodes import nodes
 from nodeyard.engine.state import State
-from nodeyard.model.records import (
-    Lease,
-    LeaseState,
-    Node,
-    NodeState,
-    Progress,
-    StackRecord,
-)
-from nodeyard.placement.naming import counts_by_host, entry_of
+from nodeyard.engine.state.hosts import Health
+from nodeyard.engine.state.provider import Provider
+from nodeyard.engine.state.stacks import Stack
+from nodeyard.model.records import Lease, LeaseState, Node, NodeState, Progress, StackRecord
 from nodeyard.placement.outline import Companions, joined
 from nodeyard.placement.problem import Level
+from nodeyard.placement.stack import counts_by_host, entry_of
 
 
 class MemberState(enum.StrEnum):
@@ -35,14 +27,10 @@ class StackState(enum.StrEnum):
     DEGRADED = "degraded"
 
 
-def recover(state: State, records: Iterable[StackRecord]) -> None:
-    for record in sorted(records, key=lambda record: record.serial):
-        state.stacks[record.id] = Stack(record)
-        if provider := state.providers.get(record.provider):
-            provider.groups.update(group.id for group in record.groups.values())
-    for lease in state.leases.values():
-        if lease.site and lease.closed_at is None and (stack := state.stack_of(lease)):
-            stack.leases.setdefault(lease.site.member, []).append(lease)
+def recheck_rules(state: State, stack: Stack) -> None:
+    """Queue a check of the stack's rules against its members' current hosts."""
+    stack.displaced = True
+    state.dirty.mark_stacks([stack.name])
 
 
 def stacks_on(state: State, provider: Provider) -> list[Stack]:
@@ -64,12 +52,12 @@ def target_of(state: State, stack: Stack, member: str) -> str | None:
 
 
 def hosts_of(state: State, stack: Stack, member: str) -> list[str]:
-    """Return a member's host; and then the next, if it is moving."""
+    """Return a member's host, followed by its target host if it is moving."""
     return list(filter(None, (host_of(stack.lease_of(member)), target_of(state, stack, member))))
 
 
 def companions(stack: Stack, up_to: Level = Level.ZONE) -> Companions:
-    """Return who is tied to whom at a level or below: by affinity, or by `each` and `fill`."""
+    """Map each member to those it must stay with, by affinity up to a level, `each` or `fill`."""
     spec, levels = stack.record.spec, list(Level)
     bundles: dict[tuple[str | None, str | None], list[str]] = {}
     for member in stack.leases if counts_by_host(spec) else ():
@@ -80,72 +68,78 @@ def companions(stack: Stack, up_to: Level = Level.ZONE) -> Companions:
 
 
 def has_not_started(state: State, lease: Lease | None) -> bool:
-    """Say whether nothing has been made for the member, so that it can go anywhere."""
+    """Say whether the member's launch has not begun, so that its host can still be changed."""
     if lease is None or lease.state is not LeaseState.PENDING:
         return False
     node = node_of(state, lease)
     return node is None or node.progress is Progress.BOOKED
 
 
-def is_off_the_map(state: State, provider: Provider, lease: Lease) -> bool:
+def is_on_unlisted_host(state: State, provider: Provider, lease: Lease) -> bool:
     """Say whether a member runs on a host that the inventory lacks, as after a change of config."""
     node, host = node_of(state, lease), host_of(lease)
-    known = provider.fleet.hosts.get(host or "")
+    known = provider.hosts.by_name.get(host or "")
     if node is None or host is None or not provider.quota_known or (known and known.listed):
         return False
-    watch = state.watches[node.id]
-    return provider.policy.has_hosts and watch.instance is not None and watch.faults < 2
+    status = state.statuses[node.id]
+    return provider.policy.has_hosts and status.instance is not None and status.faults < 2
 
 
 def standing(state: State, stack: Stack, member: str) -> tuple[MemberState, str]:
     lease = stack.lease_of(member)
     if lease is None:
-        return MemberState.UNPLACED, stack.setbacks.get(member, "it is being planned")
+        return MemberState.UNPLACED, stack.last_errors.get(member, "it is being planned")
     node, provider = node_of(state, lease), state.providers.get(stack.record.provider)
     if target := target_of(state, stack, member):
         return MemberState.MOVING, f"it is moving to {target}"
-    known = provider.fleet.hosts.get(host_of(lease) or "") if provider else None
-    if provider and lease.state is LeaseState.ACTIVE and is_off_the_map(state, provider, lease):
+    known = provider.hosts.by_name.get(host_of(lease) or "") if provider else None
+    if (
+        provider
+        and lease.state is LeaseState.ACTIVE
+        and is_on_unlisted_host(state, provider, lease)
+    ):
         return MemberState.READY, "its provider does not list its host"
     if known and known.health is not Health.ALIVE:
         return MemberState.FAILING, f"its host is {known.health}"
     if node is None or lease.state is LeaseState.PENDING:
         return MemberState.LAUNCHING, node.reason if node else lease.reason
-    if (watch := state.watches[node.id]).faults > 1:
-        return MemberState.FAILING, node.reason if watch.broken_since else "it cannot be reached"
+    if (status := state.statuses[node.id]).faults > 1:
+        has_cause = status.broken_since or node.is_stopped
+        return MemberState.FAILING, node.reason if has_cause else "it cannot be reached"
     if node.state is NodeState.HELD:
         return MemberState.READY, f"its node is held: {node.reason}"
-    return MemberState.READY, stack.setbacks.get(member, "")
+    return MemberState.READY, stack.last_errors.get(member, "")
 
 
 def condition(state: State, stack: Stack) -> StackState:
     found = {standing(state, stack, member)[0] for member in stack.record.members}
     if stack.troubles or MemberState.FAILING in found:
         return StackState.DEGRADED
-    is_whole = found <= {MemberState.READY} and not stack.needs_plan
-    return StackState.READY if is_whole else StackState.CHANGING
+    is_complete = found <= {MemberState.READY} and not stack.needs_plan
+    return StackState.READY if is_complete else StackState.CHANGING
 
 
-def note_exclusive(state: State, provider: Provider) -> None:
-    """Keep other nodes out of the domains that exclusivity groups have."""
-    fleet = provider.fleet
+def update_exclusive_domains(state: State, provider: Provider) -> None:
+    """Record the hosts, racks and zones that exclusivity groups use, to keep other nodes out."""
+    hosts = provider.hosts
     exclusive = frozenset(
-        (level, fleet.hosts[host].seen.host.domain(level))
+        (level, hosts.by_name[host].seen.host.domain(level))
         for stack in stacks_on(state, provider)
         for member, levels in stack.outline.exclusive.items()
         for host in hosts_of(state, stack, member)
-        if host in fleet.hosts
+        if host in hosts.by_name
         for level in levels
     )
-    if exclusive != fleet.exclusive:
-        fleet.exclusive, state.reallocate = exclusive, True
-        fleet.changed()
+    if exclusive != hosts.exclusive:
+        hosts.exclusive = exclusive
+        state.dirty.mark_allocation()
+        hosts.changed()
         nodes.review_unused(state, provider)
 
 
-def note(state: State, record: StackRecord, what: str, message: str) -> None:
+def note(state: State, record: StackRecord, event: str, message: str) -> None:
     state.journal.note(
-        f"stack.{what}",
+        f"stack.{event}",
         f"stack {record.id}: {message}",
         provider=record.provider,
         tenant=record.tenant,

@@ -1,17 +1,17 @@
-"""What a member demands and what a host supplies: plain counters, and the plugins' pools."""
+"""Reads what a member demands and what a host supplies, as plain amounts and plugin pools."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from nodeyard import limits
-from nodeyard.placement import values
-from nodeyard.placement.errors import Malformed, Place
+from nodeyard.placement import fields
+from nodeyard.placement.errors import Malformed
 from nodeyard.placement.problem import Allocation, Demand, Pool
 from nodeyard.placement.resources.cpumem import plain_cores
 from nodeyard.placement.resources.plugin import Request, ResourcePlugin, Stock, find_plugin
 from nodeyard.placement.resources.volume import NO_DEVICES
 from nodeyard.sdk import Amounts
+from nodeyard.util import limits
 
 __all__ = [
     "Allocation",
@@ -34,33 +34,37 @@ class Supply:
     pools: Mapping[str, Pool]
 
 
+class _Records(fields.Section):
+    capacity: fields.Unchecked | None = None
+    usage: fields.Unchecked | None = None
+
+
 def read_demand(*layers: Mapping[str, Any]) -> Demand:
-    """Combine `resources` mappings. A later one may add to an amount or raise it, not lower it."""
+    """Combine `resources` mappings. A later one can add or raise an amount, but not lower it."""
     plain: dict[str, float] = {}
     asked: dict[str, list[Mapping[str, Any]]] = {}
     for layer in layers:
-        amounts, terms = _split(layer, ())
+        amounts, terms = _split(layer)
         _raise_to(plain, amounts)
         for name, each in terms.items():
             asked.setdefault(name, []).append(each)
     total, requests = dict(plain), {}
     for name, mappings in asked.items():
-        with values.inside(name):
+        with fields.inside(name):
             request = find_plugin(name).read_request(mappings, plain)
         requests[name] = request.terms
         _raise_to(total, request.amounts)
     return Demand(amounts=total, requests=requests)
 
 
-def read_resources(value: Any, place: Place, *, partial: bool = False) -> dict[str, Any]:
-    """Check one `resources` mapping, and return it with its amounts as numbers.
+def read_resources(value: Any, *, partial: bool = False) -> dict[str, Any]:
+    """Validate one `resources` mapping, and return it with its amounts as numbers.
 
-    A `partial` one goes on top of a label's, which may supply what it lacks.
+    A `partial` mapping will be combined with a label's, so it need not give the cores to pin.
     """
-    amounts, terms = _split(value, place)
+    amounts, terms = _split(value)
     if terms:
-        with values.inside(*place):
-            read_demand({"cores": 1} if partial else {}, value)
+        read_demand({"cores": 1} if partial else {}, value)
     return {**amounts, **terms}
 
 
@@ -71,22 +75,18 @@ def read_supply(
 ) -> Supply:
     """Read a host's plain amounts and its plugins' records.
 
-    Where both speak of a resource, the plain capacity counts, and the higher usage.
+    If both give the same resource, the plain capacity and the higher usage are used.
     """
-    stated = values.amounts(capacity, ("capacity",))
-    has, used = dict(stated), values.amounts(usage, ("usage",))
+    stated = fields.amounts(capacity, ("capacity",))
+    has, used = dict(stated), fields.amounts(usage, ("usage",))
     pools: dict[str, Pool] = {}
-    for name, record in values.mapping(resources, ("resources",)).items():
+    for name, record in fields.mapping(resources, ("resources",)).items():
         if record is None:
             continue
-        with values.inside("resources", name):
+        with fields.inside("resources", name):
             plugin = find_plugin(name)
-            parts = values.Section(record, (), ("capacity", "usage"))
-            stock = plugin.read_stock(
-                parts.get("capacity", values.mapping, {}),
-                parts.get("usage", values.mapping, {}),
-                stated,
-            )
+            parts = _Records.read(record)
+            stock = plugin.read_stock(parts.capacity or {}, parts.usage or {}, stated)
         pools[name] = stock.pool
         has = {**stock.capacity, **has}
         _raise_to(used, stock.usage)
@@ -97,16 +97,11 @@ def read_supply(
     return Supply(has, used, pools)
 
 
-def _split(layer: Any, place: Place) -> tuple[dict[str, float], dict[str, Mapping[str, Any]]]:
-    given = values.mapping(layer, place)
-    terms = {
-        name: value
-        for name, value in given.items()
-        if not isinstance(value, int | float | str) and isinstance(value, Mapping)
-    }
-    if terms:
-        given = {name: value for name, value in given.items() if name not in terms}
-    return values.amounts(given, place), terms
+def _split(layer: Any) -> tuple[dict[str, float], dict[str, Mapping[str, Any]]]:
+    """Separate plain amounts from requests to plugins, which are mappings."""
+    given = fields.mapping(layer)
+    terms = {name: value for name, value in given.items() if isinstance(value, Mapping)}
+    return fields.amounts({name: given[name] for name in given if name not in terms}), terms
 
 
 def _raise_to(amounts: dict[str, float], floors: Amounts) -> None:

@@ -1,13 +1,13 @@
-"""A volume binding: `SOURCE:DESTINATION[:FLAGS[:SIZE[:four I/O quotas]]]`."""
+"""Parses volume bindings: `SOURCE:DESTINATION[:FLAGS[:SIZE[:four I/O quotas]]]`."""
 
 import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nodeyard import limits
-from nodeyard.placement import values
-from nodeyard.placement.errors import Malformed, Place
-from nodeyard.text import quote
+from nodeyard.placement import fields
+from nodeyard.placement.errors import Malformed
+from nodeyard.util import limits
+from nodeyard.util.text import quote
 
 AUTO = "AUTO"
 
@@ -21,7 +21,7 @@ class Binding:
     flags: str
     size: int
     quotas: tuple[int, ...]
-    """Empty, or the four I/O quotas. They go to the runtime, and are not booked."""
+    """The four I/O quotas, if any. They are passed to the container runtime, and not reserved."""
 
     @property
     def monopoly(self) -> bool:
@@ -32,7 +32,7 @@ class Binding:
         return ":".join((self.source, self.destination, self.flags, *figures))
 
     def on(self, device: str, size: int) -> "Binding":
-        """Return it as the runtime takes it."""
+        """Return the binding on a chosen device, in the form that the container runtime takes."""
         flags = self.flags.replace("m", "") or "rw"
         return replace(self, source=device, flags=flags, size=size)
 
@@ -49,12 +49,12 @@ def parse(text: str) -> Binding:
     letters = set(flags or "rw")
     if letters - {*"rwom"} or ("o" in letters and ("r" in letters) == ("w" in letters)):
         raise Malformed((), f"the flags {quote(flags)} are unknown; use rw, ro or wo, and m")
-    quotas = tuple(values.whole_size(part or 0, ()) for part in parts[4:])
+    quotas = tuple(fields.whole_size(part or 0) for part in parts[4:])
     binding = Binding(
         source,
         destination,
         "".join(letter for letter in "rwom" if letter in letters),
-        values.whole_size(size or 0, ()),
+        fields.whole_size(size or 0),
         quotas if any(quotas) else (),
     )
     if binding.monopoly and source != AUTO:
@@ -62,14 +62,13 @@ def parse(text: str) -> Binding:
     return binding
 
 
-def read_bindings(value: Any, place: Place) -> dict[str, Binding]:
-    """Return them by destination."""
-    items = values.texts(value, place)
-    values.at_most(len(items), limits.BINDINGS, "bindings", place)
+def read_bindings(value: Any) -> dict[str, Binding]:
+    """Parse a list of bindings, and return them by destination."""
+    fields.at_most(len(fields.sequence(value)), limits.BINDINGS, "bindings")
     found: dict[str, Binding] = {}
-    for index, item in enumerate(items):
-        with values.inside(*place, index):
-            binding = parse(item)
+    for index, item in enumerate(value):
+        with fields.inside(index):
+            binding = parse(fields.text(item))
             if binding.destination in found:
                 raise Malformed((), f"the destination {quote(binding.destination)} is bound twice")
             found[binding.destination] = binding

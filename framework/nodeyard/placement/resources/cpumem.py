@@ -1,30 +1,34 @@
-"""Cores by their shares, and memory by NUMA node.
+"""The `cpumem` plugin, which pins shares of cores and allocates memory by NUMA node.
 
-A host's total cores and memory are plain counters, so that overcommit and standby apply to them.
+A host's total cores and memory are plain amounts, so that overcommit and standby apply to them.
 """
 
 import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
-from nodeyard import limits
-from nodeyard.placement import values
-from nodeyard.placement.errors import Malformed, Place
+from pydantic import BeforeValidator, Field
+
+from nodeyard.placement import fields
+from nodeyard.placement.errors import Malformed
+from nodeyard.placement.fields import ByText, Number, Size, Whole
 from nodeyard.placement.problem import SLACK, Allocation, Pool
-from nodeyard.placement.resources.plugin import Request, ResourcePlugin, Stock
-from nodeyard.placement.resources.records import differs, keyed, settle
+from nodeyard.placement.resources.plugin import (
+    Request,
+    ResourcePlugin,
+    Stock,
+    differs,
+    request_and_limit,
+)
 from nodeyard.sdk import Amounts
-from nodeyard.text import listed, plural, quote
+from nodeyard.util import limits
+from nodeyard.util.text import listed, plural, quote
 
 SHAREBASE = 100
 
 _FIGURES = ("cpu_request", "cpu_limit", "memory_request", "memory_limit")
-_BIND = ("bind", "cpu-bind")
-_REQUEST_KEYS = (*_BIND, "cpu", "memory", *(key.replace("_", "-") for key in _FIGURES))
-_USAGE_KEYS = ("cpu", "cpu-map", "memory", "numa", "numa-memory")
-_CAPACITY_KEYS = (*_USAGE_KEYS, "sharebase", "maxshare")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -33,7 +37,7 @@ class CorePool(Pool):
     free: tuple[int, ...]
     """The shares left on each of `cores`."""
     split: frozenset[str] = frozenset()
-    """The cores that hold a fraction. One stays so when it fills up."""
+    """The cores that hold a fractional allocation, even if they have since filled up."""
     numa: tuple[str, ...] = ()
     """The NUMA node of each of `cores`, if any has one."""
     numa_free: tuple[tuple[str, int], ...] = ()
@@ -81,7 +85,7 @@ class CorePool(Pool):
         if request["cpu_request"] > len(self.cores):
             return f"the host has only {plural(len(self.cores), 'core')}"
         if not request["bind"]:
-            return "it is pinned, and did not ask to be" if taken or node else None
+            return "it is pinned, but the request did not ask for that" if taken or node else None
         whole, fraction = self._shares(request)
         wanted = [fraction] * bool(fraction) + [self.sharebase] * whole
         if (
@@ -102,11 +106,11 @@ class CorePool(Pool):
         if outside := [core for core in taken if nodes.get(core) != node]:
             return f"core {outside[0]} is not in NUMA node {node}"
         if dict(self.numa_free)[node] < memory:
-            return f"NUMA node {node} does not have its memory free"
+            return f"NUMA node {node} does not have enough free memory"
         return None
 
     def _pin(self, request: Mapping[str, Any], node: str | None) -> dict[str, int]:
-        """Choose cores, within one NUMA node if it is given. Empty if there are too few."""
+        """Choose cores, within one NUMA `node` if given. Return none if too few are free."""
         whole, fraction = self._shares(request)
         free = {
             core: self.free[index]
@@ -133,7 +137,7 @@ class CorePool(Pool):
         return dict.fromkeys(chosen, self.sharebase) | last
 
     def _shares(self, request: Mapping[str, Any]) -> tuple[int, int]:
-        """Return the whole cores and the shares of one more. 2.3 * 100 is not quite 230."""
+        """Return the whole cores and the leftover shares. SLACK absorbs floating-point error."""
         shares: int = math.ceil(request["cpu_request"] * self.sharebase - SLACK / 2)
         return divmod(shares, self.sharebase)
 
@@ -153,7 +157,7 @@ def _allocation(request: Mapping[str, Any], cpu_map: dict[str, int], node: str) 
 
 @functools.lru_cache(maxsize=256)
 def plain_cores(cores: float) -> CorePool:
-    """Return the pool of a host that says only how many cores it has. Nothing is pinned there."""
+    """Return an unused pool for a host that states only its number of cores."""
     shares = _numbered(cores, SHAREBASE)
     return CorePool(cores=tuple(shares), free=tuple(shares.values()))
 
@@ -164,76 +168,80 @@ def _numbered(cores: float, sharebase: int) -> dict[str, int]:
     return shares | {str(whole): fraction} if fraction else shares
 
 
+class _Request(fields.Section):
+    bind: fields.Boolean = False
+    cpu_bind: fields.Boolean = False
+    cpu: Number = 0
+    cpu_request: Number | None = None
+    cpu_limit: Number | None = None
+    memory: Size = 0
+    memory_request: Size | None = None
+    memory_limit: Size | None = None
+
+
+class _Usage(fields.Section):
+    cpu: Number = 0
+    cpu_map: ByText[Whole] = Field(default_factory=dict)
+    memory: Size = 0
+    numa: Any = None  # accepted in usage, but only read in capacity
+    numa_memory: ByText[Size] = Field(default_factory=dict)
+
+
+class _Capacity(_Usage):
+    numa: ByText[fields.Text] = Field(default_factory=dict)
+    sharebase: Whole = SHAREBASE
+    maxshare: Annotated[Whole | None, BeforeValidator(lambda n: None if n == -1 else n)] = None
+
+
 class CpuMem(ResourcePlugin):
     def read_request(self, layers: Sequence[Mapping[str, Any]], amounts: Amounts) -> Request:
-        sections = [values.Section(layer, (), _REQUEST_KEYS) for layer in layers]
-        bind = True in [each.get(key, values.boolean, False) for each in sections for key in _BIND]
-        cpu, cpu_limit = settle(sections, "cpu", values.number, amounts.get("cores", 0))
-        memory, memory_limit = settle(
-            sections, "memory", values.whole_size, math.ceil(amounts.get("memory", 0))
-        )
+        asked = [_Request.read(layer) for layer in layers]
+        bind = any(each.bind or each.cpu_bind for each in asked)
+        cores = [(each.cpu, each.cpu_request, each.cpu_limit) for each in asked]
+        sizes = [(each.memory, each.memory_request, each.memory_limit) for each in asked]
+        cpu, cpu_limit = request_and_limit(cores, amounts.get("cores", 0))
+        memory, memory_limit = request_and_limit(sizes, math.ceil(amounts.get("memory", 0)))
         if bind:
             cpu = max(cpu, cpu_limit)
             if not cpu:
-                raise Malformed(
-                    (), "pinning needs a number of cores; give `cores` or `cpu-request`"
-                )
+                cause = "pinning needs a number of cores; give `cores` or `cpu-request`"
+                raise Malformed((), cause)
         terms = dict(zip(_FIGURES, (cpu, cpu_limit, memory, memory_limit), strict=True))
         return Request({"bind": bind, **terms}, {"cores": cpu, "memory": memory})
 
     def read_stock(
         self, capacity: Mapping[str, Any], usage: Mapping[str, Any], amounts: Amounts
     ) -> Stock:
-        has = values.Section(capacity, ("capacity",), _CAPACITY_KEYS)
-        uses = values.Section(usage, ("usage",), _USAGE_KEYS)
-        base = has.get("sharebase", values.whole, SHAREBASE)
-        if not base:
-            raise Malformed(has.place("sharebase"), "it must be at least 1")
-        shares = has.get("cpu-map", keyed(values.whole), {})
-        count = len(shares) or has.get("cpu", values.number, 0) or amounts.get("cores", 0)
-        values.at_most(math.ceil(count), limits.HOST_CORES, "cores", ("capacity",))
-        shares = shares or _numbered(count, base)
-        # Use beyond one core's shares takes nothing from another core.
-        booked = uses.get("cpu-map", keyed(values.whole), {})
-        used = {core: min(booked.get(core, 0), most) for core, most in shares.items()}
-        memory = has.get("memory", values.whole_size, 0)
-        numa, numa_memory = _topology(has, shares)
-        numa_used = uses.get("numa-memory", keyed(values.whole_size), {})
+        has, uses = _Capacity.read(capacity, ("capacity",)), _Usage.read(usage, ("usage",))
+        if not (base := has.sharebase):
+            raise Malformed(("capacity", "sharebase"), "it must be at least 1")
+        count = len(has.cpu_map) or has.cpu or amounts.get("cores", 0)
+        fields.at_most(math.ceil(count), limits.HOST_CORES, "cores", ("capacity",))
+        shares = has.cpu_map or _numbered(count, base)
+        # Usage above a core's shares is capped, so that it takes nothing from other cores.
+        used = {core: min(uses.cpu_map.get(core, 0), most) for core, most in shares.items()}
+        if has.numa and (lacking := [core for core in shares if core not in has.numa]):
+            cause = f"it must cover every core, and lacks {listed(lacking)}"
+            raise Malformed(("capacity", "numa"), cause)
+        numa = tuple(has.numa[core] for core in shares) if has.numa else ()
+        if absent := next((node for node in numa if node not in has.numa_memory), None):
+            place = ("capacity", fields.spelled(capacity, "numa-memory"))
+            raise Malformed(place, f"it lacks the NUMA node {quote(absent)}")
+        local = {node: has.numa_memory[node] for node in numa}
         pool = CorePool(
             cores=tuple(shares),
             free=tuple(most - used[core] for core, most in shares.items()),
-            split=frozenset(core for core in shares if booked.get(core, 0) % base),
+            split=frozenset(core for core in shares if uses.cpu_map.get(core, 0) % base),
             numa=numa,
-            numa_free=tuple((node, most - numa_used.get(node, 0)) for node, most in numa_memory),
+            numa_free=tuple((node, local[node] - uses.numa_memory.get(node, 0)) for node in local),
             sharebase=base,
-            maxshare=has.get("maxshare", _cap, None),
+            maxshare=has.maxshare,
         )
         totals: dict[str, float] = {"cores": sum(shares.values()) / base}
-        if memory := memory or sum(most for _, most in numa_memory):
+        if memory := has.memory or sum(local.values()):
             totals["memory"] = memory
         in_use = {
-            "cores": max(uses.get("cpu", values.number, 0), sum(used.values()) / base),
-            "memory": max(uses.get("memory", values.whole_size, 0), sum(numa_used.values())),
+            "cores": max(uses.cpu, sum(used.values()) / base),
+            "memory": max(uses.memory, sum(uses.numa_memory.values())),
         }
         return Stock(pool, totals, in_use)
-
-
-def _topology(
-    has: values.Section, cores: Mapping[str, int]
-) -> tuple[tuple[str, ...], list[tuple[str, int]]]:
-    """Return each core's NUMA node, and each node's memory."""
-    numa = has.get("numa", keyed(values.text), {})
-    memory = has.get("numa-memory", keyed(values.whole_size), {})
-    if not numa:
-        return (), []
-    if lacking := [core for core in cores if core not in numa]:
-        raise Malformed(has.place("numa"), f"it must cover every core, and lacks {listed(lacking)}")
-    nodes = tuple(numa[core] for core in cores)
-    for node in nodes:
-        if node not in memory:
-            raise Malformed(has.place("numa-memory"), f"it lacks the NUMA node {quote(node)}")
-    return nodes, [(node, memory[node]) for node in dict.fromkeys(nodes)]
-
-
-def _cap(value: Any, place: Place) -> int | None:
-    return None if value == -1 else values.whole(value, place)

@@ -1,61 +1,64 @@
-"""Volumes on a host's devices. Its total `storage` is a plain counter."""
+"""The `volume` plugin, which puts volumes on a host's devices. `storage` is a plain amount."""
 
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
-from nodeyard import limits
-from nodeyard.placement import values
+from pydantic import Field, PlainValidator
+
+from nodeyard.placement import fields
 from nodeyard.placement.errors import Malformed
+from nodeyard.placement.fields import ByText, Size
 from nodeyard.placement.problem import Allocation, Pool
 from nodeyard.placement.resources.bindings import AUTO, Binding, parse, read_bindings
-from nodeyard.placement.resources.fitting import fit
-from nodeyard.placement.resources.plugin import Request, ResourcePlugin, Stock
-from nodeyard.placement.resources.records import differs, keyed, settle
-from nodeyard.sdk import Amounts
-from nodeyard.text import quote
-
-_REQUEST_KEYS = tuple(
-    f"{key}{end}" for key in ("volumes", "storage") for end in ("", "-request", "-limit")
+from nodeyard.placement.resources.device_fit import fit
+from nodeyard.placement.resources.plugin import (
+    Request,
+    ResourcePlugin,
+    Stock,
+    differs,
+    request_and_limit,
 )
-_RECORD_KEYS = ("volumes", "storage")
+from nodeyard.sdk import Amounts
+from nodeyard.util import limits
+from nodeyard.util.text import quote
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class DevicePool(Pool):
-    room: tuple[tuple[str, int], ...] = ()
+    free: tuple[tuple[str, int], ...] = ()
     touched: frozenset[str] = frozenset()
-    """The devices that hold anything, even a volume that books nothing."""
+    """The devices that hold any volume, even one of size 0."""
     owned: frozenset[str] = frozenset()
-    """Those under a monopoly. A record cannot tell one from a full device, so those too."""
+    """The devices under a monopoly, and full devices, which look the same in a host's records."""
 
     def allocate(self, request: Mapping[str, Any]) -> Allocation | None:
         wanted = _automatic(request)
-        room = {device: free for device, free in self.room if device not in self.owned}
+        free = {device: size for device, size in self.free if device not in self.owned}
         chosen: dict[Binding, str] = {}
         if alone := [binding for binding in wanted if binding.monopoly]:
             need = sum(binding.size for binding in alone)
-            able = [each for each in room if each not in self.touched and room[each] >= need]
+            able = [each for each in free if each not in self.touched and free[each] >= need]
             if not able:
                 return None
-            # The smallest leaves the most for the other bindings.
-            device = min(able, key=room.__getitem__)
+            # Taking the smallest device leaves the most space for the other bindings.
+            device = min(able, key=free.__getitem__)
             chosen = dict.fromkeys(alone, device)
-            del room[device]
+            del free[device]
         sized = [binding for binding in wanted if binding.size and not binding.monopoly]
-        devices = fit([binding.size for binding in sized], room, room.keys() - self.touched)
+        devices = fit([binding.size for binding in sized], free, free.keys() - self.touched)
         if devices is None:
             return None
         for binding, device in zip(sized, devices, strict=True):
             chosen[binding] = device
-            room[device] -= binding.size
+            free[device] -= binding.size
         for binding in wanted:
             if not binding.size:
-                if not room:
+                if not free:
                     return None
-                chosen[binding] = max(room, key=room.__getitem__)
+                chosen[binding] = max(free, key=free.__getitem__)
         return self._allocation(request, chosen)
 
     def take(self, allocation: Allocation) -> "DevicePool":
@@ -67,30 +70,30 @@ class DevicePool(Pool):
                 owned.update(parts)
         return replace(
             self,
-            room=tuple((device, max(free - booked[device], 0)) for device, free in self.room),
+            free=tuple((device, max(free - booked[device], 0)) for device, free in self.free),
             touched=self.touched.union(booked),
             owned=self.owned | owned,
         )
 
     def why_not(self, request: Mapping[str, Any], allocation: Allocation) -> str | None:
-        plan, room = allocation.get("volume_plan_request"), dict(self.room)
+        plan, free = allocation.get("volume_plan_request"), dict(self.free)
         chosen: dict[Binding, str] = {}
         for binding in _automatic(request):
             parts = plan.get(str(binding)) if isinstance(plan, dict) else None
             if not isinstance(parts, dict) or len(parts) != 1:
                 return f"{binding.destination} is not on one device"
             (device,) = parts
-            if device not in room or device in self.owned:
-                return f"the device {device} is not there, or is not free"
+            if device not in free or device in self.owned:
+                return f"the device {device} does not exist, or is not free"
             chosen[binding] = device
         alone = {device for binding, device in chosen.items() if binding.monopoly}
         shared = {device for binding, device in chosen.items() if not binding.monopoly}
         if len(alone) > 1 or alone & (shared | self.touched):
             return "its monopoly is not on one device that holds nothing else"
         for binding, device in chosen.items():
-            room[device] -= binding.size
-            if room[device] < 0:
-                return f"the device {device} has no room for {binding.destination}"
+            free[device] -= binding.size
+            if free[device] < 0:
+                return f"the device {device} is too full for {binding.destination}"
         return differs(allocation, self._allocation(request, chosen))
 
     def _allocation(self, request: Mapping[str, Any], chosen: Mapping[Binding, str]) -> Allocation:
@@ -117,10 +120,10 @@ class DevicePool(Pool):
         }
 
     def _booked(self, chosen: Mapping[Binding, str]) -> dict[Binding, int]:
-        """Monopolies share their whole device in proportion, to the last byte."""
+        """Return the bytes to reserve. Monopolies divide their whole device in proportion."""
         booked = {binding: binding.size for binding in chosen}
         if alone := sorted((each for each in chosen if each.monopoly), key=str):
-            whole = dict(self.room)[chosen[alone[0]]]
+            whole = dict(self.free)[chosen[alone[0]]]
             asked = sum(binding.size for binding in alone)
             booked |= {binding: whole * binding.size // asked for binding in alone}
             booked[alone[0]] += whole - sum(booked[binding] for binding in alone)
@@ -134,21 +137,37 @@ def _automatic(request: Mapping[str, Any]) -> list[Binding]:
     return [each for each in map(parse, request["volumes_request"]) if each.source == AUTO]
 
 
+_Bindings = Annotated[dict[str, Binding] | None, PlainValidator(read_bindings)]
+
+
+class _Request(fields.Section):
+    volumes: _Bindings = None
+    volumes_request: _Bindings = None
+    volumes_limit: _Bindings = None
+    storage: Size = 0
+    storage_request: Size | None = None
+    storage_limit: Size | None = None
+
+
+class _Record(fields.Section):
+    volumes: ByText[Size] = Field(default_factory=dict)
+    storage: Size = 0
+
+
 class Volume(ResourcePlugin):
     def read_request(self, layers: Sequence[Mapping[str, Any]], amounts: Amounts) -> Request:
-        sections = [values.Section(layer, (), _REQUEST_KEYS) for layer in layers]
+        sections = [_Request.read(layer) for layer in layers]
         pairs: dict[str, tuple[Binding, Binding]] = {}
-        for section in sections:
-            for request, limit in _pairs(section):
+        for section, layer in zip(sections, layers, strict=True):
+            for request, limit in _pairs(section, fields.spelled(layer, "volumes-limit")):
                 below = pairs.get(request.destination)
                 if below is None or request.size >= below[0].size:
                     pairs[request.destination] = request, limit
         requests = [request for request, _ in pairs.values()]
         sized = sum(each.source == AUTO and each.size > 0 for each in requests)
-        values.at_most(sized, limits.SIZED_BINDINGS, "AUTO bindings with a size", ())
-        storage, storage_limit = settle(
-            sections, "storage", values.whole_size, math.ceil(amounts.get("storage", 0))
-        )
+        fields.at_most(sized, limits.SIZED_BINDINGS, "AUTO bindings with a size")
+        sizes = [(each.storage, each.storage_request, each.storage_limit) for each in sections]
+        storage, storage_limit = request_and_limit(sizes, math.ceil(amounts.get("storage", 0)))
         storage += sum(request.size for request in requests)
         if storage_limit:
             storage_limit += sum(limit.size for _, limit in pairs.values())
@@ -163,32 +182,30 @@ class Volume(ResourcePlugin):
     def read_stock(
         self, capacity: Mapping[str, Any], usage: Mapping[str, Any], amounts: Amounts
     ) -> Stock:
-        has = values.Section(capacity, ("capacity",), _RECORD_KEYS)
-        uses = values.Section(usage, ("usage",), _RECORD_KEYS)
-        sizes = has.get("volumes", keyed(values.whole_size), {})
-        values.at_most(len(sizes), limits.HOST_DEVICES, "devices", has.place("volumes"))
+        has, uses = _Record.read(capacity, ("capacity",)), _Record.read(usage, ("usage",))
+        sizes, place = has.volumes, ("capacity", "volumes")
+        fields.at_most(len(sizes), limits.HOST_DEVICES, "devices", place)
         for device in sizes:
             if ":" in device:
-                raise Malformed((*has.place("volumes"), device), "a device's name cannot have a :")
-        booked = uses.get("volumes", keyed(values.whole_size), {})
-        used = {device: min(booked.get(device, 0), size) for device, size in sizes.items()}
+                raise Malformed((*place, device), "a device's name cannot contain a colon")
+        used = {device: min(uses.volumes.get(device, 0), size) for device, size in sizes.items()}
         pool = DevicePool(
-            room=tuple((device, size - used[device]) for device, size in sizes.items()),
+            free=tuple((device, size - used[device]) for device, size in sizes.items()),
             touched=frozenset(device for device in sizes if used[device]),
             owned=frozenset(device for device, size in sizes.items() if used[device] == size),
         )
         return Stock(
             pool,
-            {"storage": has.get("storage", values.whole_size, 0) or sum(sizes.values())},
-            {"storage": uses.get("storage", values.whole_size, 0) or sum(used.values())},
+            {"storage": has.storage or sum(sizes.values())},
+            {"storage": uses.storage or sum(used.values())},
         )
 
 
-def _pairs(section: values.Section) -> list[tuple[Binding, Binding]]:
-    """Return each binding's request and limit. Either list stands for the other if it is absent."""
-    both = section.get("volumes", read_bindings, {})
-    asked = section.get("volumes-request", read_bindings, both)
-    most = section.get("volumes-limit", read_bindings, both) or asked
+def _pairs(section: _Request, limit_key: str) -> list[tuple[Binding, Binding]]:
+    """Return each binding's request and limit. If one list is absent, the other is used."""
+    both = section.volumes or {}
+    asked = both if section.volumes_request is None else section.volumes_request
+    most = (both if section.volumes_limit is None else section.volumes_limit) or asked
     asked = asked or most
     pairs = []
     for destination in {**asked, **most}:
@@ -199,7 +216,7 @@ def _pairs(section: values.Section) -> list[tuple[Binding, Binding]]:
             or (request.source, request.flags) != (limit.source, limit.flags)
         ):
             cause = f"the request and the limit for {quote(destination)} must have the same source"
-            raise Malformed(section.place("volumes-limit"), f"{cause}, destination and flags")
+            raise Malformed((limit_key,), f"{cause}, destination and flags")
         size = request.size or limit.size
         if request.monopoly and not size:
             raise Malformed((), f"the monopoly {quote(str(request))} needs a size")

@@ -1,6 +1,6 @@
-"""Finds a host for every member, or the reason why there is none. docs/solver.md says how."""
+"""Finds a host for every member, or the reason why it cannot. See docs/internals/solver.md."""
 
 from nodeyard.placement.solver.budget import Budget
-from nodeyard.placement.solver.planning import solve
+from nodeyard.placement.solver.planner import solve
 
 __all__ = ["Budget", "solve"]

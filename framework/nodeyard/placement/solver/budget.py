@@ -1,28 +1,28 @@
-"""How long the solver may search."""
+"""Limits how long the solver may search."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from nodeyard.text import plural
-from nodeyard.units import format_duration
+from nodeyard.util.text import plural
+from nodeyard.util.units import format_duration
 
 DEFAULT_STEPS = 200_000
 
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    """The search ends at whichever limit comes first; with neither, after DEFAULT_STEPS.
+    """The search ends at the first limit reached, or after DEFAULT_STEPS if none is set.
 
-    One greedy pass and the check of its plan are made whatever the budget.
+    One greedy pass and the check of its plan always run, whatever the budget.
     """
 
     seconds: float | None = None
     clock: Callable[[], float] | None = None
     steps: int | None = None
-    """A step is some ten microseconds of work. With no `seconds`, the plan is repeatable."""
+    """A step is about ten microseconds of work. Without `seconds`, the plan is repeatable."""
     polish: bool = True
-    """Whether to go on from the first valid plan to a better one."""
+    """Whether to keep improving the first valid plan."""
 
     def __post_init__(self) -> None:
         if self.seconds is not None and self.clock is None:
@@ -44,7 +44,7 @@ class Meter:
         self.steps += steps
 
     def used(self) -> float:
-        """Return the share of the budget that is gone."""
+        """Return the fraction of the budget that has been spent."""
         share = self.steps / self._most if self._most > 0 else 1.0
         seconds, clock = self._budget.seconds, self._budget.clock
         if seconds is None or clock is None:
@@ -52,7 +52,7 @@ class Meter:
         return max(share, (clock() - self._start) / seconds if seconds > 0 else 1.0)
 
     def within(self, until: float = math.inf) -> bool:
-        """Say whether there is budget left, and the count of steps is below `until`."""
+        """Return whether budget remains and fewer than `until` steps have been spent."""
         return self.steps < until and self.used() < 1
 
     def limit(self) -> str:

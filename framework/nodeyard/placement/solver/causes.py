@@ -1,4 +1,4 @@
-"""Reasons for a refusal that need no search. Each is a proof."""
+"""Finds the reasons why a problem is impossible that counting can prove, without a search."""
 
 from collections.abc import Iterator
 from functools import cached_property, reduce
@@ -9,18 +9,17 @@ import numpy as np
 from nodeyard.placement.checker import why_barred
 from nodeyard.placement.problem import Level, Member, Rule
 from nodeyard.placement.solver.bounds import slots
+from nodeyard.placement.solver.host_table import covering
 from nodeyard.placement.solver.hostsets import HostSet, each, to_flags
 from nodeyard.placement.solver.layout import Layout
-from nodeyard.placement.solver.rules import Apart
-from nodeyard.placement.solver.site import covering
-from nodeyard.text import listed, plural
-from nodeyard.units import format_amount
+from nodeyard.placement.solver.rules import Apart, Together
+from nodeyard.util.text import listed, plural
+from nodeyard.util.units import format_amount
 
 
 def plain_cause(layout: Layout, suspects: list[int]) -> str | None:
-    """Return the smallest cause found. The layout is empty; the suspects found no host."""
-    causes = _Causes(layout)
-    return next(causes.all(suspects), None)
+    """Return the most specific cause. `layout` is empty, and `suspects` could not be placed."""
+    return next(_Causes(layout).all(suspects), None)
 
 
 def _amount(resource: str, amount: float) -> str:
@@ -29,10 +28,10 @@ def _amount(resource: str, amount: float) -> str:
 
 class _Causes:
     def __init__(self, layout: Layout) -> None:
-        self._layout, self._model, self._site = layout, layout.model, layout.site
+        self._layout, self._model, self._table = layout, layout.model, layout.table
 
     def all(self, suspects: list[int]) -> Iterator[str]:
-        if not self._site.size:
+        if not self._table.size:
             yield "there are no hosts"
         unlike: dict[int, int] = {}
         for item in suspects:
@@ -44,9 +43,7 @@ class _Causes:
         for apart in self._model.aparts:
             yield from self._diversity(apart)
         for together in self._model.togethers:
-            yield from self._affinity(
-                together.group.name, together.level, self._model.takers[together]
-            )
+            yield from self._affinity(together)
         yield from self._caps()
         yield from self._totals()
 
@@ -62,54 +59,54 @@ class _Causes:
         return reduce(or_, (self._options[item] for item in items), 0)
 
     def _member(self, member: Member) -> Iterator[str]:
-        site, who = self._site, f"member {member.name}"
-        hosts = site.admitted(member)
+        table, who = self._table, f"member {member.name}"
+        hosts = table.admitted(member)
         if not hosts:
-            reasons = [why_barred(member, h) or f"{h.name} is {h.closed}" for h in site.hosts]
-            # Hosts that were never candidates tell the least.
+            reasons = [why_barred(member, h) or f"{h.name} is {h.closed}" for h in table.hosts]
+            # Prefer reasons about the hosts that the member lists, since they are most useful.
             named = member.candidates or ()
-            telling = [r for r, h in zip(reasons, site.hosts, strict=True) if h.name in named]
-            yield f"{who} has no host to go to: {listed(telling or reasons, most=3)}"
-        needs = np.array(site.needs(member))
+            telling = [r for r, h in zip(reasons, table.hosts, strict=True) if h.name in named]
+            yield f"{who} cannot run on any host: {listed(telling or reasons, most=3)}"
+        needs = np.array(table.needs(member))
         yield from self._shortage(who, needs.tolist(), hosts)
-        for row, resource in enumerate(site.resources):
-            if not hosts & covering(site.real[row : row + 1], needs[row : row + 1]):
-                most = max(site.hosts[host].capacity.get(resource, 0) for host in each(hosts))
+        for row, resource in enumerate(table.resources):
+            if not hosts & covering(table.real[row : row + 1], needs[row : row + 1]):
+                most = max(table.hosts[host].capacity.get(resource, 0) for host in each(hosts))
                 yield (
-                    f"{who} needs {_amount(resource, needs[row])} {resource}; overcommit aside, "
+                    f"{who} needs {_amount(resource, needs[row])} {resource}; without overcommit, "
                     f"the largest host has {_amount(resource, most)}"
                 )
-        hosts &= covering(site.real, needs) & covering(site.room, needs)
+        hosts &= covering(table.real, needs) & covering(table.free, needs)
         if not hosts:
             yield f"{who} needs {self._spelled(needs.tolist())}; no host has all of that free"
         pools = self._layout.pools
         if member.demand.requests and not any(pools.could_serve([member], h) for h in each(hosts)):
             plugins = " and ".join(member.demand.requests)
-            yield f"{who} asks for {plugins} that no host with room for it can serve"
+            yield f"{who} asks for {plugins} that no host with enough capacity can provide"
 
     def _spelled(self, needs: list[float]) -> str:
-        pairs = zip(self._site.resources, needs, strict=True)
+        pairs = zip(self._table.resources, needs, strict=True)
         return " and ".join(f"{_amount(name, need)} {name}" for name, need in pairs if need)
 
     def _shortage(
         self, who: str, needs: list[float], hosts: HostSet, where: str = ""
     ) -> Iterator[str]:
-        site, flags = self._site, to_flags(hosts, self._site.size)
-        for row, resource in enumerate(site.resources):
-            best = int(np.where(flags, site.room[row], -1).argmax())
-            if needs[row] > site.room[row, best]:
-                among = "" if hosts == site.open else " where it may go"
+        table, flags = self._table, to_flags(hosts, self._table.size)
+        for row, resource in enumerate(table.resources):
+            best = int(np.where(flags, table.free[row], -1).argmax())
+            if needs[row] > table.free[row, best]:
+                among = "" if hosts == table.open else " on an allowed host"
                 yield (
                     f"{who} needs {_amount(resource, needs[row])} {resource}{where}; the most "
-                    f"free{among} is {_amount(resource, site.free[row, best])}, "
-                    f"on {site.hosts[best].name}"
+                    f"free{among} is {_amount(resource, table.exact_free[row, best])}, "
+                    f"on {table.hosts[best].name}"
                 )
 
     def _block(self, number: int) -> Iterator[str]:
         item = self._model.items[number]
         if len(item.members) == 1 or not item.allowed:
             return
-        if item.allowed & self._layout.roomy(number):
+        if item.allowed & self._layout.fitting(number):
             return
         names = {member.name for member in item.members}
         groups = [
@@ -123,15 +120,14 @@ class _Causes:
         yield f"{who} needs {self._spelled(needs)} on one host; none has all of that free"
 
     def _diversity(self, tally: Apart) -> Iterator[str]:
-        items = self._model.takers[tally]
-        units = {unit for item in items for unit in self._model.items[item].roles[tally]}
-        units = units.difference(*tally.inside.values())
+        items = self._model.items_of[tally]
+        units = self._model.new_units(tally)
         if not all(self._options[item] for item in items) and not tally.inside:
             return
         hosts = self._anywhere(items)
         if len(units) <= 1 and hosts:
             return
-        having = set(tally.domains.array[to_flags(hosts, self._site.size)].tolist())
+        having = set(tally.domains.array[to_flags(hosts, self._table.size)].tolist())
         places = sum(max(tally.most - len(tally.inside.get(domain, ())), 0) for domain in having)
         if places >= len(units):
             return
@@ -139,30 +135,28 @@ class _Causes:
         if tally.inside and tally.most > 1:
             yield (
                 f"{who} has {len(units):,} more to place, at most {tally.most} in a {level}; "
-                f"there is room for {places:,}"
+                f"there is capacity for {places:,}"
             )
         wanted = plural(-(-len(units) // tally.most), f"more {level}" if tally.inside else level)
         share = f", with at most {tally.most} in each" if tally.most > 1 else ""
         found = sum(domain not in tally.inside for domain in having)
         have = {0: "none has", 1: "1 has"}.get(found, f"{found:,} have")
-        narrowed = any(self._model.items[item].allowed != self._site.open for item in items)
-        where = (
-            " among the hosts that its members may go to" if narrowed and not tally.inside else ""
-        )
-        yield f"{who} needs {wanted}{share}; {have} room{where}"
+        narrowed = any(self._model.items[item].allowed != self._table.open for item in items)
+        where = " among its members' allowed hosts" if narrowed and not tally.inside else ""
+        yield f"{who} needs {wanted}{share}; {have} capacity{where}"
 
-    def _affinity(self, name: str, level: Level, items: list[int]) -> Iterator[str]:
-        site, domains = self._site, self._site.domains(level)
-        flags = to_flags(self._anywhere(items), site.size)
+    def _affinity(self, tally: Together) -> Iterator[str]:
+        name, level, items = tally.group.name, tally.level, self._model.items_of[tally]
+        table, domains = self._table, self._table.domains(level)
+        flags = to_flags(self._anywhere(items), table.size)
         for row, need in enumerate(self._model.needs[items].sum(axis=0)):
-            if flags.any() and need > np.bincount(domains.array, site.room[row] * flags).max() * (
-                1 + 1e-12
-            ):
-                resource = site.resources[row]
-                most = np.bincount(domains.array, site.free[row] * flags).max()
+            by_domain = np.bincount(domains.array, table.free[row] * flags)
+            if flags.any() and need > by_domain.max() * (1 + 1e-12):
+                resource = table.resources[row]
+                most = np.bincount(domains.array, table.exact_free[row] * flags).max()
                 yield (
                     f"group {name} needs {_amount(resource, need)} {resource} in one {level}; "
-                    f"the most that one has for it is {_amount(resource, most)}"
+                    f"the most free in any {level} is {_amount(resource, most)}"
                 )
 
     def _caps(self) -> Iterator[str]:
@@ -181,36 +175,33 @@ class _Causes:
             if hosts and len(items) > hosts * caps[kind]:
                 wanted = plural(-(-len(items) // caps[kind]), "host")
                 have = "1 has" if hosts == 1 else f"{hosts:,} have"
-                yield f"{kind} needs {wanted}, with at most {caps[kind]} on each; {have} room"
+                yield f"{kind} needs {wanted}, with at most {caps[kind]} on each; {have} capacity"
 
     def _totals(self) -> Iterator[str]:
-        site, model = self._site, self._model
+        table, model = self._table, self._model
         if not all(self._options):
             return
         scopes: dict[HostSet, list[int]] = {}
         for number, item in enumerate(model.items):
             scopes.setdefault(item.allowed, []).append(number)
-        everyone = (site.open, list(range(len(model.items))))
-        for hosts, items in (
-            [everyone, *scopes.items()] if set(scopes) != {site.open} else [everyone]
-        ):
-            flags = to_flags(hosts, site.size)
+        everyone = (table.open, list(range(len(model.items))))
+        for hosts, items in [everyone, *(scopes.items() if set(scopes) != {table.open} else ())]:
+            flags = to_flags(hosts, table.size)
             names = (member.name for item in items for member in model.items[item].members)
-            whole = hosts == site.open and len(items) == len(model.items)
+            whole = hosts == table.open and len(items) == len(model.items)
             who = "the members" if whole else f"members {listed(names, most=4)}"
-            where = "the hosts" if whole else "the hosts that they may go to"
-            for row, resource in enumerate(site.resources):
-                needs, room = model.needs[items, row], site.room[row, flags]
-                if needs.sum() > room.sum() * (1 + 1e-12):
+            where = "the hosts" if whole else "their allowed hosts"
+            for row, resource in enumerate(table.resources):
+                needs, free = model.needs[items, row], table.free[row, flags]
+                if needs.sum() > free.sum() * (1 + 1e-12):
                     yield (
-                        f"{who} need {_amount(resource, needs.sum())} {resource} in all; {where} "
-                        f"have {_amount(resource, site.free[row, flags].sum())} free"
+                        f"{who} need {_amount(resource, needs.sum())} {resource} in total; {where} "
+                        f"have {_amount(resource, table.exact_free[row, flags].sum())} free"
                     )
-            for row, resource in enumerate(site.resources):
-                for size, wanted, offered in slots(model.needs[items, row], site.room[row, flags]):
+            for row, resource in enumerate(table.resources):
+                for size, wanted, offered in slots(model.needs[items, row], table.free[row, flags]):
                     if wanted > offered.sum():
-                        times = plural(int(offered.sum()), "time")
                         yield (
-                            f"{who} need room for {_amount(resource, size)} {resource} "
-                            f"{wanted:,.0f} times; {where} have it {times}"
+                            f"{who} need {wanted:,.0f} slots of {_amount(resource, size)} "
+                            f"{resource} each; {where} can fit only {offered.sum():,.0f}"
                         )

@@ -1,4 +1,4 @@
-"""Placing items one after another, with no search."""
+"""Places items one after another, without a search."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from nodeyard.placement.problem import Level
-from nodeyard.placement.solver.choosing import Fit, choose
+from nodeyard.placement.solver.heuristics import Fit, choose
 from nodeyard.placement.solver.hostsets import HostSet, from_flags
 from nodeyard.placement.solver.layout import NOWHERE, Layout
 from nodeyard.placement.solver.rules import Together
 
-# How many racks or zones one affinity group tries, before it is left to the search.
+# How many racks or zones to try for one affinity group before leaving it to the search.
 _DOMAINS_TRIED = 16
 
 
@@ -20,13 +20,13 @@ class Greedy:
 
     def __init__(self, layout: Layout, fit: Fit, within: HostSet | None = None) -> None:
         self._layout, self._fit = layout, fit
-        self._within = layout.site.all if within is None else within
-        self._to_come = layout.model.needs[layout.homeless()].sum(axis=0)
+        self._within = layout.table.all if within is None else within
+        self._to_come = layout.model.needs[layout.unplaced()].sum(axis=0)
         self._refused: dict[int, HostSet] = defaultdict(int)
-        """By twin: where a plugin has refused."""
+        """For each class of identical items, the hosts where a resource plugin has refused."""
 
     def run(self, order: Iterable[int], stoppable: bool = True) -> list[int]:
-        """Return the items that are left without a host."""
+        """Place the items in this order, and return those that are left without a host."""
         layout = self._layout
         tried: set[int] = set()
         for count, item in enumerate(order):
@@ -38,16 +38,16 @@ class Greedy:
                 self._place_all([item], self._within, set(), tried)
             else:
                 self.place(item, self._within)
-        return layout.homeless()
+        return layout.unplaced()
 
     def place(self, item: int, within: HostSet) -> bool:
         layout = self._layout
         options = layout.options(item) & within
-        if item in layout.askers:
+        if item in layout.plugin_users:
             options &= ~self._refused[layout.model.twins[item]]
         while options:
             host = choose(layout, item, options, self._fit, self._to_come)
-            layout.meter.spend(1 + layout.site.size / 4000)
+            layout.meter.spend(1 + layout.table.size / 4000)
             if layout.place(item, host, reorder=False):
                 self._to_come -= layout.model.needs[item]
                 return True
@@ -58,7 +58,7 @@ class Greedy:
     def _place_all(
         self, items: Sequence[int], within: HostSet, entered: set[Together], tried: set[int]
     ) -> bool:
-        """Place the items, each with the whole of its widest affinity group that has no domain."""
+        """Place the items. An item's widest unplaced affinity group is placed along with it."""
         layout = self._layout
         for item in items:
             if layout.where[item] != NOWHERE:
@@ -81,12 +81,12 @@ class Greedy:
     def _place_group(
         self, group: Together, within: HostSet, entered: set[Together], tried: set[int]
     ) -> bool:
-        layout, items = self._layout, self._layout.model.takers[group]
+        layout, items = self._layout, self._layout.model.items_of[group]
         tried.update(items)
-        domains = layout.site.domains(group.level)
+        domains = layout.table.domains(group.level)
         options = layout.options(items[0]) & within
-        for room, need in zip(layout.room, layout.model.needs[items].sum(axis=0), strict=True):
-            options &= from_flags((np.bincount(domains.array, room) >= need)[domains.array])
+        for free, need in zip(layout.free, layout.model.needs[items].sum(axis=0), strict=True):
+            options &= from_flags((np.bincount(domains.array, free) >= need)[domains.array])
         for _ in range(_DOMAINS_TRIED):
             if not options:
                 break
@@ -101,14 +101,14 @@ class Greedy:
 
 
 def take_preferred(layout: Layout) -> None:
-    """Give every item its preferred host, where that breaks no rule so far."""
+    """Put each item on its preferred host, unless that breaks a rule."""
     for number, item in enumerate(layout.items):
         if item.prefer is not None and layout.options(number) >> item.prefer & 1:
             layout.place(number, item.prefer)
 
 
 def settle(layout: Layout, items: Sequence[int], fit: Fit) -> None:
-    """Move each item of a whole plan to its best option, until that changes nothing."""
+    """Improve a complete plan by moving each item to its best host, for up to four rounds."""
     for _ in range(4):
         moved = False
         for item in items:
@@ -116,9 +116,8 @@ def settle(layout: Layout, items: Sequence[int], fit: Fit) -> None:
                 return
             before, home = layout.snapshot([item]), layout.where[item]
             layout.lift([item])
-            host = choose(
-                layout, item, layout.options(item) | 1 << home, fit, layout.model.needs[item]
-            )
+            options = layout.options(item) | 1 << home
+            host = choose(layout, item, options, fit, layout.model.needs[item])
             if host != home and layout.place(item, host):
                 moved = True
             else:

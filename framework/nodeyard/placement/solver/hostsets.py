@@ -1,4 +1,4 @@
-"""Sets of hosts, as integers with a bit for each: a union of 10,000 takes under a microsecond."""
+"""Sets of hosts as integers with one bit per host, which makes set operations very fast."""
 
 from collections.abc import Iterator
 

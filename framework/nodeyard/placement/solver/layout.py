@@ -1,4 +1,4 @@
-"""A partial plan that breaks no rule, and the moves that change it."""
+"""A partial plan that breaks no rule, and the operations that change it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from nodeyard.placement.solver.budget import Meter
+from nodeyard.placement.solver.host_table import covering
 from nodeyard.placement.solver.hostsets import Floats, HostSet, from_flags
 from nodeyard.placement.solver.model import Model
 from nodeyard.placement.solver.pools import Pools, Served
-from nodeyard.placement.solver.site import covering
 
 NOWHERE = -1
 
@@ -21,12 +21,12 @@ class Snapshot:
     served: dict[int, Served]
 
 
-class _Census:
-    """For `spread`: how many of each kind are on each host."""
+class _KindCounts:
+    """Counts the members of each kind on each host, for the strategy `spread`."""
 
     def __init__(self, size: int) -> None:
         self._counts: dict[str, Counter[int]] = defaultdict(Counter)
-        # Only the kind last asked for has an array, since there may be one for each member.
+        # Only the latest kind has an array, because there may be as many kinds as members.
         self._kind: str | None = None
         self._array = np.zeros(size)
 
@@ -44,58 +44,58 @@ class _Census:
 
 
 class Layout:
-    """There is one for a model, since it keeps the model's tallies."""
+    """The host of each item. It updates the model's tallies, so a model can have only one."""
 
     def __init__(self, model: Model, meter: Meter) -> None:
-        self.model, self.site, self.items, self.meter = model, model.site, model.items, meter
+        self.model, self.table, self.items, self.meter = model, model.table, model.items, meter
         self.where = [NOWHERE] * len(self.items)
-        self.guests: dict[int, dict[int, None]] = defaultdict(dict)
+        self.items_on: dict[int, dict[int, None]] = defaultdict(dict)
         """The items on each host."""
-        self.room = self.site.room.copy()
-        self.spare = self.site.spare.copy()
-        """Each host's room as one weighted number."""
-        self.in_use = self.site.busy.copy()
+        self.free = self.table.free.copy()
+        self.spare = self.table.spare.copy()
+        """Each host's free capacity as one weighted number."""
+        self.in_use = self.table.busy.copy()
         self.in_use_set: HostSet = from_flags(self.in_use)
         self.opened = 0
-        """How many idle hosts the items have taken: what `pack` keeps low."""
-        self.pools = Pools(self.site.hosts, meter)
-        self.askers = {
+        """The number of idle hosts that the plan uses, which `pack` minimizes."""
+        self.pools = Pools(self.table.hosts, meter)
+        self.plugin_users = {
             number: members
             for number, item in enumerate(self.items)
             if (members := [member for member in item.members if member.demand.requests])
         }
-        self.kinds = _Census(self.site.size)
+        self.kinds = _KindCounts(self.table.size)
         self._spread = model.source.problem.spread
         for name, member in model.source.fixed.items() if self._spread else ():
             self.kinds.count(member.kind, model.source.homes[name], 1)
 
     def permitted(self, item: int) -> HostSet:
-        """Return the hosts where no rule bars the item."""
+        """Return the hosts where no rule forbids the item."""
         barred = 0
         for tally, role in self.items[item].roles.items():
             barred |= tally.barred(role)
         allowed: HostSet = self.items[item].allowed
         return allowed ^ (allowed & barred)
 
-    def roomy(self, item: int) -> HostSet:
-        return covering(self.room, self.model.needs[item])
+    def fitting(self, item: int) -> HostSet:
+        return covering(self.free, self.model.needs[item])
 
     def options(self, item: int) -> HostSet:
-        """Return where the item can go, unless a plugin refuses."""
-        self.meter.spend(1 + self.site.size / 4000 + len(self.items[item].roles) / 20)
-        return self.permitted(item) & self.roomy(item)
+        """Return the hosts that the item can go to, unless a resource plugin refuses."""
+        self.meter.spend(1 + self.table.size / 4000 + len(self.items[item].roles) / 20)
+        return self.permitted(item) & self.fitting(item)
 
     def place(self, item: int, host: int, reorder: bool = True) -> bool:
-        """Put an item on one of its options. False means that a plugin refused."""
-        if item in self.askers and not self.pools.add(self.askers[item], host, reorder):
+        """Put an item on a host from `options`. Return False if a resource plugin refuses."""
+        if item in self.plugin_users and not self.pools.add(self.plugin_users[item], host, reorder):
             return False
         self._put(item, host)
         return True
 
     def _put(self, item: int, host: int) -> None:
         self.where[item] = host
-        self.guests[host][item] = None
-        self.room[:, host] -= self.model.needs[item]
+        self.items_on[host][item] = None
+        self.free[:, host] -= self.model.needs[item]
         self.spare[host] -= self.model.sizes[item]
         for tally, role in self.items[item].roles.items():
             tally.add(role, host)
@@ -105,23 +105,23 @@ class Layout:
             self.kinds.count(member.kind, host, 1)
 
     def lift(self, items: Iterable[int]) -> None:
-        """Take items off their hosts, if they have any."""
+        """Take items off their hosts. Unplaced items are skipped."""
         for item in items:
             if (host := self.where[item]) == NOWHERE:
                 continue
             self.where[item] = NOWHERE
-            del self.guests[host][item]
-            self.room[:, host] += self.model.needs[item]
+            del self.items_on[host][item]
+            self.free[:, host] += self.model.needs[item]
             self.spare[host] += self.model.sizes[item]
             for tally, role in self.items[item].roles.items():
                 tally.remove(role, host)
-            if item in self.askers:
-                self.pools.remove(self.askers[item], host)
-            if not self.guests[host]:
-                # Afresh, so that rounding does not tell equal hosts apart.
-                self.room[:, host] = self.site.room[:, host]
-                self.spare[host] = self.site.spare[host]
-                if not self.site.busy[host]:
+            if item in self.plugin_users:
+                self.pools.remove(self.plugin_users[item], host)
+            if not self.items_on[host]:
+                # Reset the figures, so that rounding errors do not make equal hosts differ.
+                self.free[:, host] = self.table.free[:, host]
+                self.spare[host] = self.table.spare[host]
+                if not self.table.busy[host]:
                     self._switch(host, False)
             for member in self.items[item].members if self._spread else ():
                 self.kinds.count(member.kind, host, -1)
@@ -131,17 +131,14 @@ class Layout:
         self.in_use_set ^= 1 << host
         self.opened += 1 if in_use else -1
 
-    def homeless(self) -> list[int]:
+    def unplaced(self) -> list[int]:
         return [item for item, host in enumerate(self.where) if host == NOWHERE]
 
-    def opened_hosts(self) -> list[int]:
-        return [int(host) for host in np.flatnonzero(self.in_use & ~self.site.busy)]
-
     def snapshot(self, items: Iterable[int] | None = None) -> Snapshot:
-        """Note where these items are, or all. The others must not move until `restore`."""
+        """Record where these items are, or all items. No others may move until `restore`."""
         items = range(len(self.items)) if items is None else items
         where = {item: self.where[item] for item in items}
-        hosts = {host for item, host in where.items() if item in self.askers} - {NOWHERE}
+        hosts = {host for item, host in where.items() if item in self.plugin_users} - {NOWHERE}
         return Snapshot(where, {host: dict(self.pools.served[host]) for host in hosts})
 
     def restore(self, snapshot: Snapshot) -> None:

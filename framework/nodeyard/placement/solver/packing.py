@@ -1,4 +1,4 @@
-"""From a first plan to one on fewer hosts; and from a partial plan to a whole one."""
+"""Completes a partial plan, and moves a complete plan onto fewer hosts."""
 
 from collections.abc import Iterable, Iterator
 from functools import reduce
@@ -8,10 +8,10 @@ from operator import or_
 import numpy as np
 
 from nodeyard.placement.problem import Rule, Status
+from nodeyard.placement.solver.anti_affinity import AntiAffinity
 from nodeyard.placement.solver.backtrack import backtrack
-from nodeyard.placement.solver.choosing import Fit, best_fit, first_fit, worst_fit
-from nodeyard.placement.solver.foes import Foes
 from nodeyard.placement.solver.greedy import Greedy
+from nodeyard.placement.solver.heuristics import Fit, best_fit, first_fit, worst_fit
 from nodeyard.placement.solver.hostsets import each
 from nodeyard.placement.solver.layout import Layout
 from nodeyard.placement.solver.repair import repair
@@ -19,67 +19,67 @@ from nodeyard.placement.solver.repair import repair
 _EXACT_ITEMS = 24
 _EXACT_STEPS = 4_000
 _WHOLE_ITEMS = 1_500
-"""Up to here a repair moves every item; beyond, only those of a window of hosts."""
-_WINDOW_ITEMS, _WINDOW_STEPS, _WINDOW_HOMELESS = 300, 3_000, 8
+"""Up to this many items, a repair may move any item. Beyond it, only those on some hosts."""
+_WINDOW_ITEMS, _WINDOW_STEPS, _WINDOW_UNPLACED = 300, 3_000, 8
 _MOST_IDLE_HOSTS = 300
 _TRIES, _WINDOW_TRIES = 6, 200
-_STRIDE_STEPS = 100.0
-"""For each item."""
+_BATCH_STEPS = 100.0
+"""The steps per item that emptying several hosts at once may take."""
 _SHARE_FOR_PASSES = 0.4
-_SHARES_OF_FOES = (0.5, 0.3, 0.9, 0.15, 0.7)
-"""How much an item's foes count beside its size, in the order of a pass."""
+_PAIR_SHARES = (0.5, 0.3, 0.9, 0.15, 0.7)
+"""The weight of an item's anti-affinities against its size, in each greedy pass's order."""
 _LEVEL_MARGIN = 0.2
-"""The level pass starts with the fewest hosts, and this share of the best plan's surplus."""
+"""The worst-fit pass gets the lower bound of hosts, plus this share of the best plan's excess."""
 
 
 class Packer:
-    """`shrink` leaves items on their preferred hosts. `complete` may move any."""
+    """Improves a layout. `shrink` leaves items on their preferred hosts; `complete` may not."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout, self._meter = layout, layout.meter
-        self._foes = Foes(layout.model)
-        self._dice = np.random.default_rng(0)
+        self._pairs = AntiAffinity(layout.model)
+        self._random = np.random.default_rng(0)
         self._loose = [n for n, item in enumerate(layout.items) if layout.where[n] != item.prefer]
         self._is_loose = set(self._loose)
-        self._kept = layout.site.busy.copy()
+        self._kept = layout.table.busy.copy()
         """The hosts that cannot be emptied."""
         self._kept[[host for n, host in enumerate(layout.where) if n not in self._is_loose]] = True
 
     def complete(self, steps: float) -> bool:
-        """Find hosts for the items that the greedy pass left without."""
+        """Find hosts for the items that the greedy pass could not place."""
         layout, until = self._layout, self._meter.steps + steps
         whole = len(layout.items) <= _WHOLE_ITEMS
-        while (homeless := layout.homeless()) and self._meter.within(until):
-            homeless = homeless if whole else homeless[:_WINDOW_HOMELESS]
-            used = self._dice.permutation(np.flatnonzero(layout.in_use)).tolist()
-            wanted = reduce(or_, (layout.items[item].allowed for item in homeless))
+        while (unplaced := layout.unplaced()) and self._meter.within(until):
+            unplaced = unplaced if whole else unplaced[:_WINDOW_UNPLACED]
+            used = self._random.permutation(np.flatnonzero(layout.in_use)).tolist()
+            wanted = reduce(or_, (layout.items[item].allowed for item in unplaced))
             hosts = self._window(_WHOLE_ITEMS if whole else _WINDOW_ITEMS, used)
             hosts += islice(each(wanted & ~layout.in_use_set), _MOST_IDLE_HOSTS)
             if not hosts:
                 break
-            items = [*homeless, *(item for host in hosts for item in layout.guests.get(host, ()))]
+            items = [*unplaced, *(item for host in hosts for item in layout.items_on.get(host, ()))]
             self._repair(items, hosts, until - self._meter.steps if whole else _WINDOW_STEPS)
-        return not layout.homeless()
+        return not layout.unplaced()
 
     def shrink(self, fewest: int) -> None:
-        """Take idle hosts out of a whole plan, until it opens only the `fewest`."""
+        """Empty hosts of a complete plan, aiming to use only `fewest` idle hosts."""
         layout = self._layout
         for tally in layout.model.aparts:
-            if tally.group.rule is Rule.QUORUM:  # packing must not crowd it any further
+            if tally.group.rule is Rule.QUORUM:  # packing must not make a quorum more crowded
                 tally.most = min(tally.most, max(tally.crowd(), 1))
         if len(self._loose) <= _EXACT_ITEMS and self._search_exactly(fewest):
             return
         self._start_over(fewest)
         if len(self._loose) <= _WHOLE_ITEMS:
-            self._stride(fewest)
-            # Effort grows with the size, so that a small stack never takes the whole budget.
-            self._creep(fewest, _TRIES, _WHOLE_ITEMS, 3.5 * len(self._loose) ** 2)
+            self._empty_in_batches(fewest)
+            # The effort depends on the size, so that a small stack never takes the whole budget.
+            self._empty_singly(fewest, _TRIES, _WHOLE_ITEMS, 3.5 * len(self._loose) ** 2)
         else:
-            self._creep(fewest, _WINDOW_TRIES, _WINDOW_ITEMS, _WINDOW_STEPS)
+            self._empty_singly(fewest, _WINDOW_TRIES, _WINDOW_ITEMS, _WINDOW_STEPS)
 
-    def _stride(self, fewest: int) -> None:
-        """Empty ever more hosts at a time, while that takes little more effort than the last."""
-        count, steps = 1, _STRIDE_STEPS * len(self._loose)
+    def _empty_in_batches(self, fewest: int) -> None:
+        """Empty twice as many hosts each round, as long as the effort grows only a little."""
+        count, steps = 1, _BATCH_STEPS * len(self._loose)
         while (count := min(count, self._layout.opened - fewest)) > 0 and self._meter.within():
             before = self._meter.steps
             if not self._empty(self._lightest()[:count], _WHOLE_ITEMS, steps):
@@ -87,24 +87,22 @@ class Packer:
             count *= 2
             steps = min(steps, 3 * (self._meter.steps - before) + 10 * len(self._loose))
 
-    def _creep(self, fewest: int, tries: int, most_items: int, steps: float) -> None:
-        """Empty one host at a time, until the lightest few have all resisted."""
+    def _empty_singly(self, fewest: int, tries: int, most_items: int, steps: float) -> None:
+        """Empty one host at a time, until the `tries` least loaded hosts have all failed."""
         failures = 0
         while self._layout.opened > fewest and failures < tries and self._meter.within():
             victims = self._lightest()[failures : failures + 1]
             failures = 0 if self._empty(victims, most_items, steps) else failures + 1
 
     def _search_exactly(self, fewest: int) -> bool:
-        """Say whether the plan is now known to be the best."""
+        """Search exhaustively for a better plan. Return whether the plan is now proven optimal."""
         layout = self._layout
         while layout.opened > fewest:
             before, opened = layout.snapshot(self._loose), layout.opened
             layout.lift(self._loose)
-            status = (
-                Status.IMPOSSIBLE
-                if layout.opened >= opened
-                else backtrack(layout, _EXACT_STEPS, opened - 1)
-            )
+            status = Status.IMPOSSIBLE
+            if layout.opened < opened:
+                status = backtrack(layout, _EXACT_STEPS, opened - 1)
             if status is not Status.PLACED:
                 layout.restore(before)
                 return status is Status.IMPOSSIBLE
@@ -113,7 +111,7 @@ class Packer:
     def _start_over(self, fewest: int) -> None:
         """Try other greedy passes, and keep the best."""
         layout = self._layout
-        used = layout.opened_hosts()
+        used = np.flatnonzero(layout.in_use & ~layout.table.busy).tolist()
         for order, fit in self._passes():
             if layout.opened <= fewest or self._meter.used() > _SHARE_FOR_PASSES:
                 return
@@ -133,9 +131,9 @@ class Packer:
         yield self._loose, first_fit
         yield self._loose, worst_fit
         loose = np.array(self._loose)
-        sizes, enemies = self._layout.model.sizes[loose], self._foes.counts()[loose]
-        for share in _SHARES_OF_FOES if enemies.any() and sizes.any() else ():
-            hardness = (1 - share) * sizes / sizes.mean() + share * enemies / enemies.mean()
+        sizes, degrees = self._layout.model.sizes[loose], self._pairs.counts()[loose]
+        for share in _PAIR_SHARES if degrees.any() and sizes.any() else ():
+            hardness = (1 - share) * sizes / sizes.mean() + share * degrees / degrees.mean()
             order = loose[np.argsort(-hardness, kind="stable")].tolist()
             yield order, best_fit
             yield order, first_fit
@@ -144,28 +142,28 @@ class Packer:
         """Return the hosts that could be emptied, the least loaded first."""
         layout = self._layout
         idle = np.flatnonzero(layout.in_use & ~self._kept)
-        order = np.argsort(layout.site.spare[idle] - layout.spare[idle], kind="stable")
+        order = np.argsort(layout.table.spare[idle] - layout.spare[idle], kind="stable")
         return list(idle[order].tolist())
 
     def _empty(self, victims: list[int], most_items: int, steps: float) -> bool:
         layout = self._layout
-        self._meter.spend(5 + layout.site.size / 200)
+        self._meter.spend(5 + layout.table.size / 200)
         used = np.setdiff1d(np.flatnonzero(layout.in_use), victims, assume_unique=True)
-        # The roomiest hosts are the likeliest to help.
-        order = np.argsort(-layout.spare[used] * self._dice.random(len(used)), kind="stable")
+        # The hosts with the most free capacity are the most likely to help.
+        order = np.argsort(-layout.spare[used] * self._random.random(len(used)), kind="stable")
         hosts = self._window(most_items, used[order].tolist())
-        guests = (item for host in (*victims, *hosts) for item in layout.guests.get(host, ()))
-        items = [item for item in guests if item in self._is_loose]
+        items_on = (item for host in (*victims, *hosts) for item in layout.items_on.get(host, ()))
+        items = [item for item in items_on if item in self._is_loose]
         return bool(victims and hosts) and self._repair(items, hosts, steps)
 
     def _repair(self, items: list[int], hosts: list[int], steps: float) -> bool:
-        return repair(self._layout, self._foes, items, hosts, steps, self._dice)
+        return repair(self._layout, self._pairs, items, hosts, steps, self._random)
 
     def _window(self, most_items: int, hosts: Iterable[int]) -> list[int]:
         chosen: list[int] = []
         count = 0
         for host in hosts:
-            count += len(self._layout.guests.get(host, ()))
+            count += len(self._layout.items_on.get(host, ()))
             if chosen and (count > most_items or len(chosen) >= _WHOLE_ITEMS):
                 break
             chosen.append(host)

@@ -1,14 +1,14 @@
-"""Plugin allocations for the members on each host."""
+"""Tracks what the resource plugins have allocated to the members on each host."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice, permutations
 
-from nodeyard.placement.problem import Allocation, Host, Member, Pool
+from nodeyard.placement.problem import Allocation, Host, Member, Pool, pools_after
 from nodeyard.placement.solver.budget import Meter
 
 Served = dict[str, tuple[Member, dict[str, Allocation]]]
-"""By member, in the order of allocation."""
+"""Each member and its allocations, by member name, in the order of allocation."""
 
 _ORDERS = 24
 _STEPS_A_REQUEST = 3
@@ -17,17 +17,17 @@ _STEPS_A_REQUEST = 3
 class Pools:
     def __init__(self, hosts: Sequence[Host], meter: Meter) -> None:
         self.served: dict[int, Served] = defaultdict(dict)
-        self.doubts = 0
-        """How many refusals came after other allocations, and so proved nothing."""
+        self.unproven = 0
+        """The number of refusals that another order of allocation might have avoided."""
         self._hosts, self._meter = hosts, meter
         self._current: dict[int, Mapping[str, Pool]] = {}
 
     def could_serve(self, members: Iterable[Member], host: int) -> bool:
-        """Try each member alone on the untouched pools. False is a proof."""
+        """Return whether each member fits alone in the host's initial pools. False is a proof."""
         return all(self._serve(self._hosts[host].pools, [member]) for member in members)
 
     def add(self, members: Sequence[Member], host: int, reorder: bool) -> bool:
-        """Allocate for all or none. With `reorder`, earlier allocations may be made afresh."""
+        """Allocate for all members or none. With `reorder`, earlier allocations may be redone."""
         if result := self._serve(self._pools(host), members):
             self._current[host] = result[0]
             self.served[host].update(result[1])
@@ -39,7 +39,7 @@ class Pools:
             if result := self._serve(self._hosts[host].pools, order):
                 self._current[host], self.served[host] = result
                 return True
-        self.doubts += 1
+        self.unproven += 1
         return False
 
     def remove(self, members: Iterable[Member], host: int) -> None:
@@ -53,12 +53,9 @@ class Pools:
 
     def _pools(self, host: int) -> Mapping[str, Pool]:
         if host not in self._current:
-            pools = dict(self._hosts[host].pools)
-            for _, allocations in self.served[host].values():
-                for plugin, allocation in allocations.items():
-                    pools[plugin] = pools[plugin].take(allocation)
             self._meter.spend(len(self.served[host]))
-            self._current[host] = pools
+            taken = (allocations for _, allocations in self.served[host].values())
+            self._current[host] = pools_after(self._hosts[host], taken)
         return self._current[host]
 
     def _serve(
@@ -80,7 +77,7 @@ class Pools:
 
 
 def _orders(members: list[Member]) -> Iterable[Sequence[Member]]:
-    """Return orders that differ in their requests: every one for up to four members."""
+    """Return distinct orders to allocate in. For up to four members, that is all of them."""
     keys = {member.name: repr(member.demand.requests) for member in members}
     orders = [members, members[::-1], *islice(permutations(members), _ORDERS)]
     return {tuple(keys[member.name] for member in order): order for order in orders}.values()

@@ -1,23 +1,23 @@
-"""Fitting items onto given hosts by overloading them, then moving and swapping the overload away.
+"""A local search that overloads hosts, then moves and swaps items until the overload is gone.
 
-A constraint that stays broken gains weight, until breaking another in its place pays.
+A constraint that stays broken gains weight, until it is cheaper to break another one instead.
 """
 
 from typing import Any
 
 import numpy as np
 
-from nodeyard.placement.solver.foes import Foes
+from nodeyard.placement.solver.anti_affinity import AntiAffinity
 from nodeyard.placement.solver.hostsets import Flags, Floats, Indexes, to_flags
 from nodeyard.placement.solver.layout import NOWHERE, Layout
 from nodeyard.placement.solver.rules import Tally
 
-_GROWTH, _FOE_GROWTH = 1.3, 1.15
+_GROWTH, _PAIR_GROWTH = 1.3, 1.15
 _FORGETTING = 0.9
 _ROUND = 100
 """After this many raises, every weight is taken to the power of `_FORGETTING`."""
 _CLASH = 0.03
-"""What two foes on one host weigh at first, as an overload by this share of a host."""
+"""The initial cost of breaking one anti-affinity, as a fraction of one host's capacity."""
 _CANDIDATES = 12
 _MOST_MOVERS = 10
 _EPSILON, _ROUNDING = 1e-9, 1e-12
@@ -25,16 +25,16 @@ _EPSILON, _ROUNDING = 1e-9, 1e-12
 
 def repair(
     layout: Layout,
-    foes: Foes,
+    pairs: AntiAffinity,
     items: list[int],
     hosts: list[int],
     steps: float,
-    dice: np.random.Generator,
+    random: np.random.Generator,
 ) -> bool:
-    """Put all of `items` on `hosts`, from where they are now; or leave the layout as it was."""
+    """Fit `items` onto `hosts`, starting from where they are, or leave the layout unchanged."""
     before = layout.snapshot(items)
     layout.lift(items)
-    search = _Search(layout, foes, items, hosts, dice)
+    search = _Search(layout, pairs, items, hosts, random)
     found = search.start([before.where[item] for item in items]) and search.run(steps)
     search.withdraw()
     if found and all(
@@ -48,43 +48,43 @@ def repair(
 
 
 class _Search:
-    """Room and foes may be violated. Every other rule holds at all times, through its tally."""
+    """Capacity and anti-affinity pairs may be broken during the search. Other rules may not."""
 
     def __init__(
         self,
         layout: Layout,
-        foes: Foes,
+        pairs: AntiAffinity,
         items: list[int],
         hosts: list[int],
-        dice: np.random.Generator,
+        random: np.random.Generator,
     ) -> None:
-        site, self._meter, self._dice, self._hosts = layout.site, layout.meter, dice, hosts
-        self._meter.spend(20 + len(items) * (3 + site.size / 3000))
-        self._needs = np.ascontiguousarray(layout.model.needs[items].T) / site.scale[:, None]
-        self._excess = -layout.room[:, hosts] / site.scale[:, None]
+        table, self._meter, self._random, self._hosts = layout.table, layout.meter, random, hosts
+        self._meter.spend(20 + len(items) * (3 + table.size / 3000))
+        self._needs = np.ascontiguousarray(layout.model.needs[items].T) / table.scale[:, None]
+        self._excess = -layout.free[:, hosts] / table.scale[:, None]
         self._weights = np.ones_like(self._excess)
         columns = np.array(hosts)
         self._barred = np.array(
-            [~to_flags(layout.permitted(item), site.size)[columns] for item in items]
+            [~to_flags(layout.permitted(item), table.size)[columns] for item in items]
         )
         self._restricted = bool(self._barred.any())
         self._roles: list[list[tuple[Tally, Any]]] = [
-            [each for each in layout.items[item].roles.items() if each[0] not in foes.tallies]
+            [each for each in layout.items[item].roles.items() if each[0] not in pairs.tallies]
             for item in items
         ]
-        enmity = foes.among(items)
-        self._has_foes = bool(enmity.any())
-        self._enmity = enmity * _CLASH
+        conflicts = pairs.among(items)
+        self._has_pairs = bool(conflicts.any())
+        self._penalty = conflicts * _CLASH
         self._clashes = np.zeros((len(hosts), len(items)))
-        """What each item would pay on each host, for the foes that are there."""
+        """The anti-affinity cost that each item would have on each host."""
         self._targets = np.concatenate((np.full(len(items), NOWHERE), np.arange(len(hosts))))
         self._back = np.concatenate((self._needs, np.zeros_like(self._excess)), axis=1)
-        """A move is a swap with nothing, so each host follows the items as one more partner."""
+        """A move is a swap with nothing, so each host is an extra swap partner with no needs."""
         self.at = self._targets[: len(items)]
         self._all = np.arange(len(items))
 
     def start(self, homes: list[int]) -> bool:
-        """Put the items where they were, and those that had no such host where it hurts least."""
+        """Put each item back on its host, or on the cheapest host if its own is not available."""
         columns = {host: column for column, host in enumerate(self._hosts)}
         for item, home in enumerate(homes):
             if home in columns:
@@ -104,7 +104,7 @@ class _Search:
         while len(troubled := self._troubled()):
             if not meter.within(until):
                 return False
-            column = int(troubled[self._dice.integers(len(troubled))])
+            column = int(troubled[self._random.integers(len(troubled))])
             if not self._improve(column):
                 self._raise_weights(column)
                 if (stuck := stuck + 1) % _ROUND == 0:
@@ -125,18 +125,18 @@ class _Search:
 
     def _troubled(self) -> Indexes:
         troubled: Flags = np.logical_or.reduce(self._excess > _ROUNDING)
-        if self._has_foes:
+        if self._has_pairs:
             troubled[self.at[self._own_clashes() > _EPSILON]] = True
         return troubled.nonzero()[0]
 
     def _improve(self, column: int) -> bool:
-        """Make the best move or swap of one of a host's items, if any is a gain."""
+        """Make the best move or swap of an item on this host. Return False if none helps."""
         movers = (self.at == column).nonzero()[0]
-        if not len(movers):  # only rounding can overload a host that has none
+        if not len(movers):  # an empty host can be overloaded only by a rounding error
             self._excess[:, column] = self._excess[:, column].clip(max=0)
             return True
         if len(movers) > _MOST_MOVERS:
-            movers = self._dice.choice(movers, _MOST_MOVERS, replace=False)
+            movers = self._random.choice(movers, _MOST_MOVERS, replace=False)
         changes = self._changes(column, movers)
         self._meter.spend(8 + changes.size * len(self._needs) / 1500)
         for _ in range(_CANDIDATES):
@@ -162,10 +162,10 @@ class _Search:
         changes += np.einsum("mrt,r->mt", here, self._weights[:, column])
         now = self._cost(self._excess, self._weights)
         changes -= now.take(targets) + now[column]
-        if self._has_foes:
+        if self._has_pairs:
             clashes = self._clashes
             changes += (clashes.T[movers] - clashes[column, movers, None]).take(targets, axis=1)
-            changes[:, :size] += clashes[column] - self._own_clashes() - 2 * self._enmity[movers]
+            changes[:, :size] += clashes[column] - self._own_clashes() - 2 * self._penalty[movers]
         if self._restricted:
             changes[self._barred[movers][:, targets]] = np.inf
             changes[:, :size][:, self._barred[:, column]] = np.inf
@@ -209,26 +209,26 @@ class _Search:
     def _shift(self, item: int, column: int, sign: int) -> None:
         self.at[item] = column
         self._excess[:, column] += sign * self._needs[:, item]
-        if self._has_foes:
-            self._clashes[column] += sign * self._enmity[item]
+        if self._has_pairs:
+            self._clashes[column] += sign * self._penalty[item]
 
     def _raise_weights(self, column: int) -> None:
         self._weights[self._excess[:, column] > 0, column] *= _GROWTH
-        if self._has_foes:
-            # All of an item's foes gain weight, or it would only go from one to the next.
+        if self._has_pairs:
+            # All of the item's pairs gain weight, or it would just move to its next conflict.
             for item in ((self.at == column) & (self._clashes[column] > _EPSILON)).nonzero()[0]:
-                added = self._enmity[item] * (_FOE_GROWTH - 1)
-                self._enmity[item] += added
-                self._enmity[:, item] += added
+                added = self._penalty[item] * (_PAIR_GROWTH - 1)
+                self._penalty[item] += added
+                self._penalty[:, item] += added
                 self._clashes[column] += added
                 self._clashes[:, item] += np.bincount(self.at, added, len(self._hosts))
 
     def _forget(self) -> None:
         """Let old weights fade, which also keeps them finite."""
         self._weights **= _FORGETTING
-        if self._has_foes:
-            self._meter.spend(self._enmity.size / 2000)
-            self._enmity = _CLASH * (self._enmity / _CLASH) ** _FORGETTING
+        if self._has_pairs:
+            self._meter.spend(self._penalty.size / 2000)
+            self._penalty = _CLASH * (self._penalty / _CLASH) ** _FORGETTING
             self._clashes[:] = 0
             for item, column in enumerate(self.at.tolist()):
-                self._clashes[column] += self._enmity[item]
+                self._clashes[column] += self._penalty[item]

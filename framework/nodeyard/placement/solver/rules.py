@@ -1,7 +1,7 @@
-"""Each rule as a running tally that says which hosts it bars.
+"""Tallies, which track a rule as items are placed and report the hosts that it forbids.
 
-An item's `role` in a rule is whatever that rule must know of it. Adding an item never lifts a
-bar, which is why a dead end in a partial plan is a proof.
+An item's `role` in a rule is whatever the rule needs to know about the item. Adding an item never
+makes a forbidden host allowed, so a dead end in a partial plan is a proof.
 """
 
 from abc import ABC, abstractmethod
@@ -12,14 +12,11 @@ from typing import Any
 import numpy as np
 
 from nodeyard.placement.problem import Colocation, Group, Level
+from nodeyard.placement.solver.host_table import HostTable
 from nodeyard.placement.solver.hostsets import HostSet, Indexes, from_flags
-from nodeyard.placement.solver.site import Site
 
 
 class Tally(ABC):
-    __slots__ = ()
-    level: Level
-
     @abstractmethod
     def barred(self, role: Any) -> HostSet: ...
 
@@ -31,13 +28,11 @@ class Tally(ABC):
 
 
 class Together(Tally):
-    """Affinity of members of which none has a host yet. There are no roles."""
+    """An affinity group that has no running member. Its items have no roles."""
 
-    __slots__ = ("_count", "_elsewhere", "_site", "group", "level")
-
-    def __init__(self, site: Site, group: Group) -> None:
+    def __init__(self, table: HostTable, group: Group) -> None:
         self.group, self.level = group, group.level
-        self._site = site
+        self._table = table
         self._count = self._elsewhere = 0
 
     def barred(self, role: None) -> HostSet:
@@ -45,7 +40,7 @@ class Together(Tally):
 
     def add(self, role: None, host: int) -> None:
         self._count += 1
-        self._elsewhere = self._site.all ^ self._site.domains(self.level).around(host)
+        self._elsewhere = self._table.all ^ self._table.domains(self.level).around(host)
 
     def remove(self, role: None, host: int) -> None:
         self._count -= 1
@@ -54,21 +49,20 @@ class Together(Tally):
 
 
 class Apart(Tally):
-    """Either diversity: at most `most` units in a domain. A role is the units that an item is in.
+    """A diversity or quorum group, which allows `most` units in one host, rack or zone.
 
-    Nested groups have negative numbers, since only they can meet their own unit in a domain.
+    A unit is a member or a nested group, and an item's role lists its units. Nested groups have
+    negative numbers, because only they can already be present in a domain.
     """
 
-    __slots__ = ("_all", "_homes", "_over", "domains", "group", "inside", "level", "most")
-
-    def __init__(self, site: Site, group: Group, most: int) -> None:
+    def __init__(self, table: HostTable, group: Group, most: int) -> None:
         self.group, self.level, self.most = group, group.level, most
-        self.domains = site.domains(group.level)
+        self.domains = table.domains(group.level)
         self.inside: dict[int, dict[int, int]] = {}
-        """By domain, then unit: how many items."""
-        self._all = site.all
+        """The number of items, by domain and then by unit."""
+        self._all = table.all
         self._over: list[HostSet] = []
-        """At place n, the hosts whose domain has more than n units."""
+        """Index n holds the hosts whose domain has more than n units."""
         self._homes: dict[int, HostSet] = {}
 
     def crowd(self) -> int:
@@ -89,7 +83,7 @@ class Apart(Tally):
         return barred
 
     def least_crowded(self, role: tuple[int, ...], options: HostSet) -> HostSet:
-        """Keep the options where the item's unit is already, or else those with fewest units."""
+        """Keep the hosts whose domain has the item's unit, or else those with the fewest units."""
         if home := options & self._homes.get(role[0], 0):
             return home
         return next((rest for hosts in self._over if (rest := options & ~hosts)), options)
@@ -123,23 +117,21 @@ class Apart(Tally):
             del self.inside[domain]
 
 
-class Feuds(Tally):
+class PairTally(Tally):
     """Many pairs of items that may not share a host, as one tally. A role is an item's number."""
 
-    __slots__ = ("_foes", "_size", "_where", "level", "pairs")
-
-    def __init__(self, site: Site, items: int, pairs: Indexes) -> None:
-        self.level, self.pairs = Level.HOST, pairs
+    def __init__(self, table: HostTable, items: int, pairs: Indexes) -> None:
+        self.pairs = pairs
         both = np.concatenate((pairs, pairs[:, ::-1]))
         both = both[both[:, 0].argsort()]
-        self._foes = np.split(both[:, 1], both[:, 0].searchsorted(np.arange(1, items)))
-        self._size = site.size
-        self._where = np.full(items, site.size)
-        """One past the last host means none."""
+        self._partners = np.split(both[:, 1], both[:, 0].searchsorted(np.arange(1, items)))
+        self._size = table.size
+        self._where = np.full(items, table.size)
+        """The host of each item. An unplaced item has the index after the last host."""
 
     def barred(self, role: int) -> HostSet:
         flags = np.zeros(self._size + 1, dtype=bool)
-        flags[self._where[self._foes[role]]] = True
+        flags[self._where[self._partners[role]]] = True
         return from_flags(flags[:-1])
 
     def add(self, role: int, host: int) -> None:
@@ -149,17 +141,14 @@ class Feuds(Tally):
         self._where[role] = self._size
 
 
-class Tenancy(Tally):
-    """All the exclusivity of one level. A role is the set of such groups that a member is in.
+class Exclusivity(Tally):
+    """All exclusivity groups of one level. A role is the set of groups that a member is in.
 
-    Two members may share a domain only if their roles are equal.
+    Two members may share a host, rack or zone only if their roles are equal.
     """
 
-    __slots__ = ("_domains", "_inside", "_owned", "_taken", "level")
-
-    def __init__(self, site: Site, level: Level) -> None:
-        self.level = level
-        self._domains = site.domains(level)
+    def __init__(self, table: HostTable, level: Level) -> None:
+        self._domains = table.domains(level)
         self._inside: dict[int, dict[frozenset[str], int]] = defaultdict(dict)
         self._owned: dict[frozenset[str], HostSet] = defaultdict(int)
         self._taken = 0
@@ -173,7 +162,7 @@ class Tenancy(Tally):
             self._taken |= hosts
             self._owned[role] |= hosts
         elif role not in roles and len(roles) == 1:
-            # Excused members have mixed here, so nobody may join them.
+            # Running members of different groups already share this domain, so none may join.
             self._owned[next(iter(roles))] ^= hosts
         roles[role] = roles.get(role, 0) + 1
 
@@ -186,25 +175,26 @@ class Tenancy(Tally):
             self._owned[role] ^= hosts
 
 
+def limits_by_kind(colocations: Iterable[Colocation]) -> dict[str, list[Colocation]]:
+    found: dict[str, list[Colocation]] = {}
+    for limit in colocations:
+        for kind in dict.fromkeys((limit.beside, limit.of)):
+            found.setdefault(kind, []).append(limit)
+    return found
+
+
 Kinds = tuple[tuple[str, int], ...]
 
 
-class Neighbours(Tally):
-    """All the colocations. A role is how many of each kind an item holds."""
+class ColocationLimits(Tally):
+    """All co-location limits. A role is the number of members of each kind in an item."""
 
-    __slots__ = ("_all", "_counts", "_over", "level", "limits")
-
-    def __init__(self, site: Site, colocations: Iterable[Colocation]) -> None:
-        self.level = Level.HOST
-        self.limits: dict[str, list[Colocation]] = {}
-        """Those that name each kind."""
-        for limit in colocations:
-            for kind in dict.fromkeys((limit.beside, limit.of)):
-                self.limits.setdefault(kind, []).append(limit)
-        self._all = site.all
+    def __init__(self, table: HostTable, colocations: Iterable[Colocation]) -> None:
+        self.limits = limits_by_kind(colocations)
+        self._all = table.all
         self._counts: dict[str, dict[int, int]] = {kind: {} for kind in self.limits}
         self._over: dict[str, list[HostSet]] = {kind: [0] for kind in self.limits}
-        """At place n, the hosts with more than n of the kind."""
+        """For each kind, index n holds the hosts with more than n members of it."""
 
     def barred(self, role: Kinds) -> HostSet:
         brought, barred, over = dict(role), 0, self._over

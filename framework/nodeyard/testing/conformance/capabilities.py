@@ -1,80 +1,63 @@
-"""Cases for what a driver may declare. Each docstring is the contract."""
+"""Cases for a driver's optional capabilities. Each case's docstring states its contract."""
 
-import base64
-import os
-import subprocess
-import tempfile
-import threading
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from signal import Signals
 from typing import Any
 
-from nodeyard.config.plugins import capabilities, overrides
-from nodeyard.runtime.workers import Hung, within
+from nodeyard.config.plugins import overrides
 from nodeyard.sdk import (
-    SSH,
-    AuthFailed,
-    Command,
     Credential,
     DriverError,
     Instance,
     LaunchSpec,
     NoCapacity,
     NodeLauncher,
-    NotFound,
     Owner,
-    Process,
     QuotaExceeded,
     QuotaSupport,
     Refusal,
     Resource,
     State,
-    Stream,
     Unsupported,
     scale,
     shortfall,
 )
-from nodeyard.testing.conformance.bench import Bench
-from nodeyard.testing.conformance.calling import describe
+from nodeyard.testing.conformance.capacity import free_quota, is_allowed, most_at_once
+from nodeyard.testing.conformance.driver_calls import describe
+from nodeyard.testing.conformance.harness import Harness
 from nodeyard.testing.conformance.instances import ready, settled, started
-from nodeyard.testing.conformance.room import free_quota, may_have, most_at_once
-from nodeyard.testing.conformance.verdicts import Breach, Skipped, require
-from nodeyard.text import quote
+from nodeyard.testing.conformance.outcomes import Breach, Skipped, require
 
 
-def quota_is_readable(bench: Bench) -> None:
+def quota_is_readable(harness: Harness) -> None:
     """Quota: the limits, the foreign use and the cost of every label can be read."""
-    quota = _quota(bench)
-    seen = bench.observe()
-    snapshot = bench.call("reading the quota", partial(quota.snapshot, seen))
+    quota = _quota(harness)
+    snapshot = harness.call("reading the quota", quota.snapshot, harness.observe())
     for label, cause in snapshot.unpriced.items():
         raise Breach(f"cost failed for the label {label}: {cause}")
-    if (names := quota.resource_names(list(bench.driver.labels.values()))) is not None:
+    if (names := quota.resource_names(list(harness.driver.labels.values()))) is not None:
         for name in set().union(*snapshot.costs.values()) - {"instances", *names}:
             raise Breach(f"a label costs {name}, so nobody can limit it: add it to resource_names")
 
 
-def quota_counts_others(bench: Bench) -> None:
-    """Quota: another installation's instance counts as foreign use, and our own does not."""
-    _quota(bench)
-    before, cost = free_quota(bench)
+def quota_counts_others(harness: Harness) -> None:
+    """Quota: only other installations' instances count as foreign use."""
+    _quota(harness)
+    before, cost = free_quota(harness)
     limited = [name for name, amount in cost.items() if amount and name in before]
     if not limited:
-        raise Skipped(f"the provider limits nothing that {bench.label} costs")
-    ready(bench)
-    with_ours = free_quota(bench)[0]
-    bench.tidy()
-    ready(bench, bench.spec(installation=f"{bench.installation}x"))
-    with_theirs = free_quota(bench)[0]
-    # Other tenants may come and go meanwhile, so only the very amount is held against the driver.
+        raise Skipped(f"the provider limits nothing that {harness.label} costs")
+    ready(harness)
+    with_ours = free_quota(harness)[0]
+    harness.clean_up()
+    ready(harness, harness.spec(installation=f"{harness.installation}x"))
+    with_theirs = free_quota(harness)[0]
+    # Other users' usage may change meanwhile, so only an exact match fails the case.
     for name in limited:
         require(
             before[name] - with_ours.get(name, 0) != cost[name],
-            f"our own instance is counted in the foreign use of {name}, so it counts twice: "
+            f"the kit's own instance is counted in the foreign use of {name}, so it counts twice: "
             "leave `listing.ours` out of foreign_usage",
         )
         require(
@@ -84,22 +67,22 @@ def quota_counts_others(bench: Bench) -> None:
         )
 
 
-def quota_refusal_is_typed(bench: Bench) -> None:
+def quota_refusal_is_typed(harness: Harness) -> None:
     """Quota: a launch past the provider's quota is refused as QuotaExceeded or NoCapacity."""
-    _quota(bench)
-    (free, cost), count = free_quota(bench), most_at_once(bench)
-    if not shortfall(scale(cost, count + 1), free) or not may_have(bench, count + 1, cost):
-        raise Skipped("the quota is too large to fill with the instances that the kit may have")
+    _quota(harness)
+    (free, cost), count = free_quota(harness), most_at_once(harness)
+    if not shortfall(scale(cost, count + 1), free) or not is_allowed(harness, count + 1, cost):
+        raise Skipped("the quota is too large to fill with the instances that the kit may launch")
     for _ in range(count):
-        started(bench)
+        started(harness)
     try:
-        instance_id = bench.launch(bench.spec())
+        instance_id = harness.launch(harness.spec())
     except (QuotaExceeded, NoCapacity):
         return
     except DriverError as error:
         raise Breach(f"{describe(error)}: raise QuotaExceeded, so that the lease waits") from None
 
-    instance = settled(bench, instance_id)
+    instance = settled(harness, instance_id)
     if instance.state is State.RUNNING:
         raise Skipped("the provider does not enforce the quota that it reports")
     require(
@@ -108,232 +91,106 @@ def quota_refusal_is_typed(bench: Bench) -> None:
     )
 
 
-def side_resources(bench: Bench) -> None:
-    """Side resources: they are tagged, made once however often asked, and can be deleted twice."""
-    if not bench.policy.has_resources:
+def side_resources(harness: Harness) -> None:
+    """Side resources: they are tagged, are never created twice, and can be deleted twice."""
+    if not harness.policy.has_resources:
         raise Skipped("the driver lists no side resources")
-    spec, instance, made, untagged = _launch_and_compare(bench)
+    spec, instance, made, untagged = _launch_and_compare(harness)
     if untagged:
-        # Once may be somebody else's doing.
-        bench.tidy()
-        spec, instance, made, untagged = _launch_and_compare(bench)
+        # Another user may have created the untagged resource, so try once more.
+        harness.clean_up()
+        spec, instance, made, untagged = _launch_and_compare(harness)
     for resource in untagged:
         raise Breach(
             f"the {resource.kind} {resource.id} appeared with the launch and lacks its tags, so "
             "it will leak: put `spec.tags` on it in the call that creates it"
         )
     if not made:
-        raise Skipped(f"the label {bench.label} makes no side resources")
-    bench.call("prepare", partial(bench.launcher.prepare, spec))
-    bench.call("finish", partial(bench.launcher.finish, spec, instance))
+        raise Skipped(f"the label {harness.label} makes no side resources")
+    harness.call("prepare", harness.launcher.prepare, spec)
+    harness.call("finish", harness.launcher.finish, spec, instance)
     require(
-        len(again := bench.resources()) == len(made),
+        len(again := harness.resources()) == len(made),
         f"repeating prepare and finish turned {len(made)} side resources into {len(again)}: "
         "look for each by its tags before making it",
     )
-    bench.tidy()
+    harness.clean_up()
     for resource in made:
-        try:
-            with suppress(NotFound):
-                bench.call("delete_resource", partial(bench.deleter.delete_resource, resource))
-        except DriverError as error:
-            raise Breach(
-                f"for a {resource.kind} that has gone, {describe(error)}: raise NotFound"
-            ) from None
+        gone = f"a {resource.kind} that has gone"
+        harness.call_on_missing(gone, "delete_resource", harness.deleter.delete_resource, resource)
 
 
-def zones_are_heeded(bench: Bench) -> None:
+def zones_are_heeded(harness: Harness) -> None:
     """Zones: an instance goes to the zone that its spec names, so an unknown zone is refused."""
-    if not bench.zones:
+    if not harness.zones:
         raise Skipped("the provider has no zones")
-    if bench.inventory:
+    if harness.inventory:
         raise Skipped("an instance is in the zone of the host that Nodeyard chooses")
     try:
-        instance_id = bench.launch(replace(bench.spec(), zone="nodeyard-no-such-zone"))
+        instance_id = harness.launch(replace(harness.spec(), zone="nodeyard-no-such-zone"))
     except Refusal:
         return
     require(
-        settled(bench, instance_id).state is not State.RUNNING,
+        settled(harness, instance_id).state is not State.RUNNING,
         "an instance runs although its zone does not exist: pass `spec.zone` to the provider",
     )
 
 
-def console_is_text(bench: Bench) -> None:
+def console_is_text(harness: Harness) -> None:
     """Console: the log of a running instance is text."""
-    read = _optional(bench, "console")
-    text = read(ready(bench))
+    read = _optional(harness, "console")
+    text = read(ready(harness))
     require(isinstance(text, str), f"console returned a {type(text).__name__}: decode it to text")
 
 
-def credential_expires(bench: Bench) -> None:
-    """Credential: it expires about when asked, and the listing does not give it away."""
-    make = _optional(bench, "credential")
-    instance = ready(bench)
+def credential_expires(harness: Harness) -> None:
+    """Credential: it expires at about the requested time, and listings do not reveal it."""
+    make = _optional(harness, "credential")
+    instance = ready(harness)
     made = make(instance, 3600.0)
     require(isinstance(made, Credential), f"credential returned a {type(made).__name__}")
     require(
-        0 < made.expires_at - bench.clock.time() < 2 * 3600,
+        0 < made.expires_at - harness.clock.time() < 2 * 3600,
         "a credential for an hour does not expire within the next two: pass `lifetime` to the "
         "provider, and give `expires_at` in seconds since the epoch",
     )
-    link = bench.listed(instance.id).connection
+    link = harness.listed(instance.id).connection
     require(
         not link or made.content not in link.details.values(),
         "the credential is in the instance's connection, which is stored and shown: leave it out",
     )
 
 
-def commands_run(bench: Bench) -> None:
-    """Commands: the streams and the exit status pass, and arguments and variables stay text."""
-    start = _starter(bench)
-    text, data = "a 'b' \"c\" $(d) `e` \\ * ;\n-f", os.urandom(300_000)
-
-    process = start(
-        "sh", "-c", 'printf "%s|" "$@" "$V"; printf no >&2; exit 255', "sh", text, "", V=text
-    )
-    result = _finish(bench, process)
-    require(
-        result[1] == f"{text}||{text}|".encode(),
-        f"the arguments and the variable arrived as {quote(result[1])}: quote each for any shell",
-    )
-    require(
-        result[2] == b"no", f"stderr was {quote(result[2])}, and not b'no': keep the streams apart"
-    )
-    require(result[0] == 255, f"the exit status was {result[0]!r}, and not 255")
-
-    process = start("cat")
-
-    def feed() -> None:
-        process.write(data)
-        process.close_input()
-
-    threading.Thread(target=feed, daemon=True).start()
-    echoed = _finish(bench, process)[1]
-    require(
-        echoed == data, f"{len(data)} bytes went through cat, and came back as {len(echoed)} others"
-    )
-
-
-def commands_take_signals(bench: Bench) -> None:
-    """Commands: output streams while they run, signals reach them, and SIGKILL ends them."""
-    start = _starter(bench)
-    script = 'trap "exit 42" TERM; echo up; while :; do sleep 0.1; done'
-    for signal, expected in ((Signals.SIGTERM, 42), (Signals.SIGKILL, 137)):
-        status = _finish(bench, start("sh", "-c", script), signal)[0]
-        require(
-            status == expected, f"after {signal.name} the status was {status!r}, not {expected}"
-        )
-
-
-def keys_are_granted(bench: Bench) -> None:
-    """SSH keys: a lease's keys let their holder log in, and installing them can be repeated."""
-    instance = ready(bench)
-    if not overrides(type(bench.launcher), NodeLauncher, "grant") and not _runs_commands(
-        bench, instance
-    ):
-        raise Skipped("the driver has no way to install keys")
-    link = instance.connection
-    # A jump host would not know the key.
-    reachable = link and link.type == "ssh" and "jump_address" not in link.details
-    with tempfile.TemporaryDirectory() as directory:
-        key = Path(directory, "key")
-        public = _make_key(key) if reachable else _key_that_nobody_has()
-        for _ in range(2):
-            _if_supported(bench, "grant", instance, [public])
-        if not link or not reachable:
-            raise Skipped("grant raised nothing, twice, but there is no direct SSH to try the key")
-        try:
-            login = partial(SSH(link, identity_file=key).start, Command(argv=("true",)))
-            login(bench.policy.call_timeout).collect(bench.policy.call_timeout)
-        except AuthFailed as error:
-            raise Breach(
-                f"{error}: make grant install the keys for the connection's user"
-            ) from None
-
-
-def _optional(bench: Bench, method: str) -> Callable[..., Any]:
-    if not overrides(type(bench.launcher), NodeLauncher, method):
+def _optional(harness: Harness, method: str) -> Callable[..., Any]:
+    if not overrides(type(harness.launcher), NodeLauncher, method):
         raise Skipped(f"the driver has no `{method}`")
-    return partial(_if_supported, bench, method)
+    return partial(if_supported, harness, method)
 
 
-def _if_supported(bench: Bench, method: str, *arguments: object) -> Any:
-    """Call a launcher's method, which may be for some of its labels only."""
+def if_supported(harness: Harness, method: str, *arguments: object) -> Any:
+    """Call a launcher's method, and skip the case if the label does not support it."""
     try:
-        return bench.call(method, partial(getattr(bench.launcher, method), *arguments))
+        return harness.call(method, getattr(harness.launcher, method), *arguments)
     except Unsupported as error:
         raise Skipped(str(error)) from None
 
 
-def _make_key(path: Path) -> str:
-    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", path], check=True)
-    return path.with_suffix(".pub").read_text().strip()
-
-
-def _key_that_nobody_has() -> str:
-    blob = b"\0\0\0\x0bssh-ed25519\0\0\0\x20" + os.urandom(32)
-    return f"ssh-ed25519 {base64.b64encode(blob).decode()}"
-
-
 def _launch_and_compare(
-    bench: Bench,
+    harness: Harness,
 ) -> tuple[LaunchSpec, Instance, list[Resource], list[Resource]]:
-    """Return a ready instance, and the side resources that came: with its tags, and with none."""
-    before, spec = {each.id for each in bench.all_resources()}, bench.spec()
-    instance = ready(bench, spec)
-    bench.clock.sleep(bench.policy.listing_lag)
-    new = [each for each in bench.all_resources() if each.id not in before]
+    """Launch an instance. Return it with the new side resources: its own, and untagged ones."""
+    before, spec = {each.id for each in harness.all_resources()}, harness.spec()
+    instance = ready(harness, spec)
+    harness.clock.sleep(harness.policy.listing_lag)
+    new = [each for each in harness.all_resources() if each.id not in before]
     made = [each for each in new if Owner.of(each.tags) == Owner.of(spec.tags)]
     return spec, instance, made, [each for each in new if not Owner.of(each.tags)]
 
 
-def _quota(bench: Bench) -> QuotaSupport:
-    if bench.quota is None:
+def _quota(harness: Harness) -> QuotaSupport:
+    if harness.quota is None:
         raise Skipped("the driver has no QuotaSupport")
-    return bench.quota
-
-
-def _runs_commands(bench: Bench, instance: Instance) -> bool:
-    over_ssh = instance.connection is not None and instance.connection.type == "ssh"
-    probe = partial(bench.launcher.probe, instance)
-    if over_ssh and bench.settings.ready_check == "none" and not bench.call("probe", probe):
-        raise Skipped("`ready-check` is none, and the instance does not answer SSH")
-    return over_ssh or "commands" in capabilities(type(bench.driver))
-
-
-def _starter(bench: Bench) -> Callable[..., Process]:
-    instance = ready(bench)
-    if not _runs_commands(bench, instance):
-        raise Skipped("the driver has no `execute`, and its instances have no SSH")
-
-    def start(*argv: str, **env: str) -> Process:
-        process: Process = _if_supported(bench, "execute", instance, Command(argv=argv, env=env))
-        return process
-
-    return start
-
-
-def _finish(
-    bench: Bench, process: Process, signal: Signals | None = None
-) -> tuple[int, bytes, bytes]:
-    """Read to the end, sending `signal` at the first output. Return the status and the streams."""
-
-    def read() -> tuple[int, bytes, bytes]:
-        streams = dict.fromkeys(Stream, b"")
-        for stream, data in process.output():
-            if signal and stream is Stream.STDOUT and not streams[stream]:
-                process.signal(signal)
-            streams[stream] += data
-        return process.wait(), streams[Stream.STDOUT], streams[Stream.STDERR]
-
-    try:
-        return within(bench.policy.call_timeout, read)
-    except Hung:
-        after = f"after its first output and {signal.name}" if signal else "by itself"
-        raise Breach(
-            f"the command did not end {after}: yield output as it comes, pass on signals and the "
-            "end of the input, and end `output` when the command ends"
-        ) from None
+    return harness.quota
 
 
 CASES = (
@@ -344,7 +201,4 @@ CASES = (
     zones_are_heeded,
     console_is_text,
     credential_expires,
-    commands_run,
-    commands_take_signals,
-    keys_are_granted,
 )

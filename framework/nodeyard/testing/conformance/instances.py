@@ -1,55 +1,82 @@
-"""Taking one of the bench's instances through its life, and waiting for each step."""
+"""Helpers that launch or delete a test instance, and wait for each step."""
 
-from functools import partial
+import math
 
-from nodeyard.sdk import Instance, LaunchSpec, State
-from nodeyard.testing.conformance.bench import Bench
-from nodeyard.testing.conformance.verdicts import require
+from nodeyard.sdk import DriverError, Instance, LaunchSpec, Refusal, State
+from nodeyard.sdk.errors import DefaultKeysRefused
+from nodeyard.testing.conformance.driver_calls import describe
+from nodeyard.testing.conformance.harness import Harness
+from nodeyard.testing.conformance.outcomes import Breach, require
 
 
-def started(bench: Bench, spec: LaunchSpec | None = None) -> Instance:
+def started(harness: Harness, spec: LaunchSpec | None = None) -> Instance:
     """Launch an instance, and return it once it is listed."""
-    return bench.listed(bench.launch(spec or bench.spec()))
+    return harness.listed(harness.launch(spec or harness.spec()))
 
 
-def settled(bench: Bench, instance_id: str) -> Instance:
-    """Return an instance once it runs, or says why it does not."""
+def settled(harness: Harness, instance_id: str) -> Instance:
+    """Wait until an instance has finished starting or reports an error, and return it."""
 
     def look() -> Instance | None:
-        instance = bench.listed(instance_id)
+        instance = harness.listed(instance_id)
         return instance if instance.error or instance.state is not State.STARTING else None
 
-    return bench.until(look, bench.policy.launch_timeout, "it neither ran nor failed")
+    return harness.until(look, harness.policy.launch_timeout, "it neither ran nor failed")
 
 
-def ready(bench: Bench, spec: LaunchSpec | None = None) -> Instance:
-    """Launch an instance, and return it once a lease could have it."""
-    spec = spec or bench.spec()
-    instance_id = started(bench, spec).id
+def ready(harness: Harness, spec: LaunchSpec | None = None) -> Instance:
+    """Launch an instance, and return it once it is ready to be leased."""
+    spec = spec or harness.spec()
+    instance_id = started(harness, spec).id
+    causes: list[DriverError] = []
+    refused_since = math.inf
 
     def look() -> Instance | None:
-        instance = bench.listed(instance_id)
+        nonlocal refused_since
+        instance = harness.listed(instance_id)
         require(instance.state is not State.FAILED, f"its instance failed: {instance.error}")
         if instance.state is not State.RUNNING:
             return None
-        if not bench.call("finish", partial(bench.launcher.finish, spec, instance)):
-            return None
-        unprobed = bench.settings.ready_check == "none"
-        passed = unprobed or bench.call("probe", partial(bench.launcher.probe, instance))
-        return instance if passed else None
+        answer = _answer(harness, "finish", spec, instance)
+        if answer is True and harness.settings.ready_check != "none":
+            answer = probe(harness, instance)
+        causes[:] = [answer] if isinstance(answer, DriverError) else []
+        now = harness.clock.monotonic()
+        is_refused = isinstance(answer, DefaultKeysRefused)
+        refused_since = min(refused_since, now) if is_refused else math.inf
+        has_no_key = now >= refused_since + harness.policy.key_wait
+        return instance if answer is True or has_no_key else None
 
     failure = "the instance was not listed as RUNNING, with finish and probe returning True,"
-    return bench.until(look, bench.policy.launch_timeout, failure)
+    try:
+        return harness.until(look, harness.policy.launch_timeout, failure)
+    except Breach as breach:
+        raise Breach("; ".join([str(breach), *map(describe, causes)])) from None
 
 
-def destroy(bench: Bench, instance: Instance) -> None:
-    """Delete an instance until it is seen gone."""
-    bench.delete(instance)
+def probe(harness: Harness, instance: Instance) -> bool | DriverError:
+    """Return the probe's answer, or the error with which it says why the instance is not ready."""
+    return _answer(harness, "probe", instance)
+
+
+def _answer(harness: Harness, method: str, *arguments: object) -> bool | DriverError:
+    """Like the engine, take any error but a refusal to mean that the instance is not ready yet."""
+    try:
+        return bool(harness.call(method, getattr(harness.launcher, method), *arguments))
+    except Refusal:
+        raise
+    except DriverError as error:
+        return error
+
+
+def destroy(harness: Harness, instance: Instance) -> None:
+    """Delete an instance, repeating the call until listings no longer show it."""
+    harness.delete(instance)
 
     def look() -> bool:
-        if current := bench.listing().get(instance.id):
-            bench.delete(current)
+        if current := harness.listing().get(instance.id):
+            harness.delete(current)
         return current is None
 
     failure = f"instance {instance.id} was deleted again and again, but did not leave the listing"
-    bench.until(look, bench.policy.delete_timeout, failure)
+    harness.until(look, harness.policy.delete_timeout, failure)

@@ -1,4 +1,4 @@
-"""Cases that every driver must pass, one call at a time. Each docstring is the contract."""
+"""Cases for the calls that every driver supports. Each case's docstring states its contract."""
 
 import re
 import secrets
@@ -6,37 +6,38 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
-from nodeyard import limits
-from nodeyard.sdk import DriverError, Instance, LaunchSpec, NotFound, Owner, Refusal
+from nodeyard.sdk import DriverError, Holder, Instance, LaunchSpec, NotFound, Owner, Refusal
+from nodeyard.sdk.errors import DefaultKeysRefused
 from nodeyard.sdk.ownership import LABEL_TAG, NODE_TAG
-from nodeyard.testing.conformance.bench import Bench
-from nodeyard.testing.conformance.calling import describe
-from nodeyard.testing.conformance.instances import destroy, ready, started
-from nodeyard.testing.conformance.room import most_at_once
-from nodeyard.testing.conformance.verdicts import Breach, Skipped, require
+from nodeyard.testing.conformance.capacity import most_at_once
+from nodeyard.testing.conformance.driver_calls import describe
+from nodeyard.testing.conformance.harness import Harness
+from nodeyard.testing.conformance.instances import destroy, probe, ready, started
+from nodeyard.testing.conformance.outcomes import Breach, Skipped, require
+from nodeyard.util import limits
 
 _LONGEST_NAME = 40
 _SHORT_DEADLINE = 0.05
 
 
-def listing_works(bench: Bench) -> None:
-    """The provider can be listed, and has room for a node."""
-    bench.listing()
+def listing_works(harness: Harness) -> None:
+    """The provider can be listed, and has capacity for a node."""
+    harness.listing()
     try:
-        if bench.chosen_label:
-            most_at_once(bench)
+        if harness.chosen_label:
+            most_at_once(harness)
     except Skipped as cause:
         raise Breach(
-            f"{cause}: make room, or check what `limits`, `cost` and `demand` return"
+            f"{cause}: free some capacity, or check what `limits`, `cost` and `demand` return"
         ) from None
 
 
-def launched_is_listed(bench: Bench) -> None:
+def launched_is_listed(harness: Harness) -> None:
     """A launched instance is listed, under the id that launch returned, within the listing lag."""
-    spec = bench.spec()
-    instance = started(bench, spec)
+    spec = harness.spec()
+    instance = started(harness, spec)
     twins = [
-        each.id for each in bench.listing().values() if Owner.of(each.tags) == Owner.of(spec.tags)
+        each.id for each in harness.listing().values() if Owner.of(each.tags) == Owner.of(spec.tags)
     ]
     require(
         set(twins) <= {instance.id},
@@ -45,144 +46,154 @@ def launched_is_listed(bench: Bench) -> None:
     )
 
 
-def tags_survive(bench: Bench) -> None:
+def tags_survive(harness: Harness) -> None:
     """An instance is listed with all the tags that it was launched with."""
-    spec = bench.spec()
-    _require_tags(started(bench, spec), spec)
+    spec = harness.spec()
+    _require_tags(started(harness, spec), spec)
 
 
-def becomes_ready(bench: Bench) -> None:
-    """An instance comes to be running, and passes the probe."""
-    ready(bench)
+def becomes_ready(harness: Harness) -> None:
+    """An instance reaches the running state, and passes the probe."""
+    instance = ready(harness)
+    if harness.settings.ready_check != "none":
+        again = probe(harness, instance)
+        require(
+            again is True or isinstance(again, DefaultKeysRefused),
+            f"a second probe of a ready instance gave {again!r}, so warm nodes would be replaced: "
+            "make probe safe to repeat",
+        )
+    holder = Holder(tenant="default", lease=f"l-{harness.installation}-1", nodes=1)
+    for _ in range(2):
+        harness.call("assign", harness.launcher.assign, instance, holder)
 
 
-def listings_are_complete(bench: Bench) -> None:
+def listings_are_complete(harness: Harness) -> None:
     """Every listing shows every instance."""
-    ids = {started(bench).id for _ in range(most_at_once(bench, 2))}
+    ids = {started(harness).id for _ in range(most_at_once(harness, 2))}
     for _ in range(3):
-        shown = ids - set(bench.missing(ids))
+        shown = ids - set(harness.missing(ids))
         require(
             shown == ids,
             f"a listing showed {len(shown)} of {len(ids)} instances: follow every page, and raise "
-            "rather than return a part, since what is left out is taken for gone",
+            "rather than return a part, since a missing instance is treated as deleted",
         )
 
 
-def others_are_listed(bench: Bench) -> None:
+def others_are_listed(harness: Harness) -> None:
     """Another installation's instances are listed too, with their own tags."""
-    spec = bench.spec(installation=f"{bench.installation}x")
-    _require_tags(started(bench, spec), spec)
+    spec = harness.spec(installation=f"{harness.installation}x")
+    _require_tags(started(harness, spec), spec)
 
 
-def outlives_the_driver(bench: Bench) -> None:
-    """A driver that is made anew, as after a restart, finds the same instances."""
-    instance = ready(bench)
-    backend = bench.new_backend()
+def outlives_the_driver(harness: Harness) -> None:
+    """A new driver object, as after a restart, finds the same instances."""
+    instance = ready(harness)
+    adapter = harness.new_adapter()
 
     def own_listing() -> dict[str, Instance]:
-        seen = bench.call("list_instances", partial(backend.launcher.observe, bench.installation))
+        seen = harness.call("list_instances", adapter.launcher.observe, harness.installation)
         return {each.id: each for each in seen.ours}
 
-    with closing(backend.driver):
-        missing = bench.missing([instance.id], own_listing)
+    with closing(adapter.driver):
+        missing = harness.missing([instance.id], own_listing)
     require(
         not missing,
         "a new driver object does not list the instance, or not with its tags: keep nothing in "
-        "memory that the provider cannot tell again",
+        "memory that cannot be read back from the provider",
     )
 
 
-def delete_is_exact(bench: Bench) -> None:
-    """A delete removes that very instance, and no other."""
-    instances = [started(bench) for _ in range(min(most_at_once(bench, 2), 3))]
-    # From the middle first, which is neither the oldest nor the newest.
+def delete_is_exact(harness: Harness) -> None:
+    """A delete removes exactly the given instance, and no other."""
+    instances = [started(harness) for _ in range(min(most_at_once(harness, 2), 3))]
+    # Delete the middle one first, to catch a driver that deletes the oldest or the newest.
     while instances:
         target = instances.pop(len(instances) // 2)
 
-        bench.delete(target)
+        harness.delete(target)
 
         def look(target: Instance = target) -> bool:
-            current = bench.listing().get(target.id)
-            for other in bench.missing([each.id for each in instances]):
+            current = harness.listing().get(target.id)
+            for other in harness.missing([each.id for each in instances]):
                 raise Breach(
                     f"deleting {target.id} took {other} away: delete by `instance.id` alone, "
                     "never by name, label or position"
                 )
             if current:
-                bench.delete(current)
+                harness.delete(current)
             return current is None
 
-        bench.until(look, bench.policy.delete_timeout, f"{target.id} was not gone after delete")
+        harness.until(look, harness.policy.delete_timeout, f"{target.id} was not gone after delete")
 
 
-def delete_twice(bench: Bench) -> None:
-    """Deleting an instance twice is fine, while it is going and after it has gone."""
-    instance = started(bench)
-    bench.delete(instance)
-    _require_harmless(bench, instance, "a second delete")
-    destroy(bench, instance)
-    _require_harmless(bench, instance, "deleting an instance that has gone")
+def delete_twice(harness: Harness) -> None:
+    """Deleting an instance twice is harmless, both during its deletion and after it."""
+    instance = started(harness)
+    harness.delete(instance)
+    _require_harmless(harness, instance, "a second delete")
+    destroy(harness, instance)
+    _require_harmless(harness, instance, "deleting an instance that has gone")
 
 
-def delete_unknown(bench: Bench) -> None:
-    """Deleting an instance that never existed is fine, and harms no other."""
-    bystander = started(bench)
+def delete_unknown(harness: Harness) -> None:
+    """Deleting an instance that never existed is harmless, and affects no other."""
+    bystander = started(harness)
     unknown = replace(
-        bystander, id=unknown_id_like(bystander.id), tags=bench.spec(placed=False).tags
+        bystander, id=unknown_id_like(bystander.id), tags=harness.spec(placed=False).tags
     )
-    _require_harmless(bench, unknown, "deleting an unknown instance")
+    _require_harmless(harness, unknown, "deleting an unknown instance")
     require(
-        not bench.missing([bystander.id]),
+        not harness.missing([bystander.id]),
         f"deleting an unknown id took {bystander.id} away: delete by `instance.id` alone",
     )
 
 
-def ids_are_not_reused(bench: Bench) -> None:
+def ids_are_not_reused(harness: Harness) -> None:
     """A new instance does not get the id of one that has gone."""
-    first = started(bench)
-    destroy(bench, first)
-    bench.tidy()
+    first = started(harness)
+    destroy(harness, first)
+    harness.clean_up()
     require(
-        bench.launch(bench.spec()) != first.id,
+        harness.launch(harness.spec()) != first.id,
         f"the id {first.id} was given again, so a late delete would hit the wrong instance: "
         "make `spec.name` a part of the id",
     )
 
 
-def longest_names(bench: Bench) -> None:
-    """The longest name and the longest tags are taken, and come back whole."""
-    spec = bench.spec()
+def longest_names(harness: Harness) -> None:
+    """The longest name and the longest tags are accepted, and the tags are listed unchanged."""
+    spec = harness.spec()
     tags = {
         NODE_TAG: spec.tags[NODE_TAG].ljust(limits.NAME_LENGTH, "9"),
         LABEL_TAG: "Label.with_all-kinds".ljust(limits.NAME_LENGTH, "Z"),
     }
     spec = replace(spec, name=spec.name.ljust(_LONGEST_NAME, "9"), tags={**spec.tags, **tags})
-    _require_tags(started(bench, spec), spec)
+    _require_tags(started(harness, spec), spec)
 
 
-def concurrent_calls(bench: Bench) -> None:
+def concurrent_calls(harness: Harness) -> None:
     """Launches, listings and deletes can be made from several threads at once."""
-    specs = [bench.spec() for _ in range(most_at_once(bench, 2))]
+    specs = [harness.spec() for _ in range(most_at_once(harness, 2))]
 
     def launch_or_list(spec: LaunchSpec | None) -> str:
-        return bench.launch(spec) if spec else str(len(bench.listing()))
+        return harness.launch(spec) if spec else str(len(harness.listing()))
 
-    ids = bench.together(launch_or_list, [*specs, None, None])[: len(specs)]
+    ids = harness.together(launch_or_list, [*specs, None, None])[: len(specs)]
     require(
         len(set(ids)) == len(ids),
         f"launches at the same moment returned the same id ({', '.join(ids)}): guard shared state "
         "with a lock",
     )
-    instances = [bench.listed(instance_id) for instance_id in ids]
+    instances = [harness.listed(instance_id) for instance_id in ids]
     for instance, spec in zip(instances, specs, strict=True):
         _require_tags(instance, spec)
-    bench.together(partial(destroy, bench), instances)
+    harness.together(partial(destroy, harness), instances)
 
 
-def errors_are_typed(bench: Bench) -> None:
-    """An error that leaves the outcome unknown is never called a refusal."""
+def errors_are_typed(harness: Harness) -> None:
+    """An error that leaves the outcome unknown is never classified as a refusal."""
     for error in (TimeoutError("timed out"), ConnectionResetError("reset"), RuntimeError("odd")):
-        typed = bench.driver.classify(error)
+        typed = harness.driver.classify(error)
         require(
             isinstance(typed, DriverError),
             f"classify returned {typed!r}: end it with `return super().classify(error)`",
@@ -194,31 +205,31 @@ def errors_are_typed(bench: Bench) -> None:
         )
 
 
-def deadlines_are_kept(bench: Bench) -> None:
+def deadlines_are_kept(harness: Harness) -> None:
     """A call that runs out of time ends at its deadline, and a listing then raises."""
-    instance = started(bench)
+    instance = started(harness)
 
     def hurried_listing() -> dict[str, Instance]:
-        # The deadline has passed before the driver's first look at it.
-        with bench.driver.context.deadline(0):
-            return {each.id: each for each in bench.launcher.list_instances()}
+        # With a deadline of 0, the time is up before the driver first checks it.
+        with harness.driver.context.deadline(0):
+            return {each.id: each for each in harness.launcher.list_instances()}
 
     with suppress(DriverError):
         require(
-            not bench.missing(
+            not harness.missing(
                 [instance.id],
-                lambda: bench.call("list_instances", hurried_listing, _SHORT_DEADLINE),
+                lambda: harness.call("list_instances", hurried_listing, seconds=_SHORT_DEADLINE),
             ),
-            "a listing that ran out of time came back without the instance, which would be taken "
-            "for gone: let the error be raised",
+            "a listing that ran out of time came back without the instance, which would be "
+            "treated as deleted: let the error be raised",
         )
     for what, work in (
-        ("list_instances", partial(bench.launcher.observe, bench.installation)),
-        ("probe", partial(bench.launcher.probe, instance)),
-        ("delete", partial(bench.deleter.delete, instance)),
+        ("list_instances", partial(harness.launcher.observe, harness.installation)),
+        ("probe", partial(harness.launcher.probe, instance)),
+        ("delete", partial(harness.deleter.delete, instance)),
     ):
         with suppress(DriverError):
-            bench.call(what, work, _SHORT_DEADLINE)
+            harness.call(what, work, seconds=_SHORT_DEADLINE)
 
 
 def unknown_id_like(known: str) -> str:
@@ -239,16 +250,16 @@ def _require_tags(instance: Instance, spec: LaunchSpec) -> None:
         )
 
 
-def _require_harmless(bench: Bench, instance: Instance, doing: str) -> None:
+def _require_harmless(harness: Harness, instance: Instance, doing: str) -> None:
     try:
-        bench.delete(instance)
+        harness.delete(instance)
     except DriverError as error:
-        cure = f"return quietly, or raise {NotFound.__name__} (`classify` can do that)"
-        raise Breach(f"on {doing}, {describe(error)}: {cure}") from None
+        hint = f"return quietly, or raise {NotFound.__name__} (`classify` can do that)"
+        raise Breach(f"on {doing}, {describe(error)}: {hint}") from None
 
 
 ESSENTIAL = (listing_works, launched_is_listed, tags_survive)
-"""Without these the kit could not find what it made, so it makes no more."""
+"""If one of these fails, the kit cannot find its instances, so it launches no more."""
 
 CASES = (
     *ESSENTIAL,

@@ -9,25 +9,25 @@ from typing import Any, ClassVar
 
 from nodeyard.sdk import Driver
 from nodeyard.testing import configs
-from nodeyard.testing.conformance.bench import Bench
-from nodeyard.testing.conformance.running import CASES, Case, run_case
+from nodeyard.testing.conformance.harness import Harness
+from nodeyard.testing.conformance.runner import CASES, Case, run_case
 
 
 class DriverConformance:
-    """Subclass it as `Test…`, and set `config`. It gains one test for each case of the contract."""
+    """Subclass this as `Test…` and set `config`, to get one test for each conformance case."""
 
     config: ClassVar[configs.GivenConfig]
-    """A config file, relative to the test's own file; or a mapping."""
+    """A mapping, or the path of a config file relative to the test's own file."""
     provider: ClassVar[str | None] = None
     """The provider to check. The config's first by default."""
     label: ClassVar[str | None] = None
     """The label to launch. The provider's first by default."""
     instances: ClassVar[int] = 5
-    """The most to have at once. To test paging, make it more than fit on a page."""
+    """The most instances to have at once. To test paging, set it above the page size."""
     drivers: ClassVar[Mapping[str, type[Driver]]] = {}
     """Classes by name, for drivers that are not installed."""
 
-    _bench: ClassVar[Bench]
+    _harness: ClassVar[Harness]
     _opened: ClassVar[ExitStack]
 
     @classmethod
@@ -39,8 +39,8 @@ class DriverConformance:
                 given = Path(inspect.getfile(cls)).parent / given
             config = configs.load(given, directory, cls.drivers)
             provider = cls.provider or next(iter(config.providers), "")
-            bench = Bench(config, provider, label=cls.label, instances=cls.instances)
-            cls._bench = opened.enter_context(bench)
+            harness = Harness(config, provider, label=cls.label, instances=cls.instances)
+            cls._harness = opened.enter_context(harness)
             cls._opened = opened.pop_all()
 
     @classmethod
@@ -50,9 +50,9 @@ class DriverConformance:
 
 def _as_test(case: Case) -> Callable[[Any], None]:
     def test(self: DriverConformance) -> None:
-        import pytest  # Nodeyard does not depend on it
+        import pytest  # imported here, because Nodeyard does not depend on pytest
 
-        result = run_case(self._bench, case)
+        result = run_case(self._harness, case)
         if result.outcome == "skipped":
             pytest.skip(f"{result.sentence} Skipped: {result.detail}")
         if result.outcome == "failed":

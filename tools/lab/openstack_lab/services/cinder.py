@@ -6,13 +6,17 @@ from openstack_lab.packages import unpacked
 from openstack_lab.programs import program
 from openstack_lab.supervisor import Supervisor
 
-# Cinder's own fake driver would write images to /dev/mapper.
+# Cinder's own fake driver would write images to /dev/mapper, and is never full.
 _DRIVER = """\
 from cinder.tests.fake_driver import FakeLoggingVolumeDriver
 class Driver(FakeLoggingVolumeDriver):
     def ignore(self, *args, **kwargs):
         pass
     copy_image_to_volume = copy_volume_to_image = ignore
+    def _update_volume_stats(self):
+        super()._update_volume_stats()
+        (pool,) = self._stats["pools"]
+        pool.update(total_capacity_gb=100_000, free_capacity_gb=100_000, reserved_percentage=0)
 """
 
 

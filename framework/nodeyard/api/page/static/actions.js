@@ -1,9 +1,9 @@
-// Release, hold, pause and resume: the buttons for those allowed, and what they do.
+// The release, hold, pause and resume buttons: who sees them, and what they do.
 
 import { request } from "./request.js";
-import { ask, field } from "./dialog.js";
+import { ask, field, inform, preview } from "./dialog.js";
 import { h } from "./dom.js";
-import { plural, wanted } from "./format.js";
+import { duration, moment, plural, wanted } from "./format.js";
 import { token } from "./signin.js";
 
 const send = (method, steps, body) =>
@@ -21,8 +21,8 @@ function consequence(lease) {
   }
   const what = `${wanted(lease.requested)} for tenant ${lease.tenant}`;
   return lease.state === "pending"
-    ? `It asks for ${what}. Should it become active meanwhile, its nodes are deleted.`
-    : `It has ${plural(lease.nodes, "node")} (${what}). All that are not held are deleted, ` +
+    ? `It asks for ${what}. If it has become active by now, its nodes are deleted.`
+    : `It has ${plural(lease.nodes, "node")} (${what}). Those that are not held are deleted, ` +
       "with whatever runs on them. This cannot be undone.";
 }
 
@@ -37,7 +37,38 @@ export function releaseButton(lease, caller, noun = "") {
 
 export function holdButton(node, caller) {
   if (caller.role === "viewer" || ["launching", "deleting"].includes(node.state)) return null;
-  return button("Hold", "hold", node.id);
+  return button("Hold", "hold", node.id, { "data-held-until": node.hold?.expires_at });
+}
+
+const ending = (hold) => `until ${moment(hold.expires_at)}, ${duration(hold.ttl_seconds)} from now`;
+const warning = (hold) => hold.warning && h("p.error", {}, `${hold.warning}.`);
+
+/** The server works out when a hold would end, since only it knows the tenant's limit. */
+function askToHold({ subject, heldUntil }, done) {
+  const order = async (terms) => (await send("POST", ["nodes", subject, "hold"], terms)).hold;
+  const length = field("For how long, from now", { name: "ttl", value: "1h", required: true });
+  ask({
+    title: `Hold node ${subject}`,
+    body: [
+      h("p", {}, "The node is kept until the hold ends, even if its lease ends first. " +
+        "It is then deleted, unless its lease still has it."),
+      heldUntil && h("p", {}, `It is already held until ${moment(heldUntil)}.`),
+      field("Reason", { name: "reason", required: true }),
+      length,
+      preview(length, async (ttl) => {
+        const hold = await order({ reason: "a preview", ttl, dry_run: true });
+        return [h("p", {}, `It will be held ${ending(hold)}.`), warning(hold)];
+      }),
+    ],
+    verb: "Hold node",
+    async act(fields) {
+      const hold = await order(fields).finally(done);
+      const outcome = `Node ${subject} is held ${ending(hold)}.`;
+      // A notice fades, so a warning gets a dialog that the user cannot miss.
+      if (hold.warning) inform("Held, but not for the time requested", [h("p", {}, outcome), warning(hold)]);
+      return outcome;
+    },
+  });
 }
 
 export function pauseButton(provider, caller) {
@@ -47,11 +78,11 @@ export function pauseButton(provider, caller) {
   const made = isStopped
     ? button("Resume", "resume", provider.name, why)
     : button("Pause", "pause", provider.name);
-  made.key = "pause"; // one becomes the other, and keeps the focus
+  made.key = "pause"; // Pause and Resume share a key, so the button keeps the focus
   return made;
 }
 
-/** By `data-action`. Each takes its button's data, and `done` to call after the change. */
+/** The handlers, by `data-action`. Each takes its button's data, and calls `done` afterwards. */
 export const ACTIONS = {
   release: ({ subject, verb, consequence }, done) => ask({
     title: `${verb} lease ${subject}?`,
@@ -63,23 +94,11 @@ export const ACTIONS = {
       return `Lease ${subject} is ${lease.state}.`;
     },
   }),
-  hold: ({ subject }, done) => ask({
-    title: `Hold node ${subject}`,
-    body: [
-      h("p", {}, "It is kept for this long, past the end of its lease, and then deleted."),
-      field("Reason", { name: "reason", required: true }),
-      field("For how long", { name: "ttl", value: "1h", required: true }),
-    ],
-    verb: "Hold node",
-    async act(fields) {
-      await send("POST", ["nodes", subject, "hold"], fields).finally(done);
-      return `Node ${subject} is held.`;
-    },
-  }),
+  hold: askToHold,
   pause: ({ subject }, done) => ask({
     title: `Pause provider ${subject}`,
     body: [
-      h("p", {}, "It gets no new leases or launches. Its nodes live on."),
+      h("p", {}, "It gets no new leases or launches. Its existing nodes keep running."),
       field("Reason (optional)", { name: "reason" }),
     ],
     verb: "Pause provider",

@@ -13,7 +13,7 @@ function sizing(cluster) {
     `label ${cluster.label}`,
     `${cluster.autoscale ? "autoscales" : "may be"} from ${bounds.join(" to ")}`,
     `managed by ${cluster.manager}`,
-    cluster.shortfall > 0 && `${number(cluster.shortfall)} too many, and busy`,
+    cluster.shortfall > 0 && `${number(cluster.shortfall)} surplus, but still busy`,
   ].filter(Boolean).join(" · ");
 }
 
@@ -33,6 +33,6 @@ const clusterCard = (cluster) =>
 export const clusters = listing({
   noun: "clusters",
   filters: [],
-  none: ["No clusters", "Nodeyard resizes those that the config has under", "clusters:"],
+  none: ["No clusters", "Nodeyard resizes the clusters that the config lists under", "clusters:"],
   body: (items) => h("div.pile", {}, items.map(clusterCard)),
 });

@@ -1,4 +1,4 @@
-// The panel that tells all about one lease or node.
+// The panel that shows the details of one lease or node.
 
 import { holdButton, releaseButton } from "./actions.js";
 import { h } from "./dom.js";
@@ -19,7 +19,7 @@ function leaseFacts(lease, nodes) {
       dim(`${node.label} on ${node.provider}`));
   return [
     facts([
-      ["Asks for", wanted(lease.requested)],
+      ["Requested", wanted(lease.requested)],
       ["Tenant", lease.tenant],
       ["Serves", lease.holder],
       ["Priority", lease.priority],
@@ -43,12 +43,13 @@ function nodeFacts(node, sizes) {
     ["Zone", node.zone],
     ["Host", node.host],
     ["Instance", node.instance_id],
+    ["Instance state", node.instance_state],
     ["Image", node.image],
     ["Address", address && `${user ? `${user}@` : ""}${address}${port ? `, port ${port}` : ""}`],
     ["Lease", idLink(node.lease)],
     ["Tenant", node.tenant],
     ["Costs", cost.join(", ")],
-    ["Hold ends", node.hold && `in ${until(node.hold.expires_at)}`],
+    ["Hold ends", node.hold && (node.hold.unconfirmed ? "not until it is confirmed" : `in ${until(node.hold.expires_at)}`)],
     ["Created", moment(node.created_at)],
   ]);
 }
@@ -60,7 +61,7 @@ const history = (events) =>
       h("p", {}, linked(event.message)))));
 
 function body({ explanation, lease, node, nodes }, { sizes }) {
-  if (!explanation) return empty("Not found", "There is no such lease or node, or no longer.");
+  if (!explanation) return empty("Not found", "This lease or node does not exist, or has been removed.");
   return [
     h("p.summary", {}, explanation.summary),
     sentences(explanation.details),

@@ -1,9 +1,10 @@
-// The one dialog, and the line that tells how an action went. Live updates touch neither.
+// The page's dialog, and the notice that reports an action's result. Live updates redraw neither.
 
 import { draw, h } from "./dom.js";
 
 const dialog = document.getElementById("dialog");
 const notice = document.getElementById("notice");
+const TYPING_PAUSE = 0.15;
 let fading;
 
 export const isAsking = () => dialog.open;
@@ -30,7 +31,25 @@ export function inform(title, body) {
 export const field = (label, attributes) =>
   h("label", {}, label, h("input", { autocomplete: "off", ...attributes }));
 
-/** Ask, then `act` on the fields' values. It returns what to tell; a refusal keeps the dialog. */
+/** Return an element that shows `render` of a field's value, now and after each edit. */
+export function preview(labelled, render) {
+  const input = labelled.querySelector("input");
+  const shown = h("div", { "aria-live": "polite" });
+  let typing;
+  async function update() {
+    const value = input.value;
+    const rendered = await render(value).catch((problem) => h("p.dim", {}, problem.message));
+    if (input.value === value) draw(shown, rendered); // answers can come out of order
+  }
+  input.addEventListener("input", () => {
+    clearTimeout(typing);
+    typing = setTimeout(update, TYPING_PAUSE * 1000);
+  });
+  update();
+  return shown;
+}
+
+/** Confirm, then call `act`, which returns a notice. After an error the dialog stays open. */
 export function ask({ title, body, verb, isGrave = false, act }) {
   const cancel = h("button", { type: "button", autofocus: isGrave }, "Back");
   const confirm = h("button", { class: isGrave ? "grave" : "primary" }, verb);

@@ -1,7 +1,7 @@
-// Making elements, and changing those on screen to match. No string is ever read as markup.
+// Creating elements, and updating the screen to match them. No string is ever read as markup.
 
 const SVG = new Set(["svg", "rect"]);
-// Controls and direction overrides could make one text pass for another.
+// Control characters and direction overrides could make one text look like another.
 const UNSAFE = /[\u0000-\u001f\u007f-\u009f\u2028-\u202e\u2066-\u2069]/g;
 
 export function printable(value) {
@@ -14,7 +14,7 @@ const present = (children) => children.flat(Infinity).filter((child) => !isAbsen
 const toNode = (child) =>
   child instanceof Node ? child : document.createTextNode(printable(child));
 
-/** Make an element from "tag.class.class". `key` tells it from its siblings across updates. */
+/** Make an element from "tag.class.class". `key` identifies it among its siblings. */
 export function h(name, { key, ...attributes }, ...children) {
   const [tag, ...classes] = name.split(".");
   const element = SVG.has(tag)
@@ -31,7 +31,7 @@ export function h(name, { key, ...attributes }, ...children) {
   return element;
 }
 
-/** Give `parent` these children, keeping what is alike: focus, selection and typing live on. */
+/** Give `parent` these children. Matching elements are reused, to keep focus and typed text. */
 export function draw(parent, ...children) {
   const focused = document.activeElement;
   patchChildren(parent, present(children).map(toNode));

@@ -5,7 +5,7 @@ const SPANS = [["d", 86400], ["h", 3600], ["m", 60]];
 
 let skew = 0;
 
-/** Ages are told by the server's clock, since the browser's may be off. */
+/** Ages are measured on the server's clock, since the browser's may be wrong. */
 export function setClock(serverTime) {
   skew = Date.parse(serverTime) - Date.now();
 }
@@ -28,6 +28,18 @@ function span(milliseconds) {
 export const since = (time) => span(Date.now() + skew - Date.parse(time));
 export const until = (time) => span(Date.parse(time) - Date.now() - skew);
 export const moment = (time) => new Date(time).toLocaleString();
+
+/** A duration in its two largest units, such as "1h 30m". */
+export function duration(seconds) {
+  let rest = Math.round(seconds);
+  const parts = [];
+  for (const [unit, length] of [...SPANS, ["s", 1]]) {
+    const count = Math.floor(rest / length);
+    rest %= length;
+    if (count || parts.length) parts.push(count ? `${count}${unit}` : "");
+  }
+  return parts.slice(0, 2).join(" ").trim() || "0s";
+}
 
 export function clock(time) {
   const date = new Date(time);

@@ -1,4 +1,4 @@
-// What is around every view: the top bar, the state of the connection, and the detail's place.
+// The frame around every view: the top bar, the connection's state, and the detail panel.
 
 import { clusters } from "./clusters.js";
 import { detailPanel } from "./detail.js";
@@ -58,7 +58,7 @@ function outage({ snapshot, problem }) {
   if (!problem || isRefusal(problem)) return null;
   return h("p.outage", { role: "alert" },
     h("strong", {}, `Not live: ${problem.message}.`), " Trying again.",
-    snapshot && ` This is how things stood at ${clock(snapshot.now)}.`);
+    snapshot && ` The page shows the state at ${clock(snapshot.now)}.`);
 }
 
 function content({ place, snapshot, problem }) {
@@ -67,7 +67,7 @@ function content({ place, snapshot, problem }) {
       h("a", { href: linkTo({ view: "overview" }) }, "Go to the overview"));
   }
   if (!snapshot) return null;
-  // Until the answer comes, a new view has its filters and no rows.
+  // Until the server answers, a new view shows its filters and no rows.
   const isCurrent = snapshot.view === place.view;
   return VIEWS[place.view](isCurrent ? snapshot : { ...snapshot, content: null }, place);
 }

@@ -1,4 +1,4 @@
-// The versions of images, and how each stands on each provider.
+// The versions of images, and the state of each on each provider.
 
 import { h } from "./dom.js";
 import { size } from "./format.js";

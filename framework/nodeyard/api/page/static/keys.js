@@ -1,4 +1,4 @@
-// Shortcuts. All that they do can also be reached with Tab and Enter.
+// Keyboard shortcuts. Everything that they do can also be done with Tab and Enter.
 
 import { inform, isAsking } from "./dialog.js";
 import { h } from "./dom.js";

@@ -46,7 +46,7 @@ function pager({ page, pages, first, items, total }) {
     step("Previous", "prev", page - 1), step("Next", "next", page + 1));
 }
 
-/** Make a view of a list. `none` is a title, advice, and a command, for when there is nothing. */
+/** Make a view of a list. `none` is the title, advice and command to show if it is empty. */
 export function listing({ noun, filters, none: [title, advice, example], body }) {
   return (snapshot, place) => {
     const { content, status, tenants } = snapshot;

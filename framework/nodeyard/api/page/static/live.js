@@ -1,11 +1,11 @@
-// Following the server: one held request at a time, a rest after each, and none while hidden.
+// Live updates: one long poll at a time, a pause after each, and none while the tab is hidden.
 
 import { request } from "./request.js";
 import { queryOf } from "./place.js";
 import { token } from "./signin.js";
 
 const WAIT = 25;
-// An upload's progress is not a change that wakes the server's waiters.
+// An upload's progress does not end a long poll, so the images view polls more often.
 const WAIT_ON_IMAGES = 2;
 const LONGEST_RETRY = 8;
 

@@ -1,4 +1,4 @@
-// Holds what the page knows, and joins the user's doings, the server's answers and the drawing.
+// The entry point. It holds the page's state, and redraws on user input and on server answers.
 
 import { ACTIONS } from "./actions.js";
 import { dismiss } from "./dialog.js";
@@ -23,7 +23,7 @@ function render() {
   const wasInside = app.contains(document.activeElement);
   document.title = token() ? windowTitle(model) : "Sign in · Nodeyard";
   draw(app, token() ? frame(model) : signInForm(signInTrouble));
-  // The focus was on something that has gone.
+  // The element that had the focus has been removed.
   if (wasInside && document.activeElement === document.body) focus("#detail", "main");
 }
 
@@ -127,7 +127,7 @@ addEventListener("storage", ({ key }) => {
 addEventListener("hashchange", arrive);
 addEventListener("keydown", onKey);
 document.addEventListener("visibilitychange", () => (document.hidden ? stop() : refresh()));
-// Ages and countdowns move on between answers.
+// Redraw between the server's answers, so that ages and countdowns keep moving.
 setInterval(() => model.snapshot && !document.hidden && render(), 1000);
 
 applyTheme();

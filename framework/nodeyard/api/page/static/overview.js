@@ -52,7 +52,7 @@ export function overview(snapshot) {
       ? h("div.grid", {}, providers.map((provider) => providerCard(provider, snapshot)))
       : empty("No providers", "Add one to the config, and send the server SIGHUP.")),
     section("Queue", depth > content.queue.length && all("queue", `All ${number(depth)}`),
-      content.queue.length ? queueTable(content.queue, snapshot) : h("p.calm", {}, "Nothing waits.")),
+      content.queue.length ? queueTable(content.queue, snapshot) : h("p.calm", {}, "No lease is waiting.")),
     content.tenants.length > 0 && section("Tenants", null,
       h("div.grid", {}, content.tenants.map((tenant) => tenantCard(tenant, sizes))),
       more(content.tenants.length, snapshot.tenants.length, "tenants")),

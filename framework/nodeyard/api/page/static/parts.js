@@ -1,4 +1,4 @@
-// What several views are made of.
+// The components that several views share.
 
 import { h } from "./dom.js";
 import { moment, number, since } from "./format.js";
@@ -27,7 +27,7 @@ export const age = (time) => h("time", { datetime: time, title: moment(time) }, 
 export const idLink = (id) =>
   id && h("a.id", { key: id, href: linkWith({ show: id }), "data-show": id }, id);
 
-/** One of the server's sentences, with its ids as links. */
+/** Show a message from the server, with the lease and node ids in it as links. */
 export const linked = (text) =>
   text.split(IDS).map((part, index) => (index % 2 ? idLink(part) : part));
 
@@ -36,7 +36,7 @@ export const empty = (title, ...advice) =>
 
 export const command = (text) => h("code", {}, text);
 
-/** Each column is [title, cell, classes]. A `minor` one gives way in a narrow window. */
+/** Each column is [title, cell, classes]. A `minor` column is hidden in a narrow window. */
 export function table(name, columns, items, keyOf = (item) => item.id) {
   const shown = columns.filter(Boolean);
   const open = here().show;
@@ -51,7 +51,7 @@ export function table(name, columns, items, keyOf = (item) => item.id) {
       h("tbody", {}, items.map(row))));
 }
 
-/** Parts are [class, amount], drawn end to end. `tick` marks an amount. */
+/** Draw a bar of [class, amount] parts, end to end, with a mark at the amount `tick`. */
 export function bar(label, whole, parts, tick = null) {
   const share = (amount) => `${(100 * amount) / (whole || 1)}%`;
   let start = 0;

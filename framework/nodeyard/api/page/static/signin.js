@@ -1,4 +1,4 @@
-// Getting this browser a token of its own.
+// Signing in, which gives this browser its own token.
 
 import { Problem, request } from "./request.js";
 import { h } from "./dom.js";
@@ -9,7 +9,7 @@ export const signOut = () => remember("token", null);
 
 const codeIn = (link) => new URLSearchParams(link.split("#")[1]).get("sign-in");
 
-/** Return the code of a sign-in link, if we came by one, and take it out of the address bar. */
+/** Return the code of a sign-in link, if the URL has one, and remove it from the address bar. */
 export function takeCode() {
   const code = codeIn(location.hash);
   if (code !== null) history.replaceState(null, "", location.pathname);
@@ -25,7 +25,7 @@ export async function signInWithCode(code) {
   remember("token", (await request("POST", "page/sign-in", { token: checked(code) })).token);
 }
 
-/** Unless it is to be kept, a pasted token is traded for a short-lived one. */
+/** A pasted token is exchanged for a short-lived one, unless the user chose to keep it. */
 export async function signInWithToken(pasted, keep) {
   const how = { token: checked(pasted.trim()) };
   if (keep) {

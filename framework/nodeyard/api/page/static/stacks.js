@@ -53,6 +53,6 @@ const stackCard = (stack, { caller }) =>
 export const stacks = listing({
   noun: "stacks",
   filters: ["provider", "tenant"],
-  none: ["No stacks", "Place a set of nodes, and keep it whole, with", "nodeyard stack apply FILE"],
+  none: ["No stacks", "To place a set of nodes and keep it repaired, run", "nodeyard stack apply FILE"],
   body: (items, snapshot) => h("div.pile", {}, items.map((stack) => stackCard(stack, snapshot))),
 });

@@ -1,4 +1,4 @@
-// What this browser remembers. Where it refuses storage, that lasts as long as the page.
+// Values saved in the browser. If it refuses storage, they last only until the page closes.
 
 const fallback = new Map();
 
@@ -10,7 +10,7 @@ export function recall(name) {
   }
 }
 
-/** Null forgets. */
+/** A value of null removes the entry. */
 export function remember(name, value) {
   fallback.delete(name);
   try {

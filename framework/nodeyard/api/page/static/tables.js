@@ -14,7 +14,7 @@ export const sentences = (lines) =>
   h("ul.sentences", {}, lines.map((line) => h("li", {}, linked(line))));
 
 function why(wait) {
-  if (wait.behind) return dim("It lacks the same as ", idLink(wait.behind), ", which goes first.");
+  if (wait.behind) return dim("It waits for the same capacity as ", idLink(wait.behind), ", which is ahead of it.");
   return sentences(wait.details);
 }
 
@@ -57,7 +57,7 @@ const leaseTable = (leases, { caller }) =>
 const nodeTable = (nodes, { caller }) =>
   table("Nodes", [
     ["Node", (node) => idLink(node.id)],
-    ["State", (node) => badge(node.state)],
+    ["State", (node) => [badge(node.state), node.instance_state === "stopped" && dim(" stopped")]],
     ["Label", (node) => node.label, "wraps"],
     ["Provider", (node) => [node.provider, node.host && dim(` / ${node.host}`)], "minor"],
     ["Lease", (node) => idLink(node.lease), "minor"],
@@ -85,7 +85,7 @@ export const eventTable = (events) =>
 export const queue = listing({
   noun: "waiting leases",
   filters: ["label", "tenant"],
-  none: ["Nothing waits", "A lease that lacks room shows here, with the reason."],
+  none: ["No lease is waiting", "A lease that waits for capacity appears here, with the reason."],
   body: queueTable,
 });
 
@@ -106,6 +106,6 @@ export const nodes = listing({
 export const events = listing({
   noun: "events",
   filters: ["provider", "label", "tenant"],
-  none: ["No events", "Every change shows here, with its reason."],
+  none: ["No events", "Every change appears here, with its reason."],
   body: eventTable,
 });

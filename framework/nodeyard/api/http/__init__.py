@@ -1,0 +1,1 @@
+"""Listening for connections, TLS, and the limits on slow clients."""

@@ -1,9 +1,0 @@
-"""The WebSocket that carries one command. docs/api.md describes the messages."""
-
-STDIN, STDOUT, STDERR = b"\x00", b"\x01", b"\x02"
-"""The first byte of a binary message."""
-
-CHUNK_BYTES = 65_536
-
-WINDOW = 8
-"""How many input messages may await their `ack`. So a signal never queues behind input."""

@@ -1,0 +1,1 @@
+"""Authentication and authorization: tokens, and what each caller may see and do."""

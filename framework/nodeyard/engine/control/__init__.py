@@ -1,0 +1,1 @@
+"""The control loop: batches, driver calls, recovery, config reloads and admin commands."""

@@ -1,0 +1,33 @@
+"""The one place that connects the features to the engine's core. A new feature registers here."""
+
+from nodeyard.engine.clusters import cluster_config, dead_hosts, sync
+from nodeyard.engine.images import builds, cleanup, controller, uploads, verification
+from nodeyard.engine.stacks import commit, reactions, repair
+from nodeyard.engine.state import State, calls
+from nodeyard.engine.state.hooks import Hook, Hooks, handle
+
+HOOKS: Hooks[State] = Hooks(
+    recover=Hook(commit.recover, cluster_config.recover, controller.recover),
+    resume=Hook(controller.resume),
+    check_config=Hook(cluster_config.check),
+    apply_config=Hook(cluster_config.apply),
+    review_config=Hook(cluster_config.scale_down_removed, reactions.mark_all, controller.mark),
+    count_on_provider=Hook(controller.count_on, cluster_config.count_on, reactions.count_on),
+    unfrozen=Hook(reactions.mark_all),
+    lease_changed=Hook(controller.lease_changed, reactions.lease_changed),
+    node_displaced=Hook(reactions.node_displaced),
+    move_ended=Hook(reactions.move_ended),
+    instance_leaving=Hook(dead_hosts.record_departure),
+    hosts_changed=Hook(reactions.hosts_changed),
+    evacuating=Hook(reactions.evacuating),
+    before_leases=Hook(controller.review_if_marked),
+    after_leases=Hook(repair.review_marked),
+    settled=Hook(cluster_config.drop_removed),
+    next_calls=Hook(sync.next_calls, controller.next_calls),
+    handlers=handle(calls.Solve, repair.solved, repair.subject_of)
+    | handle(calls.SyncCluster, sync.finished, sync.subject_of)
+    | handle(calls.Build, builds.built, controller.subject_of)
+    | handle(calls.SendImage, uploads.sent, controller.subject_of)
+    | handle(calls.CheckImage, verification.checked, controller.subject_of)
+    | handle(calls.CleanUpImages, cleanup.finished, controller.subject_of),
+)

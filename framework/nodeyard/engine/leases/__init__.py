@@ -1,0 +1,1 @@
+"""A lease's life cycle, and the launch of its nodes."""

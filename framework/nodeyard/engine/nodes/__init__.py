@@ -1,0 +1,1 @@
+"""A node's life cycle, holds, zone and deletion, and when providers are listed."""

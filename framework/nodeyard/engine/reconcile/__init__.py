@@ -1,0 +1,1 @@
+"""Reconciliation: compares each provider's listing with the stored records."""

@@ -1,0 +1,1 @@
+"""Deciding which lease gets which capacity."""

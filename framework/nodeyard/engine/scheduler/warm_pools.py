@@ -1,0 +1,105 @@
+"""Keeping warm pools filled, with the capacity that no lease needs."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+
+from nodeyard.engine.nodes import nodes, zones
+from nodeyard.engine.scheduler.offers import Horizon, Offer, how_many
+from nodeyard.engine.state import State
+from nodeyard.engine.state.provider import Provider
+from nodeyard.engine.state.spare_nodes import SpareNodes
+from nodeyard.model.records import Node
+from nodeyard.placement.problem import Booking
+
+_ROTATION_STEPS = 10
+
+
+def eviction_order(*pools: SpareNodes) -> Iterator[Node]:
+    """Yield first the nodes that are furthest from ready, then those that are oldest."""
+    return chain(
+        *(reversed(pool.launching.values()) for pool in pools),
+        *(pool.ready.values() for pool in pools),
+    )
+
+
+def balance(state: State, offers: Sequence[Offer]) -> None:
+    """Launch or delete spare nodes until each label has its `min-ready`."""
+    serving = [offer.provider for offer in offers]
+    paused = [provider for provider in state.providers.values() if provider.record.paused]
+    wanted = state.queue.labels()
+    for label, pool in state.policy.pools.items():
+        lacking = pool.min_ready - _count(serving, label)
+        if lacking > 0:
+            _fill(state, offers, label, lacking)
+        elif pool.min_ready and (stale := _stale(state, serving, label, pool.min_ready)):
+            _rotate(state, offers, label, pool.min_ready, stale)
+        elif label not in wanted:
+            _trim(state, serving, label, -lacking)
+        if paused:
+            _trim(state, paused, label, _count(paused, label) - pool.min_ready)
+
+
+def _count(providers: Sequence[Provider], label: str) -> int:
+    return sum(len(provider.spares.get(label, ())) for provider in providers)
+
+
+def _fill(state: State, offers: Sequence[Offer], label: str, lacking: int) -> None:
+    for offer in offers:
+        if not lacking or not offer.makes(label) or offer.contested:
+            continue
+        if offer.is_awaited([label]):
+            return
+        if offer.launches(label, Horizon.NOW):
+            count = how_many(offer.provider.charges(label), offer.available(Horizon.NOW), lacking)
+            if offer.provider.keeps_failing(label):
+                count = min(count, 1)
+            zone = zones.to_launch_in(offer.provider, label)
+            bookings: Sequence[Booking | None] = [None] * count
+            if count and (draft := offer.draft(None, Horizon.NOW)):
+                zone = None
+                hosts = offer.provider.hosts
+                bookings = hosts.place(draft, label, count, kept=offer.reserved_hosts)
+            for booking in bookings:
+                nodes.book(state, offer.provider, label, zone, None, booking)
+            lacking -= len(bookings)
+
+
+def _stale(state: State, providers: Sequence[Provider], label: str, size: int) -> list[Node]:
+    """Return the next few warm nodes whose image has a newer version."""
+    found: list[Node] = []
+    for provider in filter(state.is_verified, providers):
+        ready, used = provider.spares[label].ready, []
+        for node_id in provider.images.stale:
+            if len(found) >= math.ceil(size / _ROTATION_STEPS):
+                break
+            if node_id in ready:
+                found.append(ready[node_id])
+            elif node_id not in provider.nodes or not provider.nodes[node_id].state.is_unused:
+                used.append(node_id)
+        for node_id in used:
+            del provider.images.stale[node_id]
+    return found
+
+
+def _rotate(
+    state: State, offers: Sequence[Offer], label: str, size: int, stale: list[Node]
+) -> None:
+    """Replace stale nodes. Launch first if there is capacity, so that the pool does not shrink."""
+    serving = [offer.provider for offer in offers]
+    surplus = sum(len(provider.spares[label].ready) for provider in serving) - size
+    if surplus <= 0 and not any(provider.spares[label].launching for provider in serving):
+        _fill(state, offers, label, len(stale))
+        could_launch = any(o.makes(label) and o.launches(label, Horizon.NOW) for o in offers)
+        if could_launch and _count(serving, label) == size:
+            surplus = 1
+    for node in stale[: max(surplus, 0)]:
+        nodes.delete(state, node, "a different version of its image is now in service")
+
+
+def _trim(state: State, providers: Sequence[Provider], label: str, surplus: int) -> None:
+    if surplus <= 0:
+        return
+    pools = [each.spares[label] for each in reversed(providers) if state.is_verified(each)]
+    for node in list(islice(eviction_order(*pools), surplus)):
+        nodes.delete(state, node, "no lease or warm pool needs it")

@@ -1,0 +1,40 @@
+"""The identity and role of whoever made a request."""
+
+from dataclasses import dataclass
+
+from nodeyard.model.records import DEFAULT_TENANT, Role, Token
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    name: str
+    role: Role
+    tenant: str | None
+    """None for a viewer who may see all tenants."""
+    expires_at: float | None = None
+    digest: str | None = None
+    """The digest of the caller's token. None for the server's own token, which is not stored."""
+
+    @classmethod
+    def of(cls, token: Token) -> "Caller":
+        return cls(token.id, token.role, token.tenant, token.expires_at, token.digest)
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role is Role.ADMIN
+
+    @property
+    def sees_all(self) -> bool:
+        return self.role is Role.ADMIN or self.tenant is None
+
+    @property
+    def owner(self) -> str:
+        """The tenant that owns the leases and stacks that this caller creates."""
+        return self.tenant or DEFAULT_TENANT
+
+    def sees(self, tenant: str | None) -> bool:
+        """Return whether the caller may see `tenant`'s objects. None means owned by no tenant."""
+        return tenant == self.tenant or self.sees_all
+
+
+ADMIN = Caller("admin", Role.ADMIN, DEFAULT_TENANT)

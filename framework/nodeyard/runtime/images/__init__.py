@@ -1,0 +1,1 @@
+"""Building images, and keeping their files, on the server's own machine."""

@@ -1,0 +1,1 @@
+"""The data that the web page draws. None of it is public API."""

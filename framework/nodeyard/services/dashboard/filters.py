@@ -1,0 +1,76 @@
+"""The filters that a user has set on one of the web page's lists, and its paging."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from nodeyard.engine.state.caller import Caller
+from nodeyard.services.paging import chosen_states
+
+T = TypeVar("T")
+
+Json = dict[str, Any]
+
+ROWS = 50
+
+
+@dataclass(frozen=True)
+class Filters:
+    caller: Caller
+    search: str = ""
+    state: str = ""
+    provider: str = ""
+    label: str = ""
+    tenant: str = ""
+    page: int = 1
+
+    @cached_property
+    def words(self) -> set[str]:
+        return set(self.search.lower().split())
+
+    def matches(self, *texts: str | None) -> bool:
+        """Say whether every word of the search occurs somewhere in `texts`."""
+        text = " ".join(filter(None, texts)).lower()
+        return all(map(text.__contains__, self.words))
+
+    def of_tenant(self, items: Iterable[T], tenant_of: Callable[[T], str | None]) -> Iterable[T]:
+        """Keep the items that the caller may see and that pass the tenant filter."""
+        if not self.caller.sees_all:
+            sees = self.caller.sees
+            items = (item for item in items if sees(tenant_of(item)))
+        if self.tenant:
+            items = (item for item in items if tenant_of(item) == self.tenant)
+        return items
+
+    def one_page(self, items: Sequence[T], row: Callable[[T], Any], rows: int = ROWS) -> Json:
+        """Return the chosen page, or the last one if the list has become too short for it."""
+        pages = max(-(-len(items) // rows), 1)
+        page = min(self.page, pages)
+        start = (page - 1) * rows
+        return {
+            "items": [row(item) for item in items[start : start + rows]],
+            "total": len(items),
+            "first": start + 1,
+            "page": page,
+            "pages": pages,
+            "states": {},
+        }
+
+    def one_page_by_state(
+        self,
+        items: Iterable[T],
+        states: Iterable[str],
+        state_of: Callable[[T], str],
+        row: Callable[[T], Any],
+        rows: int = ROWS,
+    ) -> Json:
+        """Count the items in each of `states`, and return a page of those in the chosen state."""
+        found = list(items)
+        conditions = list(map(state_of, found))
+        counts = Counter(conditions)
+        if self.state:
+            chosen = chosen_states([self.state], states)
+            found = [item for item, each in zip(found, conditions, strict=True) if each in chosen]
+        return self.one_page(found, row, rows) | {"states": {each: counts[each] for each in states}}

@@ -1,0 +1,99 @@
+"""A snapshot is all that the page draws at one moment: the status, a view and a detail panel."""
+
+import time
+from collections.abc import Callable
+
+from nodeyard.engine.state import State
+from nodeyard.engine.state.caller import Caller
+from nodeyard.engine.state.errors import Refused
+from nodeyard.runtime.loop import ANY_CHANGE, EngineLoop
+from nodeyard.services import overview
+from nodeyard.services.dashboard import cards, tables
+from nodeyard.services.dashboard.filters import ROWS, Filters, Json
+from nodeyard.services.nodes import node_view
+from nodeyard.services.tokens import tenant_view, tenants_seen_by
+from nodeyard.util.text import quote, suggestion
+from nodeyard.util.units import format_time, is_sized
+
+_FRONT_OF_QUEUE = 5
+_RECENT_EVENTS = 10
+_MIN_DELAY, _MAX_DELAY = 1.0, 30.0
+_DELAY_PER_CPU_SECOND = 50
+
+
+def _overview(state: State, filters: Filters) -> Json:
+    everything = Filters(filters.caller)
+    names = tenants_seen_by(state, filters.caller)
+    tenants = [tenant_view(state, name) for name in names]
+    # A table of one tenant without limits would only repeat the totals.
+    is_useful = len(tenants) > 1 or any(tenant.limits for tenant in tenants)
+    return {
+        "queue": tables.queue(state, everything, _FRONT_OF_QUEUE)["items"],
+        "events": tables.events(state, everything, _RECENT_EVENTS)["items"],
+        "tenants": tenants[:ROWS] if is_useful else [],
+    }
+
+
+VIEWS: dict[str, Callable[[State, Filters], Json]] = {
+    "overview": _overview,
+    "queue": tables.queue,
+    "leases": tables.leases,
+    "nodes": tables.nodes,
+    "stacks": cards.stacks,
+    "clusters": cards.clusters,
+    "images": tables.images,
+    "events": tables.events,
+}
+
+
+def _detail(state: State, identifier: str, caller: Caller) -> Json:
+    """Describe a lease or a node. If it is gone or is another tenant's, return only the id."""
+    detail: Json = {"id": identifier}
+    try:
+        detail["explanation"] = overview.explain(state, identifier, caller)
+    except Refused:
+        return detail
+    if (lease := state.leases.get(identifier)) and caller.sees(lease.tenant):
+        detail["lease"] = tables.lease_row(state, lease)
+        detail["nodes"] = [node_view(node) for node in state.nodes_of(lease)[:ROWS]]
+    if (node := state.nodes.get(identifier)) and caller.sees(node.tenant):
+        detail["node"] = node_view(node)
+    return detail
+
+
+def check_view(view: str) -> None:
+    if view not in VIEWS:
+        raise Refused("not-found", f"there is no view {quote(view)}{suggestion(view, VIEWS)}")
+
+
+def poll_delay(cpu_seconds: float) -> float:
+    """Return how long the page must wait to ask again, so that it takes little of the server."""
+    return min(max(cpu_seconds * _DELAY_PER_CPU_SECOND, _MIN_DELAY), _MAX_DELAY)
+
+
+def _mark(state: State) -> str:
+    """Identify this version of the state by the time of the engine's last batch."""
+    return f"{state.journal.wall:.6f}"
+
+
+async def wait_for_change(engine: EngineLoop, mark: str, seconds: float) -> None:
+    await engine.wait_until(ANY_CHANGE, lambda state: _mark(state) != mark, seconds)
+
+
+def snapshot(engine: EngineLoop, view: str, filters: Filters, show: str) -> Json:
+    began, state, caller = time.thread_time(), engine.coordinator.state_now(), filters.caller
+    status = overview.status(state, caller)
+    resources = {name for provider in status.providers for name in provider.quota}
+    resources.update(name for tenant in state.policy.tenants.values() for name in tenant.limits)
+    return {
+        "view": view,
+        "caller": {key: getattr(caller, key) for key in ("name", "role", "tenant", "sees_all")},
+        "status": status,
+        "tenants": tenants_seen_by(state, caller),
+        "sizes": sorted(filter(is_sized, resources)),
+        "content": VIEWS[view](state, filters),
+        "detail": _detail(state, show, caller) if show else None,
+        "mark": _mark(state),
+        "now": format_time(engine.coordinator.clock.time()),
+        "rest": poll_delay(time.thread_time() - began),
+    }

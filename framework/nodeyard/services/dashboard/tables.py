@@ -1,0 +1,125 @@
+"""The rows of the queue, leases, nodes, events and images.
+
+Lists can be long, so they are filtered as records, and only one page is turned into views.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from operator import attrgetter
+from typing import TypeVar
+
+from nodeyard.engine.explain import explanations
+from nodeyard.engine.explain.holders import Holders
+from nodeyard.engine.images import versions
+from nodeyard.engine.state import State
+from nodeyard.engine.state.lease_queue import Shape, Waiter
+from nodeyard.model.records import Event, Lease, LeaseState, Node, NodeState
+from nodeyard.services.dashboard.filters import ROWS, Filters, Json
+from nodeyard.services.images import providers_of, version_view
+from nodeyard.services.leases import lease_view
+from nodeyard.services.nodes import node_view
+from nodeyard.services.paging import having
+from nodeyard.wire import overview
+from nodeyard.wire.images import VERSION_STATES
+
+T = TypeVar("T", Node, Event)
+
+_QUEUE_ROWS = 20
+_NOT_IN_LEASE_ROW = {"unconfirmed", "lost_nodes", "host", "created_by", "ttl_seconds", "key"}
+
+_STATE, _TENANT = attrgetter("state"), attrgetter("tenant")
+
+
+def _holder(state: State, lease: Lease) -> str | None:
+    if lease.site:
+        return f"member {lease.site.member} of stack {lease.site.stack}"
+    if lease.checks:
+        upload = state.uploads.get(lease.checks)
+        return f"the check of image {upload.version}" if upload else "the check of an image"
+    return f"a worker of {lease.tenant.replace(':', ' ')}" if lease.lasting else None
+
+
+def lease_row(state: State, lease: Lease) -> Json:
+    """A row counts the lease's nodes and does not list them, since there may be thousands."""
+    row = lease_view(state, lease, with_nodes=False).model_dump(exclude=_NOT_IN_LEASE_ROW)
+    return row | {"holder": _holder(state, lease), "nodes": len(state.nodes_of(lease))}
+
+
+def _filtered_leases(found: Iterable[Lease], filters: Filters) -> Iterable[Lease]:
+    def is_match(lease: Lease) -> bool:
+        request, site = lease.request, lease.site
+        notes = (f"{key}={value}" for key, value in request.metadata.items())
+        member = f"{site.stack} {site.member}" if site else None
+        return filters.matches(
+            lease.id, lease.tenant, lease.created_by, lease.reason, member, *request.nodes, *notes
+        )
+
+    found = filters.of_tenant(found, _TENANT)
+    if filters.label:
+        found = (lease for lease in found if filters.label in lease.request.nodes)
+    return filter(is_match, found) if filters.words else found
+
+
+def leases(state: State, filters: Filters) -> Json:
+    """List open leases first, since there are usually far more ended ones."""
+    found = list(_filtered_leases(reversed(state.leases.values()), filters))
+    found.sort(key=lambda lease: lease.closed_at is not None)
+    return filters.one_page_by_state(found, LeaseState, _STATE, partial(lease_row, state))
+
+
+def queue(state: State, filters: Filters, rows: int = _QUEUE_ROWS) -> Json:
+    """List waiting leases in order. Of a tenant's identical requests, explain only the first."""
+    waiters: list[Waiter] = []
+    for line in state.queue.lines.values():
+        waiters += line
+    waiters.sort(key=attrgetter("rank"))
+    explained: dict[tuple[Shape, str], str] = {}
+    holders = Holders(state, filters.caller)
+
+    def row(lease: Lease) -> Json:
+        shape = state.queue.waiters[lease.id].shape
+        first = explained.setdefault((shape, lease.tenant), lease.id)
+        if first != lease.id:
+            return lease_row(state, lease) | {"behind": first}
+        details = explanations.lease_details(state, lease, holders)
+        return lease_row(state, lease) | {"details": details}
+
+    found = _filtered_leases(map(attrgetter("lease"), waiters), filters)
+    return filters.one_page(list(found), row, rows)
+
+
+def _filtered(items: Iterable[T], filters: Filters, is_match: Callable[[T], bool]) -> Iterable[T]:
+    wanted = {"provider": filters.provider or None, "label": filters.label or None}
+    found = having(filters.of_tenant(items, _TENANT), wanted)
+    return filter(is_match, found) if filters.words else found
+
+
+def nodes(state: State, filters: Filters) -> Json:
+    def is_match(node: Node) -> bool:
+        host = node.booking.host if node.booking else node.host
+        address = node.connection.address if node.connection else None
+        names = (node.id, node.label, node.provider, node.lease, node.tenant, node.instance_id)
+        return filters.matches(*names, host, address, node.image, node.reason)
+
+    found = _filtered(reversed(state.nodes.values()), filters, is_match)
+    return filters.one_page_by_state(found, NodeState, _STATE, node_view)
+
+
+def events(state: State, filters: Filters, rows: int = ROWS) -> Json:
+    def is_match(event: Event) -> bool:
+        about = (event.lease, event.node, event.provider, event.label, event.actor)
+        return filters.matches(event.kind, event.message, *about)
+
+    found = _filtered(reversed(state.journal.history), filters, is_match)
+    return filters.one_page(list(found), overview.Event.of, rows)
+
+
+def images(state: State, filters: Filters) -> Json:
+    found = (
+        version
+        for version in reversed(state.versions.values())
+        if filters.matches(version.id, version.format)
+        and (not filters.provider or filters.provider in providers_of(state, version))
+    )
+    condition, row = partial(versions.condition, state), partial(version_view, state)
+    return filters.one_page_by_state(found, VERSION_STATES, condition, row)

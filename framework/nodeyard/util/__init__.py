@@ -1,0 +1,1 @@
+"""Text, units, limits and files. Nothing here imports the rest of Nodeyard."""

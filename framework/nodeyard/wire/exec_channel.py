@@ -1,0 +1,9 @@
+"""The WebSocket that carries one command. docs/reference/api.md describes the messages."""
+
+STDIN, STDOUT, STDERR = b"\x00", b"\x01", b"\x02"
+"""The first byte of a binary message."""
+
+CHUNK_BYTES = 65_536
+
+WINDOW = 8
+"""How many input messages may await their `ack`. The limit keeps input from delaying a signal."""
