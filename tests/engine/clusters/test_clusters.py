@@ -339,3 +339,17 @@ def test_a_worker_keeps_its_lease_while_its_provider_is_suspended(simulate):
     record.suspended = None
     sim.run(70)
     assert [each.id for each in sim.nodes("in-use")] == [node.id]
+
+
+@pytest.mark.parametrize("trouble", [{"reachable": False}, {"stopped": True}])
+def test_a_worker_that_is_down_before_its_lease_is_active_is_left_to_its_cluster(simulate, trouble):
+    cluster = Cluster(simulate)
+    sim = cluster.sim
+    cluster.order(1)
+    sim.until(sim.servers)
+    sim.state.providers["cloud"].record.suspended = "it has strays"
+    sim.until(lambda: sim.nodes("ready"))
+    (server,) = sim.servers()
+    sim.cloud.change(server.id, **trouble)
+    sim.run(300)
+    assert (len(sim.nodes("ready")), sim.calls("delete server")) == (1, [])

@@ -256,3 +256,17 @@ def test_a_broken_rule_is_shown_while_a_restored_store_is_unconfirmed(site):
     assert "restored" in yard.sim.alarms()
     assert yard.state() == "degraded"
     assert "a rule is broken" in yard.sim.alarms()["stack"]
+
+
+def test_a_failed_launch_that_turns_up_on_another_host_does_not_move_its_member(site):
+    yard = site(options={"delete-time": "100s"})
+    sim = yard.sim
+    sim.cloud.behave(faults={"boot-failure": 1})
+    yard.apply(ONE)
+    sim.until(lambda: sim.nodes("deleting"))
+    (failed,) = sim.servers()
+    sim.cloud.behave(faults={})
+    yard.settle()
+    sim.cloud.change(failed.id, host="h4")
+    sim.until(lambda: sim.kinds("node.displaced"))
+    assert yard.planned() == yard.hosts() != {"db-0": "h4"}

@@ -34,7 +34,8 @@ def update(state: State, node: Node, instance: Instance, started: float = -math.
         nodes.note(state, node, "displaced", f"it is on host {host} instead of {booking.host}")
         # Drop the allocation of cores and volumes, which was valid only on the booked host.
         rebook(state, node, Booking(host=host, amounts=booking.amounts))
-        state.hooks.node_displaced(state, node)
+        if node.state is not NodeState.DELETING:
+            state.hooks.node_displaced(state, node)
     elif demand := provider.hosts.inventory.demands.get(node.label):
         rebook(state, node, Booking(host=host, amounts=dict(demand.amounts)))
 
@@ -43,7 +44,8 @@ def rebook(state: State, node: Node, booking: Booking) -> None:
     node.booking = booking
     state.save_node(node)
     state.dirty.mark_allocation()
-    if (lease := state.open_lease(node)) and lease.site:
+    # A deleting node may be a failed launch, whose lease has another node by now.
+    if (lease := state.open_lease(node)) and lease.site and node.state is not NodeState.DELETING:
         lease.site = replace(lease.site, booking=booking)
         state.journal.save(lease)
         state.lease_changed(lease)

@@ -105,11 +105,11 @@ def _is_confirmed_ready(state: State, node: Node) -> bool:
 def _drop_unconfirmed(state: State, node: Node) -> None:
     """Take a ready node from its pending lease if no listing has confirmed it in time."""
     status, reason = state.statuses[node.id], "its provider did not list it as healthy in time"
-    if status.misses or status.faults:
-        nodes.delete(state, node, reason)
-    elif (lease := state.open_lease(node)) and lease.kind.works_before_ready:
+    if (lease := state.open_lease(node)) and lease.kind.works_before_ready:
         # A worker may be running jobs, so only its cluster may let it go. This restarts the wait.
         state.dirty.mark_leases([lease.id])
+    elif status.misses or status.faults:
+        nodes.delete(state, node, reason)
     elif not _is_confirmed_ready(state, node):
         nodes.detach(state, node, reason)
 

@@ -257,9 +257,11 @@ def _check_health(state: State, provider: Provider, node: Node, instance: Instan
             state.save_node(node)
         return
     status.faults += 1
+    lease = state.open_lease(node)
+    may_have_work = is_down and lease and lease.kind.works_before_ready
     if status.faults == 1:
         provider.polling.needs_recheck, provider.polling.last_activity = True, state.now
-    elif node.state is NodeState.READY:
+    elif node.state is NodeState.READY and not may_have_work:
         _replace(state, node, fault)
     elif not is_down:
         # Keep the node, because its holder may want to inspect it.
