@@ -1,4 +1,4 @@
-"""One exec session: a WebSocket whose messages each begin with the number of a stream.
+"""One exec or portforward session: a WebSocket whose messages begin with a stream's number.
 
 The `kubernetes` library's client is not used, because it connects with no time-out, buffers without
 limit, and patches a client that other threads share. Each channel has an event loop on its own
@@ -24,23 +24,37 @@ from nodeyard_kubernetes.options import CONTAINER
 
 T = TypeVar("T")
 
-STDIN, STDOUT, STDERR, STATUS, CLOSE = 0, 1, 2, 3, 255
+STDIN, STDOUT, STDERR, STATUS, RESIZE, CLOSE = 0, 1, 2, 3, 4, 255
 
 # Only v5 can close a command's input. v4 is offered so that an old server gets a clear error.
-_PROTOCOLS = [Subprotocol("v5.channel.k8s.io"), Subprotocol("v4.channel.k8s.io")]
+_V5, _V4 = Subprotocol("v5.channel.k8s.io"), Subprotocol("v4.channel.k8s.io")
+
+
+def open_exec(
+    session: Session, pod: str, argv: Sequence[str], timeout: float, *, tty: bool = False
+) -> "Channel":
+    streams = dict.fromkeys(("stdin", "stdout", "tty" if tty else "stderr"), "true")
+    query = urlencode({"container": CONTAINER, "command": argv} | streams, doseq=True)
+    return Channel(session, f"{pod}/exec?{query}", [_V5, _V4], timeout)
+
+
+def open_port(session: Session, pod: str, port: int, timeout: float) -> "Channel":
+    return Channel(session, f"{pod}/portforward?ports={port}", [_V4], timeout)
 
 
 class Channel:
-    """A thread-safe exec connection. Once it is closed, it sends and receives nothing."""
+    """A thread-safe connection. Once it is closed, it sends and receives nothing."""
 
-    def __init__(self, session: Session, pod: str, argv: Sequence[str], timeout: float) -> None:
+    def __init__(
+        self, session: Session, path: str, protocols: Sequence[Subprotocol], timeout: float
+    ) -> None:
         self._lock = threading.Lock()
         self._closed = False
         self._socket: ClientConnection | None = None
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._serve, name="kubernetes-exec", daemon=True).start()
         try:
-            self._run(self._open(session, pod, argv, timeout))
+            self._run(self._open(session, path, protocols, timeout))
         except BaseException:
             self.close()
             raise
@@ -64,10 +78,10 @@ class Channel:
                 self._closed = True
                 self._loop.call_soon_threadsafe(self._loop.stop)
 
-    async def _open(self, session: Session, pod: str, argv: Sequence[str], timeout: float) -> None:
+    async def _open(
+        self, session: Session, path: str, protocols: Sequence[Subprotocol], timeout: float
+    ) -> None:
         transport = session.transport
-        streams = dict.fromkeys(("stdin", "stdout", "stderr"), "true")
-        query = urlencode({"container": CONTAINER, "command": argv} | streams, doseq=True)
         tls: dict[str, Any] = {}
         if transport.server.startswith("https:"):
             tls["ssl"] = transport.tls
@@ -77,10 +91,10 @@ class Channel:
             tls["proxy_ssl"] = transport.proxy_tls
         try:
             self._socket = await connect(
-                f"ws{transport.server.removeprefix('http')}{pod}/exec?{query}",
+                f"ws{transport.server.removeprefix('http')}{path}",
                 additional_headers=session.headers(),
                 user_agent_header="nodeyard",
-                subprotocols=_PROTOCOLS,
+                subprotocols=protocols,
                 proxy=transport.proxy.python_url() if transport.proxy else None,
                 compression=None,
                 open_timeout=timeout,
@@ -95,7 +109,7 @@ class Channel:
             raise error_for(answer.status_code, bytes(answer.body), retry_after) from None
         except (OSError, WebSocketException) as error:
             raise transport.failure(error) from None
-        if self._socket.subprotocol != _PROTOCOLS[0]:
+        if self._socket.subprotocol != protocols[0]:
             raise Unsupported("running commands needs Kubernetes 1.30 or later")
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T | None:

@@ -7,10 +7,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from signal import Signals
 
-from nodeyard.sdk import Command, Context, DriverError, Process, Stream
+from nodeyard.sdk import Command, Context, DriverError, Process, Stream, WindowSize
 from nodeyard_kubernetes import wrapper
 from nodeyard_kubernetes.api import Api
-from nodeyard_kubernetes.channel import CLOSE, STATUS, STDERR, STDIN, STDOUT, Channel
+from nodeyard_kubernetes.channel import (
+    CLOSE,
+    RESIZE,
+    STATUS,
+    STDERR,
+    STDIN,
+    STDOUT,
+    Channel,
+    open_exec,
+)
 
 _CHUNK = 32768
 _SIGNAL_SECONDS = 10.0
@@ -24,9 +33,18 @@ class PodProcess(Process):
     """
 
     def __init__(
-        self, api: Api, context: Context, pod: str, command: Command, directories: Sequence[str]
+        self,
+        api: Api,
+        context: Context,
+        pod: str,
+        command: Command,
+        directories: Sequence[str],
+        size: WindowSize | None = None,
     ) -> None:
-        """Return once the command has started. `directories` are as for `wrapper.argv`."""
+        """Return once the command has started. With a `size`, it runs in a terminal.
+
+        `directories` are as for `wrapper.argv`.
+        """
         self._api = api
         self._context = context
         self._pod = pod
@@ -39,11 +57,15 @@ class PodProcess(Process):
         self._abandoned = False
         self._signalling = threading.Lock()
         token = secrets.token_hex(12)
-        self._outputs = {stream: wrapper.Output(token) for stream in Stream}
+        streams = [Stream.STDOUT] if size else list(Stream)
+        self._outputs = {stream: wrapper.Output(token) for stream in streams}
         line = wrapper.first_line(command)
-        self._channel = self._open(wrapper.argv(token, directories))
+        self._channel = self._open(wrapper.argv(token, directories, size), tty=bool(size))
         try:
             with self._in_time(self._channel):
+                if size:
+                    self.resize(size)
+                    self._read_pid()  # the terminal is now in raw mode
                 self.write(line)
                 self._pid = self._read_pid()
         except BaseException:
@@ -86,6 +108,10 @@ class PodProcess(Process):
         with self._signalling, closing(self._channel):
             self._killed = self._killed or self._deliver(signal)
 
+    def resize(self, size: WindowSize) -> None:
+        dimensions = {"Width": size.columns, "Height": size.rows}
+        self._channel.send(RESIZE, json.dumps(dimensions).encode())
+
     def _deliver(self, signal: Signals) -> bool:
         try:
             with (
@@ -102,9 +128,9 @@ class PodProcess(Process):
             report("%s was not sent to a command in %s: %s", signal.name, self._pod, error)
         return False
 
-    def _open(self, argv: Sequence[str]) -> Channel:
+    def _open(self, argv: Sequence[str], *, tty: bool = False) -> Channel:
         with self._api.throttled_session() as session:
-            return Channel(session, self._pod, argv, self._context.remaining())
+            return open_exec(session, self._pod, argv, self._context.remaining(), tty=tty)
 
     @contextmanager
     def _in_time(self, channel: Channel) -> Iterator[None]:
@@ -121,7 +147,7 @@ class PodProcess(Process):
             number, data = message
             if number == STATUS:
                 self._cause = _failure(data) or self._cause
-            elif number in (STDOUT, STDERR):
+            elif number in (STDOUT, STDERR) and Stream(number) in self._outputs:
                 own = self._outputs[Stream(number)].feed(data)
                 statuses = {each.status for each in self._outputs.values()}
                 self._status = None if None in statuses else statuses.pop()
@@ -140,8 +166,9 @@ class PodProcess(Process):
                 heard[Stream.STDOUT] = rest
                 self._early = [each for each in heard.items() if each[1]]
                 # Refuse pid 1, because `kill` takes the group -1 to mean every process.
-                if pid.isdigit() and int(pid) > 1:
+                if pid.strip().isdigit() and int(pid) > 1:
                     return int(pid)
+                heard[Stream.STDOUT] = pid + newline + rest
                 break
         self._context.remaining()  # raises TimeoutError if the deadline closed the channel
         said = b"".join(heard.values()).decode(errors="replace").strip()[-500:]

@@ -1,6 +1,6 @@
 """The driver for Kubernetes. An instance is a pod or a namespace, and its id is the UID."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from nodeyard.sdk import (
     Command,
@@ -14,6 +14,7 @@ from nodeyard.sdk import (
     Process,
     State,
     Unsupported,
+    WindowSize,
 )
 from nodeyard_kubernetes import workdir
 from nodeyard_kubernetes.base import KubernetesBase
@@ -24,6 +25,8 @@ from nodeyard_kubernetes.options import KubernetesLabel, KubernetesOptions
 from nodeyard_kubernetes.pods import POD
 from nodeyard_kubernetes.quota import KubernetesQuota
 from nodeyard_kubernetes.scaler import KubernetesScaler
+
+_NO_COMMANDS = "a namespace runs no commands; use its credential"
 
 
 class KubernetesLauncher(NodeLauncher):
@@ -51,11 +54,28 @@ class KubernetesLauncher(NodeLauncher):
         return instance.state is State.RUNNING and instance.error is None
 
     def execute(self, instance: Instance, command: Command) -> Process:
+        return self._start(instance, command, None)
+
+    def open_terminal(self, instance: Instance, command: Command, size: WindowSize) -> Process:
+        return self._start(instance, command, size)
+
+    def connect(self, instance: Instance, port: int) -> Process:
+        from nodeyard_kubernetes.channel import open_port
+        from nodeyard_kubernetes.port_forward import PortForward
+
+        path = self.driver.pods.path(_connection(instance, POD, "a namespace has no ports"))
+        with self.driver.api.throttled_session() as session:
+            return PortForward(open_port(session, path, port, self.context.remaining()), port)
+
+    def spool_directories(self, instance: Instance) -> Sequence[str]:
+        return workdir.spool_directories(_connection(instance, POD, _NO_COMMANDS))
+
+    def _start(self, instance: Instance, command: Command, size: WindowSize | None) -> Process:
         from nodeyard_kubernetes.command import PodProcess
 
-        pod = _connection(instance, POD, "a namespace runs no commands; use its credential")
-        path = self.driver.pods.path(pod)
-        return PodProcess(self.driver.api, self.context, path, command, workdir.candidates(pod))
+        pod = _connection(instance, POD, _NO_COMMANDS)
+        path, directories = self.driver.pods.path(pod), workdir.candidates(pod)
+        return PodProcess(self.driver.api, self.context, path, command, directories, size)
 
     def console(self, instance: Instance) -> str:
         return self.driver.pods.log(_connection(instance, POD, "a namespace has no console log"))

@@ -44,5 +44,12 @@ def candidates(connection: Connection) -> list[str]:
     return [f"{_MOUNT}/work", f"/tmp/{pod}", f"/dev/shm/{pod}"]
 
 
+def spool_directories(connection: Connection) -> list[str]:
+    """Return the places for jobs' input and output. A pod may lack the volume."""
+    pod = connection.details["pod"]
+    others = [f"/tmp/{pod}.spool", f"/dev/shm/{pod}.spool"]
+    return others if _DETAIL in connection.details else [f"{_MOUNT}/spool", *others]
+
+
 def _main(spec: Json) -> Json:
     return next((each for each in spec.get("containers", ()) if each["name"] == CONTAINER), {})

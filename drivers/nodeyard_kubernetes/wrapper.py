@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from signal import Signals
 
-from nodeyard.sdk import Command, Rejected
+from nodeyard.sdk import Command, Rejected, WindowSize
 
 # The command is sent as the first line of input. As arguments it would be in the URL, which proxies
 # limit and the audit log keeps. The first line of output is the session's process group.
@@ -16,9 +16,11 @@ from nodeyard.sdk import Command, Rejected
 # A session stays open while it has unread input, or while a leftover child holds its output. So the
 # shell outlives the command, ends both streams with a mark and the exit status, and reads the
 # remaining input. The shell's own messages, such as "Terminated", are discarded.
-_SCRIPT = r"""NODEYARD_NL='
+_READ = """NODEYARD_NL='
 '
 IFS= read -r NODEYARD_LINE || exit 125
+"""
+_RUN = r"""
 nodeyard_enter() {
     shift
     for NODEYARD_DIR; do
@@ -36,9 +38,16 @@ trap : HUP INT QUIT ABRT ALRM TERM USR1 USR2 PIPE
 (exec 2>&3 3>&-; echo $$; eval "$NODEYARD_LINE")
 set -- "$1" "$?"
 printf '\001%s%03d' "$@"
-printf '\001%s%03d' "$@" >&3
+"""
+_FINISH = r"""printf '\001%s%03d' "$@" >&3
 cat >/dev/null
 exit "$2"
+"""
+# A terminal must neither echo nor edit the line, so the script first says that it is in raw mode.
+_READ_FROM_TERMINAL = f"""NODEYARD_MODES=$(stty -g) && stty raw -echo || exit 125
+echo $$
+{_READ}stty "$NODEYARD_MODES"
+trap : TSTP
 """
 _DIGITS = 3
 
@@ -65,9 +74,12 @@ class Output:
         return own
 
 
-def argv(token: str, directories: Sequence[str] = ()) -> list[str]:
+def argv(token: str, directories: Sequence[str] = (), size: WindowSize | None = None) -> list[str]:
     """Return the wrapper's command line. It enters one of `directories` if it starts in `/`."""
-    return ["sh", "-c", _SCRIPT, "sh", token, *directories]
+    script = _READ + _RUN + _FINISH
+    if size:  # the size is also sent as a message, but that may arrive after the command starts
+        script = f"{_READ_FROM_TERMINAL}stty rows {size.rows} cols {size.columns}{_RUN}"
+    return ["sh", "-c", script, "sh", token, *directories]
 
 
 def first_line(command: Command) -> bytes:

@@ -6,14 +6,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from signal import Signals
 
-from nodeyard.sdk import DriverError, Pipes, Process, Stream
+from nodeyard.sdk import DriverError, Pipes, Process, Stream, WindowSize
+from nodeyard_local.terminal import Terminal
 
 
 class LocalProcess(Process):
-    def __init__(self, keeper: socket.socket, argv: Sequence[str], env: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        keeper: socket.socket,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        pipes: Pipes | Terminal,
+    ) -> None:
         """Start the command. Takes over the connection to `keeper`."""
         request = json.dumps({"argv": list(argv), "env": dict(env)}).encode()
-        self._pipes = Pipes()
+        self._pipes = pipes
         with ExitStack() as failing:
             self._keeper = failing.enter_context(keeper)
             with self._pipes.connect() as streams:
@@ -36,6 +43,10 @@ class LocalProcess(Process):
             if status := self._keeper.recv(1):
                 return status[0]
         raise DriverError("the node ended while the command ran")
+
+    def resize(self, size: WindowSize) -> None:
+        if isinstance(self._pipes, Terminal):
+            self._pipes.resize(size)
 
     def signal(self, signal: Signals) -> None:
         with suppress(OSError):

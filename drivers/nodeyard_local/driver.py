@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -24,17 +24,21 @@ from nodeyard.sdk import (
     NodeLauncher,
     Options,
     Owner,
+    Pipes,
     Process,
     QuotaSupport,
     Rejected,
     Size,
     State,
     Unsupported,
+    WindowSize,
     add,
+    connect_tcp,
 )
 from nodeyard_local import hardware
 from nodeyard_local.command import LocalProcess
 from nodeyard_local.machine import COMMAND_MARK, Machine, Record, host_name
+from nodeyard_local.terminal import Terminal
 
 # Commands get only these variables. Others may hold the server's token or cloud credentials.
 _INHERITED_VARIABLES = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME")
@@ -76,6 +80,18 @@ class LocalLauncher(NodeLauncher):
         return [self._instance(record, alive) for record, alive in self.driver.machine.nodes()]
 
     def execute(self, instance: Instance, command: Command) -> Process:
+        return self._start(instance, command, Pipes())
+
+    def open_terminal(self, instance: Instance, command: Command, size: WindowSize) -> Process:
+        return self._start(instance, command, Terminal(size))
+
+    def connect(self, instance: Instance, port: int) -> Process:
+        return connect_tcp("localhost", port, self.context.remaining())
+
+    def spool_directories(self, instance: Instance) -> Sequence[str]:
+        return [str(self.driver.machine.spool(instance.id).absolute())]
+
+    def _start(self, instance: Instance, command: Command, streams: Pipes | Terminal) -> Process:
         machine = self.driver.machine
         record, alive = machine.read(instance.id)
         if not alive:
@@ -88,7 +104,7 @@ class LocalLauncher(NodeLauncher):
             **command.env,
             COMMAND_MARK: record.mark,
         }
-        return LocalProcess(machine.connect(record.name), command.argv, env)
+        return LocalProcess(machine.connect(record.name), command.argv, env, streams)
 
     def _instance(self, record: Record, alive: bool) -> Instance:
         details = {

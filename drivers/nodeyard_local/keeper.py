@@ -80,8 +80,9 @@ class Keeper:
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             if (pid := os.fork()) == 0:
                 self._exec_command(request["argv"], request["env"], streams)
-            with suppress(OSError):  # the child has already set its group
-                os.setpgid(pid, pid)
+            if not os.isatty(streams[0]):  # the leader of a group cannot start a session
+                with suppress(OSError):  # the child has already set its group
+                    os.setpgid(pid, pid)
             self._commands[pid], self._has_children = peer, True
         except (OSError, ValueError):
             peer.close()
@@ -93,9 +94,12 @@ class Keeper:
     def _exec_command(self, argv: list[str], env: dict[str, str], streams: list[int]) -> NoReturn:
         status = 126
         try:
-            os.setpgid(0, 0)
-            for target, descriptor in enumerate(streams):
-                os.dup2(descriptor, target)
+            if os.isatty(streams[0]):
+                os.login_tty(streams[0])
+            else:
+                os.setpgid(0, 0)
+                for target, descriptor in enumerate(streams):
+                    os.dup2(descriptor, target)
             signal.set_wakeup_fd(-1)
             for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
                 signal.signal(number, signal.SIG_DFL)

@@ -3,7 +3,8 @@
 `instances/NAME.json` is a node's record. It is created first, removed last, and locked while the
 node's keeper process lives. `instances/NAME.sock` is the keeper's socket, which exists from the
 node's start until its removal begins. `nodes/NAME/` is the working directory. It becomes
-`nodes/NAME.leftovers/` if the server's user cannot remove all of its files.
+`nodes/NAME.leftovers/` if the server's user cannot remove all of its files. `spools/NAME/` holds
+the input and output of the node's jobs.
 """
 
 import fcntl
@@ -59,12 +60,16 @@ class Machine:
     def __init__(self, directory: Path, context: Context) -> None:
         self._records = directory / "instances"
         self._homes = directory / "nodes"
+        self._spools = directory / "spools"
         self._context = context
         self.unclean: dict[str, str] = {}
         """The nodes whose removal failed, each with the cause."""
 
     def home(self, name: str) -> Path:
         return self._homes / name
+
+    def spool(self, name: str) -> Path:
+        return self._spools / name
 
     def leftovers(self) -> list[Path]:
         return sorted(self._homes.glob(f"*{workspace.LEFTOVERS}"))
@@ -143,7 +148,8 @@ class Machine:
                 (self._records / f"{name}.{suffix}").unlink(missing_ok=True)
         try:
             self._end_processes(record)
-            workspace.remove(self.home(name), self._context)
+            for directory in (self.spool(name), self.home(name)):
+                workspace.remove(directory, self._context)
         except DriverError as error:
             self.unclean[name] = str(error)
             raise

@@ -26,6 +26,7 @@ from nodeyard.sdk import (
     Process,
     QuotaSupport,
     State,
+    WindowSize,
 )
 from nodeyard_static.claims import Claim, Marker, Step
 from nodeyard_static.machine import Machine
@@ -72,30 +73,36 @@ class StaticLauncher(NodeLauncher):
         if instance.state is not State.RUNNING:
             return False
         # The machine may have hung since its last health check.
-        options, (_, claim) = self.driver.options, self._find(instance)
-        ssh = SSH(
-            claim.place.connection,
-            identity_file=options.identity_file,
-            connect_timeout=options.connect_timeout,
-        )
         try:
-            process = ssh.start(Command(argv=("true",)), self.context.remaining())
+            process = self.ssh(instance).start(Command(argv=("true",)), self.context.remaining())
         except AuthFailed as error:  # the claim has logged in, so the refusal may pass
             raise DriverError(str(error)) from None
         return process.collect(self.context.remaining())[0] == 0
 
     def execute(self, instance: Instance, command: Command) -> Process:
-        machine, claim = self._find(instance)
-        owner = Owner.of(claim.marker.tags)
-        env = {"NODEYARD_NODE": owner.node if owner else "", **command.env}
-        command = Command(argv=command.argv, env=env)
-        return machine.remote.start(claim, command, self.context.remaining())
+        return self.ssh(instance).start(self._in_node(instance, command), self.context.remaining())
+
+    def open_terminal(self, instance: Instance, command: Command, size: WindowSize) -> Process:
+        command = self._in_node(instance, command)
+        return self.ssh(instance).open_terminal(command, size, self.context.remaining())
+
+    def spool_directories(self, instance: Instance) -> Sequence[str]:
+        return ["../spool"]  # beside the working directory, and so removed with the node
+
+    def ssh(self, instance: Instance) -> SSH:
+        return self._find(instance)[0].remote.ssh
 
     def grant(self, instance: Instance, ssh_keys: Sequence[str]) -> None:
         machine, claim = self._find(instance)
         if not machine.status.reachable:
             raise DriverError(machine.block_reason())
         machine.remote.grant(claim, ssh_keys, self.context.remaining())
+
+    def _in_node(self, instance: Instance, command: Command) -> Command:
+        machine, claim = self._find(instance)
+        owner = Owner.of(claim.marker.tags)
+        env = {"NODEYARD_NODE": owner.node if owner else "", **command.env}
+        return machine.remote.in_node(claim, Command(argv=command.argv, env=env))
 
     def _find(self, instance: Instance) -> tuple[Machine, Claim]:
         if (claim := self.driver.pool.claims.get(instance.id)) is None:

@@ -114,6 +114,7 @@ class Machine:
 
     def close(self) -> None:
         self._closed = True
+        self.remote.ssh.close()
 
     def _own_claims(self, *, taken: bool) -> list[Claim]:
         own = (claim for claim in self._claims if claim.place.key == self.place.key)
@@ -179,11 +180,22 @@ class Machine:
                 with self._lock:
                     markers = self.status.markers | {claim.name: claim.marker}
                     self.status = replace(self.status, markers=markers)
-                self._claims.note(claim, Step.TAKEN)
+                self._set_up(claim)
                 return
+        self._fail(claim, NoCapacity(self.block_reason() or ""))
+
+    def _set_up(self, claim: Claim) -> None:
+        """A claim whose setup fails is not taken, but its marker gets it cleaned all the same."""
+        try:
+            self.remote.set_up(claim)
+        except (DriverError, TimeoutError) as error:
+            self._fail(claim, DriverError(f"on machine {self.place.machine}, {error}"))
+        else:
+            self._claims.note(claim, Step.TAKEN)
+
+    def _fail(self, claim: Claim, error: DriverError) -> None:
         with self._lock:
-            failed = self.status.failed | {claim.name: NoCapacity(self.block_reason() or "")}
-            self.status = replace(self.status, failed=failed)
+            self.status = replace(self.status, failed=self.status.failed | {claim.name: error})
 
     def _clean_all(self) -> None:
         for claim in self._own_claims(taken=True):

@@ -85,6 +85,11 @@ class StaticOptions(Options):
     """A host through which the machines are reached."""
     health_check: str | None = None
     """A shell command. While it fails, the machine gets no new node."""
+    setup: str | None = None
+    """A shell command to run before each holder. If it fails, so does the node's launch.
+
+    `$NODEYARD_NODE_DIRECTORY` names the directory for the holder's files.
+    """
     cleanup: str | None = None
     """A shell command to run after each holder. While it fails, the machine is quarantined.
 
@@ -92,6 +97,7 @@ class StaticOptions(Options):
     """
     check_interval: _Period = 30.0
     connect_timeout: _Period = 10.0
+    setup_timeout: _Period = 300.0
     cleanup_timeout: _Period = 600.0
 
     def place(self, name: str) -> Place:

@@ -4,12 +4,12 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib import resources
 
 from pydantic import ValidationError
 
-from nodeyard.sdk import SSH, Command, DriverError, Process, Rejected
+from nodeyard.sdk import SSH, Command, DriverError, Rejected
 from nodeyard_static.claims import Claim, Marker, Place
 from nodeyard_static.options import StaticOptions
 
@@ -51,11 +51,15 @@ class Remote:
     def __init__(self, place: Place, options: StaticOptions) -> None:
         self._place = place
         self._options = options
-        self._ssh = SSH(
+        login = partial(
+            SSH,
             place.connection,
             identity_file=options.identity_file,
             connect_timeout=options.connect_timeout,
         )
+        self.ssh = login(reuse=True)
+        # A check must find out whether the machine still accepts logins.
+        self._fresh_ssh = login()
 
     def survey(self, held: Sequence[str], timeout: float) -> Report:
         """Check the machine. `held` names the nodes that it should have."""
@@ -71,6 +75,10 @@ class Remote:
         scripts = map(_script, ("enter.sh", "environment.sh", "profile.sh", "ssh.sh"))
         self._do(claim, timeout, "claim", health_check, *facts, *scripts)
 
+    def set_up(self, claim: Claim) -> None:
+        if command := self._options.setup:
+            self._do(claim, self._options.setup_timeout, "set_up", claim.name, command)
+
     def grant(self, claim: Claim, ssh_keys: Sequence[str], timeout: float) -> None:
         keys = (" ".join(line.split()[:2]) for line in ssh_keys)
         self._do(claim, timeout, "grant", claim.name, *keys)
@@ -81,17 +89,17 @@ class Remote:
         output = self._do(claim, timeout, "clean", claim.name, str(claim.marker.mark), cleanup)
         return _LEFTOVERS in output.splitlines()
 
-    def start(self, claim: Claim, command: Command, timeout: float) -> Process:
+    def in_node(self, claim: Claim, command: Command) -> Command:
+        """Return a command for the machine, which runs `command` inside the node."""
         for name in command.env:
             if not (name.isascii() and name.isidentifier()):
                 raise Rejected(f"over SSH, {name!r} cannot be the name of a variable")
         exports = (f"export {name}={shlex.quote(value)}" for name, value in command.env.items())
         node = (self._place.directory, claim.name, str(claim.marker.mark))
-        entering = Command(
+        return Command(
             argv=("sh", "-c", _ENTER, "sh", *node, *command.argv),
             env={"NODEYARD_EXPORTS": "; ".join(exports)},
         )
-        return self._ssh.start(entering, timeout)
 
     def _do(self, claim: Claim, timeout: float, verb: str, *arguments: str) -> bytes:
         # Use the claim's stored place: its keys are in the file that the config named back then.
@@ -107,7 +115,8 @@ class Remote:
         argv = (*script, verb, place.directory, place.authorized_keys, *arguments)
         # Allow time to connect to a jump host, to connect to the machine, and to log in.
         login = min(timeout, 3 * self._options.connect_timeout)
-        process = self._ssh.start(Command(argv=argv), login)
+        ssh = self._fresh_ssh if verb == "survey" else self.ssh
+        process = ssh.start(Command(argv=argv), login)
         try:
             status, output, errors = process.collect(timeout)
         except TimeoutError as error:

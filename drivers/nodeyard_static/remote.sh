@@ -108,6 +108,20 @@ claim() {
     locked take_slot "$@"
 }
 
+# Runs one of the operator's hooks: run_hook NAME COMMAND DIRECTORY
+run_hook() (
+    case $3 in /*) directory=$3 ;; *) directory=$PWD/$3 ;; esac
+    export NODEYARD_NODE_DIRECTORY="$directory"
+    run_operators_command "the $1 command" "$2"
+)
+
+# The command carries the node's mark, so that the node's clean-up ends whatever it leaves running.
+set_up() {
+    read -r mark <"$root/nodes/$1/marks"
+    export NODEYARD_STATIC_MARK="$mark"
+    run_hook setup "$2" "$root/nodes/$1"
+}
+
 add_keys() {
     name=$1
     shift
@@ -217,12 +231,6 @@ vacate() {
     locked take_over_logins
 }
 
-run_cleanup() (
-    case $1 in /*) directory=$1 ;; *) directory=$PWD/$1 ;; esac
-    export NODEYARD_NODE_DIRECTORY="$directory"
-    run_operators_command "the cleanup command" "$cleanup"
-)
-
 # What cannot be removed, such as a container's root-owned files, is locked away to free the slot.
 remove_node() {
     remove_tree "$node" && return 0
@@ -247,12 +255,12 @@ clean() {
         # because it might delete files inside a mount.
         empty=$(mktemp -d)
         trap 'rmdir "$empty" 2>/dev/null || :' EXIT
-        run_cleanup "$empty"
+        run_hook cleanup "$cleanup" "$empty"
         vacate
     fi
-    run_cleanup "$node"
+    run_hook cleanup "$cleanup" "$node"
     # These may be large, so remove them without holding the lock.
-    for part in work home tmp run logins; do remove_tree "$node/$part" || :; done
+    for part in work home tmp run spool logins; do remove_tree "$node/$part" || :; done
     # The marker goes last: while it is there, the slot is taken.
     locked remove_node
 }

@@ -10,8 +10,8 @@ metadata: {name: nodeyard, namespace: ci}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, list, delete]}
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
-  # Commands use a WebSocket, which opens with a GET. Newer API servers also require `create`.
-  - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
+  # These use a WebSocket, which opens with a GET. Newer API servers also require `create`.
+  - {apiGroups: [""], resources: [pods/exec, pods/portforward], verbs: [get, create]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -177,7 +177,7 @@ def scene(server):
 
 
 def test_the_table_has_every_route(server):
-    app = create_routes(server._server.engine, authenticator=None, temporary=False)
+    app = create_routes(server._server.engine, authenticator=None, followers=None, temporary=False)
     served = {
         f"{method} {route.path}"
         for route in app.routes

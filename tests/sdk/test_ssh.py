@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nodeyard.sdk import SSH, Connection
-from nodeyard.sdk.ssh import _Output
+from nodeyard.sdk.ssh_process import Output
 
 nasty = st.lists(st.sampled_from([b"\x01", b"\x01tok", b"\x01toke", b"\n", b" ", b"a"])).map(
     b"".join
@@ -17,13 +17,13 @@ nasty = st.lists(st.sampled_from([b"\x01", b"\x01tok", b"\x01toke", b"\n", b" ",
 @given(noise=nasty, own=nasty, cuts=st.lists(st.integers(0, 120)))
 def test_a_commands_output_is_told_from_the_marks_however_it_is_cut_up(noise, own, cuts):
     stream = noise + b"\x01token 123\n" + own + b"\x01token 255\n" + b"a child goes on"
-    output, edges = _Output("token"), [0, *sorted(cuts), 10_000]
+    output, edges = Output("token"), [0, *sorted(cuts), 10_000]
     assert b"".join(output.feed(stream[a:b]) for a, b in itertools.pairwise(edges)) == own
-    assert (output.noise, output.marks) == (noise, [123, 255])
+    assert (output.noise, output.marks) == (noise, ["123", "255"])
 
 
 def test_output_is_not_held_back():
-    output = _Output("token")
+    output = Output("token")
     assert output.feed(b"\x01token 1\nPassword: ") == b"Password: "
 
 

@@ -18,6 +18,7 @@ from nodeyard.api.routes import (
     exec,
     hosts,
     images,
+    jobs,
     leases,
     nodes,
     overview,
@@ -30,9 +31,11 @@ from nodeyard.runtime.coordinator import Unavailable
 from nodeyard.runtime.loop import EngineLoop
 from nodeyard.services.authentication import Authenticator
 from nodeyard.services.clusters import ClusterService
-from nodeyard.services.exec import ExecService
 from nodeyard.services.hosts import HostService
 from nodeyard.services.images import ImageService
+from nodeyard.services.jobs.exec import ExecService
+from nodeyard.services.jobs.followers import Followers
+from nodeyard.services.jobs.service import JobService
 from nodeyard.services.leases import LeaseService
 from nodeyard.services.nodes import NodeService
 from nodeyard.services.providers import ProviderService
@@ -72,12 +75,17 @@ class _App(FastAPI):
 
 
 def create_app(engine: EngineLoop, authenticator: Authenticator, temporary: bool) -> ASGIApp:
+    followers = Followers(engine)
+    if not temporary:  # an earlier server's jobs are left for the next one that stays
+        followers.resume()
     with _READING_ROUTES:
-        routes = create_routes(engine, authenticator, temporary)
+        routes = create_routes(engine, authenticator, followers, temporary)
     return RequestGuard(LongPollLimiter(routes), authenticator)
 
 
-def create_routes(engine: EngineLoop, authenticator: Authenticator, temporary: bool) -> FastAPI:
+def create_routes(
+    engine: EngineLoop, authenticator: Authenticator, followers: Followers, temporary: bool
+) -> FastAPI:
     # FastAPI's documentation pages are off, since they load scripts from another site.
     app = _App(title="Nodeyard", version=__version__, docs_url=None, redoc_url=None, **_OPENAPI)
     app.exception_handlers.update(problems.HANDLERS)
@@ -90,7 +98,8 @@ def create_routes(engine: EngineLoop, authenticator: Authenticator, temporary: b
 
     leases.add_routes(tagged("leases"), LeaseService(engine, temporary))
     nodes.add_routes(tagged("nodes"), NodeService(engine))
-    exec.add_routes(tagged("nodes"), ExecService(engine))
+    exec.add_routes(tagged("nodes"), ExecService(engine, followers))
+    jobs.add_routes(tagged("jobs"), JobService(engine, followers))
     providers.add_routes(tagged("providers"), ProviderService(engine))
     hosts.add_routes(tagged("hosts"), HostService(engine))
     stacks.add_routes(tagged("stacks"), StackService(engine))

@@ -12,7 +12,15 @@ from nodeyard import __version__
 from nodeyard.cli import gitlab_job, holds, output, terminal
 from nodeyard.cli.failures import Failure
 from nodeyard.cli.gitlab_job import Job, JobFailed
-from nodeyard.cli.options import Priority, QueueTimeout, Target, duration_option, group
+from nodeyard.cli.options import (
+    Priority,
+    QueueTimeout,
+    ReconnectTimeout,
+    Target,
+    be_patient,
+    duration_option,
+    group,
+)
 from nodeyard.cli.progress import LeaseProgress
 from nodeyard.client import APIError, Client, Lease, Node, NodeyardError
 from nodeyard.client.renewal import Renewal
@@ -82,6 +90,7 @@ def run(
         bool, typer.Option("--hold-on-failure", help="Keep the node if the job's script fails.")
     ] = False,
     hold_for: holds.HoldFor = "1h",
+    reconnect_timeout: ReconnectTimeout = "10m",
 ) -> None:
     """Run one of a GitLab job's scripts on its node.
 
@@ -90,9 +99,11 @@ def run(
     with gitlab_job.stage() as job, target.connect() as client:
         if not (lease_id := _saved_lease_id(job)):
             raise Failure(f"job {job.id} has no lease; is `nodeyard gitlab prepare` configured?")
-        # A script holds the job's secrets, so it travels as input and is never a file on the node.
+        # A script holds the job's secrets, so it travels as input, which the node keeps only until
+        # the shell has read it.
         with script.open("rb") as file:
             os.dup2(file.fileno(), 0)
+        be_patient(client, reconnect_timeout)
         attachment = terminal.Attachment()
         with _renewing(client, lease_id) as node:
             status = attachment.run(client, node.id, ["sh", "-c", _SHELL], {})

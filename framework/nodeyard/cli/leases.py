@@ -1,6 +1,5 @@
 """`nodeyard lease`."""
 
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +11,7 @@ from nodeyard.cli.failures import BadInput, Failure, interrupt_on_signals
 from nodeyard.cli.nodes import node_table
 from nodeyard.cli.options import (
     AsJson,
+    Metadata,
     OfTenant,
     OnHost,
     Priority,
@@ -20,12 +20,13 @@ from nodeyard.cli.options import (
     States,
     duration_option,
     group,
+    label_counts,
     pairs,
 )
 from nodeyard.cli.progress import LeaseProgress
 from nodeyard.client import Client, Lease
 from nodeyard.util import limits
-from nodeyard.util.text import decode, lease_outcome, quote
+from nodeyard.util.text import decode, lease_outcome
 
 app = group()
 
@@ -36,6 +37,9 @@ LeaseId = Annotated[str, typer.Argument(metavar="LEASE")]
 def create(
     client: Client,
     labels: Annotated[list[str], typer.Argument(metavar="LABEL[:COUNT]")],
+    name: Annotated[
+        str | None, typer.Option(help="A name to use in place of its id, or its only node's.")
+    ] = None,
     ttl: Annotated[str | None, duration_option("How long the lease lasts unless renewed.")] = None,
     priority: Priority = None,
     queue_timeout: QueueTimeout = None,
@@ -44,7 +48,7 @@ def create(
     ssh_key: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="Public keys to install.")
     ] = None,
-    metadata: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE")] = None,
+    metadata: Metadata = None,
     same_provider: Annotated[
         bool,
         typer.Option(
@@ -56,8 +60,9 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Lease nodes until you release them, or until the ttl passes without a renewal."""
-    nodes = _counts(labels)
+    nodes = label_counts(labels)
     terms: dict[str, Any] = {
+        "name": name,
         "ttl": ttl,
         "priority": priority,
         "queue_timeout": queue_timeout,
@@ -101,12 +106,13 @@ def list_leases(
 
 
 def lease_table(leases: Iterable[Lease], as_json: bool = False) -> None:
-    output.listing(leases, _row, "No leases.", as_json, optional=["TENANT"])
+    output.listing(leases, _row, "No leases.", as_json, optional=["NAME", "TENANT"])
 
 
 def _row(lease: Lease) -> output.Row:
     return {
         "LEASE": lease.id,
+        "NAME": lease.name,
         "STATE": lease.state,
         "TENANT": lease.tenant,
         "BY": lease.created_by,
@@ -150,16 +156,6 @@ def release(client: Client, lease_id: LeaseId, as_json: AsJson = False) -> None:
     output.result(lease, as_json, f"Lease {lease.id} {outcome}.")
 
 
-def _counts(items: list[str]) -> dict[str, int]:
-    counts: Counter[str] = Counter()
-    for item in items:
-        label, colon, count = item.partition(":")
-        if not label or (colon and not (count.isdecimal() and len(count) < 19 and int(count))):
-            raise BadInput(f"{quote(item)} is not LABEL or LABEL:COUNT, with a count from 1 up")
-        counts[label] += int(count) if colon else 1
-    return counts
-
-
 def public_keys(path: Path) -> list[str]:
     most = limits.SSH_KEYS * limits.SSH_KEY_LENGTH
     try:
@@ -192,6 +188,7 @@ def _show(lease: Lease, as_json: bool) -> None:
         return
     output.fields(
         ("Lease", lease.id),
+        ("Name", lease.name),
         ("State", f"{lease.state} ({lease.reason})"),
         ("Tenant", lease.tenant),
         ("Asked by", lease.created_by),

@@ -2,21 +2,17 @@
 
 import sys
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from nodeyard.cli import output, terminal
-from nodeyard.cli.failures import OWN_FAILURE
-from nodeyard.cli.options import AsJson, OfTenant, States, duration_option, group
+from nodeyard.cli import node_work, output
+from nodeyard.cli.options import AsJson, NodeId, OfTenant, States, duration_option, group
 from nodeyard.client import Client, Hold, Node
 from nodeyard.client.hold_text import end_of, held_for
 from nodeyard.util.units import format_amount
 
 app = group()
-
-NodeId = Annotated[str, typer.Argument(metavar="NODE")]
 
 
 def node_table(nodes: Iterable[Node], as_json: bool = False) -> None:
@@ -82,38 +78,7 @@ def show(client: Client, node_id: NodeId, as_json: AsJson = False) -> None:
     )
 
 
-@app.remote_command("exec", cls=terminal.TakesCommand, failure_status=OWN_FAILURE)
-def execute(
-    client: Client,
-    node_id: NodeId,
-    command: terminal.CommandArgument,
-    env: terminal.EnvOption = None,
-) -> None:
-    """Run a command on a leased or held node.
-
-    Exits with the command's status, or with 125 if Nodeyard itself fails.
-    """
-    terminal.check_complete(command)
-    raise typer.Exit(terminal.Attachment().run(client, node_id, command, terminal.environment(env)))
-
-
-@app.remote_command(failure_status=OWN_FAILURE)
-def ssh(
-    client: Client,
-    node_id: NodeId,
-    command: Annotated[
-        list[str] | None, typer.Argument(metavar="COMMAND", help="After --, in place of a shell.")
-    ] = None,
-    identity: Annotated[
-        list[Path] | None,
-        typer.Option("--identity", "-i", metavar="FILE", help="A private key for the jump host."),
-    ] = None,
-) -> None:
-    """Open an SSH shell on a leased or held node, using a temporary key."""
-    from nodeyard.cli import shell  # not at the top, so that the other commands start sooner
-
-    terminal.check_complete(command or [])
-    raise typer.Exit(shell.open_shell(client, node_id, command or [], identity or []))
+node_work.add_commands(app)
 
 
 @app.remote_command()

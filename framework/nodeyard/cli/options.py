@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,19 @@ Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
 States = Annotated[
     list[str] | None, typer.Option("--state", metavar="STATE", help="Only those in this state.")
 ]
+NodeId = Annotated[
+    str, typer.Argument(metavar="NODE", help="A node's id, or the name of a lease of one node.")
+]
+Metadata = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="A note to keep with the lease.")
+]
+Exclude = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PATTERN", help="Leave what matches out of the copy to the node."),
+]
+GitIgnore = Annotated[
+    bool, typer.Option("--gitignore", help="Leave what git ignores out of the copy to the node.")
+]
 OnHost = Annotated[str | None, typer.Option("--host", metavar="HOST", help="Only on this host.")]
 OfTenant = Annotated[str | None, typer.Option(help="Only those of this tenant.")]
 Priority = Annotated[
@@ -53,6 +67,16 @@ def duration_option(description: str, *names: str) -> Any:
 
 
 QueueTimeout = Annotated[str | None, duration_option("Fail if the lease waits longer than this.")]
+Timeout = Annotated[str | None, duration_option("Stop the command after this long, and exit 124.")]
+ReconnectTimeout = Annotated[str, duration_option("How long to wait for a server that has gone.")]
+
+
+def be_patient(client: Client, timeout: str | None) -> None:
+    """Have every step of a build wait this long for the server. With None, no step waits long."""
+    transport = client._transport
+    if timeout:
+        transport.patience = parse_duration(timeout)
+    transport.reconnect_timeout = transport.patience if timeout else 0
 
 
 def config_path(context: typer.Context, given: Path | None) -> Path:
@@ -84,6 +108,17 @@ def pairs(items: list[str] | None, option: str) -> dict[str, str]:
             raise BadInput(f"{option} takes NAME=VALUE, not {quote(item)}")
         found[name] = value
     return found
+
+
+def label_counts(items: list[str], default: int = 1) -> dict[str, int]:
+    """Read LABEL[:COUNT] arguments."""
+    counts: Counter[str] = Counter()
+    for item in items:
+        label, colon, count = item.partition(":")
+        if not label or (colon and not (count.isdecimal() and len(count) < 19 and int(count))):
+            raise BadInput(f"{quote(item)} is not LABEL or LABEL:COUNT, with a count from 1 up")
+        counts[label] += int(count) if colon else default
+    return counts
 
 
 @dataclass(frozen=True)

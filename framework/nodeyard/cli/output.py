@@ -31,7 +31,9 @@ _COLOURS = {
     **dict.fromkeys(("paused", "draining", "held", "suspect"), "yellow"),
     **dict.fromkeys(("failed", "expired", "failing", "degraded", "dead"), "red"),
     **dict.fromkeys(("suspended", "unusable", "missing", "rate-limited"), "red"),
-    "in-use": "cyan",
+    **dict.fromkeys(("lost", "timed-out"), "red"),
+    **dict.fromkeys(("in-use", "running"), "cyan"),
+    "succeeded": "green",
 }
 
 

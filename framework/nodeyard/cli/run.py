@@ -2,24 +2,32 @@
 
 import os
 import uuid
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
-from nodeyard.cli import holds, temporary_server, terminal
+from nodeyard.cli import holds, output, temporary_server, terminal
 from nodeyard.cli.failures import OWN_FAILURE, BadInput, interrupt_on_signals
 from nodeyard.cli.options import (
+    Exclude,
+    GitIgnore,
+    Metadata,
     OnHost,
     Priority,
     QueueTimeout,
     Quiet,
+    ReconnectTimeout,
     Target,
+    Timeout,
+    be_patient,
     duration_option,
+    label_counts,
+    pairs,
     targeted,
 )
-from nodeyard.cli.output import remark
 from nodeyard.cli.progress import LeaseProgress
-from nodeyard.client import Client, CommandFailed
+from nodeyard.client import Client, CommandFailed, Node
 from nodeyard.util.state_files import RUN_KEY_PREFIX
 from nodeyard.util.text import printable, quote, shorten
 
@@ -29,16 +37,31 @@ _Paths = list[str] | None
 @targeted(OWN_FAILURE)
 def run(
     target: Target,
-    label: Annotated[str, typer.Argument(metavar="LABEL", help="The kind of node.")],
+    label: Annotated[
+        str, typer.Argument(metavar="LABEL[:COUNT]", help="The kind of node, and how many.")
+    ],
     command: terminal.CommandArgument,
     env: terminal.EnvOption = None,
     copy_in: Annotated[
         _Paths,
         typer.Option(metavar="HERE[:THERE]", help="Copy a file or directory to the node first."),
     ] = None,
+    exclude: Exclude = None,
+    gitignore: GitIgnore = False,
     copy_out: Annotated[
         _Paths,
-        typer.Option(metavar="THERE[:HERE]", help="Copy a path back, even if the command fails."),
+        typer.Option(
+            metavar="THERE[:HERE]", help="Copy a path or a pattern back, even if the command fails."
+        ),
+    ] = None,
+    timeout: Timeout = None,
+    tty: terminal.TtyOption = False,
+    detach: Annotated[
+        bool, typer.Option("--detach", "-d", help="Print the job's id, and leave it running.")
+    ] = False,
+    fallback: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LABEL[:COUNT]", help="Use this if the labels before it are full."),
     ] = None,
     hold_on_failure: Annotated[
         bool, typer.Option("--hold-on-failure", help="Keep the node if the command fails.")
@@ -47,45 +70,81 @@ def run(
     ttl: Annotated[str, duration_option("How long the node outlives a killed `run`.")] = "2m",
     priority: Priority = None,
     queue_timeout: QueueTimeout = None,
+    metadata: Metadata = None,
     host: OnHost = None,
+    reconnect_timeout: ReconnectTimeout = "10m",
     quiet: Quiet = False,
 ) -> None:
     """Lease a node, run a command on it, and release it.
 
-    Exits with the command's status, or with 125 if Nodeyard itself fails.
+    Exits with the command's status, with 124 after --timeout, or with 125 if Nodeyard itself fails.
     With -c and no server running, it hosts one for this command.
     """
     terminal.check_complete(command)
-    variables, attachment = terminal.environment(env), terminal.Attachment()
+    if detach and (tty or copy_out):
+        raise BadInput("--detach leaves no client for --tty or --copy-out")
+    if (exclude or gitignore) and not copy_in:
+        raise BadInput("--exclude and --gitignore apply only to --copy-in")
+    nodes, variables = label_counts([label]), terminal.environment(env)
+    fallbacks = [label_counts([each], sum(nodes.values())) for each in fallback or ()]
     uploads = [_split(item, is_here=True) for item in copy_in or ()]
     downloads = [_split(item, is_here=False) for item in copy_out or ()]
+    notes = pairs(metadata, "--metadata")
     interrupt_on_signals()
     with (
-        temporary_server.client_for(target) as (client, hosted),
+        temporary_server.client_for(target, may_host=not detach) as (client, hosted),
         client.lease(
-            label,
+            nodes,
+            fallbacks=fallbacks,
             key=f"{RUN_KEY_PREFIX}{uuid.uuid4()}",
             ttl=ttl,
             priority=priority,
             queue_timeout=queue_timeout,
+            metadata=notes,
             host=host,
             on_wait=None if quiet else LeaseProgress(client),
-            on_lost=lambda _: None,  # a loss ends the command, which reports it
+            on_lost=lambda _: None,  # the command reports a loss, or else the end of this block
         ) as lease,
     ):
-        node_id = lease.node.id
-        for source, destination in uploads:
-            client.copy_in(node_id, source, destination)
-        status = attachment.run(client, node_id, command, variables)
+        # A temporary server's jobs and leases end with it, so there is nothing to wait for.
+        be_patient(client, None if hosted else reconnect_timeout)
+        first, *others = lease.nodes
+        if first.label not in nodes and not quiet:
+            output.remark(f"using the fallback label {first.label}")
+        variables = _describe(others) | variables
+        for source, place in uploads:
+            client.copy_in(first.id, source, place, exclude=exclude or (), gitignore=gitignore)
+        if detach:
+            hold = hold_for if hold_on_failure else None
+            job = lease.detach(command, env=variables, timeout=timeout, hold_on_failure=hold)
+            output.say(job.id)
+            return
+        attachment = terminal.Attachment(tty=tty, timeout=timeout)
+        status = attachment.run(client, first.id, command, variables)
         if status and hold_on_failure and not attachment.stopped:
-            # Name only the program, because its arguments may hold secrets and the reason is
-            # logged.
-            program = shorten(printable(command[0]), 200)
-            reason = f"{program} exited with status {status}"
-            holds.hold(client, target, node_id, reason, hold_for, hosted=hosted)
-        if not _download(client, node_id, downloads):
+            # Only the program is named, since its arguments may hold secrets.
+            reason = f"{shorten(printable(command[0]), 200)} exited with status {status}"
+            for node in lease.nodes:
+                holds.hold(client, target, node.id, reason, hold_for, hosted=hosted)
+        if not _download(client, first.id, downloads):
             status = status or OWN_FAILURE
     raise typer.Exit(status)
+
+
+def _describe(others: Sequence[Node]) -> dict[str, str]:
+    """Return the variables that tell a command about the lease's other nodes."""
+    return {
+        "NODEYARD_PEERS": " ".join(map(_address, others)),
+        "NODEYARD_PEER_NODES": " ".join(node.id for node in others),
+    }
+
+
+def _address(node: Node) -> str:
+    """Return the address at which the lease's other nodes reach this one."""
+    link = node.connection
+    if link and link.type == "local":
+        return "127.0.0.1"
+    return (link and (link.details.get("lease_address") or link.address)) or "-"
 
 
 def _split(item: str, *, is_here: bool) -> tuple[str, str]:
@@ -107,6 +166,6 @@ def _download(client: Client, node_id: str, downloads: list[tuple[str, str]]) ->
         try:
             client.copy_out(node_id, source, destination)
         except CommandFailed as error:
-            remark(str(error))
+            output.remark(str(error))
             complete = False
     return complete

@@ -11,6 +11,15 @@ from nodeyard.client import Client
 from nodeyard.util import openssh
 
 
+def make_key(path: Path) -> str:
+    """Make a key pair, and return its public half."""
+    path.unlink(missing_ok=True)
+    argv = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", str(path)]
+    if subprocess.run(argv, stdin=subprocess.DEVNULL, check=False).returncode:
+        raise Failure("ssh-keygen could not make a key")
+    return path.with_suffix(".pub").read_text()
+
+
 def open_shell(
     client: Client, node_id: str, command: Sequence[str], identities: Sequence[Path]
 ) -> int:
@@ -20,7 +29,7 @@ def open_shell(
             raise BadInput(f"--identity: there is no file {path}")
     connection = client.get_node(node_id).connection
     if connection is None or connection.type != "ssh":
-        raise Failure(f"node {node_id} has no SSH; try `nodeyard node exec {node_id} -- sh -i`")
+        raise Failure(f"node {node_id} has no SSH; try `nodeyard node shell {node_id}`")
     interrupt_on_signals()
     with tempfile.TemporaryDirectory(prefix="nodeyard-") as directory:
         key = Path(directory, "key")
@@ -34,9 +43,6 @@ def open_shell(
             line = openssh.Hop.of(connection).command_line(for_node, for_jump)
         except ValueError as error:
             raise Failure(f"the connection of node {node_id} cannot be used: {error}") from None
-        make_key = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", str(key)]
-        if subprocess.run(make_key, stdin=subprocess.DEVNULL, check=False).returncode:
-            raise Failure("ssh-keygen could not make a key")
-        client.add_ssh_keys(node_id, [key.with_suffix(".pub").read_text()])
+        client.add_ssh_keys(node_id, [make_key(key)])
         status = subprocess.run([*line, *([shlex.join(command)] if command else [])], check=False)
     return status.returncode if status.returncode >= 0 else 128 - status.returncode

@@ -32,11 +32,11 @@ _IDLE_SECONDS = 300.0
 
 
 @contextmanager
-def client_for(target: Target) -> Iterator[tuple[Client, bool]]:
+def client_for(target: Target, *, may_host: bool = True) -> Iterator[tuple[Client, bool]]:
     """Yield a client, and whether its server is a temporary one."""
     with ExitStack() as opened:
         temporary = False
-        if target.config and not target.url:
+        if may_host and target.config and not target.url:
             temporary = _find_or_host(target.config, target.state_dir(), opened)
         client = opened.enter_context(target.connect())
         if temporary and not target.token and _is_unauthorized(client):

@@ -9,16 +9,19 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from types import FrameType
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
+from nodeyard.cli import tty
 from nodeyard.cli.failures import BadInput, Failure, Interrupted
+from nodeyard.cli.output import remark
 from nodeyard.client import Client, RemoteProcess
-from nodeyard.util.text import quote
+from nodeyard.util.text import printable, quote
 from nodeyard.wire import exec_channel
 
 _STOPPING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
@@ -35,6 +38,10 @@ EnvOption = Annotated[
     typer.Option(
         "--env", "-e", metavar="NAME[=VALUE]", help="Set a variable, or pass on one from here."
     ),
+]
+TtyOption = Annotated[
+    bool,
+    typer.Option("--tty", "-t", help="Give it a terminal. It then ends if its connection breaks."),
 ]
 
 
@@ -78,7 +85,9 @@ def environment(items: list[str] | None) -> dict[str, str]:
 class Attachment:
     """Runs a command on a node as if it were a local child process."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, tty: bool = False, timeout: str | None = None) -> None:
+        self._tty, self._timeout = tty, timeout
+        self._process: RemoteProcess | None = None
         self.stopped = False
         """Whether a local signal or a closed pipe stopped the command."""
         self._signals: queue.SimpleQueue[int | None] = queue.SimpleQueue()
@@ -89,17 +98,33 @@ class Attachment:
     def run(self, client: Client, node_id: str, argv: Sequence[str], env: Mapping[str, str]) -> int:
         """Return the exit status. Raises Interrupted if the command cannot be waited for."""
         # Catch signals first, because the command may start before the server says so.
-        with self._catching_signals(), client.start(node_id, argv, env=env) as process:
+        with self._catching_signals(), self._start(client, node_id, argv, env) as process:
+            self._process = process
             threading.Thread(target=self._pass_on, args=(process,), daemon=True).start()
-            return process.communicate(
-                _input(), lambda data: self._write(1, data), lambda data: self._write(2, data)
-            )
+            with tty.raw() if self._tty else nullcontext():
+                writers = partial(self._write, 1), partial(self._write, 2)
+                status = process.communicate(read_input(), *writers)
+        if process.stop_reason:
+            remark(f"job {process.job} was stopped: {process.stop_reason}")
+        return status
+
+    def _start(
+        self, client: Client, node_id: str, argv: Sequence[str], env: Mapping[str, str]
+    ) -> RemoteProcess:
+        if not self._tty:
+            # Where both streams go to one place, their order matters more than telling them apart.
+            merge = os.path.sameopenfile(1, 2)
+            return client.start(node_id, argv, env=env, timeout=self._timeout, merge=merge)
+        env = {"TERM": os.environ.get("TERM") or "xterm", **env}
+        return client.start(
+            node_id, argv, env=env, timeout=self._timeout, terminal=tty.size(), on_notice=_interject
+        )
 
     @contextmanager
     def _catching_signals(self) -> Iterator[None]:
         before = {
             number: signal.signal(number, self._on_signal)
-            for number in _PASSED_ON
+            for number in (*_PASSED_ON, *[signal.SIGWINCH] * self._tty)
             if signal.getsignal(number) is not signal.SIG_IGN
         }
         before[signal.SIGALRM] = signal.signal(signal.SIGALRM, self._on_alarm)
@@ -113,6 +138,8 @@ class Attachment:
 
     def _on_signal(self, number: int, _: FrameType | None) -> None:
         # Only queue the signal, because this handler may have interrupted a send on the socket.
+        if self._tty and number in _STOPPING:
+            raise Interrupted(number)  # an interactive shell would ignore it, so hang up
         self._signals.put(number)
         if number in _STOPPING:
             self.stopped = True
@@ -122,19 +149,24 @@ class Attachment:
             signal.setitimer(signal.ITIMER_REAL, _GRACE_SECONDS, _GRACE_SECONDS)
 
     def _on_alarm(self, _: int, __: FrameType | None) -> None:
-        """After a stop signal, give up on output that the local reader is not reading."""
+        """After a stop signal, give up on a server that is away, or on output that nobody reads."""
         since = self._writing_since
+        if self._stops and not (self._process and self._process.connected):
+            raise Interrupted(self._stops[-1])
         if self._stops and since is not None and time.monotonic() - since >= _GRACE_SECONDS:
             raise Interrupted(self._stops[-1])
 
     def _pass_on(self, process: RemoteProcess) -> None:
         while (number := self._signals.get()) is not None:
-            process.signal(number)
+            if number == signal.SIGWINCH:
+                process.resize(*tty.size())
+            else:
+                process.signal(number)
 
     def _write(self, descriptor: int, data: bytes) -> None:
         self._writing_since = now = time.monotonic()
         try:
-            _write_all(descriptor, data)
+            write_all(descriptor, data)
         except BrokenPipeError:
             self.stopped = True
             # The remote pipe stays open, so give up on a command that ignores SIGPIPE.
@@ -145,7 +177,12 @@ class Attachment:
             self._writing_since = None
 
 
-def _input() -> Iterator[bytes]:
+def _interject(notice: str) -> None:
+    """Print on a line of its own, in a terminal that may be in raw mode."""
+    write_all(2, f"\r\nnodeyard: {printable(notice)}\r\n".encode())
+
+
+def read_input() -> Iterator[bytes]:
     # Block SIGTTIN, which would stop a background job that reads its terminal, and so its renewals.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])
     is_terminal = os.isatty(0)
@@ -168,7 +205,7 @@ def _input() -> Iterator[bytes]:
         yield data
 
 
-def _write_all(descriptor: int, data: bytes) -> None:
+def write_all(descriptor: int, data: bytes) -> None:
     while data:
         try:
             data = data[os.write(descriptor, data) :]

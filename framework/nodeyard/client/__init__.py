@@ -1,6 +1,7 @@
 """A typed client for the HTTP API. The names in `__all__` are public; the modules are not."""
 
 from nodeyard.client.active_lease import ActiveLease
+from nodeyard.client.calls.jobs import JobOutput
 from nodeyard.client.client import Client
 from nodeyard.client.errors import (
     APIError,
@@ -27,6 +28,7 @@ from nodeyard.client.types import (
     HostResource,
     Identity,
     ImageVersion,
+    Job,
     Lease,
     Leftover,
     Member,
@@ -68,6 +70,8 @@ __all__ = [
     "HostResource",
     "Identity",
     "ImageVersion",
+    "Job",
+    "JobOutput",
     "Lease",
     "LeaseFailed",
     "LeaseLost",

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from nodeyard.client.active_lease import ActiveLease
+from nodeyard.client.active_lease import ActiveLease, _Work
 from nodeyard.client.calls.access import _Access
 from nodeyard.client.calls.base import Duration
 from nodeyard.client.calls.clusters import _Clusters
@@ -28,14 +28,15 @@ _DEFAULT_URL = "http://127.0.0.1:8642"
 
 
 class Client(
-    _Leases, _Nodes, _Stacks, _Hosts, _Clusters, _Images, _Providers, _Installation, _Access
+    _Leases, _Nodes, _Work, _Stacks, _Hosts, _Clusters, _Images, _Providers, _Installation, _Access
 ):
     """Thread-safe. Use it in a `with` block, or `close` it.
 
     `url` may name several servers, with commas. It defaults to `NODEYARD_URL`, and then to this
     user's server on this machine. `token` defaults to `NODEYARD_TOKEN`. `ca` is a file of the
     certificates to trust; it defaults to `NODEYARD_CA`, and then to the system's authorities.
-    When a server that has answered goes away, requests are repeated for `patience` seconds.
+    When a server that has answered goes away, requests are repeated for `patience` seconds. Jobs
+    and copies that have begun wait for it for `reconnect_timeout` seconds.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class Client(
         *,
         ca: str | os.PathLike[str] | None = None,
         patience: float = 30.0,
+        reconnect_timeout: float = 600.0,
     ) -> None:
         url = url or os.environ.get("NODEYARD_URL")
         token = token or os.environ.get("NODEYARD_TOKEN")
@@ -56,6 +58,7 @@ class Client(
             url, token, ca = notice.url, token or state_files.read_token(state_dir), notice.cert
             locate = partial(state_files.find_server, state_dir)
         self._transport = Transport(url or _DEFAULT_URL, token, Path(ca) if ca else None, patience)
+        self._transport.reconnect_timeout = reconnect_timeout
         if locate:
             self._transport.follow(locate)
 
@@ -90,6 +93,8 @@ class Client(
         ssh_keys: Sequence[str] = (),
         metadata: Mapping[str, str] | None = None,
         host: str | None = None,
+        name: str | None = None,
+        fallbacks: Sequence[str | Mapping[str, int]] = (),
         on_wait: Callable[[Lease], None] | None = None,
         on_lost: Callable[[LeaseLost], None] | None = None,
     ) -> Iterator[ActiveLease]:
@@ -109,6 +114,8 @@ class Client(
             ssh_keys=ssh_keys,
             metadata=metadata,
             host=host,
+            name=name,
+            fallbacks=fallbacks,
             on_wait=on_wait,
         )
         active = ActiveLease(self, granted, on_lost)

@@ -1,36 +1,34 @@
 """Copying files to and from a node, as a tar stream through a command.
 
-The node needs `sh` and `tar`. As with `cp -r`, a target that is a directory, or ends in a slash,
-receives the source under its own name; and a source that ends in `.` stands for its contents.
+The node needs `sh` and `tar`, and `find` for a pattern. As with `cp -r`, a target that is a
+directory, or ends in a slash, receives the source under its own name; and a source that ends in `.`
+stands for its contents.
 """
 
 import copy
-import io
 import logging
 import os
 import posixpath
 import stat
 import tarfile
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
-from typing import IO
 
+from nodeyard.client.copy_commands import Copier, Result
 from nodeyard.client.errors import CommandFailed
-from nodeyard.client.process import RemoteProcess
+from nodeyard.client.file_selection import Selection, is_pattern, matches
+from nodeyard.client.tar_creation import archive, list_entries
 from nodeyard.client.tar_extraction import unpack
-from nodeyard.util import state_files
+from nodeyard.util import limits
 from nodeyard.util.text import printable
-from nodeyard.wire import exec_channel
-
-Start = Callable[[Sequence[str]], RemoteProcess]
 
 log = logging.getLogger("nodeyard.client")
 
-# The path is passed as an argument, so the shell expands nothing. Only a leading ~ is special.
-_PATH = 'case $1 in "~" | "~/"*) p=$HOME${1#"~"} ;; /*) p=$1 ;; *) p=./$1 ;; esac; '
 _IS_DIRECTORY = 'test -d "$p"'
+_EXISTS = 'test -e "$p"'
 _UNPACK = 'mkdir -p {options} "$p" && cd "$p" && exec tar -xof -'
 # If the source is a symbolic link, the node follows it, so no archive starts with a link.
 _PACK = """
@@ -38,67 +36,117 @@ export LC_ALL=C
 if [ -d "$p" ]; then cd "$p" && exec tar -cf - .; exit; fi
 cd "${p%/*}/" && exec tar -chf - "./${p##*/}"
 """
+_LIST = '[ ! -d "$p" ] || { cd "$p" && exec find . -print0; }'
+# GNU tar would read a backslash in a name as an escape.
+_PACK_SOME = """
+export LC_ALL=C TAR_OPTIONS=--no-unquote
+cd "$p" && exec tar -cf - --no-recursion . "$@"
+"""
 _HARMLESS = ("file changed as we read it", "File removed before we read it", "socket ignored")
+# On some nodes a whole command must fit into one argument, for which Linux allows 128 KiB.
+_ARGUMENTS_LENGTH = 24_000
 
 
-def copy_in(start: Start, source: str, target: str) -> None:
+def copy_in(node: Copier, source: str, target: str, selection: Selection) -> None:
     name = _base_name(source)
-    if target.endswith("/") or _run(start, _IS_DIRECTORY, target)[0] == 0:
+    if target == "." or target.endswith("/") or node.run(_IS_DIRECTORY, target).status == 0:
         folder = target
     else:
         folder, name = posixpath.split(target)
     root = Path(source).resolve(strict=True)
-    restricted: list[tarfile.TarInfo] = []
-
-    def select(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-        path = root / os.path.relpath(member.name, name)
-        if member.isdir() and path != root and state_files.is_state_dir(path):
-            log.warning("%s was not copied, since it holds a server's token and store", path)
-            return None
+    entries = list_entries(root, name, selection)
+    restricted = []
+    for member, local in entries:
         if member.isdir() and member.mode & 0o755 != 0o755:
-            restricted.append(unlocked := copy.copy(member))
+            restricted.append((unlocked := copy.copy(member), local))
             unlocked.mode |= stat.S_IRWXU
-        return member
-
-    # When only the contents are sent, an existing target directory keeps its mode.
-    tops = {name: root} if name != "." else {f"./{each.name}": each for each in root.iterdir()}
     is_private = name == "." and not root.stat().st_mode & 0o077
     script = _UNPACK.format(options="-m 700" if is_private else "")
-    with tempfile.TemporaryFile() as archive, io.BytesIO() as directories:
-        with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
-            for top, path in sorted(tops.items()):
-                tar.add(path, arcname=top, filter=select)
-        with tarfile.open(fileobj=directories, mode="w", format=tarfile.GNU_FORMAT) as tar:
-            for member in restricted:
-                tar.addfile(member)
-        # tar sets an existing directory's mode only after filling it. That is too late for one that
-        # must be private, or that an earlier copy left read-only, so those are sent first.
-        for part in (directories, archive) if restricted else (archive,):
-            part.seek(0)
-            status, stderr_lines = _run(start, script, folder or ".", stdin=part)
-            if status:
-                cause = _cause(status, stderr_lines)
-                raise CommandFailed(f"could not copy {source} to the node: {cause}")
+    # tar sets an existing directory's mode only after filling it. That is too late for one that
+    # must be private, or that an earlier copy left read-only, so those are sent first.
+    for part in (restricted, entries) if restricted else (entries,):
+        result = node.run(script, folder or ".", stdin=partial(archive, part))
+        if result.status:
+            raise CommandFailed(f"could not copy {source} to the node: {_cause(result)}")
 
 
-def copy_out(start: Start, source: str, target: str) -> None:
+def copy_out(node: Copier, source: str, target: str) -> None:
     """Copy every file that can be read, and then raise CommandFailed if any could not."""
-    into = target.endswith("/") or os.path.isdir(target)
-    name, failure = _base_name(source), f"could not copy {source} from the node"
-    with tempfile.TemporaryFile() as archive:
-        status, stderr_lines = _run(start, _PACK, source, stdout=archive)
-        if archive.tell():
-            archive.seek(0)
+    if is_pattern(source) and node.run(_EXISTS, source).status:
+        _copy_matches(node, source, Path(target))
+        return
+    name, into = _base_name(source), target.endswith("/") or os.path.isdir(target)
+    path = Path(target, name) if into else Path(target)
+    _check(source, _fetch(node, source, [_PACK, source], path, contents_only=name == "."))
+
+
+def _copy_matches(node: Copier, pattern: str, target: Path) -> None:
+    """The matches keep their paths below the last directory that the pattern names outright."""
+    parts = pattern.split("/")
+    fixed = list(takewhile(lambda part: not is_pattern(part), parts))
+    base = "/".join(fixed) + "/" if fixed else "."
+    wanted = [part for part in parts[len(fixed) :] if part not in ("", ".")]
+    with tempfile.TemporaryFile() as listing:
+        listed = node.run(_LIST, base, stdout=listing)
+        if listing.tell() > limits.FILE_LIST_BYTES:
+            raise CommandFailed(f"{base} on the node has too many files; name a directory in it")
+        listing.seek(0)
+        paths = [tuple(os.fsdecode(each).split("/")[1:]) for each in listing.read().split(b"\0")]
+    chosen: set[tuple[str, ...]] = set()
+    for path in sorted(filter(None, paths)):
+        if path[:-1] in chosen or matches(wanted, path, hidden=False):
+            chosen.add(path)
+    if not chosen:
+        cause = _cause(listed) if listed.status else "nothing matches it"
+        raise CommandFailed(f"could not copy {pattern} from the node: {cause}")
+    for line in listed.complaints:
+        log.warning("while looking for %s: %s", pattern, printable(line))
+    results = [
+        _fetch(node, pattern, [_PACK_SOME, base, *names], target, contents_only=True)
+        for names in _batches(sorted(chosen))
+    ]
+    for result in results:
+        _check(pattern, result)
+
+
+def _batches(paths: list[tuple[str, ...]]) -> Iterator[list[str]]:
+    """Yield lists of names that fit into a command, each with the directories that lead to them."""
+    names: dict[str, None] = {}
+    length = 0
+    for path in paths:
+        for depth in range(1, len(path) + 1):
+            if (name := "/".join((".", *path[:depth]))) not in names:
+                names[name], length = None, length + len(name) + 4
+        if length > _ARGUMENTS_LENGTH:
+            yield list(names)
+            names, length = {}, 0
+    if names:
+        yield list(names)
+
+
+def _fetch(
+    node: Copier, source: str, command: list[str], path: Path, *, contents_only: bool
+) -> Result:
+    with tempfile.TemporaryFile() as packed:
+        result = node.run(*command, stdout=packed)
+        if packed.tell():
+            packed.seek(0)
             try:
-                path = Path(target, name) if into else Path(target)
-                unpack(archive, path, contents_only=name == ".")
+                unpack(packed, path, contents_only=contents_only)
             except (tarfile.TarError, ValueError, KeyError, OSError) as error:
-                raise CommandFailed(f"{failure}: {printable(str(error))}") from None
-    serious = [line for line in stderr_lines if not line.endswith(_HARMLESS)]
+                cause = printable(str(error))
+                raise CommandFailed(f"could not copy {source} from the node: {cause}") from None
+    return result
+
+
+def _check(source: str, result: Result) -> None:
+    status, complaints = result
+    serious = [line for line in complaints if not line.endswith(_HARMLESS)]
     # A tar that was killed may have made a harmless complaint first.
-    if status > 1 or (status and (serious or not stderr_lines)):
-        raise CommandFailed(f"{failure}: {_cause(status, serious)}")
-    for line in stderr_lines if status else ():
+    if status > 1 or (status and (serious or not complaints)):
+        cause = _cause(Result(status, serious))
+        raise CommandFailed(f"could not copy {source} from the node: {cause}")
+    for line in complaints if status else ():
         log.warning("while copying %s: %s", source, printable(line))
 
 
@@ -107,20 +155,5 @@ def _base_name(source: str) -> str:
     return "." if name in ("", "..", "~") else name
 
 
-def _run(
-    start: Start,
-    script: str,
-    path: str,
-    stdin: IO[bytes] | None = None,
-    stdout: IO[bytes] | None = None,
-) -> tuple[int, list[str]]:
-    """Return the exit status, and the lines of stderr."""
-    errors = io.BytesIO()
-    chunks = iter(partial(stdin.read, exec_channel.CHUNK_BYTES), b"") if stdin else ()
-    with start(["sh", "-c", _PATH + script, "sh", path]) as process:
-        status = process.communicate(chunks, (stdout or errors).write, errors.write)
-    return status, errors.getvalue().decode(errors="replace").splitlines()
-
-
-def _cause(status: int, stderr_lines: list[str]) -> str:
-    return printable(stderr_lines[0]) if stderr_lines else f"exit status {status}"
+def _cause(result: Result) -> str:
+    return printable(result.complaints[0]) if result.complaints else f"exit status {result.status}"

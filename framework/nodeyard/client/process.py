@@ -1,29 +1,22 @@
-"""The client's end of the WebSocket that runs a command on a node."""
+"""A command that runs on a node, as the client's caller sees it."""
 
-import json
+import logging
 import signal
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Literal, Self
 
-from nodeyard.client.errors import APIError, Unreachable
-from nodeyard.client.transport import REPLY_SECONDS, Transport, segment
-from nodeyard.client.trust import refuse_if_tls
-from nodeyard.client.urls import proxy_for
-from nodeyard.util import limits
-from nodeyard.util.units import format_size
+from nodeyard.client.command_stream import CommandStream
 from nodeyard.wire import exec_channel
 
-if TYPE_CHECKING:
-    from websockets.sync.client import ClientConnection
+log = logging.getLogger("nodeyard.client")
 
 
 @dataclass(frozen=True, kw_only=True)
 class CommandResult:
     status: int
-    """The exit status: 128 + N after signal N."""
+    """The exit status: 128 + N after signal N, and 124 after a time-out."""
     stdout: bytes
     stderr: bytes
 
@@ -31,61 +24,23 @@ class CommandResult:
 class RemoteProcess:
     """A running command, from `Client.start`. Closing it kills the command if it still runs.
 
-    One thread reads `output`. Another may `write`, and any may `signal`.
+    One thread reads `output`. Another may `write`, and any may `signal`. If the connection or the
+    server goes away, a durable job goes on, and this object attaches to it again.
     """
 
     def __init__(
-        self, transport: Transport, node_id: str, argv: Sequence[str], env: Mapping[str, str]
+        self, stream: CommandStream, on_notice: Callable[[str], None] | None = None
     ) -> None:
-        # Imported here, so that commands which only make requests start sooner.
-        from websockets.exceptions import InvalidStatus, WebSocketException
-        from websockets.sync.client import connect
-
-        if isinstance(argv, str):
-            raise TypeError("a command is a list of arguments; for a shell, use ['sh', '-c', TEXT]")
-        request = json.dumps({"command": list(argv), "env": dict(env)})
-        if len(request) > limits.REQUEST_BYTES:
-            limit = format_size(limits.REQUEST_BYTES)
-            raise APIError("too-large", f"the command is larger than the limit of {limit}")
+        self._stream = stream
+        self._on_notice = on_notice
+        self.job: str | None = stream.started.get("job")
+        """The id of the command's job."""
+        self.durable: bool = stream.started.get("durable", False)
+        """Whether the command outlives its connection."""
         self.status: int | None = None
         """The exit status, once `output` has ended."""
-        self._window = threading.Semaphore(exec_channel.WINDOW)
-        self._input_stopped = False
-        self._socket_errors = (OSError, WebSocketException)
-        path = f"/v1/nodes/{segment(node_id)}/exec"
-
-        def open_socket(url: str) -> "ClientConnection":
-            proxy, trust = proxy_for(url), transport.trust
-            try:
-                socket = opened.enter_context(
-                    connect(
-                        f"ws{url.removeprefix('http')}{path}",
-                        additional_headers=transport.headers,
-                        ssl=trust.context if url.startswith("https:") else None,
-                        proxy=f"http://{proxy.netloc}" if proxy else None,
-                        compression=None,
-                        open_timeout=REPLY_SECONDS,
-                        # Pongs queue behind unread output, so a slow reader must not time out.
-                        ping_timeout=None,
-                        close_timeout=1,
-                    )
-                )
-            except self._socket_errors as error:
-                if isinstance(error, InvalidStatus):
-                    answer = error.response
-                    transport.record_response(url, answer.status_code, bytes(answer.body))
-                if not proxy and not isinstance(error, TimeoutError):
-                    refuse_if_tls(url)
-                raise trust.failure(url, error, proxied=bool(proxy)) from None
-            transport.record_response(url)
-            return socket
-
-        with ExitStack() as opened:
-            # Opening the socket is safe to repeat. The command is not, so it is sent once.
-            self._socket = transport.with_failover(open_socket)
-            self._send(request)
-            self._receive()
-            self._opened = opened.pop_all()
+        self.stop_reason: str | None = None
+        """Why the server stopped the command, if it timed out or was cancelled."""
 
     def __enter__(self) -> Self:
         return self
@@ -93,35 +48,46 @@ class RemoteProcess:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def connected(self) -> bool:
+        """False while the client is trying to attach to the job again."""
+        return self._stream.is_connected
+
     def output(self) -> Iterator[tuple[Literal["stdout", "stderr"], bytes]]:
         """Yield output as it comes, until the command ends. Raises APIError if its lease does."""
         try:
             while self.status is None:
-                match self._receive():
-                    case bytes(data):
-                        yield "stdout" if data[:1] == exec_channel.STDOUT else "stderr", data[1:]
-                    case {"type": "ack"}:
-                        self._window.release()
+                match self._stream.receive():
+                    case (stream, bytes(data)):
+                        yield "stdout" if stream == "stdout" else "stderr", data
+                    case {"type": "notice", "detail": detail}:
+                        (self._on_notice or _warn)(detail)
+                    case {"state": "cancelled" | "timed-out", "status": status, "reason": reason}:
+                        self.status, self.stop_reason = status, reason
                     case {"type": "exit", "status": status}:
                         self.status = status
-        finally:
-            if self.status is not None:
-                self._stop_input()
+        except GeneratorExit:  # the caller may read on later
+            raise
+        except BaseException:
+            self._stream.stop_input()
+            raise
+        self._stream.stop_input()
 
     def write(self, data: bytes) -> None:
-        """Send input. This blocks until the command takes it, so read `output` meanwhile."""
+        """Send input. This blocks until the node takes it, so read `output` meanwhile."""
         for start in range(0, len(data), exec_channel.CHUNK_BYTES):
-            self._window.acquire()
-            if self._input_stopped:
-                self._window.release()
+            if not self._stream.write(bytes(data[start : start + exec_channel.CHUNK_BYTES])):
                 return
-            self._send(exec_channel.STDIN + data[start : start + exec_channel.CHUNK_BYTES])
 
     def close_input(self) -> None:
-        self._send(json.dumps({"type": "eof"}))
+        self._stream.close_input()
 
     def signal(self, number: int) -> None:
-        self._send(json.dumps({"type": "signal", "signal": signal.Signals(number).name}))
+        self._stream.send({"type": "signal", "signal": signal.Signals(number).name})
+
+    def resize(self, rows: int, columns: int) -> None:
+        """Change the size of the command's terminal."""
+        self._stream.send({"type": "resize", "rows": rows, "columns": columns})
 
     def communicate(
         self,
@@ -135,9 +101,9 @@ class RemoteProcess:
         def feed() -> None:
             try:
                 for chunk in chunks:
-                    if self._input_stopped:
-                        return
                     self.write(chunk)
+                    if self._stream.is_over:
+                        return
             except Exception as error:
                 # Kill the command, because an end of file would make partial input look complete.
                 failures.append(error)
@@ -154,25 +120,8 @@ class RemoteProcess:
         return self.status
 
     def close(self) -> None:
-        self._stop_input()
-        self._opened.close()
+        self._stream.close(cancel=self.status is None)
 
-    def _stop_input(self) -> None:
-        self._input_stopped = True
-        self._window.release()
 
-    def _send(self, message: str | bytes) -> None:
-        with suppress(*self._socket_errors):  # the reader reports a lost connection
-            self._socket.send(message)
-
-    def _receive(self) -> Any:
-        try:
-            message = self._socket.recv()
-        except self._socket_errors:
-            raise Unreachable("the server went away while the command ran") from None
-        if isinstance(message, bytes):
-            return message
-        answer = json.loads(message)
-        if answer["type"] == "error":
-            raise APIError(answer["code"], answer["detail"])
-        return answer
+def _warn(notice: str) -> None:
+    log.warning("%s", notice)

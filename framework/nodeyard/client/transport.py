@@ -50,7 +50,9 @@ class Transport:
         self.headers = {"Authorization": f"Bearer {token}"} if token else {}
         self.trust = Trust(ca if any(url.startswith("https:") for url in self.urls) else None)
         self._locate: Callable[[], Notice | None] = lambda: None
-        self._patience = patience
+        self.patience = patience
+        self.reconnect_timeout = patience
+        """How long a job, or a copy that has begun, waits for a server."""
         self._has_connected = False
         self._connections = Connections()
 
@@ -102,7 +104,7 @@ class Transport:
                 if self._relocate():
                     continue
             # Wait only if a server has responded before. Otherwise the URL is probably wrong.
-            wait = (self._patience if patience is None else patience) if self._has_connected else 0
+            wait = (self.patience if patience is None else patience) if self._has_connected else 0
             deadline = deadline or time.monotonic() + wait
             mistakes = [each for each in failures if isinstance(each, Misdirected)]
             if mistakes == failures or time.monotonic() + pause > deadline:

@@ -54,8 +54,42 @@ class Credential(_Response):
     expires_at: datetime
 
 
+class Job(_Response):
+    id: str
+    state: str
+    reason: str
+    status: int | None
+    program: str
+    node: str
+    lease: str | None
+    label: str
+    provider: str
+    tenant: str | None
+    created_by: str
+    metadata: dict[str, str]
+    detached: bool
+    durable: bool
+    timeout_seconds: float | None
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+class LogChunk(_Response):
+    stream: str
+    offset: int
+    data: str = field(repr=False)
+
+
+class JobLog(_Response):
+    chunks: list[LogChunk]
+    finished: bool
+    kept: bool
+
+
 class Lease(_Response):
     id: str
+    name: str | None = None
     state: str
     reason: str
     expires_at: datetime | None

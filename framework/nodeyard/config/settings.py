@@ -146,6 +146,8 @@ class ProviderSettings(Options):
     """After this a node that is not gone raises an alarm."""
     call_timeout: _Period = 60.0
     """For one call to the driver."""
+    unreachable_timeout: _Period = 120.0
+    """A job is lost once the server has not reached its node for this long."""
     poll_interval: _Period | None = None
     """The shortest time between listings while something is changing."""
     idle_poll_interval: _Period | None = None

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from nodeyard.model import records
 from nodeyard.model.ids import serial_of
+from nodeyard.model.job_records import Job, JobLog
 from nodeyard.model.records import Record
 
 R = TypeVar("R", bound=Record)
@@ -25,13 +26,15 @@ _PREFIXES: dict[type, str] = {
     records.ImageRecord: "images",
     records.Version: "versions",
     records.Upload: "uploads",
+    Job: "jobs",
+    JobLog: "job-logs",
     records.Token: "tokens",
     records.Event: "events",
 }
 _ADAPTERS: dict[str, TypeAdapter[Any]] = {
     prefix: TypeAdapter(kind) for kind, prefix in _PREFIXES.items()
 }
-_NUMBERED = (records.Node, records.Lease, records.WorkerRecord)
+_NUMBERED = (records.Node, records.Lease, records.WorkerRecord, Job)
 
 
 @dataclass

@@ -8,6 +8,7 @@ import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from nodeyard.model.job_records import Job, JobLog
 from nodeyard.model.lease_kinds import LeaseKind
 from nodeyard.placement.problem import Booking
 from nodeyard.placement.stack import StackSpec
@@ -151,6 +152,7 @@ class Request:
     ssh_keys: tuple[str, ...] = ()
     metadata: dict[str, str] = field(default_factory=dict)
     host: str | None = None
+    name: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -433,6 +435,8 @@ Record = (
     | ImageRecord
     | Version
     | Upload
+    | Job
+    | JobLog
     | Token
     | Term
     | Installation

@@ -19,6 +19,7 @@ from nodeyard.engine.state.journal import Batch
 from nodeyard.engine.state.policy import ProviderPolicy
 from nodeyard.engine.state.quarantine import FEATURES, Bug, blaming
 from nodeyard.model import codec
+from nodeyard.model.job_records import Job, JobLog
 from nodeyard.model.records import ClusterRecord, Lease, Node, ProviderRecord, StackRecord
 from nodeyard.runtime.drivers.adapter import DriverAdapter
 from nodeyard.runtime.drivers.factory import DriverFactory, Setup
@@ -36,6 +37,7 @@ COPY_MESSAGE = (
 )
 UNAVAILABLE_MESSAGE = "the server cannot use its store; the server's log says why"
 _LONG_CALLS = (Launch, Build, SendImage)
+_BLAMABLE = (Lease, Node, Job, StackRecord, ClusterRecord, ProviderRecord)
 
 
 class Unavailable(Exception):
@@ -148,8 +150,9 @@ class Coordinator:
     def _read_state(self, *, is_restored: bool) -> State:
         # Draining providers are no longer in the config. Recover with them, then remove them.
         providers = {name: self._policies[name] for name in self.adapters}
+        items, logs = without_stamp(self._store.read()), codec.key_for(JobLog, "")
         state = recovery.recover(
-            codec.decode(without_stamp(self._store.read())),
+            codec.decode(item for item in items if not item[0].startswith(logs)),
             dataclasses.replace(self._policy, providers=providers),
             nonce=self._nonce(),
             now=self.clock.monotonic(),
@@ -162,6 +165,10 @@ class Coordinator:
         if providers.keys() != self._policy.providers.keys():
             configuration.apply(state, self._policy)
         return state
+
+    def read_job_log(self, job_id: str) -> JobLog | None:
+        stored = codec.decode(self._store.read(codec.key_for(JobLog, job_id)))
+        return next((each for each in stored.all(JobLog) if each.id == job_id), None)
 
     def run_batch(self, apply: Callable[[State], None]) -> Batch:
         """Let `apply` give the engine commands and call results, and commit the changes.
@@ -214,7 +221,7 @@ class Coordinator:
     def find_subject(self, bug: Bug) -> str | None:
         """Return the key of the stored record, or the feature, that the bug can be blamed on."""
         for subject in bug.subjects:
-            if isinstance(subject, Lease | Node | StackRecord | ClusterRecord | ProviderRecord):
+            if isinstance(subject, _BLAMABLE):
                 key = codec.key_of(subject)
                 if key not in self._quarantined and key in dict(self._store.read(key)):
                     return key

@@ -77,12 +77,19 @@ class EngineLoop:
 
     async def command(self, change: Callable[[State], T]) -> T:
         """Apply `change` in the next batch, and return its result once that is committed."""
+        return await self._command(change, actor.get())
+
+    async def own_command(self, change: Callable[[State], T]) -> T:
+        """Like `command`, but the server itself acts, and not the caller of the request."""
+        return await self._command(change, None)
+
+    async def _command(self, change: Callable[[State], T], caller: Caller | None) -> T:
         if self._closed or not self.coordinator.available:
             raise Unavailable(UNAVAILABLE_MESSAGE)
         if self.coordinator.is_copy:
             raise Refused("store-copy", COPY_MESSAGE)
         future: asyncio.Future[T] = self._loop.create_future()
-        self._inbox.commands.append(Command(change, actor.get(), partial(_resolve, future)))
+        self._inbox.commands.append(Command(change, caller, partial(_resolve, future)))
         self._request_batch()
         return await future
 
@@ -127,6 +134,10 @@ class EngineLoop:
 
         self._workers.start(run)
         return await future
+
+    def start_thread(self, work: Callable[[], None]) -> None:
+        """Like `in_thread`, for work that nobody waits for, and that raises nothing."""
+        self._workers.start(work)
 
     async def call_driver(self, adapter: DriverAdapter, call: Callable[..., T], *args: Any) -> T:
         """Call a driver directly for a lease holder, bypassing the engine. Raises DriverError."""

@@ -34,7 +34,7 @@ from nodeyard.sdk.options import (
 )
 from nodeyard.sdk.ownership import Owner
 from nodeyard.sdk.pipes import Pipes
-from nodeyard.sdk.process import Command, Process, Stream
+from nodeyard.sdk.process import Command, Process, Stream, WindowSize
 from nodeyard.sdk.quota import Quota, QuotaSupport
 from nodeyard.sdk.ratelimit import RateLimiter
 from nodeyard.sdk.records import (
@@ -51,6 +51,7 @@ from nodeyard.sdk.records import (
 from nodeyard.sdk.scale_down import Removal
 from nodeyard.sdk.scaling import ScaleManager
 from nodeyard.sdk.ssh import SSH
+from nodeyard.sdk.tcp import connect_tcp
 from nodeyard.sdk.uploader import ImageUploader
 from nodeyard.util.files import MountsRemain, remove_tree
 
@@ -111,8 +112,10 @@ __all__ = [
     "Unsupported",
     "UploadSpec",
     "UserData",
+    "WindowSize",
     "Workload",
     "add",
+    "connect_tcp",
     "lowest",
     "remove_tree",
     "scale",

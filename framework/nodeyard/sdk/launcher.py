@@ -9,7 +9,7 @@ from nodeyard.sdk import ssh_probe
 from nodeyard.sdk.capability import Capability, checked_listing
 from nodeyard.sdk.errors import DriverError, Unsupported
 from nodeyard.sdk.ownership import Owner, node_of
-from nodeyard.sdk.process import Command, Process
+from nodeyard.sdk.process import Command, Process, WindowSize
 from nodeyard.sdk.records import Credential, Holder, Instance, LaunchSpec, Listing, State
 from nodeyard.sdk.ssh import SSH
 from nodeyard.util.threads import yielding
@@ -94,6 +94,35 @@ class NodeLauncher(Capability, ABC):
     def execute(self, instance: Instance, command: Command) -> Process:
         """Start a command on the instance. By default it goes through `ssh`."""
         return self.ssh(instance).start(command, self.context.remaining())
+
+    def open_terminal(self, instance: Instance, command: Command, size: WindowSize) -> Process:
+        """Like `execute`, but the command runs in a terminal, and all of its output is stdout.
+
+        By default it goes through `ssh`. If you override `execute`, override this too.
+        """
+        if type(self).execute is not NodeLauncher.execute:
+            # A plain login could end up outside whatever `execute` confines a command to.
+            raise Unsupported(f"the nodes of provider {self.context.provider} have no terminal")
+        return self.ssh(instance).open_terminal(command, size, self.context.remaining())
+
+    def connect(self, instance: Instance, port: int) -> Process:
+        """Connect to a TCP port of the instance's `localhost`. By default it goes through `ssh`.
+
+        The result's input and stdout are the two directions. `wait` returns 0 once the other end
+        has closed the connection, and raises DriverError if it was refused or broke.
+        """
+        if instance.connection is None or instance.connection.type != "ssh":
+            raise Unsupported(f"the nodes of provider {self.context.provider} cannot forward ports")
+        return self.ssh(instance).connect(port, self.context.remaining())
+
+    def spool_directories(self, instance: Instance) -> Sequence[str]:
+        """Return where on the instance a job's input and output may wait, best place first.
+
+        A path is absolute, or relative to where commands start. No later holder may be able to
+        read it. With none, Nodeyard uses the instance's temporary directories. Raise Unsupported
+        if a process cannot outlive the command that started it.
+        """
+        return ()
 
     def ssh(self, instance: Instance) -> SSH:
         """Return the SSH login that the server uses. Override this to name an identity file."""

@@ -27,7 +27,7 @@ class Pipes:
     def connect(self) -> Iterator[tuple[int, int, int]]:
         """Yield the descriptors for stdin, stdout and stderr. Start the process in the block."""
         with ExitStack() as theirs, ExitStack() as failing:
-            failing.callback(self._close)
+            failing.callback(self.close)
             given, self._stdin = os.pipe()
             ends = [given]
             theirs.callback(os.close, given)
@@ -71,7 +71,7 @@ class Pipes:
                     if rest := os.read(descriptor, _PIPE_CAPACITY):
                         yield stream, rest
         finally:
-            self._close()
+            self.close()
 
     def _read_until(self, ended: int | None) -> Iterator[tuple[Stream, bytes]]:
         with selectors.DefaultSelector() as selector:
@@ -86,7 +86,8 @@ class Pipes:
                     else:
                         selector.unregister(key.fd)
 
-    def _close(self) -> None:
+    def close(self) -> None:
+        """Close the pipes, if `output` will not be read to its end. It is safe to call again."""
         self._over = True
         self.close_input()
         while self._outputs:

@@ -22,6 +22,14 @@ class Command:
     env: Mapping[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True, kw_only=True, slots=True)
+class WindowSize:
+    """The size of a terminal, in characters."""
+
+    rows: int
+    columns: int
+
+
 class Stream(enum.IntEnum):
     STDOUT = 1
     STDERR = 2
@@ -53,6 +61,9 @@ class Process(ABC):
     @abstractmethod
     def signal(self, signal: Signals) -> None:
         """Send a signal, unless the command has ended. SIGKILL must make `output` end."""
+
+    def resize(self, size: WindowSize) -> None:  # noqa: B027
+        """Change the size of the command's terminal. Only called after `open_terminal`."""
 
     @final
     def collect(self, timeout: float) -> tuple[int, bytes, bytes]:

@@ -13,7 +13,7 @@ import re
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from signal import Signals
@@ -21,11 +21,12 @@ from weakref import WeakValueDictionary
 
 from nodeyard.sdk.errors import AuthFailed, DriverError, Rejected, Unsupported
 from nodeyard.sdk.pipes import Pipes
-from nodeyard.sdk.process import watchdog
+from nodeyard.sdk.process import Stream, watchdog
 from nodeyard.util import openssh, ssh_identity
 
 # This leaves two of a stock sshd's ten places to holders, and to the logins that send signals.
 _LOGINS_AT_ONCE = 8
+_LOG_LENGTH = 1 << 20
 # An old sshd drops a connection without a word, and so does the port forward of a guest that is
 # still booting. Waiting helps only with the first, so the wait is short.
 _SILENT_DROP_SECONDS = 3.0
@@ -47,7 +48,8 @@ _turns_lock = threading.Lock()
 class Client:
     """A running ssh. Call `close` once its output has been read."""
 
-    def __init__(self, argv: Sequence[str]) -> None:
+    def __init__(self, argv: Sequence[str], on_close: Callable[[], None] | None = None) -> None:
+        self._on_close = on_close
         self.pipes = Pipes()
         with self.pipes.connect() as (stdin, stdout, stderr):
             try:
@@ -64,7 +66,21 @@ class Client:
                 raise Unsupported(message) from None
         self.chunks = self.pipes.output()
         self.log = ""
-        """What it printed during the login."""
+        """What it printed during the login, on either stream."""
+        self.early_output = b""
+        """The part of that which came on stdout."""
+
+    def note(self, stream: Stream, data: bytes) -> None:
+        self.log = (self.log + data.decode(errors="replace"))[-_LOG_LENGTH:]
+        if stream is Stream.STDOUT and len(self.early_output) < _LOG_LENGTH:
+            self.early_output += data
+
+    def read_until(self, text: str, deadline: float) -> bool:
+        """Read into the log until `text` is there. If `deadline` passes first, kill ssh."""
+        with watchdog(deadline - time.monotonic(), self.kill):
+            while text not in self.log and (chunk := next(self.chunks, None)):
+                self.note(*chunk)
+        return text in self.log
 
     def kill(self) -> None:
         """Kill ssh and its process group, which includes the second ssh used for a jump host."""
@@ -76,6 +92,10 @@ class Client:
         self.kill()
         self.process.wait()
         self.chunks.close()
+        self.pipes.close()
+        on_close, self._on_close = self._on_close, None
+        if on_close:
+            on_close()
 
 
 class Login:
@@ -85,6 +105,7 @@ class Login:
         self, hop: openssh.Hop, identity_file: Path | None, connect_timeout: float
     ) -> None:
         self.where = _where(hop)
+        self.connect_timeout = connect_timeout
         self._hop = hop
         self._identity_file = identity_file
         self._options = ["-F", os.devnull]
@@ -93,6 +114,8 @@ class Login:
             f"ConnectTimeout={math.ceil(connect_timeout)}",
             "ServerAliveInterval=15",
             "ServerAliveCountMax=4",
+            # With a processor's AES instructions, it takes a third of the default cipher's time.
+            "Ciphers=^aes128-gcm@openssh.com",
             "PermitLocalCommand=yes",
             f"LogVerbose={_LOG_GREETING},{_LOG_FORWARDS}",
         )
@@ -106,11 +129,11 @@ class Login:
 
         An `urgent` login does not wait for other logins.
         """
-        own = [*self._options, *_announcing(_ACCEPTED), *options, "-T"]
+        own = [*self._options, *_announcing(_ACCEPTED), "-T", *options]
         line = self._hop.command_line(own, [*self._options, *_announcing(_JUMP_ACCEPTED)])
         deadline, first_drop, busy = time.monotonic() + timeout, math.inf, None
         for attempt in itertools.count():
-            client = self._attempt([*line, command], deadline, urgent)
+            client = self._attempt([*line, command] if command else line, deadline, urgent)
             if _ACCEPTED in client.log:
                 return client
             now, pause = time.monotonic(), random.uniform(0.05, min(0.1 * 2**attempt, 1.0))
@@ -130,6 +153,12 @@ class Login:
             raise TimeoutError(f"no SSH login to {self.where} in time")
         raise self._refusal(client.log)
 
+    def join(self, master: Sequence[str], command: str, on_close: Callable[[], None]) -> Client:
+        """Run `command` over the shared connection that the options `master` name."""
+        # If that connection is gone, ssh would log in by itself, without waiting for other logins.
+        options = ["-F", os.devnull, *master, "-o", "ProxyCommand=false", "-T"]
+        return Client(["ssh", *options, "--", self._hop.address, command], on_close)
+
     def failure(self, log: str) -> str:
         """Return the message for a login that failed, given what ssh printed."""
         cause = " ".join(" ".join(_complaints(log)).split())[-500:] or "the session ended at once"
@@ -143,8 +172,8 @@ class Login:
                 jump_turn.enter_context(_turn(self._hop.jump, deadline, urgent))
             client = Client(argv)
             with watchdog(deadline - time.monotonic(), client.kill):
-                for _, data in client.chunks:
-                    client.log += data.decode(errors="replace")
+                for chunk in client.chunks:
+                    client.note(*chunk)
                     if _ACCEPTED in client.log:
                         return client
                     # A dead machine must not delay the others behind the same jump host.

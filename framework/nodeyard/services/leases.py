@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 from nodeyard.engine.auth import permissions
-from nodeyard.engine.leases import leases
+from nodeyard.engine.leases import leases, names
 from nodeyard.engine.state import State
 from nodeyard.engine.state.caller import Caller
 from nodeyard.engine.state.errors import Refused
@@ -61,6 +61,8 @@ class LeaseService(Service):
         return paging.page(wire.LeasePage, numbered, partial(lease_view, self.state))
 
     async def get(self, caller: Caller, lease_id: str, wait: float = 0) -> wire.Lease:
+        lease_id = names.lease_id(self.state, caller, lease_id)
+
         def is_decided(state: State) -> bool:
             return permissions.find_lease(state, caller, lease_id).state is not LeaseState.PENDING
 
@@ -69,11 +71,13 @@ class LeaseService(Service):
         return lease_view(self.state, permissions.find_lease(self.state, caller, lease_id))
 
     async def renew(self, caller: Caller, lease_id: str, ttl: float | None) -> wire.Lease:
+        lease_id = names.lease_id(self.state, caller, lease_id)
         permissions.authorize_renewal(self.state, caller, lease_id, ttl)
         await self.engine.command(lambda state: leases.renew(state, lease_id, ttl))
         return await self.get(caller, lease_id)
 
     async def release(self, caller: Caller, lease_id: str) -> wire.Lease:
+        lease_id = names.lease_id(self.state, caller, lease_id)
         lease = permissions.find_lease(self.state, caller, lease_id)
         permissions.authorize_change(self.state, caller, lease)
         by = "its holder" if lease.tenant == caller.tenant else "an admin"
@@ -90,6 +94,7 @@ def lease_view(state: State, lease: Lease, *, with_nodes: bool = True) -> wire.L
         lease,
         expires_at=lease.expires_at and min(lease.expires_at, latest),
         nodes=[node_view(node) for node in shown],
+        name=lease.request.name,
         requested=lease.request.nodes,
         host=lease.request.host,
         priority=lease.request.priority,

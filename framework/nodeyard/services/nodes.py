@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from nodeyard.engine.auth import node_access, permissions
 from nodeyard.engine.control import admin
+from nodeyard.engine.leases import names
 from nodeyard.engine.nodes import holds
 from nodeyard.engine.state import State
 from nodeyard.engine.state.caller import Caller
@@ -35,9 +36,12 @@ class NodeService(Service):
         return paging.page(wire.NodePage, numbered, node_view)
 
     def get(self, caller: Caller, node_id: str) -> wire.Node:
+        node_id = names.node_id(self.state, caller, node_id)
         return node_view(permissions.find_node(self.state, caller, node_id))
 
     async def hold(self, caller: Caller, node_id: str, body: wire.HoldRequest) -> wire.Node:
+        node_id = names.node_id(self.state, caller, node_id)
+
         def hold(state: State) -> wire.Node:
             allowed = permissions.authorize_hold(state, caller, node_id, body.ttl)
             plan = holds.plan(state, node_id, body.ttl, allowed)
@@ -53,13 +57,16 @@ class NodeService(Service):
         return await self.engine.command(hold)
 
     async def delete(self, caller: Caller, node_id: str) -> wire.Node:
+        node_id = names.node_id(self.state, caller, node_id)
+
         def delete(state: State) -> Node:
             permissions.authorize_delete(state, caller, node_id)
             return admin.delete(state, node_id, "an operator" if caller.is_admin else "a user")
 
         return node_view(await self.engine.command(delete))
 
-    async def forget(self, node_id: str) -> None:
+    async def forget(self, caller: Caller, node_id: str) -> None:
+        node_id = names.node_id(self.state, caller, node_id)
         await self.engine.command(lambda state: admin.forget(state, node_id))
 
     async def add_keys(self, caller: Caller, node_id: str, keys: list[str]) -> None:
@@ -74,6 +81,7 @@ class NodeService(Service):
         return wire.Credential.of(credential)
 
     async def console(self, caller: Caller, node_id: str) -> wire.Console:
+        node_id = names.node_id(self.state, caller, node_id)
         permissions.authorize_console(self.state, caller, node_id)
         consoles = Consoles(self.engine.coordinator.config.settings.state_dir)
         if text := await self.engine.in_thread(lambda: consoles.read(node_id)):
@@ -83,6 +91,7 @@ class NodeService(Service):
 
     async def _admit(self, caller: Caller, node_id: str, purpose: str) -> node_access.Ticket:
         """Check that the caller may reach the node, and record the access as an event."""
+        node_id = names.node_id(self.state, caller, node_id)
         admit = partial(node_access.admit, node_id=node_id, caller=caller, purpose=purpose)
         return await self.engine.command(admit)
 

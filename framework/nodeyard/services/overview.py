@@ -4,6 +4,7 @@ from collections import Counter
 
 from nodeyard import __version__
 from nodeyard.engine.explain import explanations
+from nodeyard.engine.leases import names
 from nodeyard.engine.state import State
 from nodeyard.engine.state.caller import Caller
 from nodeyard.model.records import LeaseState, NodeState
@@ -36,6 +37,7 @@ def status(state: State, caller: Caller) -> wire.Status:
 
 
 def explain(state: State, identifier: str, caller: Caller) -> wire.Explanation:
+    identifier = names.lease_id(state, caller, identifier)
     return wire.Explanation.of(explanations.explain(state, identifier, caller), id=identifier)
 
 
@@ -43,5 +45,6 @@ def events(
     state: State, caller: Caller, paging: Paging, newest_first: bool, **wanted: str | None
 ) -> wire.EventPage:
     history = reversed(state.journal.history) if newest_first else state.journal.history
+    wanted = names.in_filters(state, caller, wanted)
     numbered = ((each.id, each) for each in having(history, wanted) if caller.sees(each.tenant))
     return paging.page(wire.EventPage, numbered, wire.Event.of, descending=newest_first)

@@ -34,6 +34,14 @@ QUARANTINED = 20
 
 LISTED = 1_000_000
 RUNNING_COMMANDS = 1_024
+SPOOL_BYTES = 32 << 20  # of each stream, on the node
+LOG_BYTES = 4 << 20
+STORED_LOG_BYTES = 1 << 20  # once compressed
+STORED_LOGS_BYTES = 32 << 20  # of each tenant
+RECENT_LOGS = 50  # of each tenant
+JOBS_KEPT = 1_000  # of each tenant, and as many detached ones
+JOB_SECONDS = 86_400.0
+DETACHED_JOB_SECONDS = 7 * 86_400.0
 EVENTS_KEPT = 20_000
 ZONES = 1_000
 CLUSTER_SIZE = 5_000
@@ -63,6 +71,7 @@ HOST_DEVICES = 1_024
 BINDINGS = 64
 SIZED_BINDINGS = 12  # choosing their devices exactly takes 2**N steps at worst
 
+FILE_LIST_BYTES = 128 << 20  # the names among which a pattern is matched
 GITLAB_JOB_BYTES = 64 << 20
 
 EXPORT_LENGTH = 4 << 30

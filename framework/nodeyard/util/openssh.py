@@ -146,9 +146,14 @@ class Hop:
         return [word for setting in settings for word in ("-o", setting)]
 
 
-def identity_option(path: object) -> list[str]:
+def config_path(path: object) -> str:
+    """Return a path as the value of one of ssh's options."""
     escaped = str(path).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
-    return ["-o", f'IdentityFile="{escaped}"']
+    return f'"{escaped}"'
+
+
+def identity_option(path: object) -> list[str]:
+    return ["-o", f"IdentityFile={config_path(path)}"]
 
 
 def forward_option(local: object, remote: str) -> list[str]:

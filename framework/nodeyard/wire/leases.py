@@ -1,5 +1,6 @@
 """The requests and responses of the routes for leases."""
 
+import re
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
@@ -17,6 +18,14 @@ def _check_total(nodes: dict[str, int]) -> dict[str, int]:
     if (total := sum(nodes.values())) > (limit := limits.NODES_IN_LEASE):
         raise ValueError(f"{total:,} nodes is more than the limit of {limit:,} in a lease")
     return nodes
+
+
+def _check_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", name):
+        raise ValueError("use only letters, digits and _ . -, and start with a letter or a digit")
+    if re.fullmatch(r"[a-z]-[a-z0-9]+-[0-9]+", name):
+        raise ValueError("a name must not look like an id")
+    return name
 
 
 class LeaseRequest(Body):
@@ -37,6 +46,9 @@ class LeaseRequest(Body):
     ssh_keys: list[SSHKey] = Field([], max_length=limits.SSH_KEYS)
     metadata: dict[_Note, _Note] = Field({}, max_length=limits.METADATA_ITEMS)
     host: Name | None = Field(None, description="The host that all the nodes must be on.")
+    name: Annotated[Label, AfterValidator(_check_name)] | None = Field(
+        None, description="A name that serves in place of the lease's id, or its only node's."
+    )
 
 
 class RenewRequest(Body):
@@ -45,6 +57,7 @@ class RenewRequest(Body):
 
 class Lease(View):
     id: str
+    name: str | None
     state: LeaseState
     reason: str
     expires_at: Time | None = Field(

@@ -9,7 +9,8 @@ from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
 from nodeyard.api.permissions import User
 from nodeyard.engine.state.errors import Refused
-from nodeyard.services.exec import Channel, ExecService
+from nodeyard.services.jobs.attachment import Channel
+from nodeyard.services.jobs.exec import ExecService
 from nodeyard.util import limits
 
 # Starlette raises RuntimeError when a socket is used after it has closed.
@@ -24,6 +25,7 @@ def add_routes(router: APIRouter, commands: ExecService) -> None:
         await socket.accept()
         with suppress(*_CLOSED):
             await commands.serve(_WebSocketChannel(socket), node_id, caller)
+            await socket.close()
 
 
 class _WebSocketChannel(Channel):
@@ -51,9 +53,7 @@ class _WebSocketChannel(Channel):
     async def finish(self, message: dict[str, Any]) -> None:
         await self._socket.send_json(message)
         # If the server closed first, the client's next write would fail and lose unread output.
-        try:
+        with suppress(TimeoutError):
             async with asyncio.timeout(limits.WAIT_SECONDS):
                 while (await self._socket.receive())["type"] != "websocket.disconnect":
                     pass
-        except TimeoutError:
-            await self._socket.close()

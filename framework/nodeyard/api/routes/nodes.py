@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 
 from nodeyard.api.parameters import NO_STORE, Paged, States, Tenant
-from nodeyard.api.permissions import Anyone, User
+from nodeyard.api.permissions import Admin, Anyone, User
 from nodeyard.services.nodes import NodeService
 from nodeyard.wire import nodes as wire
 
@@ -37,12 +37,12 @@ def add_routes(router: APIRouter, nodes: NodeService) -> None:
         return await nodes.delete(caller, node_id)
 
     @router.post("/v1/nodes/{node_id}/forget", status_code=204)
-    async def forget_node(node_id: str) -> None:
+    async def forget_node(caller: Admin, node_id: str) -> None:
         """Remove a node's record without waiting for the provider to delete it.
 
         Whatever remains at the provider is later cleaned up as a leak.
         """
-        await nodes.forget(node_id)
+        await nodes.forget(caller, node_id)
 
     @router.post("/v1/nodes/{node_id}/keys", status_code=204)
     async def add_keys(caller: User, node_id: str, body: wire.KeysRequest) -> None:

@@ -1,7 +1,7 @@
 """The request helpers that all of the client's methods share."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any, TypeAlias
 
@@ -43,6 +43,12 @@ class _Calls:
 
 def new_key() -> str:
     return os.urandom(16).hex()
+
+
+def arguments(argv: Sequence[str]) -> list[str]:
+    if isinstance(argv, str):
+        raise TypeError("a command is a list of arguments; for a shell, use ['sh', '-c', TEXT]")
+    return list(argv)
 
 
 def joined(states: Iterable[str]) -> str | None:

@@ -7,6 +7,8 @@ from typing import Any
 
 from nodeyard.client.calls.base import Duration, _Calls, duration, joined, new_key
 from nodeyard.client.errors import LeaseFailed, NodeyardError
+from nodeyard.client.fallback import first_served
+from nodeyard.client.renewal import log
 from nodeyard.client.types import Lease
 from nodeyard.util.text import lease_outcome
 
@@ -20,14 +22,20 @@ class _Leases(_Calls):
         nodes: str | Mapping[str, int],
         *,
         on_wait: Callable[[Lease], None] | None = None,
+        fallbacks: Sequence[str | Mapping[str, int]] = (),
         **terms: Any,
     ) -> Lease:
         """Return an active lease, which the caller renews and releases; or raise LeaseFailed.
 
         `terms` are those of `create_lease`. `on_wait` is called about once a second while the
         lease is pending. If the wait is interrupted, the lease is cancelled.
+
+        `fallbacks` are other values for `nodes`, in order of preference. One is used if all before
+        it have no capacity, or fail to launch.
         """
         terms["key"] = terms.get("key") or new_key()
+        if fallbacks:
+            return self._acquire_any([nodes, *fallbacks], on_wait, terms)
         create = partial(self.create_lease, nodes, **terms)
         poll = {"wait": 1 if on_wait else 30, "patience": _WAITING_PATIENCE}
         lease = None
@@ -50,6 +58,33 @@ class _Leases(_Calls):
             raise LeaseFailed(lease_outcome(lease.id, lease.state, lease.reason))
         return lease
 
+    def _acquire_any(
+        self,
+        choices: list[str | Mapping[str, int]],
+        on_wait: Callable[[Lease], None] | None,
+        terms: dict[str, Any],
+    ) -> Lease:
+        if terms.get("name"):
+            raise ValueError("a lease with fallbacks cannot have a name")
+        while True:
+            # An ended lease keeps its key, so each round needs keys of its own.
+            keyed: list[dict[str, Any]] = [
+                terms | {"key": f"{terms['key']}-{len(choices)}-{number}"}
+                for number in range(len(choices))
+            ]
+            creators = [
+                partial(self.create_lease, nodes, **own)
+                for nodes, own in zip(choices, keyed, strict=True)
+            ]
+            number, _ = first_served(self, creators, on_wait)
+            nodes = choices.pop(number)
+            try:
+                return self.acquire(nodes, on_wait=on_wait, **keyed[number])
+            except LeaseFailed as error:
+                if not choices:
+                    raise
+                log.warning("%s; trying another label", error)
+
     def create_lease(
         self,
         nodes: str | Mapping[str, int],
@@ -62,6 +97,7 @@ class _Leases(_Calls):
         ssh_keys: Sequence[str] = (),
         metadata: Mapping[str, str] | None = None,
         host: str | None = None,
+        name: str | None = None,
         wait: float = 0,
     ) -> Lease:
         """Ask for one node of a label, or for a count of each. The lease may still be pending."""
@@ -75,6 +111,7 @@ class _Leases(_Calls):
             "ssh_keys": list(ssh_keys),
             "metadata": dict(metadata or {}),
             "host": host,
+            "name": name,
         }
         return self._call(Lease, "POST", "leases", body=body, wait=wait)
 

@@ -1,12 +1,8 @@
-"""Looking at nodes, and working on them."""
+"""Looking at nodes, holding them and deleting them."""
 
-import io
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
 
 from nodeyard.client.calls.base import Duration, _Calls, duration, joined
-from nodeyard.client.process import CommandResult, RemoteProcess
 from nodeyard.client.types import Console, Credential, Node
 
 
@@ -48,35 +44,3 @@ class _Nodes(_Calls):
         """Get an expiring secret for a leased or held node, such as a namespace's kubeconfig."""
         body = {"ttl": duration(ttl)}
         return self._call(Credential, "POST", "nodes", node_id, "credential", body=body, slow=60)
-
-    def start(
-        self, node_id: str, argv: Sequence[str], *, env: Mapping[str, str] | None = None
-    ) -> RemoteProcess:
-        """Start a command on a leased or held node. No shell interprets `argv`."""
-        return RemoteProcess(self._transport, node_id, argv, env or {})
-
-    def run(
-        self,
-        node_id: str,
-        argv: Sequence[str],
-        *,
-        env: Mapping[str, str] | None = None,
-        input: bytes = b"",
-    ) -> CommandResult:
-        """Run a command to its end, and return its status and all of its output."""
-        stdout, stderr = io.BytesIO(), io.BytesIO()
-        with self.start(node_id, argv, env=env) as process:
-            status = process.communicate([input], stdout.write, stderr.write)
-        return CommandResult(status=status, stdout=stdout.getvalue(), stderr=stderr.getvalue())
-
-    def copy_in(self, node_id: str, source: str | os.PathLike[str], target: str = ".") -> None:
-        """Copy a file or a directory to the node, as `cp -r` would."""
-        from nodeyard.client import file_copy  # tar is slow to import
-
-        file_copy.copy_in(partial(self.start, node_id), os.fspath(source), target)
-
-    def copy_out(self, node_id: str, source: str, target: str | os.PathLike[str] = ".") -> None:
-        """Copy a file or a directory from the node, as `cp -r` would."""
-        from nodeyard.client import file_copy
-
-        file_copy.copy_out(partial(self.start, node_id), source, os.fspath(target))

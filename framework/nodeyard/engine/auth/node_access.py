@@ -7,7 +7,7 @@ from nodeyard.engine.nodes import nodes
 from nodeyard.engine.state import State
 from nodeyard.engine.state.caller import Caller
 from nodeyard.engine.state.errors import Refused
-from nodeyard.model.records import NodeState
+from nodeyard.model.records import Node, NodeState
 from nodeyard.sdk import Instance
 from nodeyard.sdk import State as InstanceState
 from nodeyard.util.text import lease_outcome
@@ -27,6 +27,13 @@ class Ticket:
 
 def admit(state: State, node_id: str, caller: Caller, purpose: str) -> Ticket:
     """Authorize access to a node and log it. `purpose` completes "it was reached to ..."."""
+    ticket = ticket_for(state, node_id, caller)
+    nodes.note(state, state.nodes[ticket.node], "reached", f"it was reached to {purpose}")
+    return ticket
+
+
+def ticket_for(state: State, node_id: str, caller: Caller) -> Ticket:
+    """Authorize access to a node."""
     node = permissions.find_node(state, caller, node_id)
     # A command could change a warm node, which a later lease would then receive.
     if node.state not in (NodeState.IN_USE, NodeState.HELD):
@@ -34,43 +41,50 @@ def admit(state: State, node_id: str, caller: Caller, purpose: str) -> Ticket:
         raise Refused("wrong-state", message)
     if cause := permissions.why_unreachable(state, caller, node):
         raise Refused("forbidden", cause)
-    ticket = read_only_ticket(state, node_id, caller)
-    nodes.note(state, node, "reached", f"it was reached to {purpose}")
-    return ticket
+    return read_only_ticket(state, node_id, caller)
 
 
 def read_only_ticket(state: State, node_id: str, caller: Caller) -> Ticket:
     """Return a ticket for a call that changes nothing on the node, such as reading its console."""
     node = permissions.find_node(state, caller, node_id)
+    lease = state.open_lease(node)
+    instance, was_lost = instance_of(state, node), node.id in state.lost_node_ids
+    return Ticket(node.id, node.provider, instance, lease.id if lease else None, caller, was_lost)
+
+
+def instance_of(state: State, node: Node) -> Instance:
+    """Return the instance to give to the node's driver, or refuse if it cannot be reached."""
     if node.instance_id is None and node.state in (NodeState.LAUNCHING, NodeState.DELETING):
         raise Refused("wrong-state", f"node {node.id} is {node.state}, and has no instance")
     if not state.providers[node.provider].configured:
         raise Refused("wrong-state", f"provider {node.provider} is not in the config")
     # Just after a restart no listing has shown the instance, so build it from the record.
-    instance = state.statuses[node.id].instance or Instance(
+    return state.statuses[node.id].instance or Instance(
         id=node.instance_id or node.id,
         tags=state.owner(node).tags(),
         state=InstanceState.RUNNING,
         connection=node.connection,
         host=node.host,
     )
-    lease = state.open_lease(node)
-    lease_id = lease.id if lease else None
-    return Ticket(
-        node.id, node.provider, instance, lease_id, caller, node.id in state.lost_node_ids
-    )
 
 
 def why_ended(state: State, ticket: Ticket) -> str | None:
-    lease, node = state.leases.get(ticket.lease or ""), state.nodes.get(ticket.node)
+    return why_access_ended(state, ticket.caller, ticket.node, ticket.lease, ticket.was_lost)
+
+
+def why_access_ended(
+    state: State, caller: Caller, node_id: str, lease_id: str | None, was_lost: bool
+) -> str | None:
+    lease, node = state.leases.get(lease_id or ""), state.nodes.get(node_id)
     if lease and lease.closed_at is not None:
         return lease_outcome(lease.id, lease.state, lease.reason)
     if node is None:
-        return f"node {ticket.node} is gone"
+        was_reported = lease and lease.lost_nodes[:1] == [node_id]
+        return lease.reason if lease and was_reported else f"node {node_id} is gone"
     if node.state is NodeState.DELETING:
         return f"node {node.id} is deleting: {node.reason}"
-    if node.id in state.lost_node_ids and not ticket.was_lost:
+    if node.id in state.lost_node_ids and not was_lost:
         return f"node {node.id} was lost: {node.reason}"
-    if tokens.is_revoked(state, ticket.caller):
-        return f"token {ticket.caller.name} was revoked"
-    return permissions.why_unreachable(state, ticket.caller, node)
+    if tokens.is_revoked(state, caller):
+        return f"token {caller.name} was revoked"
+    return permissions.why_unreachable(state, caller, node)

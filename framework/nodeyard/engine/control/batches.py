@@ -21,6 +21,7 @@ def begin(state: State, now: float, wall: float) -> None:
     if stalled:
         deadlines.extend_after_stall(state)
         health.extend_after_stall(state)
+        state.hooks.stalled(state)
 
 
 def settle(state: State) -> Batch:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from nodeyard.engine.control import configuration
 from nodeyard.engine.state import State
 from nodeyard.model.codec import Stored, key_for, key_of
+from nodeyard.model.job_records import Job
 from nodeyard.model.records import Lease, Node, ProviderRecord, StackRecord
 from nodeyard.util.text import printable
 
@@ -23,7 +24,7 @@ def note_unreadable(state: State, stored: Stored) -> None:
 
 
 def quarantine(state: State, stored: Stored, keys: Collection[str]) -> None:
-    """Remove the leases, nodes and stacks with these keys from `stored`; mark them unreadable."""
+    """Remove the records with these keys from `stored`, and mark them as unreadable."""
     if not keys:
         return
     state.quarantined.update(keys)
@@ -31,7 +32,7 @@ def quarantine(state: State, stored: Stored, keys: Collection[str]) -> None:
         # Quarantine the member's stack too, or it would replace the missing member.
         if lease.site and key_of(lease) in keys:
             state.quarantined.add(key_for(StackRecord, lease.site.stack))
-    for kind in (Lease, Node, StackRecord):
+    for kind in (Lease, Node, StackRecord, Job):
         records = {key_of(record): record for record in stored.records.get(kind, ())}
         for key in sorted(state.quarantined & records.keys()):
             state.unreadable[key] = "it met a bug"

@@ -2,17 +2,21 @@
 
 from nodeyard.engine.clusters import cluster_config, dead_hosts, sync
 from nodeyard.engine.images import builds, cleanup, controller, uploads, verification
+from nodeyard.engine.jobs import access as job_access
+from nodeyard.engine.jobs import reactions as job_reactions
 from nodeyard.engine.stacks import commit, reactions, repair
 from nodeyard.engine.state import State, calls
 from nodeyard.engine.state.hooks import Hook, Hooks, handle
 
 HOOKS: Hooks[State] = Hooks(
-    recover=Hook(commit.recover, cluster_config.recover, controller.recover),
-    resume=Hook(controller.resume),
+    recover=Hook(commit.recover, cluster_config.recover, controller.recover, job_reactions.recover),
+    resume=Hook(controller.resume, job_reactions.resume),
     check_config=Hook(cluster_config.check),
-    apply_config=Hook(cluster_config.apply),
+    apply_config=Hook(cluster_config.apply, job_reactions.review_all),
     review_config=Hook(cluster_config.scale_down_removed, reactions.mark_all, controller.mark),
     count_on_provider=Hook(controller.count_on, cluster_config.count_on, reactions.count_on),
+    stalled=Hook(job_reactions.extend_after_stall),
+    keeps_lease=Hook(job_access.is_kept_by_job),
     unfrozen=Hook(reactions.mark_all),
     lease_changed=Hook(controller.lease_changed, reactions.lease_changed),
     node_displaced=Hook(reactions.node_displaced),
@@ -22,7 +26,7 @@ HOOKS: Hooks[State] = Hooks(
     evacuating=Hook(reactions.evacuating),
     before_leases=Hook(controller.review_if_marked),
     after_leases=Hook(repair.review_marked),
-    settled=Hook(cluster_config.drop_removed),
+    settled=Hook(cluster_config.drop_removed, job_reactions.review_changed),
     next_calls=Hook(sync.next_calls, controller.next_calls),
     handlers=handle(calls.Solve, repair.solved, repair.subject_of)
     | handle(calls.SyncCluster, sync.finished, sync.subject_of)

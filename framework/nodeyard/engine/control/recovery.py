@@ -53,7 +53,7 @@ def recover(
         # With a new id, existing instances would look like another installation's, and leak.
         raise Refused("damaged-store", "the store is damaged: its installation id is unreadable")
     name = installation.id if installation else nonce
-    state = State(policy, features.HOOKS, name, stored.all(Term), nonce)
+    state = State(policy, features.HOOKS, name, stored.all(Term), nonce, is_new_process)
     state.set_time(now, wall)
     state.journal.history.extend(sorted(stored.all(Event), key=lambda event: event.id))
     if installation is None:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from nodeyard.engine.leases import names
 from nodeyard.engine.nodes import nodes
 from nodeyard.engine.scheduler import feasibility, tenant_limits
 from nodeyard.engine.state import State
@@ -43,6 +44,7 @@ def create(
             message = f"the key {quote(key)} was used for lease {earlier.id}, with another request"
             raise Refused("key-conflict", message)
         return earlier
+    names.refuse_if_taken(state, tenant, request.name)
     closed = state.admin_only_providers() if restricted else frozenset()
     shape = whole_shape(request, closed, tenant_limits.limited(state, tenant))
     if cause := feasibility.why_never(state, shape):
@@ -146,6 +148,9 @@ def expire_in(state: State, lease: Lease, seconds: float) -> None:
 
 
 def _expire(state: State, lease: Lease) -> None:
+    if any(state.hooks.keeps_lease(state, lease)):
+        expire_in(state, lease, lease.ttl)
+        return
     reason = f"it was not renewed within its ttl of {format_duration(lease.ttl)}"
     close(state, lease, LeaseState.EXPIRED, reason)
 

@@ -1,4 +1,4 @@
-"""Hooks through which the core notifies stacks, clusters and images without importing them.
+"""Hooks through which the core notifies the features, such as stacks, without importing them.
 
 `control/features.py` registers the functions, in the order in which they run.
 """
@@ -70,6 +70,10 @@ class Hooks(Generic[S]):
     count_on_provider: Hook[[S, Provider], Mapping[str, int]]
     """Returns how many objects of each kind would be lost if the provider were removed."""
 
+    stalled: Hook[[S], None]
+    """The process was stalled, so that no client could reach it."""
+    keeps_lease: Hook[[S, Lease], bool]
+    """Returns True if a lease must not expire, although nobody has renewed it."""
     unfrozen: Hook[[S], None]
     """An operator has resumed a provider or confirmed the store."""
     lease_changed: Hook[[S, Lease], None]

@@ -12,6 +12,7 @@ from nodeyard.engine.state.clusters import Cluster
 from nodeyard.engine.state.dirty import Dirty
 from nodeyard.engine.state.errors import Refused, find
 from nodeyard.engine.state.hooks import Hooks
+from nodeyard.engine.state.jobs import JobTable
 from nodeyard.engine.state.journal import Journal
 from nodeyard.engine.state.lease_queue import LeaseQueue
 from nodeyard.engine.state.ledger import Account
@@ -53,6 +54,7 @@ class State:
         installation: str,
         terms: list[Term],
         nonce: str,
+        is_new_process: bool,
     ) -> None:
         self.policy = policy
         self.hooks = hooks
@@ -60,6 +62,8 @@ class State:
         self.terms = {term.id: term for term in terms}
         last = max((term.last for term in terms), default=0)
         self.term = Term(id=nonce, first=last + 1, last=last)
+        self.is_new_process = is_new_process
+        """False if an earlier term of this process may have left calls and connections open."""
         self.now = 0.0
         self.journal = Journal()
         self.dirty = Dirty()
@@ -77,6 +81,7 @@ class State:
         self.images: dict[str, ImageRecord] = {}
         self.versions: dict[str, Version] = {}
         self.uploads: dict[str, Upload] = {}
+        self.jobs = JobTable()
         self.tokens: dict[str, Token] = {}
         """By digest, oldest first."""
         self.tokens_by_name: dict[str, Token] = {}
@@ -92,6 +97,8 @@ class State:
         self.members: dict[str, dict[str, Node]] = {}
         """The nodes of each lease, by lease id."""
         self.keys: dict[tuple[str, str], Lease] = {}
+        self.names: dict[tuple[str, str], Lease] = {}
+        """By tenant and name, the newest lease that has that name."""
         self.lease_counts: Counter[str] = Counter()
         self.pending: Counter[str] = Counter()
         """How many leases each tenant has pending."""
@@ -251,6 +258,8 @@ class State:
         self.pending[lease.tenant] += lease.state is LeaseState.PENDING
         if lease.key is not None:
             self.keys[lease.tenant, lease.key] = lease
+        if lease.request.name:
+            self.names[lease.tenant, lease.request.name] = lease
         if lease.closed_at is None:
             self.index_lost_nodes(lease)
             if lease.unconfirmed:
@@ -271,6 +280,8 @@ class State:
         del self.leases[lease.id]
         self.lease_counts[lease.state] -= 1
         self.keys.pop((lease.tenant, lease.key or ""), None)
+        if self.names.get(name := (lease.tenant, lease.request.name or "")) is lease:
+            del self.names[name]
         self.journal.drop(lease)
 
     def index_lost_nodes(self, lease: Lease) -> None:

@@ -31,6 +31,7 @@ from nodeyard.sdk import (
     Rejected,
     Resource,
     Unsupported,
+    WindowSize,
 )
 from nodeyard.sdk.capability import checked_listing
 from nodeyard.sdk.ownership import LABEL_TAG
@@ -92,10 +93,32 @@ class DriverAdapter:
             return self.sanitizer.error(DriverError(f"{type(error).__name__}: {error}"))
 
     def execute(self, instance: Instance, command: Command) -> Process:
+        return self._process_from("execute", instance, command)
+
+    def open_terminal(self, instance: Instance, command: Command, size: WindowSize) -> Process:
+        return self._process_from("open_terminal", instance, command, size)
+
+    def connect(self, instance: Instance, port: int) -> Process:
+        return self._process_from("connect", instance, port)
+
+    def connect_to_sshd(self, instance: Instance) -> Process:
+        if instance.connection is None or instance.connection.type != "ssh":
+            raise Unsupported(f"the nodes of provider {self.context.provider} have no SSH")
         with self._holder_call():
-            process = self.launcher.execute(instance, command)
+            return self.launcher.ssh(instance).connect_to_sshd(self.context.remaining())
+
+    def spool_directories(self, instance: Instance) -> list[str]:
+        with self._holder_call():
+            paths = self.launcher.spool_directories(instance)
+            if isinstance(paths, str) or not all(map(is_name, paths)):
+                raise TypeError(f"spool_directories must return paths, not {quote(paths)}")
+            return list(paths)
+
+    def _process_from(self, method: str, *arguments: object) -> Process:
+        with self._holder_call():
+            process = getattr(self.launcher, method)(*arguments)
             if not isinstance(process, Process):
-                raise TypeError(f"execute must return a Process, not {quote(process)}")
+                raise TypeError(f"{method} must return a Process, not {quote(process)}")
             return process
 
     def grant(self, instance: Instance, ssh_keys: Sequence[str]) -> None:

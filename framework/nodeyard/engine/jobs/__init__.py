@@ -1,0 +1,1 @@
+"""Jobs: commands that run on nodes, and that outlive the server."""

@@ -1,0 +1,278 @@
+"""A job's life cycle. The server talks to the node, and reports here what the node has said.
+
+A report may come twice, or after the job has ended. It then changes nothing.
+"""
+
+from dataclasses import dataclass
+from signal import Signals
+
+from nodeyard.engine.auth import node_access, permissions
+from nodeyard.engine.jobs import access, retention
+from nodeyard.engine.leases import leases
+from nodeyard.engine.nodes import holds
+from nodeyard.engine.state import State
+from nodeyard.engine.state.caller import Caller
+from nodeyard.engine.state.errors import Refused
+from nodeyard.engine.state.timers import Slot
+from nodeyard.model.job_records import Job, JobState, Stop
+from nodeyard.model.records import NodeState
+from nodeyard.util import limits
+from nodeyard.util.text import printable, quote, shorten
+from nodeyard.util.units import format_duration
+
+TIMED_OUT_STATUS, NO_STATUS = 124, 125
+
+_SHORTEST_TTL, _LONGEST_TTL = 10.0, 600.0
+_STOP_SECONDS = 60.0
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Request:
+    key: str
+    program: str
+    timeout: float | None = None
+    detached: bool = False
+    releases: bool = False
+    hold_on_failure: float | None = None
+
+
+def client_slot(job: Job) -> Slot:
+    return ("client", job.id)
+
+
+def _deadline(job: Job) -> Slot:
+    return ("deadline", job.id)
+
+
+def create(state: State, caller: Caller, node_id: str, request: Request) -> Job:
+    """Create a job, or return the one that was created on this node with the same key."""
+    program = shorten(printable(request.program), 200)
+    if earlier := access.find_by_key(state, caller, node_id, request.key):
+        if (earlier.program, earlier.detached) != (program, request.detached):
+            message = (
+                f"the key {quote(request.key)} was used for {earlier.id}, which is another job"
+            )
+            raise Refused("key-conflict", message)
+        return earlier
+    if len(state.jobs.open) >= limits.RUNNING_COMMANDS:
+        message = f"the limit of {limits.RUNNING_COMMANDS:,} running commands has been reached"
+        raise Refused("too-many-commands", message)
+    node = permissions.find_node(state, caller, node_id)
+    lease, hold = state.open_lease(node), request.hold_on_failure
+    if request.releases and lease and lease.kind.is_managed:
+        message = f"node {node.id} belongs to a stack or a cluster, so a job cannot release it"
+        raise Refused("wrong-state", message)
+    if hold:
+        hold = permissions.authorize_hold(state, caller, node.id, hold)
+    ticket = node_access.admit(state, node.id, caller, "run a command")
+    ttl = min(max(lease.ttl, _SHORTEST_TTL), _LONGEST_TTL) if lease else _LONGEST_TTL
+    job = Job(
+        id=state.issue_id("j"),
+        key=request.key,
+        program=program,
+        node=node.id,
+        label=node.label,
+        provider=node.provider,
+        lease=ticket.lease,
+        tenant=node.tenant,
+        state=JobState.STARTING,
+        reason="it is being sent to its node",
+        created_by=caller.name,
+        token=caller.digest,
+        restricted=not caller.is_admin,
+        node_was_lost=ticket.was_lost,
+        ttl=_LONGEST_TTL if request.detached else ttl,
+        timeout=request.timeout,
+        created_at=state.journal.wall,
+        detached=request.detached,
+        releases=request.releases,
+        hold_on_failure=hold,
+        has_client=not request.detached,
+    )
+    state.jobs.add(job)
+    state.journal.save(job)
+    start_timers(state, job)
+    return job
+
+
+def start_timers(state: State, job: Job) -> None:
+    """Set the timers of a job that is new, or that has been read from the store."""
+    renew(state, job)
+    token = state.tokens.get(job.token or "")
+    if token and token.expires_at is not None:
+        state.after(token.expires_at - state.journal.wall, ("token", job.id), _token_expired, job)
+    if job.stop and not job.state.has_ended:
+        state.after(_STOP_SECONDS, _deadline(job), _stop_overdue, job)
+    elif job.state is JobState.RUNNING and job.timeout and job.started_at is not None:
+        left = min(job.started_at - state.journal.wall, 0.0) + job.timeout
+        state.after(left, _deadline(job), _time_out, job)
+
+
+def renew(state: State, job: Job) -> None:
+    """Note that the job's client is still there. A detached job needs one only to start."""
+    if job.has_client or job.state is JobState.STARTING:
+        state.after(job.ttl, client_slot(job), _client_gone, job)
+    else:
+        state.timers.cancel(client_slot(job))
+
+
+def prepared(state: State, job: Job, spool: str) -> None:
+    """Store the job's directory. From now on the job may have started."""
+    if job.state is JobState.STARTING and not (job.spool or job.not_durable):
+        job.spool = spool
+        state.journal.save(job)
+
+
+def run_without_spool(state: State, job: Job, cause: str) -> None:
+    """Store that the job is about to be sent directly. That can happen only once."""
+    if job.state is not JobState.STARTING or job.spool or job.not_durable:
+        raise Refused("wrong-state", f"job {job.id} cannot be resumed: {job.not_durable or cause}")
+    job.not_durable = cause
+    state.journal.save(job)
+
+
+def started(state: State, job: Job) -> None:
+    if job.state is JobState.STARTING:
+        job.state, job.reason = JobState.RUNNING, "it is running"
+        job.started_at = state.journal.wall
+        state.journal.save(job)
+        start_timers(state, job)
+
+
+def exited(
+    state: State, job: Job, status: int, *, was_stopped: bool, log: str | None = None
+) -> None:
+    """End the job with its command's status. `was_stopped` says that `job.stop` reached it."""
+    if log:
+        retention.keep_log(state, job, log)
+    review(state, job)  # the deletion of its node may have caused this status
+    if was_stopped and job.stop:
+        _end_as_stopped(state, job, job.stop, status)
+    else:
+        outcome = JobState.FAILED if status else JobState.SUCCEEDED
+        _end(state, job, outcome, status, f"it exited with status {status}")
+
+
+def lose(state: State, job: Job, cause: str) -> None:
+    """End the job without a status, and give up on delivering the rest of its output."""
+    _end(state, job, JobState.LOST, NO_STATUS, cause)
+    _drop_client(state, job)
+
+
+def cancel(state: State, job: Job, reason: str, *, force: bool = False) -> None:
+    """Ask for the job to be stopped. It ends when its node confirms that, or after a minute."""
+    _stop(state, job, Stop(state=JobState.CANCELLED, reason=reason, force=force))
+
+
+def abandon(state: State, job: Job, reason: str) -> None:
+    """End the job at once, because its client has left for good. Removing its spool kills it."""
+    _end(state, job, JobState.CANCELLED, 128 + Signals.SIGKILL, reason)
+    _drop_client(state, job)
+
+
+def delivered(state: State, job: Job, sizes: tuple[int, int]) -> None:
+    """Note that the client has all of the output, so that the spool can be removed."""
+    if job.has_client and job.state.has_ended:
+        job.delivered = sizes
+        _drop_client(state, job)
+
+
+def spool_removed(state: State, job: Job) -> None:
+    if job.spool:
+        job.spool = None
+        state.journal.save(job)
+        lose(state, job, "its files on the node are gone, as after a restart of the node")
+
+
+def review(state: State, job: Job) -> None:
+    """End the job if its lease, its node or its token has ended."""
+    if job.id not in state.jobs.open:
+        return
+    if cause := access.why_ended(state, job):
+        lose(state, job, cause)
+        node = state.nodes.get(job.node)
+        if node is None or node.state is NodeState.DELETING:
+            spool_removed(state, job)
+
+
+def _stop(state: State, job: Job, stop: Stop) -> None:
+    if job.state is JobState.STARTING:
+        abandon(state, job, stop.reason)
+    elif job.state is JobState.RUNNING and (not job.stop or stop.force > job.stop.force):
+        first = job.stop or stop
+        job.stop = Stop(state=first.state, reason=first.reason, force=stop.force)
+        job.reason = f"it is being stopped: {first.reason}"
+        state.journal.save(job)
+        start_timers(state, job)
+
+
+def _time_out(state: State, job: Job) -> None:
+    reason = f"it ran for longer than its time-out of {format_duration(job.timeout or 0)}"
+    _stop(state, job, Stop(state=JobState.TIMED_OUT, reason=reason))
+
+
+def _stop_overdue(state: State, job: Job) -> None:
+    assert job.stop
+    _end_as_stopped(state, job, job.stop, 128 + Signals.SIGKILL)
+
+
+def _end_as_stopped(state: State, job: Job, stop: Stop, status: int) -> None:
+    # A command can catch the signal and exit with 0, although it has not done its work.
+    status = TIMED_OUT_STATUS if stop.state is JobState.TIMED_OUT else status
+    _end(state, job, stop.state, status or 128 + Signals.SIGTERM, stop.reason)
+
+
+def _client_gone(state: State, job: Job) -> None:
+    if access.may_be_stale(state, job):  # tokens are disabled, so the client cannot come back yet
+        renew(state, job)
+    else:
+        abandon(state, job, f"its client was away for {format_duration(job.ttl)}")
+
+
+def _token_expired(state: State, job: Job) -> None:
+    lose(state, job, f"token {job.created_by} has expired")
+
+
+def _drop_client(state: State, job: Job) -> None:
+    if job.has_client:
+        job.has_client = False
+        state.journal.save(job)
+    close_if_done(state, job)
+
+
+def close_if_done(state: State, job: Job) -> None:
+    if job.state.has_ended and not (job.has_client or job.spool) and job.id in state.jobs.open:
+        for slot in (client_slot(job), ("token", job.id)):
+            state.timers.cancel(slot)
+        state.jobs.close(job)
+        retention.keep(state, job)
+
+
+def _end(state: State, job: Job, outcome: JobState, status: int, reason: str) -> None:
+    if job.state.has_ended:
+        return
+    has_run = job.state is JobState.RUNNING
+    job.state, job.status, job.reason = outcome, int(status), shorten(reason, limits.REASON_LENGTH)
+    job.ended_at = state.journal.wall
+    state.timers.cancel(_deadline(job))
+    state.journal.save(job)
+    about = {name: getattr(job, name) for name in ("node", "lease", "provider", "label", "tenant")}
+    details = {"job": job.id, "status": job.status}
+    state.journal.note(f"job.{outcome}", f"job {job.id}: {job.reason}", details=details, **about)
+    if has_run:
+        _give_up_node(state, job)
+    if not job.spool:
+        _drop_client(state, job)
+
+
+def _give_up_node(state: State, job: Job) -> None:
+    """Hold the node of a failed job, and release the lease, if the job was created to do so."""
+    node, lease = state.nodes.get(job.node), state.leases.get(job.lease or "")
+    has_failed = job.state in (JobState.FAILED, JobState.TIMED_OUT)
+    if job.hold_on_failure and has_failed and node and node.state is NodeState.IN_USE:
+        tenant = job.tenant if job.restricted else None
+        holds.hold(state, node.id, f"job {job.id}: {job.reason}", job.hold_on_failure, tenant)
+    if not (job.releases and lease) or access.may_be_stale(state, job):
+        return
+    if not access.is_kept_by_job(state, lease):
+        leases.release(state, lease.id, f"job {job.id}, which has ended")

@@ -1,0 +1,44 @@
+"""The jobs in memory, with their indexes."""
+
+from collections import defaultdict
+
+from nodeyard.model.codec import key_for
+from nodeyard.model.job_records import Job
+from nodeyard.model.records import Lease, Node, Token
+
+Group = tuple[str | None, bool]
+"""A tenant, and whether the jobs are detached."""
+
+
+class JobTable:
+    def __init__(self) -> None:
+        self.by_id: dict[str, Job] = {}
+        self.by_key: dict[tuple[str, str], Job] = {}
+        """By node and key."""
+        self.open: dict[str, Job] = {}
+        """The jobs that have not ended, or that still have a client or a spool."""
+        self.dependants: dict[str, dict[str, Job]] = {}
+        """The open jobs, by the store's key of their node, of their lease and of their token."""
+        self.closed: dict[Group, dict[str, Job]] = defaultdict(dict)
+        """All other jobs, oldest first."""
+
+    def add(self, job: Job) -> None:
+        self.by_id[job.id] = self.by_key[job.node, job.key] = self.open[job.id] = job
+        for key in _dependencies(job):
+            self.dependants.setdefault(key, {})[job.id] = job
+
+    def close(self, job: Job) -> None:
+        self.closed[job.tenant, job.detached][job.id] = self.open.pop(job.id)
+        for key in _dependencies(job):
+            del self.dependants[key][job.id]
+            if not self.dependants[key]:
+                del self.dependants[key]
+
+    def drop(self, job: Job) -> None:
+        del self.by_id[job.id], self.closed[job.tenant, job.detached][job.id]
+        self.by_key.pop((job.node, job.key), None)
+
+
+def _dependencies(job: Job) -> list[str]:
+    names = {Node: job.node, Lease: job.lease, Token: job.token and job.created_by}
+    return [key_for(kind, name) for kind, name in names.items() if name]

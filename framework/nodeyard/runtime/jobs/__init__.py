@@ -1,0 +1,1 @@
+"""Keeping a job on its node, and its log on the server."""

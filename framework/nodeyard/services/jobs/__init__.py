@@ -1,0 +1,1 @@
+"""Running commands and jobs on nodes, and relaying their input and output."""
