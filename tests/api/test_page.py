@@ -51,6 +51,22 @@ def busy(tmp_path_factory):
         yield yard
 
 
+@pytest.fixture(scope="module")
+def worked(tmp_path_factory):
+    """The admin has a job that runs and 21 newer ones that have ended. The tenant `ci` has one."""
+    with closing(Yard(tmp_path_factory.mktemp("worked"))) as yard:
+        here = {"driver": "local", "admins-only": False, "labels": {"small": {"memory": "64MiB"}}}
+        client = yard.configure({"here": here}).start().client
+        yard.lease = client.acquire("small", name="nightly", metadata={"Branch": "Main"})
+        yard.running = client.start_job("nightly", ["sleep", "600"]).id
+        yard.ended = [client.start_job("nightly", ["false"]).id for _ in range(21)][::-1]
+        yard.user = yard.new_token("runner", tenant="ci")
+        with Client(yard.url, yard.user) as ci:
+            yard.own = ci.start_job(ci.acquire("small").nodes[0].id, ["true"])
+        eventually(lambda: len(list(client.jobs(states=["running"]))) == 1)
+        yield yard
+
+
 def test_the_files_need_no_token_and_come_under_a_strict_policy(busy):
     for path in ("/", *(f"/page/{name}" for name in FILES)):
         reply = busy.http.get(path, headers=NO_TOKEN)
@@ -116,6 +132,56 @@ def test_another_tenants_detail_looks_like_one_that_is_not_there(busy):
     for identifier in (busy.large.id, busy.large.nodes[0].id, "l-none"):
         assert look(busy, "queue", busy.user, show=identifier)["detail"] == {"id": identifier}
     assert look(busy, "queue", busy.user, show=busy.own.id)["detail"]["lease"]["nodes"] == 1
+
+
+def test_jobs_that_run_come_first_and_then_the_newest(worked):
+    assert ids(worked, "jobs") == [worked.running, worked.own.id, *worked.ended]
+    counts = look(worked, "jobs", tenant="default")["content"]["states"]
+    assert {state: count for state, count in counts.items() if count} == {
+        "running": 1,
+        "failed": 21,
+    }
+
+
+def test_jobs_are_found_by_their_own_fields_and_by_their_leases(worked):
+    assert ids(worked, "jobs", search="SLEEP nightly branch=main") == [worked.running]
+    assert ids(worked, "jobs", search=f"runner {worked.own.node}") == [worked.own.id]
+    assert ids(worked, "jobs", state="succeeded", provider="here") == [worked.own.id]
+    assert ids(worked, "jobs", label="large") == []
+
+
+def test_a_lease_is_found_and_opened_by_its_name(worked):
+    snapshot = look(worked, "leases", search="NIGHT", show="nightly")
+    (row,) = snapshot["content"]["items"]
+    assert (row["id"], row["name"]) == (worked.lease.id, "nightly")
+    assert snapshot["detail"]["lease"]["id"] == worked.lease.id
+
+
+def test_a_lease_and_a_node_list_their_first_jobs_even_after_the_node_is_gone(worked):
+    def jobs_of(identifier):
+        detail = look(worked, "jobs", show=identifier)["detail"]
+        return [job["id"] for job in detail["jobs"]], detail["job_count"]
+
+    for owner in (worked.lease, worked.lease.nodes[0]):
+        assert jobs_of(owner.id) == ([worked.running, *worked.ended[:19]], 22)
+    eventually(lambda: worked.own.node not in ids(worked, "nodes"))
+    assert jobs_of(worked.own.node) == ([worked.own.id], 1)
+
+
+def test_a_tenant_is_sent_only_its_own_jobs(worked):
+    for token in (worked.user, worked.new_token("wall", role="viewer", tenant="ci")):
+        content = look(worked, "jobs", token)["content"]
+        assert [job["id"] for job in content["items"]] == [worked.own.id]
+        assert sum(content["states"].values()) == 1
+        assert ids(worked, "jobs", token=token, tenant="default") == []
+        for other in (worked.running, worked.lease.id, worked.lease.nodes[0].id, "nightly"):
+            assert look(worked, "jobs", token, show=other)["detail"] == {"id": other}
+
+
+def test_a_job_comes_without_its_key_its_token_and_its_spool(worked):
+    job = look(worked, "jobs", worked.user, show=worked.own.id)["detail"]["job"]
+    assert (job["program"], job["status"], job["restricted"]) == ("true", 0, True)
+    assert not {"key", "token", "spool"} & set(job)
 
 
 @pytest.mark.parametrize(

@@ -5,21 +5,8 @@ from functools import partial
 
 from playwright.sync_api import expect
 
-from tests.lab.web.browser import button, rows
+from tests.lab.web.browser import MARKUP, button, rows, set_hidden
 from tests.support.processes import eventually
-
-MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>&amp;\"'"
-
-
-def set_hidden(page, hidden):
-    """A stand-in for a change of tabs: a headless browser shows them all."""
-    page.evaluate(
-        """(value) => {
-          Object.defineProperty(document, "hidden", {value, configurable: true});
-          document.dispatchEvent(new Event("visibilitychange"));
-        }""",
-        hidden,
-    )
 
 
 def test_updates_arrive_and_leave_focus_and_typing_alone(yard, visit):

@@ -5,35 +5,19 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.lab.web.browser import button, rows
+from tests.lab.web.browser import TOO_WIDE, WORST_CONTRAST, button, rows
 
 SIGNS = {
     "overview": "2 leaks to be cleaned up",
     "queue": "cloud-east is short of cores",
     "leases": "pipeline=4810",
     "nodes": "the linker crashed here",
+    "jobs": "No jobs",
     "stacks": "9 members on lab",
     "clusters": "5 of 5 workers",
     "images": "debian:1",
     "events": "lease.pending",
 }
-
-# The least contrast of any text with what is behind it, as WCAG 2 reckons it.
-WORST_CONTRAST = """() => {
-  const paint = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true});
-  const luminance = (colours) => {
-    for (const colour of colours) { paint.fillStyle = colour; paint.fillRect(0, 0, 1, 1); }
-    const [r, g, b] = [...paint.getImageData(0, 0, 1, 1).data].map((byte) => byte / 255)
-      .map((c) => (c <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4));
-    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
-  };
-  const behind = (e) => e ? [...behind(e.parentElement), getComputedStyle(e).backgroundColor] : [];
-  const hasText = (e) => [...e.childNodes].some((node) => node.data?.trim());
-  return [...document.querySelectorAll("#app *")].filter(hasText).map((e) => {
-    const ratio = luminance([getComputedStyle(e).color]) / luminance(behind(e));
-    return [Math.max(ratio, 1 / ratio), e.textContent];
-  }).sort((a, b) => a[0] - b[0])[0];
-}"""
 
 
 def each_view(page, yard):
@@ -83,7 +67,7 @@ def test_each_wait_is_explained_and_leads_to_those_who_hold_the_room(scene, visi
     expect(page.locator("aside .history")).to_contain_text("the linker crashed here")
 
     page.goto(f"{scene.url}/#queue?show=n-none")
-    expect(page.locator("aside")).to_contain_text("This lease or node does not exist")
+    expect(page.locator("aside")).to_contain_text("This lease, node or job does not exist")
 
 
 def test_a_stack_is_drawn_on_its_hosts(scene, visit):
@@ -164,6 +148,5 @@ def test_the_theme_follows_the_system_unless_one_is_chosen(scene, visit):
 def test_a_narrow_window_needs_no_scrolling_sideways(scene, visit):
     page = visit(scene)
     page.set_viewport_size({"width": 375, "height": 700})
-    wide = "all => all.filter((e) => e.scrollWidth > e.clientWidth).map((e) => e.className)"
     for view in each_view(page, scene):
-        assert page.locator("html, .scrolls, .card").evaluate_all(wide) == [], view
+        assert page.locator("html, .scrolls, .card").evaluate_all(TOO_WIDE) == [], view

@@ -1,19 +1,28 @@
 """The filters that a user has set on one of the web page's lists, and its paging."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from nodeyard.engine.state.caller import Caller
-from nodeyard.services.paging import chosen_states
+from nodeyard.model.job_records import Job
+from nodeyard.model.records import Event, Lease, Node
+from nodeyard.services.paging import chosen_states, having
 
 T = TypeVar("T")
+R = TypeVar("R", Node, Job, Event)
 
 Json = dict[str, Any]
 
 ROWS = 50
+
+
+def metadata_pairs(lease: Lease) -> Iterator[str]:
+    """Return a lease's metadata in the form in which a search finds it."""
+    return (f"{key}={value}" for key, value in lease.request.metadata.items())
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,12 @@ class Filters:
         if self.tenant:
             items = (item for item in items if tenant_of(item) == self.tenant)
         return items
+
+    def apply(self, items: Iterable[R], is_match: Callable[[R], bool]) -> Iterable[R]:
+        """Keep the items that the caller may see and that pass every filter but the state."""
+        wanted = {"provider": self.provider or None, "label": self.label or None}
+        found = having(self.of_tenant(items, attrgetter("tenant")), wanted)
+        return filter(is_match, found) if self.words else found
 
     def one_page(self, items: Sequence[T], row: Callable[[T], Any], rows: int = ROWS) -> Json:
         """Return the chosen page, or the last one if the list has become too short for it."""

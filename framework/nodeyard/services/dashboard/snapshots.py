@@ -4,13 +4,11 @@ import time
 from collections.abc import Callable
 
 from nodeyard.engine.state import State
-from nodeyard.engine.state.caller import Caller
 from nodeyard.engine.state.errors import Refused
 from nodeyard.runtime.loop import ANY_CHANGE, EngineLoop
 from nodeyard.services import overview
-from nodeyard.services.dashboard import cards, tables
+from nodeyard.services.dashboard import cards, details, jobs, tables
 from nodeyard.services.dashboard.filters import ROWS, Filters, Json
-from nodeyard.services.nodes import node_view
 from nodeyard.services.tokens import tenant_view, tenants_seen_by
 from nodeyard.util.text import quote, suggestion
 from nodeyard.util.units import format_time, is_sized
@@ -39,26 +37,12 @@ VIEWS: dict[str, Callable[[State, Filters], Json]] = {
     "queue": tables.queue,
     "leases": tables.leases,
     "nodes": tables.nodes,
+    "jobs": jobs.jobs,
     "stacks": cards.stacks,
     "clusters": cards.clusters,
     "images": tables.images,
     "events": tables.events,
 }
-
-
-def _detail(state: State, identifier: str, caller: Caller) -> Json:
-    """Describe a lease or a node. If it is gone or is another tenant's, return only the id."""
-    detail: Json = {"id": identifier}
-    try:
-        detail["explanation"] = overview.explain(state, identifier, caller)
-    except Refused:
-        return detail
-    if (lease := state.leases.get(identifier)) and caller.sees(lease.tenant):
-        detail["lease"] = tables.lease_row(state, lease)
-        detail["nodes"] = [node_view(node) for node in state.nodes_of(lease)[:ROWS]]
-    if (node := state.nodes.get(identifier)) and caller.sees(node.tenant):
-        detail["node"] = node_view(node)
-    return detail
 
 
 def check_view(view: str) -> None:
@@ -92,7 +76,7 @@ def snapshot(engine: EngineLoop, view: str, filters: Filters, show: str) -> Json
         "tenants": tenants_seen_by(state, caller),
         "sizes": sorted(filter(is_sized, resources)),
         "content": VIEWS[view](state, filters),
-        "detail": _detail(state, show, caller) if show else None,
+        "detail": details.detail(state, show, caller) if show else None,
         "mark": _mark(state),
         "now": format_time(engine.coordinator.clock.time()),
         "rest": poll_delay(time.thread_time() - began),

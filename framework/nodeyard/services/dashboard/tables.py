@@ -3,10 +3,9 @@
 Lists can be long, so they are filtered as records, and only one page is turned into views.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from operator import attrgetter
-from typing import TypeVar
 
 from nodeyard.engine.explain import explanations
 from nodeyard.engine.explain.holders import Holders
@@ -14,15 +13,12 @@ from nodeyard.engine.images import versions
 from nodeyard.engine.state import State
 from nodeyard.engine.state.lease_queue import Shape, Waiter
 from nodeyard.model.records import Event, Lease, LeaseState, Node, NodeState
-from nodeyard.services.dashboard.filters import ROWS, Filters, Json
+from nodeyard.services.dashboard.filters import ROWS, Filters, Json, metadata_pairs
 from nodeyard.services.images import providers_of, version_view
 from nodeyard.services.leases import lease_view
 from nodeyard.services.nodes import node_view
-from nodeyard.services.paging import having
 from nodeyard.wire import overview
 from nodeyard.wire.images import VERSION_STATES
-
-T = TypeVar("T", Node, Event)
 
 _QUEUE_ROWS = 20
 _NOT_IN_LEASE_ROW = {"unconfirmed", "lost_nodes", "host", "created_by", "ttl_seconds", "key"}
@@ -48,11 +44,9 @@ def lease_row(state: State, lease: Lease) -> Json:
 def _filtered_leases(found: Iterable[Lease], filters: Filters) -> Iterable[Lease]:
     def is_match(lease: Lease) -> bool:
         request, site = lease.request, lease.site
-        notes = (f"{key}={value}" for key, value in request.metadata.items())
         member = f"{site.stack} {site.member}" if site else None
-        return filters.matches(
-            lease.id, lease.tenant, lease.created_by, lease.reason, member, *request.nodes, *notes
-        )
+        names = (lease.id, request.name, lease.tenant, lease.created_by, member)
+        return filters.matches(*names, lease.reason, *request.nodes, *metadata_pairs(lease))
 
     found = filters.of_tenant(found, _TENANT)
     if filters.label:
@@ -88,12 +82,6 @@ def queue(state: State, filters: Filters, rows: int = _QUEUE_ROWS) -> Json:
     return filters.one_page(list(found), row, rows)
 
 
-def _filtered(items: Iterable[T], filters: Filters, is_match: Callable[[T], bool]) -> Iterable[T]:
-    wanted = {"provider": filters.provider or None, "label": filters.label or None}
-    found = having(filters.of_tenant(items, _TENANT), wanted)
-    return filter(is_match, found) if filters.words else found
-
-
 def nodes(state: State, filters: Filters) -> Json:
     def is_match(node: Node) -> bool:
         host = node.booking.host if node.booking else node.host
@@ -101,7 +89,7 @@ def nodes(state: State, filters: Filters) -> Json:
         names = (node.id, node.label, node.provider, node.lease, node.tenant, node.instance_id)
         return filters.matches(*names, host, address, node.image, node.reason)
 
-    found = _filtered(reversed(state.nodes.values()), filters, is_match)
+    found = filters.apply(reversed(state.nodes.values()), is_match)
     return filters.one_page_by_state(found, NodeState, _STATE, node_view)
 
 
@@ -110,7 +98,7 @@ def events(state: State, filters: Filters, rows: int = ROWS) -> Json:
         about = (event.lease, event.node, event.provider, event.label, event.actor)
         return filters.matches(event.kind, event.message, *about)
 
-    found = _filtered(reversed(state.journal.history), filters, is_match)
+    found = filters.apply(reversed(state.journal.history), is_match)
     return filters.one_page(list(found), overview.Event.of, rows)
 
 

@@ -1,4 +1,4 @@
-// The release, hold, pause and resume buttons: who sees them, and what they do.
+// The release, hold, cancel, pause and resume buttons: who sees them, and what they do.
 
 import { request } from "./request.js";
 import { ask, field, inform, preview } from "./dialog.js";
@@ -71,6 +71,17 @@ function askToHold({ subject, heldUntil }, done) {
   });
 }
 
+export function cancelButton(job, caller, noun = "") {
+  const mayCancel = caller.role === "admin" || (caller.role === "user" && job.restricted);
+  if (!mayCancel || job.ended_at) return null;
+  const stop = `Its program, ${job.program}, gets SIGTERM, and SIGKILL if it still runs ten seconds later.`;
+  const release = job.releases && job.lease &&
+    `Unless another job keeps it, lease ${job.lease} is then released, and its nodes that are not held are deleted.`;
+  return button(`Cancel ${noun}`.trim(), "cancel", job.id, {
+    "data-consequence": [stop, release].filter(Boolean).join(" "),
+  });
+}
+
 export function pauseButton(provider, caller) {
   if (caller.role !== "admin" || ["missing", "draining"].includes(provider.state)) return null;
   const isStopped = ["paused", "suspended"].includes(provider.state);
@@ -95,6 +106,16 @@ export const ACTIONS = {
     },
   }),
   hold: askToHold,
+  cancel: ({ subject, consequence }, done) => ask({
+    title: `Cancel job ${subject}?`,
+    body: h("p", {}, consequence),
+    verb: "Cancel job",
+    isGrave: true,
+    async act() {
+      const job = await send("POST", ["jobs", subject, "cancel"]).finally(done);
+      return job.ended_at ? `Job ${subject} has ended: ${job.reason}.` : `Job ${subject} is being stopped.`;
+    },
+  }),
   pause: ({ subject }, done) => ask({
     title: `Pause provider ${subject}`,
     body: [

@@ -1,24 +1,21 @@
-// The panel that shows the details of one lease or node.
+// The panel that shows the details of one lease, node or job.
 
-import { holdButton, releaseButton } from "./actions.js";
+import { cancelButton, holdButton, releaseButton } from "./actions.js";
 import { h } from "./dom.js";
 import { moment, until, wanted } from "./format.js";
-import { badge, dim, empty, idLink, linked, more, section } from "./parts.js";
+import { jobDetail, jobsSection } from "./jobs.js";
+import { badge, dim, empty, facts, idLink, linked, metadataSection, more, section } from "./parts.js";
 import { linkWith } from "./place.js";
 import { formatFor } from "./providers.js";
 import { eventKind, eventTime, expiry, sentences } from "./tables.js";
 
-const facts = (pairs) =>
-  h("dl", {}, pairs.filter(([, value]) => (value ?? null) !== null).map(([name, value]) =>
-    [h("dt", { key: name }, name), h("dd", { key: name }, value)]));
-
 function leaseFacts(lease, nodes) {
-  const metadata = Object.entries(lease.metadata);
   const line = (node) =>
     h("li", { key: node.id }, idLink(node.id), " ", badge(node.state), " ",
       dim(`${node.label} on ${node.provider}`));
   return [
     facts([
+      ["Name", lease.name],
       ["Requested", wanted(lease.requested)],
       ["Tenant", lease.tenant],
       ["Serves", lease.holder],
@@ -27,7 +24,7 @@ function leaseFacts(lease, nodes) {
       ["Expires", expiry(lease)],
       ["Ended", lease.ended_at && moment(lease.ended_at)],
     ]),
-    metadata.length > 0 && section("Metadata", null, facts(metadata)),
+    metadataSection(lease.metadata),
     nodes.length > 0 && section("Its nodes", null,
       h("ul.sentences", {}, nodes.map(line)), more(nodes.length, lease.nodes, "nodes")),
   ];
@@ -60,26 +57,30 @@ const history = (events) =>
       h("p", {}, eventTime(event), " ", eventKind(event), event.actor && dim(` by ${event.actor}`)),
       h("p", {}, linked(event.message)))));
 
-function body({ explanation, lease, node, nodes }, { sizes }) {
-  if (!explanation) return empty("Not found", "This lease or node does not exist, or has been removed.");
+function body({ explanation, lease, node, nodes, job, jobs, job_count: jobCount }, { caller, sizes }) {
+  if (job) return jobDetail(job, caller);
+  if (!explanation) return empty("Not found", "This lease, node or job does not exist, or has been removed.");
   return [
     h("p.summary", {}, explanation.summary),
     sentences(explanation.details),
     lease && leaseFacts(lease, nodes),
     node && nodeFacts(node, sizes),
+    jobsSection(jobs, jobCount),
     explanation.events.length > 0 && section("History", null, history(explanation.events)),
   ];
 }
 
 export function detailPanel(id, snapshot) {
   const detail = snapshot.detail?.id === id ? snapshot.detail : null;
-  const { lease, node } = detail ?? {};
+  const { lease, node, job } = detail ?? {};
+  const subject = lease ?? node ?? job;
   return h("aside", { key: id, id: "detail", tabindex: -1, "aria-label": `Detail of ${id}` },
     h("header", {},
       h("h2.id", {}, id),
-      h("span.grows", {}, (lease ?? node) && badge((lease ?? node).state)),
+      h("span.grows", {}, subject && badge(subject.state)),
       lease && releaseButton(lease, snapshot.caller, "lease"),
       node && holdButton(node, snapshot.caller),
+      job && cancelButton(job, snapshot.caller, "job"),
       h("a.button.small", { href: linkWith({ show: null }) }, "Close")),
     detail && body(detail, snapshot));
 }

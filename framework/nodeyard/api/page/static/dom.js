@@ -74,6 +74,8 @@ function patch(node, model) {
   for (const { name, value } of model.attributes) {
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   }
+  // Other code draws the children of such an element.
+  if (model.hasAttribute("data-drawn-apart")) return;
   const value = model.value;
   patchChildren(node, [...model.childNodes]);
   if (model.hasAttribute("data-filter") && node.value !== value) node.value = value;

@@ -41,6 +41,10 @@ export function duration(seconds) {
   return parts.slice(0, 2).join(" ").trim() || "0s";
 }
 
+/** The duration from `start` to `end`, or to now if there is no end yet. */
+export const elapsed = (start, end) =>
+  duration(Math.floor(Math.max((end ? Date.parse(end) : Date.now() + skew) - Date.parse(start), 0) / 1000));
+
 export function clock(time) {
   const date = new Date(time);
   const isToday = date.toDateString() === new Date().toDateString();

@@ -5,6 +5,7 @@ import { detailPanel } from "./detail.js";
 import { h } from "./dom.js";
 import { clock, number, plural } from "./format.js";
 import { images } from "./images.js";
+import { jobs } from "./jobs.js";
 import { overview } from "./overview.js";
 import { empty } from "./parts.js";
 import { linkTo } from "./place.js";
@@ -12,10 +13,10 @@ import { stacks } from "./stacks.js";
 import { events, leases, nodes, queue } from "./tables.js";
 import { theme } from "./theme.js";
 
-export const VIEWS = { overview, queue, leases, nodes, stacks, clusters, images, events };
+export const VIEWS = { overview, queue, leases, nodes, jobs, stacks, clusters, images, events };
 
 const titleOf = (view) => view[0].toUpperCase() + view.slice(1);
-const isRefusal = (problem) => problem?.status >= 400 && problem.status < 500;
+const isRefusal = (problem) => problem?.isRefusal;
 
 export function windowTitle({ place, snapshot }) {
   const alarms = snapshot?.status.alarms.length;

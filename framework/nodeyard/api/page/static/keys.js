@@ -5,10 +5,10 @@ import { h } from "./dom.js";
 import { here, linkWith } from "./place.js";
 
 const HELP = [
-  ["1 … 8", "Go to a view"],
+  ["1 … 9", "Go to a view"],
   ["/", "Search"],
   ["j  k", "Next and previous row"],
-  ["Enter", "Open the lease or node"],
+  ["Enter", "Open the lease, node or job"],
   ["n  p", "Next and previous page"],
   ["Esc", "Close the detail, or leave the search"],
   ["?", "Show these keys"],

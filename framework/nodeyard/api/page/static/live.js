@@ -1,13 +1,12 @@
 // Live updates: one long poll at a time, a pause after each, and none while the tab is hidden.
 
-import { request } from "./request.js";
+import { FIRST_RETRY, nextRetry, pause, request } from "./request.js";
 import { queryOf } from "./place.js";
 import { token } from "./signin.js";
 
 const WAIT = 25;
 // An upload's progress does not end a long poll, so the images view polls more often.
 const WAIT_ON_IMAGES = 2;
-const LONGEST_RETRY = 8;
 
 let following = new AbortController();
 
@@ -18,9 +17,9 @@ export async function follow(place, { show, fail, delay = 0 }) {
   stop();
   const { signal } = (following = new AbortController());
   let mark = null;
-  let retry = 0.5;
+  let retry = FIRST_RETRY;
   for (;;) {
-    await new Promise((resolve) => setTimeout(resolve, delay * 1000));
+    await pause(delay);
     if (signal.aborted || document.hidden) return;
     const query = queryOf(place);
     if (mark !== null) {
@@ -32,11 +31,11 @@ export async function follow(place, { show, fail, delay = 0 }) {
     if (signal.aborted) return;
     if (outcome instanceof Error) {
       fail(outcome);
-      if (outcome.status >= 400 && outcome.status < 500) return;
-      [mark, delay, retry] = [null, retry, Math.min(retry * 2, LONGEST_RETRY)];
+      if (outcome.isRefusal) return;
+      [mark, delay, retry] = [null, retry, nextRetry(retry)];
     } else {
       show(outcome);
-      [mark, delay, retry] = [outcome.mark, outcome.rest, 0.5];
+      [mark, delay, retry] = [outcome.mark, outcome.rest, FIRST_RETRY];
     }
   }
 }

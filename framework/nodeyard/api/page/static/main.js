@@ -7,6 +7,7 @@ import { setClock } from "./format.js";
 import { VIEWS, frame, windowTitle } from "./frame.js";
 import { onKey, showKeys } from "./keys.js";
 import { follow, stop } from "./live.js";
+import { syncOutput } from "./output.js";
 import { here, linkTo, linkWith } from "./place.js";
 import { signInForm, signInWithCode, signInWithToken, signOut, takeCode, token } from "./signin.js";
 import { applyTheme, nextTheme } from "./theme.js";
@@ -23,6 +24,7 @@ function render() {
   const wasInside = app.contains(document.activeElement);
   document.title = token() ? windowTitle(model) : "Sign in · Nodeyard";
   draw(app, token() ? frame(model) : signInForm(signInTrouble));
+  syncOutput();
   // The element that had the focus has been removed.
   if (wasInside && document.activeElement === document.body) focus("#detail", "main");
 }
@@ -61,7 +63,7 @@ function refresh(delay = 0) {
   if (!Object.hasOwn(VIEWS, here().view)) history.replaceState(null, "", linkTo({ view: "overview" }));
   const before = model.place;
   model.place = here();
-  if (model.problem?.status < 500 && model.problem.status > 0) model.problem = null;
+  if (model.problem?.isRefusal) model.problem = null;
   render();
   if (!token()) return focus("[name=token]");
   follow(model.place, { show, fail, delay });
@@ -126,7 +128,11 @@ addEventListener("storage", ({ key }) => {
 });
 addEventListener("hashchange", arrive);
 addEventListener("keydown", onKey);
-document.addEventListener("visibilitychange", () => (document.hidden ? stop() : refresh()));
+document.addEventListener("visibilitychange", () => {
+  if (document.hidden) stop();
+  else refresh();
+  syncOutput();
+});
 // Redraw between the server's answers, so that ages and countdowns keep moving.
 setInterval(() => model.snapshot && !document.hidden && render(), 1000);
 

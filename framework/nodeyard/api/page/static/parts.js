@@ -5,29 +5,30 @@ import { moment, number, since } from "./format.js";
 import { here, linkWith } from "./place.js";
 
 const TONES = {
-  good: ["ok", "ready", "active", "serving", "alive"],
-  busy: ["in-use"],
+  good: ["ok", "ready", "active", "serving", "alive", "succeeded"],
+  busy: ["in-use", "running"],
   passing: [
     "pending", "launching", "starting", "changing", "moving", "joining", "building", "uploading",
     "checking", "cordoning", "uncordoning", "draining", "unplaced",
   ],
   aside: ["held", "paused", "rate-limited", "suspect", "unknown", "closed"],
-  bad: ["failed", "failing", "suspended", "missing", "degraded", "dead"],
+  bad: ["failed", "failing", "suspended", "missing", "degraded", "dead", "timed-out", "lost"],
 };
-const IDS = /\b([ln]-[a-z0-9]{8}-\d+)\b/;
+const IDS = /\b([lnj]-[a-z0-9]{8}-\d+)\b/;
 
 export const toneOf = (state) =>
   Object.keys(TONES).find((tone) => TONES[tone].includes(state)) ?? "quiet";
 
 export const badge = (state, text = state) => h("span.badge", { class: toneOf(state) }, text);
 export const dim = (...text) => h("span.dim", {}, text);
+export const clipped = (text) => h("span.clipped", { title: text }, text);
 export const age = (time) => h("time", { datetime: time, title: moment(time) }, since(time));
 
-/** A link that opens the detail of a lease or a node. */
+/** A link that opens the detail of a lease, a node or a job. */
 export const idLink = (id) =>
   id && h("a.id", { key: id, href: linkWith({ show: id }), "data-show": id }, id);
 
-/** Show a message from the server, with the lease and node ids in it as links. */
+/** Show a message from the server, with the ids of leases, nodes and jobs in it as links. */
 export const linked = (text) =>
   text.split(IDS).map((part, index) => (index % 2 ? idLink(part) : part));
 
@@ -69,3 +70,11 @@ export const more = (shown, total, noun) =>
 
 export const section = (title, aside, ...body) =>
   h("section", { key: title, "aria-label": title }, h("header", {}, h("h2", {}, title), aside), body);
+
+/** A list of [name, value] pairs, without those that have no value. */
+export const facts = (pairs) =>
+  h("dl", {}, pairs.filter(([, value]) => (value ?? null) !== null).map(([name, value]) =>
+    [h("dt", { key: name }, name), h("dd", { key: name }, value)]));
+
+export const metadataSection = (metadata) =>
+  Object.keys(metadata).length > 0 && section("Metadata", null, facts(Object.entries(metadata)));

@@ -1,10 +1,21 @@
 // Requests to the server. Paths are relative, so that the page also works under a proxy's prefix.
 
+export const FIRST_RETRY = 0.5;
+const LONGEST_RETRY = 8;
+
+export const nextRetry = (seconds) => Math.min(seconds * 2, LONGEST_RETRY);
+export const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+
 export class Problem extends Error {
   /** `status` is 0 if no answer came. */
   constructor(status, detail) {
     super(detail);
     this.status = status;
+  }
+
+  /** Whether asking again would get the same answer. */
+  get isRefusal() {
+    return this.status >= 400 && this.status < 500;
   }
 }
 

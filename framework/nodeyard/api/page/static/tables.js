@@ -4,11 +4,13 @@ import { holdButton, releaseButton } from "./actions.js";
 import { h } from "./dom.js";
 import { clock, moment, until, wanted } from "./format.js";
 import { listing } from "./listing.js";
-import { age, badge, dim, idLink, linked, table } from "./parts.js";
+import { age, badge, clipped, dim, idLink, linked, table } from "./parts.js";
 
-const GRAVE_EVENTS = /fail|lost|leak|stray|suspend|alarm\.raised/;
+const GRAVE_EVENTS = /fail|lost|timed-out|leak|stray|suspend|alarm\.raised/;
 
-const tenantColumn = (caller) => caller.sees_all && ["Tenant", (item) => item.tenant, "minor"];
+export const tenantColumn = (caller) => caller.sees_all && ["Tenant", (item) => item.tenant, "minor"];
+
+const leaseLink = (lease) => [idLink(lease.id), lease.name && h("span.name", {}, lease.name)];
 
 export const sentences = (lines) =>
   h("ul.sentences", {}, lines.map((line) => h("li", {}, linked(line))));
@@ -20,7 +22,7 @@ function why(wait) {
 
 export const queueTable = (waits, { caller }) =>
   table("Queue", [
-    ["Lease", (wait) => idLink(wait.id)],
+    ["Lease", leaseLink],
     ["Wants", (wait) => wanted(wait.requested)],
     tenantColumn(caller),
     ["Priority", (wait) => wait.priority, "figure minor"],
@@ -40,11 +42,9 @@ function purpose(lease) {
   return clipped([lease.holder, reason, ...(lease.holder ? [] : notes)].filter(Boolean).join(" · "));
 }
 
-const clipped = (text) => h("span.clipped", { title: text }, text);
-
 const leaseTable = (leases, { caller }) =>
   table("Leases", [
-    ["Lease", (lease) => idLink(lease.id)],
+    ["Lease", leaseLink],
     ["State", (lease) => badge(lease.state)],
     ["Nodes", (lease) => wanted(lease.requested), "wraps"],
     tenantColumn(caller),
