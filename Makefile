@@ -4,7 +4,8 @@ BIN := $(VENV)/bin
 PACKAGING := setup.cfg setup.py $(wildcard drivers/*/__init__.py)
 
 .PHONY: run soak soak-simulation soak-real test test-lab test-slow test-programs test-etcd test-kubernetes test-openstack test-qemu \
-	lane-of-large-labs lane-of-the-rest bench bench-speed bench-placement bench-images bench-vms bench-web docs lint format compiled
+	lane-of-large-labs lane-of-the-rest bench bench-speed bench-placement bench-jobs bench-images \
+	bench-vms bench-web docs lint format compiled
 
 # Lease a node on this machine, run a command on it, and release it.
 run: $(VENV)/.installed
@@ -56,6 +57,7 @@ soak-real: compiled
 bench:
 	$(MAKE) bench-speed
 	$(MAKE) bench-placement
+	$(MAKE) bench-jobs
 	$(MAKE) bench-images
 	$(MAKE) bench-vms
 	$(MAKE) bench-web
@@ -66,6 +68,9 @@ bench-speed: compiled
 
 bench-placement: compiled
 	$(BIN)/python -m benchmarks.placement $(INSTANCES)
+
+bench-jobs: compiled
+	$(BIN)/python -m benchmarks.jobs
 
 bench-images: compiled
 	$(BIN)/python -m benchmarks.image_upload

@@ -133,6 +133,7 @@ class QemuInventory(HostInventory):
                 capacity=capacity,
                 usage=add(*(each.cost for each in listing.foreign if each.host == host.name)),
                 alive=not host.failure,
+                instances_listed=host.has_answered,
                 cordoned=unusable or hosts.is_removed(host),
                 rack=given.rack if given else None,
                 zone=given.zone if given else None,

@@ -26,6 +26,8 @@ class Hypervisor:
         self.survey = Survey(location=location)
         self.failure: str | None = None
         """Why the last survey failed, if it did."""
+        self.has_answered = False
+        """Until it has, another replica may have launched VMs that `survey` lacks."""
         self.file = surveys_directory(context) / f"{location.id}.json"
         self._network = "bridge" if options.bridge else options.network
         self._context = context
@@ -99,7 +101,7 @@ class Hypervisor:
             self.failure, self._hardware = str(error), None
             return
         self.remember(survey)
-        self.failure = None
+        self.failure, self.has_answered = None, True
 
 
 def surveys_directory(context: Context) -> Path:

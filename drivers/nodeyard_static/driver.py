@@ -105,7 +105,7 @@ class StaticLauncher(NodeLauncher):
         return machine.remote.in_node(claim, Command(argv=command.argv, env=env))
 
     def _find(self, instance: Instance) -> tuple[Machine, Claim]:
-        if (claim := self.driver.pool.claims.get(instance.id)) is None:
+        if (claim := self.driver.pool.find(instance.id)) is None:
             raise NotFound(f"there is no static node {instance.id}")
         return self.driver.pool.machine_at(claim.place), claim
 
@@ -125,21 +125,13 @@ class StaticDeleter(NodeDeleter):
 
     def delete(self, instance: Instance) -> None:
         pool = self.driver.pool
-        claim = pool.claims.get(instance.id) or self._claim_orphan(instance)
+        if (claim := pool.find(instance.id, Step.RELEASED)) is None:
+            raise NotFound(f"there is no static node {instance.id}")
         machine = pool.machine_at(claim.place)
         pool.claims.note(claim, Step.RELEASED)
         machine.start_due_tasks(changed=True)
         if claim.name in machine.status.unclean:
             raise DriverError(machine.block_reason())
-
-    def _claim_orphan(self, instance: Instance) -> Claim:
-        pool = self.driver.pool
-        for machine in pool.occupancy():
-            if marker := machine.status.markers.get(instance.id):
-                claim = Claim(marker=marker, place=machine.place)
-                pool.claims.add(claim, Step.TAKEN, Step.RELEASED)
-                return claim
-        raise NotFound(f"there is no static node {instance.id}")
 
 
 class StaticQuota(QuotaSupport):
@@ -181,6 +173,9 @@ class StaticInventory(HostInventory):
 
     def list_hosts(self, listing: Listing) -> Iterable[Host]:
         foreign = {instance.id for instance in listing.foreign}
+        claimed = {claim.name for claim in self.driver.pool.claims}
+        for name in {instance.id for instance in listing.ours} - claimed:
+            self.driver.pool.find(name)  # so that its slot is counted once, as this provider's
         for machine, claims in self.driver.pool.occupancy().items():
             status, options = machine.status, self.driver.options.machines.get(machine.name)
             there = status.markers.keys() | {claim.name for claim in claims}
@@ -192,6 +187,7 @@ class StaticInventory(HostInventory):
                 capacity={"slots": machine.slots},
                 usage={"slots": taken},
                 alive=status.reachable,
+                instances_listed=status.has_reported,
                 cordoned=not machine.slots or bool(status.reachable and machine.block_reason()),
                 labels=machine.labels,
                 rack=options.rack if options else None,

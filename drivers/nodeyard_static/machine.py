@@ -23,6 +23,8 @@ class MachineStatus:
     """What the machine last reported. It is replaced whole, so readers need no lock."""
 
     surveyed: bool = False
+    has_reported: bool = False
+    """Until it has listed its markers, it may have nodes that another replica claimed."""
     reachable: bool = True
     problem: str | None = None
     markers: dict[str, Marker] = field(default_factory=dict)
@@ -161,6 +163,7 @@ class Machine:
                     failed[claim.name] = DriverError("its directory is gone from the machine")
             self.status = MachineStatus(
                 surveyed=True,
+                has_reported=True,
                 problem=problem,
                 markers=markers,
                 unreadable=len(set(unreadable) - own),

@@ -5,11 +5,12 @@ import threading
 from collections.abc import Collection
 
 from nodeyard.sdk import Context, LaunchSpec, NoCapacity
-from nodeyard_static.claims import LEAST_MARK, Claim, Claims, Marker, Place
+from nodeyard_static.claims import LEAST_MARK, Claim, Claims, Marker, Place, Step
 from nodeyard_static.machine import Machine
 from nodeyard_static.options import StaticOptions
 
 _FIRST_SURVEY_SECONDS = 3.0
+_LABEL_TAG = "nodeyard-label"
 
 
 class MachinePool:
@@ -82,6 +83,20 @@ class MachinePool:
             self.claims.add(claim)
         machine.start_due_tasks(changed=True)
         return claim
+
+    def find(self, name: str, *steps: Step) -> Claim | None:
+        """Return a claim. If this server lacks it, as after a failover, make it from its marker."""
+        if claim := self.claims.get(name):
+            return claim
+        with self._lock:
+            for machine in self.occupancy():
+                if marker := machine.status.markers.get(name):
+                    label = marker.tags.get(_LABEL_TAG, "")
+                    paid_for = self.sharing(label) if label in machine.labels else ()
+                    claim = Claim(marker=marker, place=machine.place, paid_for=paid_for)
+                    self.claims.add(claim, Step.TAKEN, *steps)
+                    return claim
+        return None
 
     def close(self) -> None:
         for machine in (*self._configured.values(), *self._former.values()):

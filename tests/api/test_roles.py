@@ -54,6 +54,11 @@ ROUTES = {
     "POST /v1/nodes/{node_id}/credential": (USERS, None),
     "GET /v1/nodes/{node_id}/console": (USERS, None),
     "WS /v1/nodes/{node_id}/exec": (USERS, None),
+    "POST /v1/jobs": (USERS, {"node": "{node_id}", "command": ["true"]}),
+    "GET /v1/jobs": (EVERYONE, None),
+    "GET /v1/jobs/{job_id}": (EVERYONE, None),
+    "GET /v1/jobs/{job_id}/log": (USERS, None),
+    "POST /v1/jobs/{job_id}/cancel": (USERS, None),
     "GET /v1/providers": (EVERYONE, None),
     "GET /v1/providers/{name}": (EVERYONE, None),
     "POST /v1/providers/{name}/pause": (ADMINS, None),
@@ -94,7 +99,7 @@ ROUTES = {
 }
 # These routes record no event: they are called too often, or change nothing in this test.
 UNRECORDED = ("/renew", "/heartbeat", "/purge", "/sign-in-links", "/v1/stacks", "/replan")
-UNRECORDED += ("/tokens/{name}/enable", "/store/confirm")
+UNRECORDED += ("/tokens/{name}/enable", "/store/confirm", "/cancel")
 
 
 class Scene:
@@ -113,6 +118,8 @@ class Scene:
         """Return the status and the text."""
         method, path = route.split()
         headers = {"Authorization": f"Bearer {self.tokens[who]}"} if self.tokens[who] else {}
+        if isinstance(body, dict) and body.get("node") == "{node_id}":
+            body = body | {"node": self.node}
         if method != "WS":
             reply = self.http.request(method, path, json=body, headers=headers)
             return reply.status_code, reply.text
@@ -146,7 +153,14 @@ class Scene:
             name = next(self.names)
             self.must("admin", "POST /v1/tokens", {"name": name, "role": "viewer"})
         ids = {"lease_id": lease["id"], "identifier": lease["id"], "node_id": node}
-        is_reds = "{" in route and kind in ("leases", "nodes", "stacks", "explain")
+        self.node = node
+        if kind == "jobs":  # a fake node runs no command, but the job's record stays
+            self.send("red-user", "POST /v1/jobs", {"node": node, "command": ["true"]})
+            (job,) = self.must("red-user", f"GET /v1/jobs?node={node}")["items"]
+            self.reds.append(job["id"])
+            ids["job_id"] = job["id"]
+        is_reds = "{" in route and kind in ("leases", "nodes", "stacks", "explain", "jobs")
+        is_reds |= route == "POST /v1/jobs"
         return route.format(name=name, version=1, file="main.js", view="nodes", **ids), is_reds
 
     def deeds(self, who):

@@ -10,6 +10,9 @@ import subprocess
 import pytest
 
 from nodeyard.client import APIError
+from nodeyard.client.renewal import Renewal
+from nodeyard_local import procfs
+from nodeyard_local.machine import KEEPER_MARK, Machine
 from tests.support.processes import NODEYARD, PATIENCE, ROOT, eventually, is_running, nodeyard
 from tests.support.teams import as_a_user, serve_local_nodes
 
@@ -194,7 +197,9 @@ def test_a_refused_hold_costs_neither_the_status_nor_the_files(yard):
 
 def test_a_command_ends_with_its_lease_or_its_client(yard):
     client = yard.local().start().client
-    lease = client.acquire("small")
+    lease = client.acquire("small", ttl="10s")
+    renewal = Renewal(client, lease, on_end=print)
+    renewal.start()
     node = lease.nodes[0].id
     abandoned, evicted = (
         yard.spawn("node", "exec", node, *sh("echo $$; exec sleep 1000")) for _ in "ab"
@@ -205,6 +210,7 @@ def test_a_command_ends_with_its_lease_or_its_client(yard):
     eventually(lambda: not is_running(pids[0]))
 
     client.hold_node(node, reason="so that only the lease's end can stop the command")
+    renewal.stop()
     client.release(lease.id)
     assert b"the command was ended: lease" in evicted.communicate(timeout=PATIENCE)[1]
     assert evicted.returncode == 125
@@ -238,11 +244,8 @@ def test_a_node_outlives_a_crash_of_the_server_and_its_release_ends_everything(y
     lease = client.acquire("small", ssh_keys=["ssh-ed25519 AAAA $(reboot)"])
     node = lease.nodes[0].id
     daemon = int(client.run(node, ["sh", "-c", f"echo kept >file; {DAEMON}"]).stdout)
-    running = yard.spawn("node", "exec", node, *sh("echo up; sleep 1000"))
-    running.stdout.readline()
 
     yard.kill()
-    assert running.wait(PATIENCE) == 125
     client = yard.start().client
 
     files = client.run(node, ["cat", "file", ".ssh/authorized_keys"])
@@ -256,8 +259,9 @@ def test_a_node_outlives_a_crash_of_the_server_and_its_release_ends_everything(y
 def test_a_command_starts_a_local_node_that_has_stopped(yard):
     client = yard.local().start().client
     node = client.acquire("small").nodes[0].id
-    keeper = yard.cli("node", "exec", node, "--", "sh", "-c", "echo kept > file; echo $PPID")
-    os.kill(int(keeper.stdout), signal.SIGKILL)
+    yard.cli("node", "exec", node, "--", "sh", "-c", "echo kept > file")
+    ((record, _),) = Machine(yard.state_dir / "drivers/local", None).nodes()
+    procfs.kill(procfs.started_with(KEEPER_MARK, record.mark))
     eventually(lambda: client.get_node(node).instance_state == "stopped")
     assert yard.cli("node", "exec", node, "--", "cat", "file").stdout == "kept\n"
     eventually(lambda: client.get_node(node).instance_state == "running")

@@ -14,13 +14,18 @@ from nodeyard.util.units import format_time
 
 log = logging.getLogger("nodeyard")
 
-_WARNING_KINDS = ("failed", "raised", "suspended", "leaked", "expired", "uncertain", "rate-limited")
+_WARNING_KINDS = (
+    *("failed", "raised", "suspended", "leaked", "expired", "uncertain", "rate-limited"),
+    "job.lost",
+)
 _ID_FIELDS = ("lease", "node", "provider", "label", "actor")
 
 
 def log_events(events: Sequence[Event]) -> None:
     for event in events:
-        level = logging.WARNING if event.kind.endswith(_WARNING_KINDS) else logging.INFO
+        # A job that fails is its user's concern, and says nothing about the server.
+        is_trouble = event.kind.endswith(_WARNING_KINDS) and event.kind != "job.failed"
+        level = logging.WARNING if is_trouble else logging.INFO
         ids = "".join(f" {name}={value}" for name in _ID_FIELDS if (value := getattr(event, name)))
         log.log(level, "%s%s: %s", event.kind, ids, event.message)
 

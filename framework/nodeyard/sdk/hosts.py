@@ -39,6 +39,11 @@ class Host:
     """The labels whose nodes could run here if there were capacity. None means all labels."""
     resources: Mapping[Id, Mapping[str, Any]] = field(default_factory=dict)
     """Maps each resource plugin's name to its `capacity` and `usage` on this host."""
+    instances_listed: bool = True
+    """False while the listing may lack instances on this host, because only the host knows them.
+
+    A node in use on such a host does not count as lost, although its instance is not listed.
+    """
 
 
 @checked_dataclass(frozen=True, kw_only=True, slots=True)

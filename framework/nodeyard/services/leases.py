@@ -90,9 +90,12 @@ def lease_view(state: State, lease: Lease, *, with_nodes: bool = True) -> wire.L
     nodes = state.members.get(lease.id, {}).values() if ended else state.nodes_of(lease)
     shown = sorted(nodes, key=lambda node: serial_of(node.id)) if with_nodes else []
     latest = min(lease.closed_at or math.inf, lease.end.expires_at if lease.end else math.inf)
+    expiry = lease.expires_at and min(lease.expires_at, latest)
+    if not ended and any(state.hooks.keeps_lease(state, lease)):
+        expiry = lease.end.expires_at if lease.end else None
     return wire.Lease.of(
         lease,
-        expires_at=lease.expires_at and min(lease.expires_at, latest),
+        expires_at=expiry,
         nodes=[node_view(node) for node in shown],
         name=lease.request.name,
         requested=lease.request.nodes,

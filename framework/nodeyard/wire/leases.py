@@ -61,7 +61,8 @@ class Lease(View):
     state: LeaseState
     reason: str
     expires_at: Time | None = Field(
-        description="An estimate. Null if the lease is pending, unconfirmed or managed by Nodeyard."
+        description="An estimate. Null if the lease is pending, unconfirmed, managed by Nodeyard, "
+        "or kept by a detached job."
     )
     unconfirmed: bool = Field(
         description="Whether the lease was restored from a backup, and so does not expire yet."

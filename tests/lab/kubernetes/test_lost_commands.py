@@ -14,19 +14,20 @@ from tests.support.processes import PATIENCE
 from tests.support.simulation import driver_with
 
 SCRIPT = "echo up; sleep 100; exit 1"
+SOON = {"unreachable-timeout": "3s"}
 
 
 def test_run_exits_with_125(host, place, yard):
-    yard.configure({"k8s": place.section({"pod": host.label})}).start()
+    yard.configure({"k8s": place.section({"pod": host.label}, **SOON)}).start()
     run = yard.spawn("run", "-q", "pod", "--", "sh", "-c", SCRIPT)
     assert run.stdout.readline() == b"up\n"
     host.stop()
     assert run.wait(PATIENCE) == 125
-    assert b"the command's result is unknown" in run.stderr.read()
+    assert b"could not be reached for 3s" in run.stderr.read()
 
 
 def test_a_gitlab_job_is_a_system_failure(host, place, yard, tmp_path):
-    yard.configure({"k8s": place.section({"small": host.label})}).start()
+    yard.configure({"k8s": place.section({"small": host.label}, **SOON)}).start()
     job = Try(tmp_path, {"NODEYARD_URL": yard.url, "NODEYARD_TOKEN": yard.token})
     job.call("prepare")
     stage = job.start("run", job.script(SCRIPT), "build_script")

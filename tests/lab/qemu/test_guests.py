@@ -7,6 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support import jobs, ports
+from tests.support.etcd import Etcd
 from tests.support.guests import guest_image
 from tests.support.installing import call
 from tests.support.processes import Yard, eventually
@@ -54,11 +56,15 @@ def first(tmp_path_factory):
         call("cp", "-al", cache, path)
         return path
 
-    def configure(yard, **options):
-        return yard.configure({"lab": provider(labels, **{"identity-file": str(key)}, **options)})
+    def providers(**options):
+        return {"lab": provider(labels, **{"identity-file": str(key)}, **options)}
 
     return SimpleNamespace(
-        identity=identity, trusted=trusted, new_host=host_with_snapshot, configure=configure
+        identity=identity,
+        trusted=trusted,
+        new_host=host_with_snapshot,
+        providers=providers,
+        configure=lambda yard, **options: yard.configure(providers(**options)),
     )
 
 
@@ -87,6 +93,37 @@ def test_each_copy_has_its_own_identity_and_reaches_only_its_own_lease(yard, fir
         yard.client.release(lease.id)
     eventually(lambda: not list(yard.client.nodes()))
     assert leftovers(directory) == []
+
+
+def test_a_job_runs_on_through_a_stop_and_a_kill(yard, first):
+    first.configure(yard, directory=str(first.new_host(yard.directory / "host"))).start()
+    jobs.check_through_restarts(yard, "vm", BOOT_SECONDS)
+
+
+def test_a_job_runs_on_through_a_failover(tmp_path, first):
+    providers = first.providers(directory=str(first.new_host(tmp_path / "host")))
+    with Etcd(tmp_path) as etcd:
+        jobs.check_through_failover(tmp_path, etcd.url("jobs"), providers, "vm", BOOT_SECONDS)
+
+
+def test_a_developer_works_on_a_guest_through_the_server(yard, first):
+    first.configure(yard, directory=str(first.new_host(yard.directory / "host"))).start()
+    yard.client.acquire("vm", name="mybox")
+    jobs.check_terminal(yard, "mybox")
+    (config := yard.directory / "ssh_config").write_text(yard.cli("ssh-config").stdout)
+    assert call("ssh", "-F", config, "mybox", "whoami") == "debian\n"
+    ports.check_forward(yard, "mybox", ["python3", "-c", ports.ECHO_SERVER])
+
+
+def test_a_job_reaches_its_peer_and_fails_with_the_cause_when_its_own_guest_dies(yard, first):
+    directory = first.new_host(yard.directory / "host")
+    first.configure(yard, directory=str(directory)).start()
+    script = PING.format("$NODEYARD_PEERS") + "; echo; sleep 1000"
+    run = yard.spawn("run", "-q", "vm:2", "--", "sh", "-c", script)
+    assert run.stdout.readline() == b"SSH-\n"
+    cut_power(directory / "vms")
+    assert run.wait(BOOT_SECONDS) == 125
+    assert b"its instance" in run.stderr.read()
 
 
 def test_a_snapshot_that_cannot_be_resumed_is_given_up(yard, first):

@@ -1,5 +1,6 @@
 """Creating, renewing and releasing leases."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -8,9 +9,10 @@ from typing import Any
 from nodeyard.client.calls.base import Duration, _Calls, duration, joined, new_key
 from nodeyard.client.errors import LeaseFailed, NodeyardError
 from nodeyard.client.fallback import first_served
-from nodeyard.client.renewal import log
 from nodeyard.client.types import Lease
 from nodeyard.util.text import lease_outcome
+
+log = logging.getLogger("nodeyard.client")
 
 # How many seconds a client that waits for a lease keeps retrying an unreachable server.
 _WAITING_PATIENCE = 300.0

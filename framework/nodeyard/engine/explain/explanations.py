@@ -119,6 +119,8 @@ def _deadlines(state: State, lease: Lease) -> list[str]:
         left = format_duration(due - state.now)
         if lease.state is LeaseState.PENDING:
             details.append(f"It fails in {left} if it is still pending.")
+        elif any(state.hooks.keeps_lease(state, lease)):
+            details.append("A detached job keeps it from expiring, and releases it at its end.")
         elif lease.state is LeaseState.ACTIVE:
             details.append(f"It expires in {left} unless it is renewed.")
         else:

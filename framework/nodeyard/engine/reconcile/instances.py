@@ -199,6 +199,8 @@ def _compare(
     if observed and instance:
         location.update(state, node, instance, call.started)
         _sighted(state, provider, node, observed, instance)
+    elif _may_be_unlisted(provider, node):
+        return
     elif call.started > status.visible_after and not isinstance(status.call, Prepare | Launch):
         if not status.misses:
             status.first_miss = provider.polling.last_activity = state.now
@@ -207,6 +209,13 @@ def _compare(
             _continue_deletion(state, provider, node, seen)
         else:
             _missed(state, provider, node, call)
+
+
+def _may_be_unlisted(provider: Provider, node: Node) -> bool:
+    """Say whether a holder's node is on a host that has not told this server what it runs."""
+    known = provider.hosts.by_name.get(node.booking.host) if node.booking else None
+    has_holder = node.state in (NodeState.IN_USE, NodeState.HELD)
+    return bool(has_holder and known and not known.seen.reported.instances_listed)
 
 
 def _own_instance(node: Node, observed: ObservedResources) -> Instance | None:

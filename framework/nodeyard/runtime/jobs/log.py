@@ -12,7 +12,7 @@ import struct
 import tempfile
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import IO, NamedTuple
 
@@ -77,7 +77,10 @@ class Log:
         self._notify()
 
     def pieces(self, after: Mapping[Stream, int]) -> list[Piece]:
-        """Return the output that is kept, from the offsets `after` on."""
+        """Return the output that is kept, from the offsets `after` on.
+
+        If none of a stream's is kept, an empty piece says how much there was.
+        """
         found, ends, position = [], dict(self._ends), self._written
         for stream, length in reversed(self._runs):
             if all(ends[each] <= after[each] for each in Stream):
@@ -87,7 +90,7 @@ class Log:
                 found.append(Piece(stream, ends[stream] - wanted, data))
             ends[stream] -= length
             position -= length
-        return found[::-1]
+        return _with_gaps(found[::-1], self._ends, after)
 
     async def changed(self, seconds: float) -> None:
         """Wait for at most `seconds` until the log changes."""
@@ -141,14 +144,22 @@ def unpack(packed: str, after: Mapping[Stream, int]) -> Iterator[Piece]:
         number, offset, length = _HEADER.unpack_from(data, position)
         start, position = position + _HEADER.size, position + _HEADER.size + length
         skipped = max(after[Stream(number)] - offset, 0)
-        if skipped < length:
+        if offset + length > after[Stream(number)]:
             yield Piece(Stream(number), offset + skipped, data[start + skipped : position])
 
 
-def _last(pieces: Iterable[Piece], size: int) -> list[Piece]:
-    kept = []
-    for stream, offset, data in reversed(list(pieces)):
+def _last(pieces: list[Piece], size: int) -> list[Piece]:
+    kept, ends = [], {stream: offset + len(data) for stream, offset, data in pieces}
+    for stream, offset, data in reversed(pieces):
         if size > 0:
             kept.append(Piece(stream, offset + max(len(data) - size, 0), data[-size:]))
         size -= len(data)
-    return kept[::-1]
+    return _with_gaps(kept[::-1], ends, dict.fromkeys(Stream, 0))
+
+
+def _with_gaps(
+    pieces: list[Piece], ends: Mapping[Stream, int], after: Mapping[Stream, int]
+) -> list[Piece]:
+    missing = ends.keys() - {piece.stream for piece in pieces}
+    gaps = [Piece(each, ends[each], b"") for each in sorted(missing) if ends[each] > after[each]]
+    return gaps + pieces

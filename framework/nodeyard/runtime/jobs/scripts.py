@@ -16,6 +16,7 @@ _COMMAND = """{{
 true >"$1"
 echo pid $$ >&8
 exec 8>&- {redirection}
+{find_env}
 {exports}
 set -- {argv}
 command -v -- "$1" >/dev/null || [ -e "$1" ] || {{
@@ -46,7 +47,8 @@ def command_file(command: Command, *, merge: bool) -> str:
         redirection="2>&1" * merge,
         exports="\n".join(f"export {name}={shlex.quote(text)}" for name, text in plain.items()),
         argv=shlex.join(command.argv),
-        env=f"env -- {shlex.join(others)} " if others else "",
+        find_env="nodeyard_env=$(command -v env)" if others else "",
+        env=f'"$nodeyard_env" -- {shlex.join(others)} ' if others else "",
     )
 
 

@@ -82,7 +82,7 @@ start() {
     if command -v setsid >/dev/null; then
         said=$(exec setsid setsid "$@" </dev/null 2>&1)
     else
-        said=$(set -m && "$@" </dev/null 2>&1 &)
+        said=$(set -m; "$@" </dev/null 2>&1 &)
     fi
     if [ -e "$dir/claimed" ]; then enter "$dir"; else say done unable "$said"; fi
 }

@@ -58,7 +58,7 @@ run() {
     if command -v setsid >/dev/null; then
         (exec setsid sh -c '. "$1"' nodeyard "$command_file" 2>&3 3>&- 7>&- 9>&-)
     else
-        (set -m && sh -c '. "$1"' nodeyard "$command_file" <&0 2>&3 3>&- 7>&- 9>&- & wait $!)
+        (set -m; sh -c '. "$1"' nodeyard "$command_file" <&0 2>&3 3>&- 7>&- 9>&- & wait $!)
     fi
     status=$?
     echo end >&8
@@ -83,8 +83,9 @@ spool() {
     while [ -p "$dir/control" ]; do
         segment=$dir/$1.$offset
         if report=$(LC_ALL=C dd bs=65536 count=128 2>&1 >>"$segment"); then
-            whole=${report%%+*} partial=${report#*+}
-            [ $((whole + ${partial%% *})) -ge 128 ] || return
+            # The report has "WHOLE+PARTIAL records in", perhaps after a warning.
+            reads=${report%% records in*}
+            [ $((${reads##*[!0-9+]})) -ge 128 ] || return
         else
             true >"$dir/damaged"
             # Drop more output, or else a segment that cannot be opened would block the job.

@@ -6,6 +6,8 @@ from nodeyard.model.job_records import Job, JobState
 
 Message = dict[str, Any]
 
+CANNOT_KEEP = "its node cannot keep a job"
+
 
 def started(job: Job) -> Message:
     facts = {"job": job.id, "node": job.node, "ttl_seconds": job.ttl}
@@ -34,4 +36,4 @@ def ended(cause: str) -> str:
 
 
 def cannot_keep(cause: object) -> str:
-    return f"its node cannot keep a job, since {cause}"
+    return f"{CANNOT_KEEP}, since {cause}"

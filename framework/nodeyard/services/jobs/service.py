@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Mapping
 from functools import partial
 
+from nodeyard.engine.auth import tokens
 from nodeyard.engine.jobs import access, jobs
 from nodeyard.engine.leases import names
 from nodeyard.engine.state import State
@@ -20,6 +21,7 @@ from nodeyard.sdk import Stream
 from nodeyard.services.base import Service
 from nodeyard.services.jobs.followers import Followers
 from nodeyard.services.jobs.handle import JobHandle
+from nodeyard.services.jobs.messages import CANNOT_KEEP
 from nodeyard.services.jobs.request import parse_command
 from nodeyard.services.paging import Paging, chosen_states, having
 from nodeyard.wire import jobs as wire
@@ -59,7 +61,8 @@ class JobService(Service):
                 raise Unavailable("the server is stopping")
             job = handle.job
         if job.started_at is None:
-            raise Refused("provider-failed", f"job {job.id} did not start: {job.reason}")
+            code = "unsupported" if job.reason.startswith(CANNOT_KEEP) else "provider-failed"
+            raise Refused(code, f"job {job.id} did not start: {job.reason}")
         return job_view(self.state, job)
 
     def page(
@@ -94,6 +97,7 @@ class JobService(Service):
         """Return the output from the offsets `after` on. `wait` delays an empty answer."""
         began = time.monotonic()
         while True:
+            tokens.require_valid(self.state, caller, self.engine.coordinator.clock.time())
             job, log = access.find_own(self.state, caller, job_id), self._followers.logs.get(job_id)
             waited = time.monotonic() - began
             if log and log.is_current:
