@@ -4,9 +4,9 @@ from nodeyard.engine.auth import node_access
 from nodeyard.engine.state import State
 from nodeyard.engine.state.caller import ADMIN, Caller
 from nodeyard.engine.state.errors import Refused
-from nodeyard.model.codec import key_of
+from nodeyard.model.codec import key_for, key_of
 from nodeyard.model.job_records import Job, JobState
-from nodeyard.model.records import Lease
+from nodeyard.model.records import Lease, Node, NodeState
 from nodeyard.util.text import quote
 
 
@@ -33,12 +33,37 @@ def find_by_key(state: State, caller: Caller, node_id: str, key: str) -> Job | N
     return find_own(state, caller, job.id) if job and caller.sees(job.tenant) else None
 
 
+def is_left_alone(state: State, job: Job) -> bool:
+    """Say whether this server is a temporary one, and the job is an earlier server's."""
+    if state.policy.permanent or job.not_durable or job.id not in state.jobs.open:
+        return False
+    lease = state.leases.get(job.lease or "")
+    return not (lease and state.serves(lease))
+
+
+def refuse_if_left_alone(state: State, job: Job) -> None:
+    if is_left_alone(state, job):
+        message = f"this server is a temporary one; start `nodeyard serve` to use job {job.id}"
+        raise Refused("temporary-server", message)
+
+
 def why_ended(state: State, job: Job) -> str | None:
     """Say why the token that started the job may no longer use the job's node."""
     if job.token and job.token not in state.tokens:
         return f"token {job.created_by} was revoked"
+    if _is_in_doubt(state, job):
+        return None
     caller = Caller.of(state.tokens[job.token]) if job.token else ADMIN
     return node_access.why_access_ended(state, caller, job.node, job.lease, job.node_was_lost)
+
+
+def _is_in_doubt(state: State, job: Job) -> bool:
+    """Say whether the job's node or lease has a damaged record, and the other has not ended."""
+    lease, node = state.leases.get(job.lease or ""), state.nodes.get(job.node)
+    if (lease and lease.closed_at is not None) or (node and node.state is NodeState.DELETING):
+        return False
+    keys = key_for(Node, job.node), key_for(Lease, job.lease or "")
+    return any(key in state.unreadable for key in keys)
 
 
 def may_be_stale(state: State, job: Job) -> bool:
@@ -49,12 +74,15 @@ def may_be_stale(state: State, job: Job) -> bool:
     return bool(is_unconfirmed or (token and token.disabled))
 
 
+def releasing_jobs(state: State, lease: Lease) -> list[Job]:
+    """Return the jobs that have not ended, and that will release the lease when they do."""
+    jobs = state.jobs.dependants.get(key_of(lease), {}).values()
+    return [job for job in jobs if job.releases and not job.state.has_ended]
+
+
 def is_kept_by_job(state: State, lease: Lease) -> bool:
     """Say whether a detached job runs on the lease, in place of a holder who renews it."""
-    jobs = state.jobs.dependants.get(key_of(lease), {}).values()
+    jobs = releasing_jobs(state, lease)
     # A job that is starting may already run, if the server died before it could store that.
-    is_used = any(
-        job.releases and not job.state.has_ended and (job.state is JobState.RUNNING or job.spool)
-        for job in jobs
-    )
+    is_used = any(job.state is JobState.RUNNING or job.spool for job in jobs)
     return is_used and not state.tenant_was_removed(lease)

@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from signal import Signals
 
 from nodeyard.engine.auth import node_access, permissions
-from nodeyard.engine.jobs import access, retention
-from nodeyard.engine.leases import leases
-from nodeyard.engine.nodes import holds
+from nodeyard.engine.jobs import access, release, retention
 from nodeyard.engine.state import State
 from nodeyard.engine.state.caller import Caller
 from nodeyard.engine.state.errors import Refused
@@ -23,7 +21,7 @@ from nodeyard.util.units import format_duration
 TIMED_OUT_STATUS, NO_STATUS = 124, 125
 
 _SHORTEST_TTL, _LONGEST_TTL = 10.0, 600.0
-_STOP_SECONDS = 60.0
+_PREPARE_SECONDS, _STOP_SECONDS, _CLEAN_UP_SECONDS = 600.0, 60.0, 86_400.0
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -36,7 +34,7 @@ class Request:
     hold_on_failure: float | None = None
 
 
-def client_slot(job: Job) -> Slot:
+def _client_slot(job: Job) -> Slot:
     return ("client", job.id)
 
 
@@ -53,6 +51,7 @@ def create(state: State, caller: Caller, node_id: str, request: Request) -> Job:
                 f"the key {quote(request.key)} was used for {earlier.id}, which is another job"
             )
             raise Refused("key-conflict", message)
+        access.refuse_if_left_alone(state, earlier)
         return earlier
     if len(state.jobs.open) >= limits.RUNNING_COMMANDS:
         message = f"the limit of {limits.RUNNING_COMMANDS:,} running commands has been reached"
@@ -95,25 +94,50 @@ def create(state: State, caller: Caller, node_id: str, request: Request) -> Job:
     return job
 
 
+def recover(state: State, job: Job) -> None:
+    """Index a stored job. It counts as open until `close_if_done` has looked at it."""
+    state.jobs.add(job)
+
+
 def start_timers(state: State, job: Job) -> None:
     """Set the timers of a job that is new, or that has been read from the store."""
     renew(state, job)
     token = state.tokens.get(job.token or "")
     if token and token.expires_at is not None:
         state.after(token.expires_at - state.journal.wall, ("token", job.id), _token_expired, job)
-    if job.stop and not job.state.has_ended:
-        state.after(_STOP_SECONDS, _deadline(job), _stop_overdue, job)
-    elif job.state is JobState.RUNNING and job.timeout and job.started_at is not None:
+    _set_deadline(state, job)
+
+
+def extend_after_stall(state: State, job: Job) -> None:
+    """Start the waits for the client and the node again, since a stalled server heard neither."""
+    renew(state, job)
+    if job.stop or job.state is not JobState.RUNNING:  # the command's own time has run on
+        _set_deadline(state, job)
+
+
+def _set_deadline(state: State, job: Job) -> None:
+    """Set the deadline of the stage that the job is in. Waiting for a client has its own timer."""
+    slot = _deadline(job)
+    state.timers.cancel(slot)
+    if job.state.has_ended:
+        if job.spool and not job.has_client:
+            state.after(_CLEAN_UP_SECONDS, slot, _clean_up_overdue, job)
+    elif job.stop:
+        state.after(_STOP_SECONDS, slot, _stop_overdue, job)
+    elif job.timeout and job.started_at is not None:
         left = min(job.started_at - state.journal.wall, 0.0) + job.timeout
-        state.after(left, _deadline(job), _time_out, job)
+        state.after(left, slot, _time_out, job)
+    elif not (job.spool or job.not_durable):
+        cause = f"it could not be sent to its node within {format_duration(_PREPARE_SECONDS)}"
+        state.after(_PREPARE_SECONDS, slot, lose, job, cause)
 
 
 def renew(state: State, job: Job) -> None:
     """Note that the job's client is still there. A detached job needs one only to start."""
     if job.has_client or job.state is JobState.STARTING:
-        state.after(job.ttl, client_slot(job), _client_gone, job)
+        state.after(job.ttl, _client_slot(job), _client_gone, job)
     else:
-        state.timers.cancel(client_slot(job))
+        state.timers.cancel(_client_slot(job))
 
 
 def prepared(state: State, job: Job, spool: str) -> None:
@@ -121,6 +145,7 @@ def prepared(state: State, job: Job, spool: str) -> None:
     if job.state is JobState.STARTING and not (job.spool or job.not_durable):
         job.spool = spool
         state.journal.save(job)
+        _set_deadline(state, job)
 
 
 def run_without_spool(state: State, job: Job, cause: str) -> None:
@@ -129,6 +154,7 @@ def run_without_spool(state: State, job: Job, cause: str) -> None:
         raise Refused("wrong-state", f"job {job.id} cannot be resumed: {job.not_durable or cause}")
     job.not_durable = cause
     state.journal.save(job)
+    _set_deadline(state, job)
 
 
 def started(state: State, job: Job) -> None:
@@ -136,18 +162,27 @@ def started(state: State, job: Job) -> None:
         job.state, job.reason = JobState.RUNNING, "it is running"
         job.started_at = state.journal.wall
         state.journal.save(job)
-        start_timers(state, job)
+        _set_deadline(state, job)
+        if job.detached:
+            state.timers.cancel(_client_slot(job))
 
 
 def exited(
     state: State, job: Job, status: int, *, was_stopped: bool, log: str | None = None
 ) -> None:
-    """End the job with its command's status. `was_stopped` says that `job.stop` reached it."""
+    """End the job with its command's status.
+
+    `was_stopped` says that a stop reached the command. Without a spool the node cannot tell, so it
+    then counts only if the job has a `stop`.
+    """
     if log:
         retention.keep_log(state, job, log)
     review(state, job)  # the deletion of its node may have caused this status
     if was_stopped and job.stop:
         _end_as_stopped(state, job, job.stop, status)
+    elif was_stopped and job.spool:  # the store comes from a backup that is older than the stop
+        stop = Stop(state=JobState.CANCELLED, reason="its node says that it was stopped")
+        _end_as_stopped(state, job, stop, status)
     else:
         outcome = JobState.FAILED if status else JobState.SUCCEEDED
         _end(state, job, outcome, status, f"it exited with status {status}")
@@ -161,6 +196,7 @@ def lose(state: State, job: Job, cause: str) -> None:
 
 def cancel(state: State, job: Job, reason: str, *, force: bool = False) -> None:
     """Ask for the job to be stopped. It ends when its node confirms that, or after a minute."""
+    access.refuse_if_left_alone(state, job)
     _stop(state, job, Stop(state=JobState.CANCELLED, reason=reason, force=force))
 
 
@@ -203,7 +239,7 @@ def _stop(state: State, job: Job, stop: Stop) -> None:
         job.stop = Stop(state=first.state, reason=first.reason, force=stop.force)
         job.reason = f"it is being stopped: {first.reason}"
         state.journal.save(job)
-        start_timers(state, job)
+        _set_deadline(state, job)
 
 
 def _time_out(state: State, job: Job) -> None:
@@ -214,6 +250,13 @@ def _time_out(state: State, job: Job) -> None:
 def _stop_overdue(state: State, job: Job) -> None:
     assert job.stop
     _end_as_stopped(state, job, job.stop, 128 + Signals.SIGKILL)
+
+
+def _clean_up_overdue(state: State, job: Job) -> None:
+    waited = format_duration(_CLEAN_UP_SECONDS)
+    message = f"its directory {job.spool} stays on its node, which was out of reach for {waited}"
+    _note(state, job, "clean-up-failed", message)
+    spool_removed(state, job)
 
 
 def _end_as_stopped(state: State, job: Job, stop: Stop, status: int) -> None:
@@ -237,12 +280,13 @@ def _drop_client(state: State, job: Job) -> None:
     if job.has_client:
         job.has_client = False
         state.journal.save(job)
+        _set_deadline(state, job)
     close_if_done(state, job)
 
 
 def close_if_done(state: State, job: Job) -> None:
     if job.state.has_ended and not (job.has_client or job.spool) and job.id in state.jobs.open:
-        for slot in (client_slot(job), ("token", job.id)):
+        for slot in (_client_slot(job), _deadline(job), ("token", job.id)):
             state.timers.cancel(slot)
         state.jobs.close(job)
         retention.keep(state, job)
@@ -254,25 +298,16 @@ def _end(state: State, job: Job, outcome: JobState, status: int, reason: str) ->
     has_run = job.state is JobState.RUNNING
     job.state, job.status, job.reason = outcome, int(status), shorten(reason, limits.REASON_LENGTH)
     job.ended_at = state.journal.wall
-    state.timers.cancel(_deadline(job))
     state.journal.save(job)
-    about = {name: getattr(job, name) for name in ("node", "lease", "provider", "label", "tenant")}
-    details = {"job": job.id, "status": job.status}
-    state.journal.note(f"job.{outcome}", f"job {job.id}: {job.reason}", details=details, **about)
+    _set_deadline(state, job)
+    _note(state, job, outcome, job.reason)
     if has_run:
-        _give_up_node(state, job)
+        release.give_up_node(state, job)
     if not job.spool:
         _drop_client(state, job)
 
 
-def _give_up_node(state: State, job: Job) -> None:
-    """Hold the node of a failed job, and release the lease, if the job was created to do so."""
-    node, lease = state.nodes.get(job.node), state.leases.get(job.lease or "")
-    has_failed = job.state in (JobState.FAILED, JobState.TIMED_OUT)
-    if job.hold_on_failure and has_failed and node and node.state is NodeState.IN_USE:
-        tenant = job.tenant if job.restricted else None
-        holds.hold(state, node.id, f"job {job.id}: {job.reason}", job.hold_on_failure, tenant)
-    if not (job.releases and lease) or access.may_be_stale(state, job):
-        return
-    if not access.is_kept_by_job(state, lease):
-        leases.release(state, lease.id, f"job {job.id}, which has ended")
+def _note(state: State, job: Job, what: str, message: str) -> None:
+    about = {name: getattr(job, name) for name in ("node", "lease", "provider", "label", "tenant")}
+    details = {"job": job.id, "status": job.status}
+    state.journal.note(f"job.{what}", f"job {job.id}: {message}", details=details, **about)

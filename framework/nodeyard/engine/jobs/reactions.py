@@ -1,5 +1,6 @@
 """What jobs do at a start, after a stall, and when a record that they depend on changes."""
 
+import math
 from collections.abc import Collection
 
 from nodeyard.engine.jobs import access, jobs
@@ -9,40 +10,44 @@ from nodeyard.engine.state.quarantine import blaming
 from nodeyard.model.codec import Stored
 from nodeyard.model.ids import serial_of
 from nodeyard.model.job_records import Job
+from nodeyard.model.records import Token
 
 
 def recover(state: State, stored: Stored) -> None:
     for job in sorted(stored.all(Job), key=lambda job: serial_of(job.id)):
-        state.jobs.add(job)
+        jobs.recover(state, job)
 
 
 def resume(state: State, calls: Collection[AnyCall]) -> list[AnyCall]:
-    for job in list(state.jobs.open.values()):
+    # In this order, the jobs that ended first are still the first to be dropped.
+    for job in sorted(state.jobs.open.values(), key=lambda job: job.ended_at or math.inf):
         with blaming(job):
             jobs.close_if_done(state, job)
             if job.id not in state.jobs.open:
                 continue
             if job.not_durable and state.is_new_process:
                 jobs.lose(state, job, f"the server stopped while it ran, and {job.not_durable}")
-            elif state.policy.permanent or job.not_durable:  # see `State.serves`
+            elif not access.is_left_alone(state, job):
                 jobs.start_timers(state, job)
                 _review_soon(state, job)
     return []
 
 
 def extend_after_stall(state: State) -> None:
-    """Give clients their whole ttl again, since they could not reach a stalled server."""
     for job in state.jobs.open.values():
-        if state.timers.when(jobs.client_slot(job)) is not None:
-            jobs.renew(state, job)
+        if not access.is_left_alone(state, job):
+            jobs.extend_after_stall(state, job)
 
 
 def review_changed(state: State) -> None:
-    if state.jobs.dependants:
-        for key in state.journal.batch.changes:
-            for job in state.jobs.dependants.get(key, {}).values():
-                if access.why_ended(state, job):
-                    _review_soon(state, job)
+    for key, record in state.journal.batch.changes.items() if state.jobs.dependants else ():
+        for job in state.jobs.dependants.get(key, {}).values():
+            if access.is_left_alone(state, job):
+                continue
+            if access.why_ended(state, job):
+                _review_soon(state, job)
+            elif isinstance(record, Token):  # its client could not come back while it was disabled
+                jobs.renew(state, job)
 
 
 def review_all(state: State) -> None:

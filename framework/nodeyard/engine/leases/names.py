@@ -23,9 +23,12 @@ def in_filters(
 ) -> dict[str, str | None]:
     """Replace names with ids in a list's filters `lease` and `node`."""
     lease, node = filters.get("lease"), filters.get("node")
-    if node and (caller.owner, node) in state.names:  # this also finds a node that is gone
-        lease, node = node, None
-    return filters | {"lease": lease and lease_id(state, caller, lease), "node": node}
+    lease = lease and lease_id(state, caller, lease)
+    named = state.names.get((caller.owner, node or ""))
+    # Going by the lease also finds a node that is gone. Two different leases match nothing.
+    if named and lease in (None, named.id):
+        lease, node = named.id, None
+    return filters | {"lease": lease, "node": node}
 
 
 def node_id(state: State, caller: Caller, text: str) -> str:

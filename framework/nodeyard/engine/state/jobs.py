@@ -36,7 +36,9 @@ class JobTable:
 
     def drop(self, job: Job) -> None:
         del self.by_id[job.id], self.closed[job.tenant, job.detached][job.id]
-        self.by_key.pop((job.node, job.key), None)
+        # A key can have two jobs, if it was used again while the first was quarantined.
+        if self.by_key.get(key := (job.node, job.key)) is job:
+            del self.by_key[key]
 
 
 def _dependencies(job: Job) -> list[str]:
