@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from nodeyard.engine.auth import tokens
 from nodeyard.engine.clusters import resize
 from nodeyard.engine.control import admin, host_admin
 from nodeyard.engine.images import builds, versions
@@ -140,6 +141,10 @@ class Actions:
 
     def confirm(self):
         self.order("confirm", [60], restore_guard.confirm, 60)
+
+    def enable_tokens(self):
+        for name in [each.id for each in self.server.state.tokens.values() if each.disabled]:
+            self.order("enable-token", [name], tokens.enable, name)
 
     # Nodes and providers
 

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from nodeyard.engine.control import admin, configuration, dispatch
+from nodeyard.engine.control import admin, configuration, dispatch, features
 from nodeyard.engine.images import uploads, verification
+from nodeyard.engine.jobs import access, jobs, retention
 from nodeyard.engine.leases import grants, launch, leases
 from nodeyard.engine.nodes import rechecks
 from nodeyard.engine.reconcile import instances, orphans, renamed_providers, restore_guard
@@ -11,7 +12,7 @@ from nodeyard.engine.scheduler import allocator
 from nodeyard.engine.stacks import drafts
 from nodeyard.engine.state import lease_queue
 from nodeyard.engine.state.calls import Launch
-from nodeyard.engine.state.hooks import Handler
+from nodeyard.engine.state.hooks import Handler, Hook
 from nodeyard.engine.state.hosts import ProviderHosts
 from nodeyard.engine.state.ledger import Account, Ledger
 from nodeyard.sdk import State, Survey
@@ -87,6 +88,41 @@ def a_blocked_lease_holds_up_all_behind_it(patch):
 
 def a_pending_lease_never_times_out(patch):
     patch.setattr(leases, "time_out", lambda state, lease: None)
+
+
+def the_key_of_an_ended_job_is_forgotten(patch):
+    keep = retention.keep
+
+    def without_its_key(state, job):
+        keep(state, job)
+        state.jobs.by_key.pop((job.node, job.key), None)
+
+    patch.setattr(retention, "keep", without_its_key)
+
+
+def a_stopped_command_that_says_0_has_succeeded(patch):
+    exited = jobs.exited
+
+    def by_its_status(state, job, status, *, was_stopped, log=None):
+        exited(state, job, status, was_stopped=was_stopped and status != 0, log=log)
+
+    patch.setattr(jobs, "exited", by_its_status)
+
+
+def a_jobs_client_gets_no_time_after_a_stall(patch):
+    patch.setattr(jobs, "extend_after_stall", lambda state, job: None)
+
+
+def a_job_outlives_its_lease(patch):
+    patch.setattr(jobs, "review", lambda state, job: None)
+
+
+def a_detached_job_does_not_keep_its_lease(patch):
+    patch.setattr(features, "HOOKS", replace(features.HOOKS, keeps_lease=Hook()))
+
+
+def a_job_trusts_a_restored_store(patch):
+    patch.setattr(access, "may_be_stale", lambda state, job: False)
 
 
 def a_warm_node_is_handed_over_unchecked(patch):

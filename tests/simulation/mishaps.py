@@ -77,9 +77,12 @@ class Mishaps:
         """With no launch after the backup, no stray can give the restore away."""
         lease = self.actions.lease(ttl=30)
         self.server.run(15)
+        self.undo_by_restore(lambda: self.actions.renew(lease, 2000))
+
+    def undo_by_restore(self, action):
         self._backup = None
         self.back_up_or_restore()
-        self.actions.renew(lease, 2000)
+        action()
         self.back_up_or_restore()
 
     def start_a_copy(self):

@@ -15,6 +15,7 @@ from tests.simulation.checks.base import Broken
 from tests.simulation.checks.deadlines import Deadlines
 from tests.simulation.checks.durability import Durability
 from tests.simulation.checks.holders import Holders
+from tests.simulation.checks.jobs import JobEndings, JobLeases, JobResults
 from tests.simulation.checks.leaks import Leaks
 from tests.simulation.checks.limits import Limits
 from tests.simulation.checks.machines import KeptMachines
@@ -24,6 +25,7 @@ from tests.simulation.checks.placement import FullHosts, StackRules
 from tests.simulation.checks.readiness import Readiness
 from tests.simulation.checks.work import ClusterWork, ImageUse
 from tests.simulation.faults import Faults
+from tests.simulation.job_clients import JobClients
 from tests.simulation.mishaps import Mishaps
 from tests.simulation.server import Server, Unanswered
 from tests.simulation.settling import Settling
@@ -40,6 +42,9 @@ PROMISES = (
     Ownership,
     Order,
     Deadlines,
+    JobResults,
+    JobEndings,
+    JobLeases,
     Readiness,
 )
 CHECKS = (*PROMISES, FullHosts, StackRules, ClusterWork, ImageUse)
@@ -71,8 +76,8 @@ class Outcome:
         )
 
 
-def run(seed, slices=True):
-    world, broken, message = World(seed), None, "all is well"
+def run(seed, slices=True, jobs=True):
+    world, broken, message = World(seed, jobs), None, "all is well"
     # Only a large fleet has its listings taken in slices, and these are small.
     size = patch.object(instances, "_CHUNK_SIZE", 1 if slices and seed % 2 else 1000)
     with size, tempfile.TemporaryDirectory(prefix="nodeyard-simulation-") as directory:
@@ -89,6 +94,7 @@ def run(seed, slices=True):
             "commits": server.store.commits,
             "calls": server.performed,
             "terms": server.terms,
+            "jobs": sum(key.startswith("jobs/") for key in server.store.items),
             "virtual seconds": round(server.now - 10_000),
         }
     )
@@ -102,6 +108,10 @@ def _play(server):
     faults = Faults(server, witness, actions)
     server.start()
     strangers = faults.plant_strangers()
+    mishaps = Mishaps(server, witness, actions)
+    clients = JobClients(server, actions, mishaps)
+    if world.has("jobs"):
+        clients.begin()
     if world.has("heartbeats"):
         actions.send_heartbeats()
     if world.has("images"):
@@ -111,9 +121,11 @@ def _play(server):
         server.run(1)
         _attempt(server, action)
         server.run(rng.choice([0, 45, 45]))
-    choices = actions.choices() | faults.choices() | Mishaps(server, witness, actions).choices()
+    choices = actions.choices() | faults.choices() | mishaps.choices()
     weights = [weight * rng.choice([0.3, 1, 1, 2]) for weight in choices.values()]
     for action in rng.choices(list(choices), weights, k=ACTIONS):
+        if world.has("jobs"):
+            _attempt(server, clients.act)
         _attempt(server, action)
         server.run(rng.choice(_PAUSES))
         server.tell("stepped")

@@ -134,6 +134,8 @@ class Settling:
                     actions.purge(name, nodes)
             elif code == "restored":
                 actions.confirm()
+            elif code == "tokens-disabled":
+                actions.enable_tokens()
             elif code == "sweep-halted":
                 actions.resume(name)
             elif code == "stack" and "have failed at once" in alarm.message:
@@ -239,9 +241,11 @@ class Settling:
         found = {
             "nodes": list(state.nodes),
             "open leases": [each.id for each in state.leases.values() if each.closed_at is None],
+            "open jobs": list(state.jobs.open),
             "alarms": list(state.journal.alarms),
             "indexes": [
                 *state.members,
+                *state.jobs.dependants,
                 *state.lost_node_ids,
                 *state.queue.waiters,
                 *state.queue.shortages,

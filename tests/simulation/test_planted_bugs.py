@@ -1,5 +1,6 @@
 """The simulator can fail: each bug, planted in the real engine, is caught by the right check."""
 
+from functools import partial
 from itertools import islice
 
 import pytest
@@ -22,6 +23,12 @@ BUGS = {
     bugs.a_blocked_lease_holds_up_all_behind_it: ("promise 6", {"leases"}),
     bugs.a_lease_reserves_what_waiting_cannot_bring: ("promise 6", {"cluster", "leases"}),
     bugs.a_pending_lease_never_times_out: ("promise 7", {"leases"}),
+    bugs.the_key_of_an_ended_job_is_forgotten: ("promise 8", {"jobs"}),
+    bugs.a_stopped_command_that_says_0_has_succeeded: ("promise 8", {"jobs"}),
+    bugs.a_jobs_client_gets_no_time_after_a_stall: ("promise 8", {"jobs", "stalls"}),
+    bugs.a_job_outlives_its_lease: ("promise 8", {"jobs"}),
+    bugs.a_detached_job_does_not_keep_its_lease: ("promise 8", {"jobs"}),
+    bugs.a_job_trusts_a_restored_store: ("promise 8", {"jobs", "restores"}),
     bugs.what_a_renamed_provider_left_is_ignored: ("promise 4", {"renames"}),
     bugs.a_stopped_machine_is_taken_for_a_failed_one: ("promise 5", {"stopped-servers"}),
     bugs.a_lease_that_has_lost_a_node_cannot_be_renewed: ("promise 9", {"broken-servers"}),
@@ -44,15 +51,17 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
     check, needs = BUGS[bug]
     worlds = map(World, range(10_000))
     seeds = (world.seed for world in worlds if needs <= {world.theme, *world.on})
+    # Jobs change the course of a run, so a change to them could make a seed miss another bug.
+    play = partial(run, jobs="jobs" in needs)
     with monkeypatch.context() as patch:
         bug(patch)
-        outcomes = map(run, islice(seeds, MOST_SEEDS))
+        outcomes = map(play, islice(seeds, MOST_SEEDS))
         caught = next((outcome for outcome in outcomes if outcome.broken == check), None)
     assert caught, f"{check} missed it in {MOST_SEEDS} seeds"
     seed = caught.world.seed
     assert f"seed {seed}: {check}: " in caught.report()
     assert f"--replay {seed}" in caught.report()
-    assert run(seed).broken is None
+    assert play(seed).broken is None
 
 
 def test_every_check_has_a_planted_bug():

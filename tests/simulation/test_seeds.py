@@ -24,12 +24,12 @@ def test_the_promises_hold_and_all_settles(seed):
 
 def test_each_theme_feature_and_fault_is_in_several_of_the_fixed_seeds():
     counts = Counter(name for world in map(World, SEEDS) for name in {world.theme, *world.on})
-    assert [name for name in (*THEMES, *FEATURES, *FAULTS) if counts[name] < 5] == []
+    assert [name for name in (*THEMES, *FEATURES, "jobs", *FAULTS) if counts[name] < 5] == []
 
 
 @pytest.mark.slow
 def test_a_seed_replays_exactly_in_other_processes_whatever_their_hash_seeds():
-    rich = {"stacks", "inventory", "cluster", "images", "crashes", "failed-commits"}
+    rich = {"stacks", "inventory", "cluster", "images", "jobs", "crashes", "failed-commits"}
     seed = next(seed for seed in range(10_000) if rich <= World(seed).on)
     here = run(seed).trace()
     assert len(here) > 500

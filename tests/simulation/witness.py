@@ -16,6 +16,10 @@ class Witness:
         """The leases whose holders have asked for their release, answered or not."""
         self.renewing = set()
         """The leases whose holders renew them in good time, and mean to go on."""
+        self.kept_until = {}
+        """By lease, until when a detached job has stood in for its holder."""
+        self.processes = {}
+        """By node and key, the command that a job has really started."""
         self.doomed = set()
         """The nodes that an operator has asked to have deleted, forgotten or purged."""
         self.issued = set()

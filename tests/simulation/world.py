@@ -82,11 +82,12 @@ RULES = [
 ]
 LAUNCH_TIMEOUT, DELETE_TIMEOUT, DEAD_AFTER, QUEUE_TIMEOUT = 180, 240, 60, 600
 HEARTBEAT_SECONDS = 25
+_JOBS_SHARE = 0.25
 RENAMED = "-renamed"
 
 
 class World:
-    def __init__(self, seed):
+    def __init__(self, seed, jobs=True):
         self.seed = seed
         self.random = rng = random.Random(seed)
         self.on = {name for name, share in (FEATURES | FAULTS).items() if rng.random() < share}
@@ -111,13 +112,17 @@ class World:
             | rng.choice([{}, {}, {}, {"rebuild-age": "5m"}])
             | rng.choice([{}, {"check": "true"}])
         )
+        self.jobs_random = random.Random(f"jobs {seed}")
+        """Jobs draw from this one, so that they change nothing in a seed that has none."""
+        if jobs and self.jobs_random.random() < _JOBS_SHARE:
+            self.on.add("jobs")
 
     def has(self, name):
         return name in self.on
 
     def describe(self):
         features, faults = (
-            [name for name in kind if name in self.on] for kind in (FEATURES, FAULTS)
+            [name for name in kind if name in self.on] for kind in ([*FEATURES, "jobs"], FAULTS)
         )
         return f"theme: {self.theme}; features: {', '.join(features)}\nfaults: {', '.join(faults)}"
 

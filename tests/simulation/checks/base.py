@@ -26,6 +26,9 @@ class Check:
     cut_off()                      a config that was cut off is about to be read
     ordering(what, *about)         an order is on its way
     ordered(what, *about)          it has been acknowledged
+    connected(job)                 a client has created a job, or has attached to it again
+    command_started(name, process) a node starts a command; `name` is the node and the job's key
+    losing(job_id)                 the follower is about to report that a job has no status
     stepped()                      an action, and the time after it, have passed
     """
 

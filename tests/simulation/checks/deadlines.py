@@ -94,10 +94,14 @@ class Deadlines(Check):
             due = planned + max(self._pauses() - pauses, 0) * is_paused
             if self.server.now <= due:
                 self.next_due = min(self.next_due, due)
-            elif self._is_alarmed(record, state):
+            elif self._is_alarmed(record, state) or self._is_kept_by_job(record):
                 self._start(record, state)
             else:
                 self.fail(f"{record.id} is still {state} past its deadline, with no alarm")
+
+    def _is_kept_by_job(self, record):
+        until = self.witness.kept_until.get(record.id)
+        return until is not None and self.server.now <= until + record.ttl
 
     def _is_alarmed(self, record, state):
         alarms = self.server.state.journal.alarms

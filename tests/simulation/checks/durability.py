@@ -85,7 +85,7 @@ class Durability(Check):
     def _records(self, open_only=False):
         state = self.server.state
         yield from (each for each in state.leases.values() if not (open_only and each.closed_at))
-        for records in (state.nodes, state.images, state.versions, state.uploads):
+        for records in (state.nodes, state.images, state.versions, state.uploads, state.jobs.open):
             yield from records.values()
         for kept in (state.providers, state.stacks, state.clusters):
             yield from (each.record for each in kept.values())
