@@ -15,7 +15,7 @@ def test_a_generated_driver_installs_passes_the_kit_and_serves_a_lease(wheel, tm
     call(programs / "pip", "install", "--quiet", ".[test]", cwd=package)
     assert "20 passed, 21 skipped" in call(programs / "pytest", cwd=package)
     report = call(nodeyard, "driver", "check", "-c", "nodeyard.yaml", "example", cwd=package)
-    assert report.endswith("20 passed, 0 failed, 21 skipped\n")
+    assert report.endswith("20 passed, 0 failed, 22 skipped\n")
     listed = json.loads(call(nodeyard, "driver", "list", "--json"))["items"][0]
     assert (listed["name"], listed["distribution"]) == ("acme-cloud", "nodeyard-acme-cloud")
 

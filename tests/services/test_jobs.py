@@ -69,7 +69,7 @@ def test_a_leftover_child_neither_delays_the_result_nor_dies_with_the_job(served
 def test_a_job_waits_while_nobody_reads_its_output_and_loses_none(served, node):
     size = 3 * limits.SPOOL_BYTES
     with served.client.start(node, sh(f"head -c {size} /dev/zero; touch finished")) as process:
-        eventually(lambda: (spool_of(served) / "full1").exists())
+        eventually((spool_of(served) / "full1").exists)
         assert sum(file.stat().st_size for file in spool_of(served).glob("1.*")) < size / 2
         assert not list(served.state_dir.glob("drivers/local/nodes/*/finished"))
         assert sum(len(data) for _, data in process.output()) == size
@@ -165,14 +165,18 @@ def test_a_job_and_its_log_are_for_its_tenant_and_end_with_its_token(served):
 def test_a_token_that_is_revoked_while_it_waits_for_output_gets_none(served):
     url, token = as_a_user(served).values()
     login = {"Authorization": f"Bearer {served.new_token('reader', tenant='dev')}"}
-    with Client(url, token) as owner, owner.lease("small") as lease, ThreadPoolExecutor() as pool:
-        with owner.start(lease.node.id, ["cat"]) as process:
-            path = f"/v1/jobs/{process.job}/log?wait=60"
-            reading = pool.submit(served.http.get, path, headers=login)
-            owner.run(lease.node.id, ["true"])
-            served.client.revoke_token("reader")
-            process.write(b"secret")
-            assert reading.result().status_code == 401
+    with (
+        Client(url, token) as owner,
+        owner.lease("small") as lease,
+        owner.start(lease.node.id, ["cat"]) as process,
+        ThreadPoolExecutor() as pool,
+    ):
+        path = f"/v1/jobs/{process.job}/log?wait=60"
+        reading = pool.submit(served.http.get, path, headers=login)
+        owner.run(lease.node.id, ["true"])
+        served.client.revoke_token("reader")
+        process.write(b"secret")
+        assert reading.result().status_code == 401
 
 
 def test_no_argument_variable_or_attached_output_reaches_the_store_or_the_log(served, node):

@@ -229,7 +229,7 @@ def test_the_command_prints_a_checklist_and_leaves_a_running_servers_nodes_alone
     assert lines[-3:] == [
         "ok    Nothing that these cases made is left at the provider.",
         "",
-        "26 passed, 0 failed, 15 skipped",
+        "26 passed, 0 failed, 16 skipped",
     ]
     assert (yard.instances(), client.get_lease(lease.id).state, client.status().alarms) == (
         before,

@@ -1,8 +1,9 @@
 """`nodeyard run`: lease, run, release."""
 
 import os
-import uuid
+import threading
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
@@ -28,6 +29,7 @@ from nodeyard.cli.options import (
 )
 from nodeyard.cli.progress import LeaseProgress
 from nodeyard.client import Client, CommandFailed, Node
+from nodeyard.client.calls.base import new_key
 from nodeyard.util.state_files import RUN_KEY_PREFIX
 from nodeyard.util.text import printable, quote, shorten
 
@@ -91,12 +93,14 @@ def run(
     downloads = [_split(item, is_here=False) for item in copy_out or ()]
     notes = pairs(metadata, "--metadata")
     interrupt_on_signals()
+    # This is slow to import, and the wait for the lease has time to spare.
+    threading.Thread(target=import_module, args=["websockets.sync.client"]).start()
     with (
         temporary_server.client_for(target, may_host=not detach) as (client, hosted),
         client.lease(
             nodes,
             fallbacks=fallbacks,
-            key=f"{RUN_KEY_PREFIX}{uuid.uuid4()}",
+            key=f"{RUN_KEY_PREFIX}{new_key()}",
             ttl=ttl,
             priority=priority,
             queue_timeout=queue_timeout,

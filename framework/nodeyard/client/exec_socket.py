@@ -9,6 +9,7 @@ from nodeyard.client.errors import ReplyLost
 from nodeyard.client.transport import Transport, segment
 from nodeyard.client.trust import refuse_if_tls
 from nodeyard.client.urls import proxy_for
+from nodeyard.wire import exec_channel
 
 _OPEN_SECONDS = 10.0
 
@@ -44,6 +45,7 @@ class ExecSocket:
             if not proxy and not isinstance(error, TimeoutError):
                 refuse_if_tls(url)
             raise trust.failure(url, error, proxied=bool(proxy)) from None
+        self._socket.recv_bufsize = exec_channel.CHUNK_BYTES
         transport.record_response(url)
 
     def send(self, message: bytes | dict[str, Any]) -> bool:

@@ -1,5 +1,6 @@
 """Pipes to the standard streams of a local process, such as `ssh`, that carries a command."""
 
+import fcntl
 import os
 import select
 import selectors
@@ -9,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from nodeyard.sdk.process import Stream
 
-_CHUNK = 65536
+_USUAL_CAPACITY, _CHUNK = 64 << 10, 256 << 10
 # After a command ends, a pipe holds at most this much of its output.
 _PIPE_CAPACITY = 1 << 20
 
@@ -82,6 +83,8 @@ class Pipes:
                     if key.fd == ended:
                         return
                     if data := os.read(key.fd, _CHUNK):
+                        if len(data) == _USUAL_CAPACITY:
+                            _enlarge(key.fd)
                         yield self._outputs[key.fd], data
                     else:
                         selector.unregister(key.fd)
@@ -92,3 +95,9 @@ class Pipes:
         self.close_input()
         while self._outputs:
             os.close(self._outputs.popitem()[0])
+
+
+def _enlarge(pipe: int) -> None:
+    """Let a pipe that has filled up hold more. Each user may have only so many large pipes."""
+    with suppress(OSError, AttributeError):  # only Linux can
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _CHUNK)

@@ -1,10 +1,13 @@
 """Leases and warm pools on a provider whose hosts we choose, and the health of those hosts."""
 
+from dataclasses import replace
+
 import pytest
 
 from nodeyard.engine.state.errors import Refused
 from nodeyard.sdk import DriverError, NoCapacity
-from tests.support.simulation import provider
+from nodeyard_fake import FakeDriver
+from tests.support.simulation import driver_with, provider
 from tests.support.stacks import Stacks, hosts, lab, stack
 
 
@@ -262,3 +265,19 @@ def test_a_lease_of_mixed_sizes_that_just_fits_is_served(site, cores, nodes):
     yard = site(hosts(2, cores=cores), labels=labels)
     yard.sim.active(nodes)
     assert yard.used() == {"h1": cores, "h2": cores}
+
+
+def test_a_node_in_use_is_not_lost_while_its_host_has_not_said_what_it_runs(simulate):
+    has_answered = []
+
+    def list_hosts(self, listing):
+        found = FakeDriver.inventory.list_hosts(self, listing)
+        return [replace(host, instances_listed=bool(has_answered)) for host in found]
+
+    sim = simulate({"lab": lab()}, driver=driver_with("inventory", list_hosts=list_hosts))
+    lease = sim.active(ttl=10_000)
+    sim.cloud.vanish(sim.servers()[0].id)
+    sim.run(3000)
+    assert sim.state_of(lease) == "active"
+    has_answered.append(True)
+    sim.until_state(lease, "failed", within=60)

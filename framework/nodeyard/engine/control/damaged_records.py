@@ -5,7 +5,7 @@ from collections.abc import Collection
 from nodeyard.engine.control import configuration
 from nodeyard.engine.state import State
 from nodeyard.model.codec import Stored, key_for, key_of
-from nodeyard.model.job_records import Job
+from nodeyard.model.job_records import Job, JobLog
 from nodeyard.model.records import Lease, Node, ProviderRecord, StackRecord
 from nodeyard.util.text import printable
 
@@ -48,6 +48,8 @@ def forget(state: State, record_id: str) -> bool:
     del state.unreadable[key]
     state.quarantined.discard(key)
     state.journal.drop_key(key)
+    if key == key_for(Job, record_id):
+        state.journal.drop_key(key_for(JobLog, record_id))
     for code in ("unreadable-record", "internal-error"):
         state.journal.alarm(code, key, None)
     return True

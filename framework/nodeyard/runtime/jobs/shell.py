@@ -21,7 +21,7 @@ COMMAND = Command(argv=("sh", "-s"))
 _SILENCE_SECONDS = 30.0
 _EXIT_SECONDS = 5.0
 # Output is handed to the event loop in pieces of about this size, since each hand-over is costly.
-_BATCH_BYTES = 256 << 10
+_BATCH_BYTES = 128 << 10
 
 Part = bytes | str
 """Bytes that a function has printed, or the text of a mark."""

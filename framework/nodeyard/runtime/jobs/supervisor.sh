@@ -76,16 +76,16 @@ is_full() {
     return 1
 }
 
-# dd writes whatever it reads at once, and reads no more than it writes. One run makes at most 128
-# reads, so a segment has between 4 and 12 MiB.
+# dd writes whatever it reads at once, and reads no more than it writes. One run makes 768 reads, so
+# a segment has between 4 and 16 MiB.
 spool() {
     offset=0
     while [ -p "$dir/control" ]; do
         segment=$dir/$1.$offset
-        if report=$(LC_ALL=C dd bs=65536 count=128 2>&1 >>"$segment"); then
+        if report=$(LC_ALL=C dd bs=16384 count=768 2>&1 >>"$segment"); then
             # The report has "WHOLE+PARTIAL records in", perhaps after a warning.
             reads=${report%% records in*}
-            [ $((${reads##*[!0-9+]})) -ge 128 ] || return
+            [ $((${reads##*[!0-9+]})) -ge 768 ] || return
         else
             true >"$dir/damaged"
             # Drop more output, or else a segment that cannot be opened would block the job.

@@ -87,8 +87,6 @@ class Follower:
                 if job.detached:
                     await self._handle.try_change(jobs.lose, messages.cannot_keep(refusal))
                 return
-            except SpoolGone:
-                await self._handle.try_change(jobs.spool_removed)
             except (DriverError, Refused) as error:
                 await self._note_failure(error)
                 failures = failures + 1 if time.monotonic() - began < 10 else 0
@@ -110,12 +108,13 @@ class Follower:
             raise CannotKeep(str(error)) from None
         engine = self._handle.engine
         with closing(Spool(engine, process, job, self._deliver, self._wake.set)) as spool:
+            directory = job.spool or await spool.prepare(parents)
             if not job.spool:
-                await self._handle.change(jobs.prepared, await spool.prepare(parents))
-            if directory := (job := self._handle.job).spool:
+                await self._handle.change(jobs.prepared, directory)
+            with suppress(SpoolGone):
                 await self._serve(spool, directory)
-                await spool.remove(directory)
-                await self._handle.change(jobs.spool_removed)
+            await spool.remove(directory)
+            await self._handle.change(jobs.spool_removed)
 
     async def _serve(self, spool: Spool, directory: str) -> None:
         """Return once nobody needs the spool."""

@@ -1,6 +1,7 @@
 """The server's access to one job: its record in the engine, and its node."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -83,11 +84,14 @@ class JobHandle:
         return await self.engine.call_driver(adapter, call, adapter, instance, *args)
 
     async def signal(self, signal: Signals, *, is_stop: bool = False) -> None:
-        """Signal a durable job, and keep trying until it has ended.
+        """Signal a durable job, and keep trying for as long as it may be running.
 
         This takes a session of its own, since a slow client can hold up the follower's.
         """
-        while (job := await self.when_available()) and job.spool and not job.state.has_ended:
+        # A job that could not be stopped in time counts as ended, although it may still run.
+        while (job := await self.when_available()) and job.spool:
+            if job.state.has_ended and not is_stop:
+                return
             with suppress(DriverError, TimeoutError, Refused, Unavailable):
                 process = await self.execute(
                     scripts.signal_command(job.spool, signal, is_stop=is_stop)
@@ -109,8 +113,9 @@ class JobHandle:
                 await send(Signals.SIGKILL)
 
     def unreachable_timeout(self) -> float:
-        adapter = self.engine.coordinator.adapters[self.job.provider]
-        return adapter.config.settings.unreachable_timeout
+        """Without its provider, the job waits until the config has been put right."""
+        adapter = self.engine.coordinator.adapters.get(self.job.provider)
+        return adapter.config.settings.unreachable_timeout if adapter else math.inf
 
     def is_provider_failing(self) -> bool:
         return bool(self.engine.state.find_provider(self.job.provider).fault)

@@ -61,8 +61,9 @@ class JobService(Service):
                 raise Unavailable("the server is stopping")
             job = handle.job
         if job.started_at is None:
-            code = "unsupported" if job.reason.startswith(CANNOT_KEEP) else "provider-failed"
-            raise Refused(code, f"job {job.id} did not start: {job.reason}")
+            if job.reason.startswith(CANNOT_KEEP):
+                raise Refused("unsupported", f"job {job.id} did not start: {job.reason}")
+            raise Refused("provider-failed", f"job {job.id} has no result: {job.reason}")
         return job_view(self.state, job)
 
     def page(

@@ -23,6 +23,7 @@ from nodeyard.sdk import (
     NodeLauncher,
     Process,
     Stream,
+    WindowSize,
 )
 from nodeyard.sdk.process import watchdog
 from nodeyard.testing.conformance.capabilities import if_supported
@@ -110,6 +111,39 @@ def lost_command_has_no_status(harness: Harness) -> None:
         ) from None
 
 
+def terminals_work(harness: Harness) -> None:
+    """Terminals: a command has one of the given size, which can be typed into and resized."""
+    instance = ready(harness)
+    _starter(harness, instance)
+    script = """
+        stty size; read -r typed
+        until [ "$(stty size)" = "41 123" ]; do sleep 0.1; done
+        [ -t 2 ] && echo "got $typed"; exit 7
+    """
+    command, size = Command(argv=("sh", "-c", script)), WindowSize(rows=30, columns=100)
+    process: Process = if_supported(harness, "open_terminal", instance, command, size)
+
+    def converse() -> tuple[int, bytes]:
+        shown = b""
+        for _, data in process.output():
+            if b"\n" not in shown and b"\n" in data:
+                process.resize(WindowSize(rows=41, columns=123))
+                process.write(b"this\r")
+            shown += data
+        return process.wait(), shown
+
+    try:
+        status, shown = within(harness.policy.call_timeout, converse)
+    except Hung:
+        process.signal(Signals.SIGKILL)
+        raise Breach("the command did not end: pass on its input and each new size") from None
+    require(
+        (status, shown.split()) == (7, b"30 100 this got this".split()),
+        f"it showed {quote(shown)} and exited with {status!r}: attach all three streams to a "
+        "terminal of 30 rows and 100 columns, with the usual modes",
+    )
+
+
 def keys_are_granted(harness: Harness) -> None:
     """SSH keys: a lease's keys let their holder log in, and installing them can be repeated."""
     instance = ready(harness)
@@ -187,4 +221,10 @@ def _finish(
         ) from None
 
 
-CASES = (commands_run, commands_take_signals, lost_command_has_no_status, keys_are_granted)
+CASES = (
+    commands_run,
+    commands_take_signals,
+    lost_command_has_no_status,
+    terminals_work,
+    keys_are_granted,
+)
