@@ -93,8 +93,9 @@ def measure_memory(yard: Yard) -> None:
             for size in steps:
                 arrived.wait()
                 job.write(b"%d\n" % size)
-                while size:
-                    size -= len(next(output)[1])
+                received = 0
+                while received < size:
+                    received += len(next(output)[1])
                 arrived.wait()
 
     with client.lease("small") as lease, ThreadPoolExecutor(JOBS) as pool:

@@ -12,6 +12,10 @@ from types import SimpleNamespace
 import pytest
 
 from nodeyard.client import CommandFailed, file_copy
+from nodeyard.client.copy_commands import Copier, Result
+from nodeyard.client.file_selection import Selection
+
+ALL = Selection((), gitignore=False)
 
 
 class Sends:
@@ -30,19 +34,9 @@ class Sends:
                     info.linkname = content
                 tar.addfile(info, io.BytesIO(content.encode()))
 
-    def __call__(self, argv):
-        return self
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        pass
-
-    def communicate(self, chunks, stdout, stderr):
-        stdout(self._archive.getvalue())
-        stderr(self._complaint)
-        return self._status
+    def run(self, script, path, stdout):
+        stdout.write(self._archive.getvalue())
+        return Result(self._status, self._complaint.decode().splitlines())
 
 
 FILE, LINK, HARD, FOLDER = tarfile.REGTYPE, tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.DIRTYPE
@@ -116,17 +110,17 @@ def test_what_arrived_is_kept_when_tar_complains(tmp_path, caplog):
 def shell_in(directory):
     """A stand-in for a node: this machine's real `sh` and `tar`, in a directory."""
 
-    def start(argv):
+    def start(request):
         def communicate(chunks, stdout, stderr):
             how = {"cwd": directory, "input": b"".join(chunks), "capture_output": True}
-            done = subprocess.run(argv, check=False, **how)
+            done = subprocess.run(request["command"], check=False, **how)
             stdout(done.stdout)
             stderr(done.stderr)
             return done.returncode
 
         return nullcontext(SimpleNamespace(communicate=communicate))
 
-    return start
+    return Copier(start, patience=0)
 
 
 def mode_of(path):
@@ -163,7 +157,7 @@ def test_modes_and_links_survive_a_copy_and_a_second_one(sides, way):
 
     for _ in range(2):
         if way == "in":
-            file_copy.copy_in(shell_in(node), str(source), ".")
+            file_copy.copy_in(shell_in(node), str(source), ".", ALL)
         else:
             file_copy.copy_out(shell_in(node), "tree", str(here))
         assert {name: mode_of(copy / name) for name in modes} == modes
@@ -176,7 +170,7 @@ def test_copying_contents_leaves_the_mode_of_the_folder_that_receives_them(sides
     here, node = sides
     (here / "file").touch()
     node.chmod(0o700)
-    file_copy.copy_in(shell_in(node), f"{here}/.", ".")
+    file_copy.copy_in(shell_in(node), f"{here}/.", ".", ALL)
     file_copy.copy_out(shell_in(node), ".", str(here))
     assert (mode_of(here), mode_of(node), os.listdir(node)) == (0o755, 0o700, ["file"])
 
@@ -184,7 +178,7 @@ def test_copying_contents_leaves_the_mode_of_the_folder_that_receives_them(sides
 def test_the_contents_of_a_private_directory_get_a_private_new_folder(sides):
     here, node = sides
     here.chmod(0o700)
-    file_copy.copy_in(shell_in(node), f"{here}/.", "new/")
+    file_copy.copy_in(shell_in(node), f"{here}/.", "new/", ALL)
     file_copy.copy_out(shell_in(node), "new/.", f"{here}/back/")
     assert (mode_of(node / "new"), mode_of(here / "back")) == (0o700, 0o700)
 

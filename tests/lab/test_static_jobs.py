@@ -117,8 +117,8 @@ def test_a_port_is_forwarded_until_the_lease_ends(served):
 def test_a_machine_that_forbids_forwarding_is_named_as_the_cause(lab):
     yard = lab.configure({"m1": lab.sshd(settings="AllowTcpForwarding no").machine()}).start()
     node = yard.client.acquire("small").nodes[0].id
-    with yard.client.connect(node, 1) as link, pytest.raises(APIError, match="AllowTcpForwarding"):
-        list(link.output())
+    with pytest.raises(APIError, match="AllowTcpForwarding"):
+        yard.client.connect(node, 1)
 
 
 @pytest.mark.parametrize("has_jump_host", [False, True])

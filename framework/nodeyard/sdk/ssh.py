@@ -74,8 +74,16 @@ class SSH:
         return SSHProcess(self._login, open_session, command, timeout, size)
 
     def connect(self, port: int, timeout: float) -> Process:
-        """Log in within `timeout` seconds, and connect to a port of the machine's `localhost`."""
-        return Tunnel(self._login, "localhost", port, timeout)
+        """Log in within `timeout` seconds, and connect to a port on the machine's loopback."""
+        deadline = time.monotonic() + timeout
+        # Not every image can resolve the name `localhost`, and some servers listen on IPv6 only.
+        try:
+            return Tunnel(self._login.open_tunnel("127.0.0.1", port, timeout))
+        except DriverError as error:
+            if str(error).endswith("Connection refused"):
+                with suppress(DriverError, TimeoutError):
+                    return Tunnel(self._login.open_tunnel("::1", port, deadline - time.monotonic()))
+            raise
 
     def connect_to_sshd(self, timeout: float) -> Process:
         """Connect to the machine's SSH server, so that another SSH client can log in."""
@@ -83,7 +91,7 @@ class SSH:
         if hop.jump is None:
             return connect_tcp(hop.address, hop.port, timeout)
         jump = Login(hop.jump, self.identity_file, self._login.connect_timeout)
-        return Tunnel(jump, hop.address, hop.port, timeout)
+        return Tunnel(jump.open_tunnel(hop.address, hop.port, timeout))
 
     def close(self) -> None:
         """End a reused login, once the commands that use it have ended."""

@@ -37,6 +37,7 @@ _JUMP_ACCEPTED = "nodeyard: the jump host accepted the key"
 # At its usual log level, ssh shows neither why sshd dropped it nor why a forward was refused.
 _LOG_GREETING = "kex.c:kex_exchange_identification():*"
 _LOG_FORWARDS = "channels.c:channel_input_open_failure():*"
+_LOG_OPENED = "channels.c:channel_input_open_confirmation():*"
 _LOG_TAG = re.compile(r"^\w+\.c:\w+\(\):\d+( \(.*?\))?: ")
 _BUSY = re.compile(r"banner line \d+: (Exceeded MaxStartups|Not allowed at this time)")
 _DROPPED = re.compile(r"Connection (closed|reset) by|Broken pipe")
@@ -129,7 +130,7 @@ class Login:
 
         An `urgent` login does not wait for other logins.
         """
-        own = [*self._options, *_announcing(_ACCEPTED), "-T", *options]
+        own = ["-T", *options, *self._options, *_announcing(_ACCEPTED)]
         line = self._hop.command_line(own, [*self._options, *_announcing(_JUMP_ACCEPTED)])
         deadline, first_drop, busy = time.monotonic() + timeout, math.inf, None
         for attempt in itertools.count():
@@ -152,6 +153,20 @@ class Login:
         if now >= deadline:
             raise TimeoutError(f"no SSH login to {self.where} in time")
         raise self._refusal(client.log)
+
+    def open_tunnel(self, address: str, port: int, timeout: float) -> Client:
+        """Return an ssh whose stdin and stdout lead to a port, to which sshd has connected."""
+        deadline, logged = time.monotonic() + timeout, (_LOG_GREETING, _LOG_FORWARDS, _LOG_OPENED)
+        options = [*_options(f"LogVerbose={','.join(logged)}"), "-W", f"[{address}]:{port}"]
+        client = self.open("", timeout, options)
+        if client.read_until("open confirm", deadline):
+            return client
+        client.close()
+        if "administratively prohibited" in client.log:
+            raise Rejected("sshd forbids forwarding; see AllowTcpForwarding in its sshd_config")
+        found = re.search(r"open failed: (?:connect failed: )?([^\r\n]*)", client.log)
+        cause = found[1] if found else "sshd did not answer"
+        raise DriverError(f"cannot connect to {address} port {port}: {cause}")
 
     def join(self, master: Sequence[str], command: str, on_close: Callable[[], None]) -> Client:
         """Run `command` over the shared connection that the options `master` name."""

@@ -173,9 +173,8 @@ class SSHProcess(Process):
 class Tunnel(Process):
     """A TCP connection that sshd makes, as for `ssh -W`."""
 
-    def __init__(self, login: Login, address: str, port: int, timeout: float) -> None:
-        self._target = f"port {port}" if address == "localhost" else f"{address} port {port}"
-        self._client = login.open("", timeout, ["-W", f"[{address}]:{port}"])
+    def __init__(self, client: Client) -> None:
+        self._client = client
         self._status: int | None = None
 
     def write(self, data: bytes) -> None:
@@ -188,21 +187,13 @@ class Tunnel(Process):
         with closing(self._client) as client:
             if client.early_output:
                 yield Stream.STDOUT, client.early_output
-            for stream, data in client.chunks:
-                if stream is Stream.STDOUT:
-                    yield stream, data
-                else:
-                    client.log = (client.log + data.decode(errors="replace"))[-4096:]
+            yield from (chunk for chunk in client.chunks if chunk[0] is Stream.STDOUT)
             self._status = client.process.wait()
 
     def wait(self) -> int:
-        if self._status == 0:
-            return 0
-        if "administratively prohibited" in self._client.log:
-            raise Rejected("sshd forbids forwarding; see AllowTcpForwarding in its sshd_config")
-        if refusal := re.search(r"open failed: (?:connect failed: )?([^\r\n]*)", self._client.log):
-            raise DriverError(f"cannot connect to {self._target}: {refusal[1]}")
-        raise DriverError(f"the connection to {self._target} was cut off")
+        if self._status != 0:
+            raise DriverError("the connection was cut off")
+        return 0
 
     def signal(self, signal: Signals) -> None:
         self._client.kill()

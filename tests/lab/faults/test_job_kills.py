@@ -1,4 +1,4 @@
-"""A real server is killed at random moments while jobs start, run and end. `KILLS` says how often."""
+"""A real server is killed at random while jobs start, run and end. `KILLS` says how often."""
 
 import itertools
 import json
