@@ -32,7 +32,8 @@ def main():
     seeds = range(given.first, given.first + given.seeds)
     if given.processes == 1:
         return _sum_up(seeds, map(_one, seeds))
-    with multiprocessing.Pool(given.processes) as pool:
+    # Each seed leaves about a megabyte in its process, so the processes are replaced.
+    with multiprocessing.Pool(given.processes, maxtasksperchild=20) as pool:
         return _sum_up(seeds, pool.imap(_one, seeds, chunksize=10))
 
 

@@ -42,7 +42,8 @@ class Mishaps:
         self._put_in_force(config, f"{list(config)}, {limits}")
 
     def cut_off_config(self):
-        self.server.tell("cut_off")
+        if self.server.config.providers:  # reading the same file again changes nothing
+            self.server.tell("cut_off")
         self._put_right_in(self.random.choice([0, 20, 280, 400]))
         self._put_in_force({"providers": {}, "labels": {}}, "a config that ends at `providers:`")
 

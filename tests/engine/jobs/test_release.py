@@ -2,6 +2,7 @@
 
 import pytest
 
+from nodeyard.engine.control import admin
 from nodeyard.engine.jobs import jobs
 from nodeyard.engine.leases import leases
 from nodeyard.engine.nodes import holds
@@ -57,6 +58,15 @@ def test_only_the_last_job_on_a_lease_releases_it(site, stage):
     site.tell(last, jobs.started)
     site.exit(last)
     assert site.lease_state(last) == "released"
+
+
+@pytest.mark.parametrize("stages", [("running", "prepared"), ("prepared", "running")])
+def test_a_lost_job_releases_its_lease_beside_one_that_never_started(site, sim, stages):
+    node = site.node()
+    first, _ = (getattr(site, stage)(node, **RELEASES) for stage in stages)
+    sim.do(admin.delete, sim.state.jobs.by_id[first].node)
+    sim.run(1)
+    assert sim.state.leases[sim.state.jobs.by_id[first].lease].closed_at is not None
 
 
 def test_it_does_not_keep_its_lease_past_the_tenants_longest(site):

@@ -85,3 +85,20 @@ def test_an_image_that_is_dropped_after_a_rename_is_deleted(simulate):
     images.sim.do(versions.withdraw, "ubuntu", 1, force=True)
     images.sim.run(600)
     assert images.held() == []
+
+
+def test_the_image_of_a_forgotten_node_stays_for_as_long_as_its_machine(simulate):
+    images = Images(simulate)
+    sim = images.sim
+    images.add()
+    lease = sim.active(ttl=3000)
+    sim.sections["images"]["ubuntu"]["providers"] = ["new"]
+    rename(sim, booting())
+    sim.do(admin.forget, sim.node_of(lease).id)
+    sim.sections["images"]["ubuntu"]["providers"] = ["cloud"]
+    sim.restart(providers=images.providers)
+    assert [images.add() for _ in range(3)] == ["ready"] * 3
+    sim.run(600)
+    assert 1 in images.held()
+    sim.run(3000)
+    assert (sim.servers(), images.held()) == ([], [3, 4])

@@ -120,7 +120,9 @@ def _deletable(state: State, provider: Provider) -> list[str]:
 def _may_delete(state: State, provider: Provider) -> bool:
     """Say whether the store reliably shows which nodes use which images."""
     damaged = any(key.startswith(("uploads/", "versions/", "nodes/")) for key in state.unreadable)
-    return state.is_verified(provider) and not (provider.record.suspended or damaged)
+    # Nothing says which image a machine without a record runs. A stray suspends the provider.
+    unknown = any(each.observed.instances and not each.stray for each in provider.orphans.values())
+    return state.is_verified(provider) and not (provider.record.suspended or damaged or unknown)
 
 
 def _surplus(state: State, provider: Provider) -> list[Upload]:

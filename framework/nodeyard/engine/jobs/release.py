@@ -16,8 +16,13 @@ def give_up_node(state: State, job: Job) -> None:
         _hold(state, job, node, job.hold_on_failure)
     if not (job.releases and lease) or access.may_be_stale(state, job):
         return
-    if not access.releasing_jobs(state, lease):
+    if all(_will_never_run(state, other) for other in access.releasing_jobs(state, lease)):
         leases.release(state, lease.id, f"job {job.id}, which has ended")
+
+
+def _will_never_run(state: State, job: Job) -> bool:
+    """Such a job releases nothing when it ends, so the lease must not wait for it."""
+    return job.state is JobState.STARTING and bool(access.why_ended(state, job))
 
 
 def _hold(state: State, job: Job, node: Node, duration: float) -> None:
