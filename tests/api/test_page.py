@@ -62,7 +62,7 @@ def worked(tmp_path_factory):
         yard.ended = [client.start_job("nightly", ["false"]).id for _ in range(21)][::-1]
         yard.user = yard.new_token("runner", tenant="ci")
         with Client(yard.url, yard.user) as ci:
-            yard.own = ci.start_job(ci.acquire("small").nodes[0].id, ["true"])
+            yard.own = ci.start_job(ci.acquire("small").nodes[0].id, ["true"], release=True)
         eventually(lambda: len(list(client.jobs(states=["running"]))) == 1)
         yield yard
 

@@ -3,7 +3,9 @@
 import signal
 import socket
 import threading
+import time
 from contextlib import suppress
+from datetime import timedelta
 
 import pytest
 
@@ -146,6 +148,21 @@ def test_a_detached_job_needs_no_client_and_its_log_outlives_node_and_server(yar
     assert (shown["status"], shown["metadata"]) == (7, {"commit": "abc"})
 
 
+def test_a_job_that_ends_while_the_server_is_down_has_its_real_end_time(yard):
+    client, go = yard.local().start().client, yard.directory / "go"
+    lease = client.acquire("small")
+    job = client.start_job(lease.nodes[0].id, sh(f"until [ -e {go} ]; do sleep 0.1; done")[1:])
+    yard.kill()
+    go.touch()
+    eventually(lambda: any(f.read_text() for f in yard.state_dir.rglob("status.0")))
+    time.sleep(1)
+    yard.restart()
+    ended_at = yard.client.wait_for_job(job.id).ended_at
+    (noticed,) = (event for event in yard.client.events() if event.kind == "job.succeeded")
+    assert job.started_at <= ended_at <= noticed.time - timedelta(seconds=1)
+    assert yard.client.get_lease(lease.id).state == "active"
+
+
 def test_a_detached_job_can_be_cancelled_or_leave_its_node_held(yard):
     yard.local().start()
     job = yard.cli("run", "-d", "small", "--", "sleep", "1000").stdout.strip()
@@ -168,6 +185,7 @@ def test_a_log_cannot_steer_the_terminal_of_its_reader(yard):
         (["-d", "--copy-out", "x", "small"], 2, "--detach leaves no client"),
         (["-d", "small"], 125, "no server is running"),
         (["--exclude", "x", "small"], 2, "apply only to --copy-in"),
+        (["--copy-in", ".", "--exclude", "!x", "small"], 125, "cannot bring excluded files back"),
         (["small:0"], 2, "with a count from 1 up"),
     ],
 )

@@ -29,6 +29,12 @@ def test_the_user_of_a_shell_is_told_before_the_lease_ends_and_then_why(yard):
         assert (screen.process.wait(PATIENCE), screen.is_raw()) == (125, False)
 
 
+def test_a_shell_with_piped_input_ends_with_that_input(yard):
+    yard.local().start().client.acquire("small", name="mybox")
+    script = b"test -t 0 || echo no terminal; false\n"
+    assert yard.cli("node", "shell", "mybox", input=script, status=1).stdout == "no terminal\n"
+
+
 def test_files_are_copied_in_both_directions(yard):
     yard.local().start().client.acquire("small", name="mybox")
     for name in ("a", "b:c"):

@@ -40,6 +40,14 @@ def test_patterns_match_as_in_a_shell(pattern, path, expected):
     assert matches(pattern.split("/"), path.split("/"), hidden=False) is expected
 
 
+def test_a_pattern_may_start_with_the_path_of_the_copied_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (root := tmp_path / "app" / "src").mkdir(parents=True)
+    for name in ("secret", "kept"):
+        (root / name).touch()
+    assert sent(root, ["app/src/secret", "other/src/kept", "app/src"]) == {"kept"}
+
+
 @pytest.mark.parametrize(
     ("pattern", "left_out"),
     [

@@ -150,7 +150,7 @@ def test_a_job_and_its_log_are_for_its_tenant_and_end_with_its_token(served):
     stranger = Client(url, served.new_token("stranger", tenant="others"))
     with Client(url, token) as owner, stranger:
         lease = owner.acquire("small")
-        job = owner.start_job(lease.nodes[0].id, sh("echo $$; exec sleep 1000"))
+        job = owner.start_job(lease.nodes[0].id, sh("echo $$; exec sleep 1000"), release=True)
         pid = int(next(owner.job_logs(job.id, follow=True)).data)
         assert not list(stranger.jobs())
         for call in (stranger.get_job, stranger.cancel_job, lambda id: list(stranger.job_logs(id))):

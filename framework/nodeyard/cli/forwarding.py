@@ -42,7 +42,8 @@ def _read_ports(text: str) -> tuple[int, int]:
         local = remote if found[1] is None else int(found[1] or 0)
         if local <= 65535 and 1 <= remote <= 65535:
             return local, remote
-    raise BadInput(f"{quote(text)} is not LOCAL:REMOTE or PORT, with ports from 1 to 65535")
+    ports = "with ports from 1 to 65535, or a LOCAL of 0 for any free port"
+    raise BadInput(f"{quote(text)} is not LOCAL:REMOTE or PORT, {ports}")
 
 
 def _usable(client: Client, node_id: str) -> str:

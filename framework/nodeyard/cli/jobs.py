@@ -49,7 +49,7 @@ def show(client: Client, job_id: JobId, as_json: AsJson = False) -> None:
         return
     output.fields(
         ("Job", job.id),
-        ("State", f"{job.state} ({job.reason})"),
+        ("State", job.state if job.reason == "it is running" else f"{job.state} ({job.reason})"),
         ("Exit status", job.status),
         ("Program", job.program),
         ("Node", f"{job.node} ({job.label} on {job.provider})"),

@@ -42,7 +42,8 @@ def add_commands(app: Group) -> None:
 
 def shell(client: Client, node_id: NodeId, env: terminal.EnvOption = None) -> None:
     """Open a shell on a leased or held node, through the server."""
-    attachment, argv = terminal.Attachment(tty=True), ["sh", "-c", _LOGIN_SHELL]
+    # As with ssh, piped input gets no terminal, in which the shell could miss the input's end.
+    attachment, argv = terminal.Attachment(tty=os.isatty(0)), ["sh", "-c", _LOGIN_SHELL]
     raise typer.Exit(attachment.run(client, node_id, argv, terminal.environment(env)))
 
 

@@ -30,6 +30,7 @@ from nodeyard.cli.options import (
 from nodeyard.cli.progress import LeaseProgress
 from nodeyard.client import Client, CommandFailed, Node
 from nodeyard.client.calls.base import new_key
+from nodeyard.client.file_selection import check_exclusions
 from nodeyard.util.state_files import RUN_KEY_PREFIX
 from nodeyard.util.text import printable, quote, shorten
 
@@ -87,6 +88,7 @@ def run(
         raise BadInput("--detach leaves no client for --tty or --copy-out")
     if (exclude or gitignore) and not copy_in:
         raise BadInput("--exclude and --gitignore apply only to --copy-in")
+    check_exclusions(exclude or ())
     nodes, variables = label_counts([label]), terminal.environment(env)
     fallbacks = [label_counts([each], sum(nodes.values())) for each in fallback or ()]
     uploads = [_split(item, is_here=True) for item in copy_in or ()]

@@ -210,7 +210,7 @@ class CommandStream:
         slow = threading.Timer(
             _SILENCE_SECONDS / 3,
             log.warning,
-            ["job %s goes on; waiting to attach to it again", job],
+            ["the server is out of reach, but job %s goes on; waiting to attach to it again", job],
         )
         slow.daemon = True
         slow.start()

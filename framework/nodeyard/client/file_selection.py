@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from nodeyard.client.errors import CommandFailed
-from nodeyard.util.text import printable
+from nodeyard.util.text import printable, quote
 
 _IGNORED = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
 _OF_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
@@ -39,18 +39,32 @@ def matches(pattern: Sequence[str], path: Sequence[str], *, hidden: bool) -> boo
     return len(pattern) in positions
 
 
+def check_exclusions(patterns: Sequence[str]) -> None:
+    if isinstance(patterns, str):
+        raise TypeError("exclude is a list of patterns")
+    if negation := next((text for text in patterns if text.startswith("!")), None):
+        hint = "to exclude a name that starts with `!`, put `**/` before it"
+        raise CommandFailed(f"{quote(negation)} cannot bring excluded files back; {hint}")
+
+
 class Selection:
     """Decides what a copy to a node leaves out. Paths are relative to the copied directory."""
 
     def __init__(self, exclude: Sequence[str], *, gitignore: bool) -> None:
-        if isinstance(exclude, str):
-            raise TypeError("exclude is a list of patterns")
+        check_exclusions(exclude)
         self._patterns = [(_parts(text), text.endswith("/")) for text in exclude]
         self._gitignore = gitignore
         self._ignored: set[tuple[str, ...]] = set()
 
     def enter(self, directory: Path, path: tuple[str, ...]) -> None:
         """Call this before asking about a directory's entries. It may be another repository."""
+        # A pattern may also start with the path by which the user named the copied directory.
+        if not path and (top := list(Path(os.path.relpath(directory)).parts)):
+            self._patterns += [
+                (parts[len(top) :], only_directories)
+                for parts, only_directories in self._patterns
+                if parts[: len(top)] == top
+            ]
         if self._gitignore and (not path or os.path.lexists(directory / ".git")):
             self._ignored |= {(*path, *name.rstrip("/").split("/")) for name in _ask_git(directory)}
 

@@ -18,7 +18,7 @@ class JobRequest(Body):
     key: Key | None = Field(None, description="Repeating a key on a node returns the same job.")
     timeout: Period | None = Field(None, description="How long the job may run.")
     release: bool = Field(
-        True,
+        False,
         description="Whether the job keeps the node's lease from expiring, and releases the lease "
         "when it ends.",
     )

@@ -97,6 +97,9 @@ def test_a_name_means_no_node_of_a_larger_lease_even_if_one_is_left(simulate):
     sim.do(admin.delete, first.id)
     with pytest.raises(Refused, match=f"has several nodes, so name one: {second.id}"):
         names.node_id(sim.state, ADMIN, "dev")
+    sim.release(names.lease_id(sim.state, ADMIN, "dev"))
+    with pytest.raises(Refused, match="lease dev has no node; it is failed"):
+        names.node_id(sim.state, ADMIN, "dev")
 
 
 def test_filters_take_names_and_keep_every_condition(simulate):

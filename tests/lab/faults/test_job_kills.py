@@ -53,7 +53,7 @@ class Load:
         return self._echo(client, name, pieces, pause=0.1)
 
     def detached(self, client, name, rng):
-        job = client.start_job(self.node, ["sh", "-c", COUNT, name], release=False)
+        job = client.start_job(self.node, ["sh", "-c", COUNT, name])
         parts = list(client.job_logs(job.id, follow=True))
         assert b"".join(part.data for part in parts) == COUNTED, name
         assert client.wait_for_job(job.id).status == 7, name
@@ -76,7 +76,12 @@ class Load:
 
 @pytest.mark.timeout(300 + 15 * KILLS)
 def test_no_byte_is_lost_or_repeated_and_no_job_starts_twice(yard):
-    node = yard.local().start().client.acquire("small", ttl="1d").nodes[0].id
+    # If a kill cuts off a client's last message, the job's spool waits for that client for the ttl.
+    with yard.local().start().client.lease("small", ttl="30s") as lease:
+        _kill_under_load(yard, lease.node.id)
+
+
+def _kill_under_load(yard, node):
     load, rng = Load(yard, node), random.Random(KILLS)
     kinds = (Load.short, Load.large, Load.endless, Load.detached)
     with ThreadPoolExecutor(len(kinds)) as pool:

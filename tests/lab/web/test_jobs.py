@@ -25,7 +25,8 @@ class Shell:
         self.node = self.lease.nodes[0]
         self._directory, self._steps = directory / self.lease.id, itertools.count(1)
         self._directory.mkdir()
-        self.id = client.start_job(self.node.id, ["sh", "-c", STEPS, str(self._directory)]).id
+        argv = ["sh", "-c", STEPS, str(self._directory)]
+        self.id = client.start_job(self.node.id, argv, release=True).id
 
     def run(self, script):
         (draft := self._directory / "draft").write_text(script)

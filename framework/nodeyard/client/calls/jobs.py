@@ -28,7 +28,7 @@ class _Jobs(_Calls):
         *,
         env: Mapping[str, str] | None = None,
         timeout: Duration | None = None,
-        release: bool = True,
+        release: bool = False,
         hold_on_failure: Duration | None = None,
         key: str | None = None,
     ) -> Job:

@@ -29,6 +29,8 @@ def _not_found(caller: Caller, kind: str, identifier: str) -> Refused:
     other = "lease" if kind == "node" else "node"
     if identifier.startswith(f"{other[0]}-"):
         hint = f"; that is the id of a {other}"
+    elif not identifier.startswith(f"{kind[0]}-"):
+        hint = f", and no lease in tenant {caller.owner} has that name"
     else:
         hint = "" if caller.sees_all else f" in tenant {caller.tenant}"
     return Refused("not-found", f"there is no {kind} {quote(identifier)}{hint}")

@@ -168,9 +168,15 @@ def started(state: State, job: Job) -> None:
 
 
 def exited(
-    state: State, job: Job, status: int, *, was_stopped: bool, log: str | None = None
+    state: State,
+    job: Job,
+    status: int,
+    *,
+    was_stopped: bool,
+    log: str | None = None,
+    ago: float = 0.0,
 ) -> None:
-    """End the job with its command's status.
+    """End the job with the status that its command gave `ago` seconds ago.
 
     `was_stopped` says that a stop reached the command. Without a spool the node cannot tell, so it
     then counts only if the job has a `stop`.
@@ -185,7 +191,7 @@ def exited(
         _end_as_stopped(state, job, stop, status)
     else:
         outcome = JobState.FAILED if status else JobState.SUCCEEDED
-        _end(state, job, outcome, status, f"it exited with status {status}")
+        _end(state, job, outcome, status, f"it exited with status {status}", ago)
 
 
 def lose(state: State, job: Job, cause: str) -> None:
@@ -292,12 +298,15 @@ def close_if_done(state: State, job: Job) -> None:
         retention.keep(state, job)
 
 
-def _end(state: State, job: Job, outcome: JobState, status: int, reason: str) -> None:
+def _end(
+    state: State, job: Job, outcome: JobState, status: int, reason: str, ago: float = 0.0
+) -> None:
     if job.state.has_ended:
         return
     has_run = job.state is JobState.RUNNING
     job.state, job.status, job.reason = outcome, int(status), shorten(reason, limits.REASON_LENGTH)
-    job.ended_at = state.journal.wall
+    now = state.journal.wall
+    job.ended_at = max(now - ago, min(job.started_at or now, now))
     state.journal.save(job)
     _set_deadline(state, job)
     _note(state, job, outcome, job.reason)

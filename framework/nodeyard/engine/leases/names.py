@@ -36,7 +36,7 @@ def node_id(state: State, caller: Caller, text: str) -> str:
     if (lease := state.names.get((caller.owner, text))) is None:
         return text
     own = [node.id for node in state.nodes_of(lease)]
-    if sum(lease.request.nodes.values()) > 1:
+    if sum(lease.request.nodes.values()) > 1 and (own or lease.closed_at is None):
         choices = f": {listed(own)}" if own else ""
         raise Refused("wrong-state", f"lease {text} has several nodes, so name one{choices}")
     if not own:

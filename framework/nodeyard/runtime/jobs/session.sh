@@ -47,7 +47,7 @@ enter() {
     # In this order, an earlier session either has added its input by now, or can no longer do so.
     delete "$dir"/owner.*
     delete "$dir"/draft.*
-    delete "$dir/stamp.$token"
+    delete "$dir"/stamp.*
     true >"$dir/owner.$token"
     if [ ! -e "$dir/claimed" ]; then
         # After a power cut, the claim of a job that did start may be missing.
@@ -137,6 +137,11 @@ poll() {
     set --
     for file in "$dir"/status.* "$dir/stopped" "$dir/damaged"; do
         [ ! -e "$file" ] || set -- "$@" "${file##*/}"
+    done
+    for file in "$dir"/status.*; do
+        if [ -s "$file" ] && [ -e "$dir/boot.$boot" ] && read -r ended _ <"$file"; then
+            read -r now _ </proc/uptime && set -- "$@" "uptimes:$ended:$now"
+        fi
     done
     for piece in "$dir"/in.*; do
         [ ! -s "$piece" ] || set -- "$@" unread

@@ -6,6 +6,7 @@ been delivered. A job can tamper with all of this, so nothing that the node says
 """
 
 import hashlib
+import re
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -39,6 +40,8 @@ class Report:
     size: int
     """How many bytes of output it brought."""
     status: int | None
+    ended_ago: float
+    """How many seconds ago the command ended, or 0 if the node cannot tell."""
     is_complete: bool
     """Whether all of the output has been read, up to the marks that end it."""
     is_over: bool
@@ -123,6 +126,7 @@ class Spool:
         return Report(
             size=self._size,
             status=next(iter(statuses), None),
+            ended_ago=_ended_ago(facts),
             is_complete=all(each.status is not None for each in self._positions.values()),
             is_over=is_over,
             was_stopped="stopped" in facts,
@@ -207,6 +211,14 @@ def _number(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 19):
         raise DriverError("its spool is damaged")
     return int(text)
+
+
+def _ended_ago(facts: list[str]) -> float:
+    """Compare two uptimes of the node, since its clock may differ from the server's."""
+    for fact in facts:
+        if found := re.fullmatch(r"uptimes:([0-9]{1,12}\.[0-9]+):([0-9]{1,12}\.[0-9]+)", fact):
+            return max(float(found[2]) - float(found[1]), 0.0)
+    return 0.0
 
 
 def _status(text: str) -> int:

@@ -5,7 +5,8 @@
 #     claimed           It is created once, by the supervisor that runs the command.
 #     1.OFFSET 2.OFFSET Segments of stdout and stderr, which the server removes once delivered.
 #     in.START.END      Pieces of the input. `eof.END` marks its end.
-#     status.N          The exit status. It is a name, so that a full disk can still take it.
+#     status.N          The exit status. It is a name, so that a full disk can still take it. The
+#                       file holds the node's uptime at the command's end, if that is known.
 #     stopped           The server stopped the command before it ended by itself.
 #     damaged           Some input or output was lost, as when the disk was full.
 #     full1 full2       The job waits until the server removes segments, and writes to room1 or room2.
@@ -64,6 +65,7 @@ run() {
     echo end >&8
     echo end >&9
     true >"$dir/status.$status"
+    read -r uptime _ </proc/uptime && echo "$uptime" >"$dir/status.$status"
     # These marks end the output even if a leftover child keeps it open.
     printf '\001%s %s\n' "$token" "$status"
     printf '\001%s %s\n' "$token" "$status" >&3

@@ -197,7 +197,7 @@ class Follower:
             return
         # Without its client, the output may never be complete, although the job has ended.
         if report.status is not None and not (job.detached or job.state.has_ended):
-            await self._handle.change(jobs.exited, report.status, was_stopped=report.was_stopped)
+            await self._store_exit(report, report.status)
         if report.size:
             self._quiet_since, self._least_pause = time.monotonic(), _AFTER_OUTPUT_SECONDS
         can_send = self._client and self._client.input and report.unread_input <= 1
@@ -206,6 +206,11 @@ class Follower:
             with suppress(TimeoutError):
                 async with asyncio.timeout(max(min(pause, _LONGEST_PAUSE), self._shortest_pause())):
                     await self._wake.wait()
+
+    async def _store_exit(self, report: Report, status: int, log: str | None = None) -> None:
+        await self._handle.change(
+            jobs.exited, status, was_stopped=report.was_stopped, log=log, ago=report.ended_ago
+        )
 
     def _is_finished(self, report: Report) -> bool:
         has_failed = report.is_damaged and report.status is not None
@@ -220,8 +225,7 @@ class Follower:
         elif report.is_damaged or not report.is_complete:
             await handle.change(jobs.lose, f"it exited with status {report.status}, but {_DAMAGED}")
         elif not handle.job.state.has_ended:
-            log = await self._packed_log()
-            await handle.change(jobs.exited, report.status, was_stopped=report.was_stopped, log=log)
+            await self._store_exit(report, report.status, await self._packed_log())
         elif client and client.received == (sizes := spool.sizes):
             client.end(messages.exit_of(handle.job))
             await handle.change(jobs.delivered, (sizes[Stream.STDOUT], sizes[Stream.STDERR]))
