@@ -44,7 +44,7 @@ class Race:
 
     def _time(self, script: str, prints: str) -> float:
         shutil.rmtree(self._yard.directory / "copy", ignore_errors=True)
-        eventually(lambda: [node.state for node in self._yard.client.nodes()] == ["ready"])
+        wait_for_warm_node(self._yard)
         time.sleep(0.3)
         began = time.monotonic()
         done = subprocess.run(
@@ -60,6 +60,10 @@ class Race:
         if done.returncode or done.stdout.strip() != prints:
             raise RuntimeError(f"{script} gave {done.returncode}: {done.stdout} {done.stderr}")
         return seconds
+
+
+def wait_for_warm_node(yard: Yard) -> None:
+    eventually(lambda: [node.state for node in yard.client.nodes()] == ["ready"])
 
 
 def compare_with_ssh(yard: Yard, machine: Sshd, rounds: int) -> None:
@@ -129,6 +133,8 @@ def main() -> None:
         yard.configure({"lab": provider}, labels={"small": {"min-ready": 1}}).start()
         compare_with_ssh(yard, machine, arguments.rounds)
         measure_memory(yard)
+        # Otherwise the machine's clean-up races with the removal of its directory.
+        wait_for_warm_node(yard)
 
 
 if __name__ == "__main__":
