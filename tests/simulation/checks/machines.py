@@ -64,7 +64,9 @@ class KeptMachines(Check):
 
     def ordered(self, what, *about):
         if what == "renew":
-            self._note_promise(about[0])
+            # The holder's own job can release the lease later in the same batch.
+            if about[0].closed_at is None or about[0].id not in self.witness.released:
+                self._note_promise(about[0])
         elif what == "hold":
             node, seconds = about
             self.held_until[node] = max(self.held_until.get(node, 0), self.server.now + seconds)
