@@ -48,8 +48,10 @@ def test_a_job_finds_the_surroundings_of_a_plain_command(served, node):
     result = served.client.run(node, sh(script))
     mask = os.umask(0)
     os.umask(mask)
-    ignored = ["SigBlk:", "0" * 16, "SigIgn:", "0" * 16]
-    assert result.stdout.decode().split() == [*ignored, "0", "1", "2", f"{mask:04o}"]
+    _, blocked, _, ignored, *rest = result.stdout.decode().split()
+    # glibc keeps signals 32 and 33 for itself. Under make they are ignored, and cannot be reset.
+    assert (int(blocked, 16), int(ignored, 16) & ~(0b11 << 31)) == (0, 0)
+    assert rest == ["0", "1", "2", f"{mask:04o}"]
     env = {"PATH": "/nowhere", "odd.name": "a\nb", "dir": "'$x'"}
     printed = served.client.run(node, ["/usr/bin/printenv", *env], env=env).stdout
     assert printed == b"/nowhere\na\nb\n'$x'\n"
