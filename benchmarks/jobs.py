@@ -87,7 +87,7 @@ def compare_with_ssh(yard: Yard, machine: Sshd, rounds: int) -> None:
 def measure_memory(yard: Yard) -> None:
     """All jobs run at once, and then print more in each step."""
     client, pid = yard.client, yard.server.pid
-    steps, before = (100_000, 5_000_000, 25_000_000), memory_of(pid)
+    steps, before = (100_000, 1_000_000, 10_000_000), memory_of(pid)
     arrived = threading.Barrier(JOBS + 1, timeout=600)
     script = 'while read -r size; do head -c "$size" /dev/zero; done'
 
