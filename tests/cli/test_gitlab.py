@@ -140,7 +140,8 @@ def test_cleanup_cancels_the_lease_of_a_prepare_that_was_killed(attempt, client)
     assert newest(client).reason == "cancelled"
 
 
-def test_a_cancelled_script_is_told_then_killed_and_holds_nothing(attempt, client):
+@pytest.mark.parametrize("following", ["after_script", "cleanup"])
+def test_a_cancelled_script_is_told_then_killed_and_holds_nothing(attempt, client, following):
     job = attempt()
     job.call("prepare")
     polite = job.script("echo up; sleep 999")
@@ -154,6 +155,10 @@ def test_a_cancelled_script_is_told_then_killed_and_holds_nothing(attempt, clien
     pid = int(stage.stdout.readline())
     cancel(stage, signal.SIGKILL)
     finish(stage, -signal.SIGKILL)
+    if following == "cleanup":
+        job.call("cleanup")
+    else:
+        job.call("run", job.script("true"), following)
     eventually(lambda: not is_running(pid))
 
 

@@ -46,5 +46,8 @@ def test_the_example_of_the_client_works(yard, monkeypatch, capsys):
     yard.local().start()
     monkeypatch.setenv("NODEYARD_URL", yard.url)
     monkeypatch.setenv("NODEYARD_TOKEN", yard.token)
-    exec(*blocks_of("docs/using/client.md", "python"), {})
+    first, detached = blocks_of("docs/using/client.md", "python")
+    exec(first, {})
     assert capsys.readouterr().out.count(os.uname().nodename) == 2
+    exec(detached, {})
+    assert capsys.readouterr().out == "stdout b'1\\n2\\n3\\n'\n0\n"

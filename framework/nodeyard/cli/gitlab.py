@@ -104,9 +104,13 @@ def run(
         with script.open("rb") as file:
             os.dup2(file.fileno(), 0)
         be_patient(client, reconnect_timeout)
-        attachment = terminal.Attachment()
+        attachment = terminal.Attachment(
+            on_start=lambda process: job.script_file.write_text(process.job or "")
+        )
         with _renewing(client, lease_id) as node:
+            _kill_earlier_script(client, job)
             status = attachment.run(client, node.id, ["sh", "-c", _SHELL], {})
+        job.script_file.unlink()
         if not status:
             return
         # Only a failed script holds the node: the runner retries or ignores most other stages.
@@ -131,7 +135,15 @@ def cleanup(target: Target) -> None:
                         client.run(node.id, ["sh", "-c", _UNLINK, "sh", _links(job)])
         finally:
             client.release(lease_id)
+        job.script_file.unlink(missing_ok=True)
         job.lease_file.unlink()
+
+
+def _kill_earlier_script(client: Client, job: Job) -> None:
+    """A script outlives a stage that the runner has killed, and must not run beside the next."""
+    if job.script_file.exists() and (job_id := job.script_file.read_text()):
+        with suppress(APIError):  # it may have ended so long ago that its record is gone
+            client.wait_for_job(client.cancel_job(job_id, force=True).id)
 
 
 def _links(job: Job) -> str:

@@ -33,6 +33,12 @@ class Job:
     """A hash that identifies the job across all GitLab servers, and cannot be guessed."""
     metadata: dict[str, str]
     lease_file: Path
+
+    @property
+    def script_file(self) -> Path:
+        """While a stage runs, this holds the id of the Nodeyard job that runs its script."""
+        return self.lease_file.with_name(f"{self.lease_file.name}.script")
+
     """The file that passes the lease's id from `prepare` to the later stages."""
 
 

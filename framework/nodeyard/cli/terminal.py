@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from types import FrameType
@@ -85,8 +85,14 @@ def environment(items: list[str] | None) -> dict[str, str]:
 class Attachment:
     """Runs a command on a node as if it were a local child process."""
 
-    def __init__(self, *, tty: bool = False, timeout: str | None = None) -> None:
-        self._tty, self._timeout = tty, timeout
+    def __init__(
+        self,
+        *,
+        tty: bool = False,
+        timeout: str | None = None,
+        on_start: Callable[[RemoteProcess], object] = lambda _: None,
+    ) -> None:
+        self._tty, self._timeout, self._on_start = tty, timeout, on_start
         self._process: RemoteProcess | None = None
         self.stopped = False
         """Whether a local signal or a closed pipe stopped the command."""
@@ -100,6 +106,7 @@ class Attachment:
         # Catch signals first, because the command may start before the server says so.
         with self._catching_signals(), self._start(client, node_id, argv, env) as process:
             self._process = process
+            self._on_start(process)
             threading.Thread(target=self._pass_on, args=(process,), daemon=True).start()
             with tty.raw() if self._tty else nullcontext():
                 writers = partial(self._write, 1), partial(self._write, 2)
