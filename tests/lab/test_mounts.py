@@ -2,11 +2,12 @@
 
 import os
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
 
+from nodeyard.client import APIError, LeaseLost
 from nodeyard.client.tar_extraction import unpack
 from nodeyard.runtime.images.files import ImageFiles
 from nodeyard.sdk import DriverError
@@ -114,7 +115,9 @@ def test_a_static_node_goes_and_what_was_mounted_in_it_stays(lab, scratch):
         "a link for the node's directory": f'{node_directory}; rm -r "$d"; ln -s "$1" "$d"',
     }
     for name, job in jobs.items():
-        with client.lease("small", queue_timeout=PATIENCE) as lease:
+        # A job that replaces its node's directory takes its own spool away, and so is lost.
+        lost = [APIError, LeaseLost] if node_directory in job else []
+        with suppress(*lost), client.lease("small", queue_timeout=PATIENCE) as lease:
             assert lease.run(["sh", "-ec", job, "sh", str(shared.path), ODD]).status == 0, name
         eventually(lambda: not list(machine.nodes.iterdir()) or not shared.is_intact())
         assert shared.is_intact(), name
