@@ -9,7 +9,7 @@ from nodeyard.engine.leases import leases
 from nodeyard.engine.reconcile import instances
 from nodeyard.model.records import Request
 from tests.support.simulation import provider
-from tests.support.stacks import LABELS, hosts, lab
+from tests.support.stacks import LABELS, Stacks, hosts, lab, stack
 
 FEW, MANY = 20, 400
 
@@ -153,3 +153,65 @@ def test_probing_a_large_warm_lease_costs_the_same_for_each_node_whatever_its_si
         return work(sim, lambda: sim.active({"small": size}))["lines"] / size
 
     assert lines(200) < 1.1 * lines(20)
+
+
+FLOODS = {
+    "over its own limit": ({"limits": {"instances": 600}}, {}),
+    "over its own limit on cores": ({"limits": {"cores": 600}}, {}),
+    "at a provider's limit": ({}, {"limits": {"instances": 600}}),
+}
+
+
+@pytest.mark.parametrize("flood", FLOODS)
+def test_leases_of_500_shapes_do_not_double_what_another_tenants_lease_costs(simulate, flood):
+    rules, limits = FLOODS[flood]
+    sim = simulate(
+        {"cloud": provider(), "other": provider(["a", "b"], **limits)},
+        sections={"tenants": {"noisy": rules, "quiet": {}}},
+    )
+    sim.checks.clear()
+    sim.active({"a": 600}, tenant="noisy", ttl=86_400)
+
+    def cost():
+        sim.run(130)
+        return work(sim, lambda: (sim.release(sim.active(tenant="quiet")), sim.run(3)))["lines"]
+
+    alone = cost()
+    shapes = [Request(nodes={"a": 1 + n % 25, "b": 1 + n // 25}) for n in range(500)]
+    sim.do(lambda state: [leases.create(state, "noisy", each, None) for each in shapes])
+    assert len(sim.state.queue.tenants["noisy"].lines) == 500
+    print(flood, cost() / alone)
+    assert cost() < 2 * alone
+
+
+def test_a_pass_costs_the_same_however_long_the_queues_of_several_tenants_are(simulate):
+    def lines(size):
+        sim = simulate(limits={"instances": 500})
+        sim.checks.clear()
+        holder = sim.active()
+        sim.active({"small": 499})
+        shapes = [Request(nodes={"small": 1 + n % 400}) for n in range(size)]
+        for tenant in ("red", "blue", "green"):
+            sim.do(lambda state, t=tenant: [leases.create(state, t, each, None) for each in shapes])
+        sim.run(130)
+        return work(sim, lambda: (sim.release(holder), sim.run(3)))["lines"]
+
+    assert lines(2 * MANY) < 1.1 * lines(FEW)
+
+
+@pytest.mark.parametrize("has_hosts", [False, True])
+def test_launching_a_stack_costs_the_same_for_each_member_whatever_its_size(simulate, has_hosts):
+    def lines(size):
+        site = Stacks(sim := simulate({"cloud": lab(hosts(8, 64)) if has_hosts else provider()}))
+        sim.checks.clear()
+        kept = sim.state.lease_counts
+
+        def launch():
+            site.apply(stack(db=("small", size)))
+            sim.until(lambda: kept["active"] == size)
+
+        counted = work(sim, launch)["lines"]
+        assert site.state() == "ready"
+        return counted / size
+
+    assert lines(MANY) < 1.1 * lines(FEW)

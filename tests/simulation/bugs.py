@@ -74,7 +74,7 @@ def priority_is_ignored(patch):
     patch.setattr(
         lease_queue,
         "Waiter",
-        lambda lease, shape, rank, short: waiter(lease, shape, (0, rank[1]), short),
+        lambda lease, shape, rank, *rest: waiter(lease, shape, (0, rank[1]), *rest),
     )
 
 

@@ -73,6 +73,7 @@ def _without_repeats(names: list[str]) -> list[str]:
 
 _Size = Annotated[int, Field(ge=0, le=limits.CLUSTER_SIZE), NOT_BOOLEAN]
 _Priority = Annotated[int, Field(ge=0, le=limits.PRIORITY), NOT_BOOLEAN]
+_Weight = Annotated[float, Field(ge=0.001, le=limits.SHARE), NOT_BOOLEAN]
 _Command = Annotated[
     str, Field(min_length=1, max_length=limits.COMMAND_LENGTH, pattern=r"^[^\x00]*$")
 ]
@@ -168,6 +169,18 @@ class TenantSettings(Options):
     """Its leases end this long after they became active, however they are renewed."""
     stacks: bool | None = None
     """Whether its users may apply stacks. By default they may, unless it has a longest lease."""
+
+    share: _Weight = 1.0
+    """Its weight when tenants compete. A share of 2 gets twice as much as a share of 1."""
+
+    request_rate: Rate = 200.0
+    """The most requests from its users and viewers, on average."""
+
+    longest_hold: _Period = 7 * 86_400.0
+    """Its users' holds are shortened to this."""
+
+    longest_queue_timeout: _Period | None = None
+    """The most that its users may ask for; by default a day, or the server's own if longer."""
 
 
 class TlsSettings(Options):

@@ -18,6 +18,7 @@ _PREFIXES: dict[type, str] = {
     records.Term: "terms",
     records.ProviderRecord: "providers",
     records.Lease: "leases",
+    records.Renewal: "renewals",
     records.Node: "nodes",
     records.ClusterRecord: "clusters",
     records.WorkerRecord: "workers",

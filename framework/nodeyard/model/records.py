@@ -227,6 +227,15 @@ class Lease:
         return LeaseKind.IMAGE_CHECK if self.checks else LeaseKind.CLUSTER_WORKER
 
 
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Renewal:
+    """Overrides these fields of the stored lease, so that a renewal need not rewrite all of it."""
+
+    id: str
+    ttl: float
+    expires_at: float | None = None
+
+
 @dataclass(kw_only=True, slots=True)
 class ProviderRecord:
     """The stored state of a provider, apart from its config."""
@@ -427,6 +436,7 @@ class Event:
 Record = (
     Node
     | Lease
+    | Renewal
     | ProviderRecord
     | ClusterRecord
     | WorkerRecord

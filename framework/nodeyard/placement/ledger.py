@@ -30,6 +30,8 @@ class HostLedger:
         self.scale = 1 / np.maximum(usable, SLACK)
         self.open: Mask = np.fromiter((host.closed is None for host in hosts), bool)
         self._unbooked = usable - table(host.usage.get(name, 0) for name in names for host in hosts)
+        self.totals = dict(zip(names, self._unbooked.sum(axis=1).tolist(), strict=True))
+        """What all hosts together can give to bookings."""
         self._held: dict[str, NDArray[np.float64]] = {}
         self._on: dict[str, dict[str, tuple[Booking, str]]] = {}
 

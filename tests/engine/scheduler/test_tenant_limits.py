@@ -132,12 +132,12 @@ def test_a_users_lease_waits_rather_than_use_a_provider_for_admins(tenants):
 
 def test_an_explanation_names_nothing_of_another_tenants(tenants):
     sim = tenants({"cloud": provider(limits={"instances": 1})})
-    theirs = [sim.active(tenant="blue"), sim.lease(tenant="blue")]
+    theirs = [sim.active(tenant="blue"), sim.lease(tenant="blue", priority=50)]
     own = sim.lease(tenant="red")
     assert all(each in sim.explain(own) for each in theirs)
     told = sim.explain(own, RED)
     assert not any(each in told for each in theirs)
-    assert "ahead of it: another tenant's (priority 100)" in told
+    assert "ahead of it: another tenant's (priority 50)" in told
     assert "Held by: other tenants (1)" in told
 
 
@@ -202,7 +202,8 @@ def test_whatever_happens_the_limit_holds_and_every_lease_is_served(tenants, see
     for _ in range(120):
         sim.run(10)
         release_the_active(1)
-    assert set(sim.states_of(*asked)) == {"released"}
+    waiting = [sim.explain(each) for each in asked if sim.state_of(each) != "released"]
+    assert not waiting, "\n".join(waiting)
 
 
 def test_a_tenant_that_leaves_the_config_is_not_freed_of_its_limits(tenants):

@@ -93,7 +93,7 @@ def authorize_hold(state: State, caller: Caller, node_id: str, ttl: float) -> fl
     # Otherwise a user could exceed the tenant's longest lease by renewing a hold forever.
     if longest and not state.open_lease(node):
         raise Refused("forbidden", "only an admin can renew this hold, since its lease has ended")
-    return min(ttl, longest or ttl)
+    return min(ttl, longest or ttl, state.policy.tenant(caller.owner).longest_hold)
 
 
 def authorize_delete(state: State, caller: Caller, node_id: str) -> None:
@@ -113,8 +113,9 @@ def authorize_console(state: State, caller: Caller, node_id: str) -> None:
     if caller.is_admin:
         return
     if node_id not in state.nodes:
-        events = (each for each in reversed(state.journal.history) if each.node == node_id)
-        if (last := next(events, None)) and last.tenant == caller.tenant:
+        events = (each for each in state.journal.history.newest_first(caller) if each.node == node_id)
+        # A node that went back to the warm pool may since have been another tenant's.
+        if (last := next(events, None)) and last.kind != "node.spare":
             authorize_change(state, caller, state.leases.get(last.lease or ""))
             return
     node = find_node(state, caller, node_id)

@@ -6,6 +6,7 @@ from nodeyard.engine.hosts import health
 from nodeyard.engine.leases import deadlines
 from nodeyard.engine.nodes import nodes, poll_schedule
 from nodeyard.engine.reconcile import identity
+from nodeyard.engine.scheduler import fair_share
 from nodeyard.engine.state import State
 from nodeyard.engine.state.calls import Inventory
 from nodeyard.engine.state.errors import Refused
@@ -40,6 +41,7 @@ def apply(state: State, policy: Policy) -> None:
     best_first = sorted(policy.providers, key=lambda name: policy.providers[name].priority)
     state.providers = {name: state.providers[name] for name in best_first} | state.providers
 
+    fair_share.group_providers(state)
     for provider in state.providers.values():
         provider.to_compare.update(dict.fromkeys(provider.nodes))
         nodes.review_unused(state, provider)

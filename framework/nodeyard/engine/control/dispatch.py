@@ -35,7 +35,7 @@ def start_calls(state: State, provider: Provider) -> None:
     rechecks.take_turn(state, provider)
     for lane, queue in provider.queues.items():
         while queue and _has_worker(provider, lane):
-            owner, _ = queue.popitem(last=False)
+            owner = queue.take()
             if provider.has_used_its_share(lane, owner):
                 continue  # a later listing or a timer retries
             if lane is Lane.CHECK:
@@ -51,7 +51,7 @@ def start_calls(state: State, provider: Provider) -> None:
             if not provider.block_reason(label, has_image=True)
         ]
         while _has_worker(provider, Lane.LAUNCH) and (node_id := provider.launches.first(labels)):
-            provider.launches.remove(node := provider.nodes[node_id])
+            provider.launches.start(node := provider.nodes[node_id])
             _start_next_step(state, provider, node)
     if observe := poll_schedule.next_call(state, provider):
         _start(state, observe)

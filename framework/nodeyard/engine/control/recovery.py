@@ -14,7 +14,7 @@ from nodeyard.engine.state.calls import AnyCall, Launch
 from nodeyard.engine.state.errors import Refused
 from nodeyard.engine.state.policy import Policy
 from nodeyard.engine.state.quarantine import blaming
-from nodeyard.model.codec import Stored
+from nodeyard.model.codec import Stored, key_for
 from nodeyard.model.ids import serial_of
 from nodeyard.model.records import (
     Event,
@@ -26,6 +26,7 @@ from nodeyard.model.records import (
     NodeState,
     Progress,
     ProviderRecord,
+    Renewal,
     Term,
     Token,
 )
@@ -55,13 +56,15 @@ def recover(
     name = installation.id if installation else nonce
     state = State(policy, features.HOOKS, name, stored.all(Term), nonce, is_new_process)
     state.set_time(now, wall)
-    state.journal.history.extend(sorted(stored.all(Event), key=lambda event: event.id))
+    for event in sorted(stored.all(Event), key=lambda event: event.id):
+        state.journal.history.add(event)
     if installation is None:
         state.journal.save(Installation(id=state.installation))
 
     tokens.recover(state, stored.all(Token))
     damaged_records.note_unreadable(state, stored)
     damaged_records.quarantine(state, stored, quarantined)
+    _apply_renewals(state, stored)
     _index(state, stored)
     state.hooks.recover(state, stored)
     dispatch.number_after(state, calls)
@@ -118,6 +121,16 @@ def _drop_old_terms(state: State) -> None:
     for term in old:
         if term.id not in in_use:
             state.drop_term(term)
+
+
+def _apply_renewals(state: State, stored: Stored) -> None:
+    by_id = {lease.id: lease for lease in stored.all(Lease)}
+    for renewal in stored.all(Renewal):
+        if lease := by_id.get(renewal.id):
+            lease.ttl, lease.expires_at = renewal.ttl, renewal.expires_at
+            state.journal.renewals.add(lease.id)
+        elif key_for(Lease, renewal.id) not in state.unreadable:
+            state.journal.drop(renewal)
 
 
 def _index(state: State, stored: Stored) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
+from nodeyard.engine.explain import queue_position
 from nodeyard.engine.explain.holders import Holders
 from nodeyard.engine.leases import leases
 from nodeyard.engine.nodes import holds
@@ -11,7 +12,7 @@ from nodeyard.engine.scheduler.offers import Horizon, Offer, groups
 from nodeyard.engine.state import State
 from nodeyard.engine.state.caller import Caller
 from nodeyard.engine.state.errors import Refused
-from nodeyard.engine.state.lease_queue import Waiter, count_ahead
+from nodeyard.engine.state.lease_queue import Waiter
 from nodeyard.engine.state.provider import Provider
 from nodeyard.engine.state.timers import CONFIG_GRACE
 from nodeyard.model.records import Event, Lease, LeaseState, Node, NodeState
@@ -21,7 +22,6 @@ from nodeyard.util.units import format_amount, format_duration
 
 _MAX_NAMED = 5
 _MAX_EVENTS = 20
-_HIDDEN = "another tenant's"
 _WAITING_WILL_NOT_HELP = (
     "It would not fit even if the other leases ended, so later leases may go first."
 )
@@ -41,8 +41,8 @@ class Explanation:
 
 def explain(state: State, identifier: str, caller: Caller) -> Explanation:
     """Explain a lease or a node, without naming anything that the caller may not see."""
-    about = (event for event in state.journal.history if identifier in (event.lease, event.node))
-    events = [event for event in about if caller.sees(event.tenant)][-_MAX_EVENTS:]
+    history = state.journal.history.oldest_first(caller)
+    events = [event for event in history if identifier in (event.lease, event.node)][-_MAX_EVENTS:]
     if (lease := state.leases.get(identifier)) and caller.sees(lease.tenant):
         summary = f"Lease {lease.id} is {lease.state}: {lease.reason}."
         return Explanation(summary, lease_details(state, lease, Holders(state, caller)), events)
@@ -74,7 +74,7 @@ def _node_details(state: State, node: Node) -> list[str]:
 def lease_details(state: State, lease: Lease, holders: Holders) -> list[str]:
     details = []
     if waiter := state.queue.waiters.get(lease.id):
-        details += _leases_ahead(state, waiter, holders.caller)
+        details += queue_position.describe(state, waiter, holders.caller)
         if shortages := _tenant_shortages(state, waiter, holders):
             details += shortages
         else:
@@ -149,38 +149,6 @@ def _tenant_shortages(state: State, waiter: Waiter, holders: Holders) -> list[st
         f"Held by: {holders.in_tenant(tenant, resource)}."
         for resource in shortfall(needs[0], available)
     ] + [_WAITING_WILL_NOT_HELP] * all(shortfall(need, eventual) for need in needs)
-
-
-def _leases_ahead(state: State, waiter: Waiter, caller: Caller) -> list[str]:
-    """List the leases that are ahead in the queue and compete for the same capacity."""
-    wanted = dict(waiter.shape.wanted)
-    needs = {
-        (provider.name, key)
-        for provider in state.providers.values()
-        for label in wanted.keys() & provider.policy.labels.keys()
-        for key in provider.charges(label)
-    }
-    count, first = 0, []
-    for shape, line in state.queue.lines.items():
-        if shape.tenant and shape.tenant == waiter.shape.tenant:
-            competes = True
-        elif shape.tenant and tenant_limits.is_only_short_of_its_limits(line[0]):
-            competes = False
-        else:
-            competes = bool(needs & line[0].short or wanted.keys() & dict(shape.wanted))
-        if competes:
-            ahead = count_ahead(line, waiter)
-            count += ahead
-            first += line[: min(ahead, _MAX_NAMED)]
-    if not count:
-        return ["No lease is ahead of it."]
-    first = sorted(first, key=lambda other: other.rank)[:_MAX_NAMED]
-    names = ", ".join(
-        f"{each.lease.id if caller.sees(each.lease.tenant) else _HIDDEN} (priority {each.rank[0]})"
-        for each in first
-    )
-    rest = f" and {count - len(first):,} more" if count > len(first) else ""
-    return [f"{plural(count, 'lease')} {'is' if count == 1 else 'are'} ahead of it: {names}{rest}."]
 
 
 def _provider_obstacles(provider: Provider, waiter: Waiter, holders: Holders) -> list[str]:

@@ -15,6 +15,7 @@ from nodeyard.engine.state.timers import Slot
 from nodeyard.model.job_records import Job, JobState, Stop
 from nodeyard.model.records import NodeState
 from nodeyard.util import limits
+from nodeyard.util.fair_part import past_fair_part
 from nodeyard.util.text import printable, quote, shorten
 from nodeyard.util.units import format_duration
 
@@ -42,6 +43,11 @@ def _deadline(job: Job) -> Slot:
     return ("deadline", job.id)
 
 
+def too_many_commands(caller: Caller, running: int) -> Refused:
+    message = past_fair_part(caller.account_name, running, "running commands")
+    return Refused("too-many-commands", message)
+
+
 def create(state: State, caller: Caller, node_id: str, request: Request) -> Job:
     """Create a job, or return the one that was created on this node with the same key."""
     program = shorten(printable(request.program), 200)
@@ -53,9 +59,8 @@ def create(state: State, caller: Caller, node_id: str, request: Request) -> Job:
             raise Refused("key-conflict", message)
         access.refuse_if_left_alone(state, earlier)
         return earlier
-    if len(state.jobs.open) >= limits.RUNNING_COMMANDS:
-        message = f"the limit of {limits.RUNNING_COMMANDS:,} running commands has been reached"
-        raise Refused("too-many-commands", message)
+    if state.jobs.places.is_past_fair_part(caller.account, limits.RUNNING_COMMANDS, more=1):
+        raise too_many_commands(caller, state.jobs.places[caller.account])
     node = permissions.find_node(state, caller, node_id)
     lease, hold = state.open_lease(node), request.hold_on_failure
     if request.releases and lease and lease.kind.is_managed:

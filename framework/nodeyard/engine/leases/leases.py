@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from nodeyard.engine.leases import names
+from nodeyard.engine.leases import bounds, names
 from nodeyard.engine.nodes import nodes
 from nodeyard.engine.scheduler import feasibility, tenant_limits
 from nodeyard.engine.state import State
@@ -11,7 +11,6 @@ from nodeyard.engine.state.errors import Refused
 from nodeyard.engine.state.lease_queue import whole_shape
 from nodeyard.engine.state.timers import Slot
 from nodeyard.model.records import Deadline, Lease, LeaseState, Node, NodeState, Request, Site
-from nodeyard.util import limits
 from nodeyard.util.text import lease_outcome, listed, quote
 from nodeyard.util.units import format_duration
 
@@ -54,12 +53,9 @@ def create(
         if all(provider.lacks_image(label) for provider in providers):
             cause = f"the image of {label} has no version, and only `nodeyard serve` can add one"
             raise Refused("unservable", f"this lease can never be served: {cause}")
-    if state.lease_counts[LeaseState.PENDING] >= limits.PENDING_LEASES:
-        most = f"{limits.PENDING_LEASES:,} pending leases"
-        raise Refused("queue-full", f"the limit of {most} has been reached; try again later")
-    if restricted and state.pending[tenant] >= limits.PENDING_OF_TENANT:
-        most = f"{limits.PENDING_OF_TENANT:,} pending leases of one tenant"
-        raise Refused("queue-full", f"the limit of {most} has been reached; try again later")
+    bounds.refuse_if_queue_is_full(state, tenant if restricted else None)
+    if restricted:
+        bounds.refuse_if_past_a_bound(state, tenant, request, shape)
     lease = Lease(
         id=state.issue_id("l"),
         tenant=tenant,
@@ -94,7 +90,7 @@ def renew(state: State, lease_id: str, ttl: float | None = None) -> Lease:
     if lease.closed_at is not None or is_empty:
         raise Refused("lease-ended", lease_outcome(lease.id, lease.state, lease.reason))
     lease.ttl = ttl or lease.ttl
-    state.journal.save(lease)
+    state.journal.save_expiry(lease)
     if lease.unconfirmed:
         confirm(state, lease)
         resume_end(state, lease)
@@ -143,7 +139,7 @@ def expire_in(state: State, lease: Lease, seconds: float) -> None:
     # After a restart most expiry times are unchanged, and those need not be stored again.
     if abs(state.journal.wall + seconds - (lease.expires_at or 0)) > 1e-4:
         lease.expires_at = state.journal.wall + seconds
-        state.journal.save(lease)
+        state.journal.save_expiry(lease)
     state.after(seconds, deadline(lease), _expire, lease)
 
 
@@ -180,8 +176,7 @@ def time_out(state: State, lease: Lease) -> None:
     waited = format_duration(lease.queue_timeout)
     reason = f"it was not served within its queue time-out of {waited}, {lease.reason}"
     if waiter := state.queue.waiters.get(lease.id):
-        # Shortages are recorded only for the first lease of each shape, so fall back to that one.
-        short = waiter.short or state.queue.lines[waiter.shape][0].short
+        short = state.queue.shortages_of(waiter)
         if lacks := sorted({f"{resource} on {name}" for name, (_, resource) in short}):
             reason += f" (short of {listed(lacks)})"
     for provider in state.providers.values():
@@ -216,6 +211,7 @@ def close(state: State, lease: Lease, outcome: LeaseState, reason: str) -> None:
         return
     was_pending = lease.state is LeaseState.PENDING
     lease.closed_at = state.journal.wall
+    state.leases_of[lease.tenant].end(lease)
     if lease.unconfirmed:
         confirm(state, lease)
     if lease.state is LeaseState.FAILED:
@@ -237,6 +233,9 @@ def close(state: State, lease: Lease, outcome: LeaseState, reason: str) -> None:
         else:
             nodes.delete(state, node, f"lease {lease.id} is {outcome}")
     state.after(KEPT_SECONDS, deadline(lease), State.drop_lease, lease)
+    if bounds.has_too_many_ended(state, lease.tenant):
+        # Not at once, since the caller may be going through all leases.
+        state.after(0, ("ended", lease.tenant), bounds.drop_oldest_ended, lease.tenant)
 
 
 def set_reason(state: State, lease: Lease, reason: str) -> None:

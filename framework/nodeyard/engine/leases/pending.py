@@ -54,7 +54,8 @@ def review(state: State, lease: Lease) -> None:
 
 def recheck_feasibility(state: State) -> None:
     """Review the queued leases that newly read quota or hosts may have made infeasible."""
-    for shape, line in state.queue.lines.items():
+    for line in state.queue.lines():
+        shape = line[0].shape
         if shape.started_on or shape.given_up or feasibility.why_never(state, shape):
             state.dirty.mark_leases(waiter.lease.id for waiter in line)
 

@@ -18,12 +18,13 @@ def request(state: State, provider: Provider, owner: Owner, observed: ObservedRe
         removal.tries, removal.not_before = 0, state.now
     removal.observed = observed
     if not removal.running and state.now >= removal.not_before:
-        provider.queues[Lane.DELETE][owner] = None
+        node = provider.nodes.get(owner.node)
+        provider.queues[Lane.DELETE].put(owner, node.tenant if node else None)
 
 
 def cancel(provider: Provider, owner: Owner) -> None:
     provider.removals.pop(owner, None)
-    provider.queues[Lane.DELETE].pop(owner, None)
+    provider.queues[Lane.DELETE].remove(owner)
 
 
 def next_call(state: State, provider: Provider, owner: Owner) -> Remove | None:

@@ -24,7 +24,7 @@ def plan(state: State, node_id: str, asked: float, allowed: float) -> Plan:
     if duration > asked:
         cause = "the node already has a longer hold, which is never shortened"
     else:
-        cause = f"a hold is limited to the tenant's longest lease, {format_duration(allowed)}"
+        cause = f"the tenant's holds are limited to {format_duration(allowed)}"
     return Plan(duration, f"{format_duration(asked)} was asked for, but {cause}")
 
 

@@ -60,7 +60,7 @@ def enqueue(state: State, node: Node) -> None:
         return
     provider = state.providers[node.provider]
     if node.progress is Progress.CREATED:
-        provider.queues[Lane.CHECK][state.owner(node)] = None
+        provider.queues[Lane.CHECK].put(state.owner(node), node.tenant)
     elif node.bespoke and node.booking and provider.hosts.must_wait(node.id):
         provider.launches.remove(node)
         provider.hosts.waiting[node.id] = None
@@ -326,4 +326,4 @@ def _stop_work(state: State, node: Node) -> None:
     provider = state.providers[node.provider]
     provider.launches.remove(node)
     provider.hosts.waiting.pop(node.id, None)
-    provider.queues[Lane.CHECK].pop(state.owner(node), None)
+    provider.queues[Lane.CHECK].remove(state.owner(node))

@@ -5,7 +5,6 @@ that it is short of, so later leases cannot starve it. Leases that need other re
 """
 
 import enum
-import heapq
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import islice, product, repeat
@@ -13,14 +12,26 @@ from itertools import islice, product, repeat
 from nodeyard.engine.hosts import eviction
 from nodeyard.engine.nodes import nodes
 from nodeyard.engine.scheduler import warm_pools
-from nodeyard.engine.scheduler.offers import Horizon, Offer, Share, fit, groups
+from nodeyard.engine.scheduler.fair_share import FairShare
+from nodeyard.engine.scheduler.offers import (
+    Horizon,
+    Offer,
+    Share,
+    fit,
+    fits_beside_own_nodes,
+    groups,
+)
+from nodeyard.engine.scheduler.queue_order import Cursor, walk
 from nodeyard.engine.scheduler.tenant_limits import TenantLimits
 from nodeyard.engine.state import State
 from nodeyard.engine.state.lease_queue import Shape, Waiter
-from nodeyard.engine.state.ledger import Account, Charges, charges
+from nodeyard.engine.state.ledger import WHOLE, Account, Charges, charges
 from nodeyard.engine.state.quarantine import WARM_POOLS, blaming
 from nodeyard.model.records import Lease, Node
 from nodeyard.sdk import QuotaExceeded, add, shortfall, subtract
+
+# While a tenant waits for no more shapes than this, a pass looks at each of them.
+_FEW_SHAPES = 4
 
 
 class _Outcome(enum.Enum):
@@ -32,25 +43,28 @@ class _Outcome(enum.Enum):
 
 def allocate(state: State) -> None:
     offers = [Offer(provider) for provider in state.providers.values() if provider.is_open]
-    heads = [(line[0].rank, 0, line) for line in state.queue.lines.values()]
-    heapq.heapify(heads)
-    limits = TenantLimits(state)
-    while heads:
-        _, position, line = heapq.heappop(heads)
-        waiter = line[position]
+    limits, fair_share = TenantLimits(state), FairShare(state)
+    fair_share.begin_pass()
+    for waiter, cursor in walk(state.queue, fair_share):
+        usable = (offer for offer in offers if cursor.may_use(offer, waiter.shape))
         # After a failure, a provider that has not failed this lease comes first.
-        ranked = sorted(offers, key=lambda offer: waiter.lease.failures.get(offer.provider.name, 0))
+        ranked = sorted(usable, key=lambda offer: waiter.lease.failures.get(offer.provider.name, 0))
         candidates = list(groups(ranked, waiter.shape))
         with blaming(waiter.lease):
-            outcome = _try_to_serve(state, limits.affordable(waiter, candidates), waiter)
+            affordable = limits.affordable(waiter, candidates)
+            outcome = _try_to_serve(state, affordable, waiter, cursor, fair_share)
         if outcome is _Outcome.STARTS_OVER:
+            fair_share.end_pass()
             return
-        if outcome is not _Outcome.SERVED:
+        if outcome is _Outcome.SERVED:
+            fair_share.note_served(waiter)
+        else:
             limits.reserve(waiter, candidates, is_promised=outcome is _Outcome.EVICTING)
-        if outcome is _Outcome.EVICTING:
-            position += 1
-        if outcome is not _Outcome.BLOCKED and position < len(line):
-            heapq.heappush(heads, (line[position].rank, position, line))
+        if outcome is _Outcome.BLOCKED:
+            _note_exhausted_labels(offers, limits, waiter, cursor)
+        else:
+            cursor.go_on_behind(waiter)
+    fair_share.end_pass()
     for offer in offers:
         offer.provider.reserved = offer.reserved
     if WARM_POOLS not in state.quarantined:
@@ -58,8 +72,35 @@ def allocate(state: State) -> None:
             warm_pools.balance(state, offers)
 
 
-def _try_to_serve(state: State, candidates: list[list[Offer]], waiter: Waiter) -> _Outcome:
-    lease, shape = waiter.lease, waiter.shape
+def _note_exhausted_labels(
+    offers: list[Offer], limits: TenantLimits, waiter: Waiter, cursor: Cursor
+) -> None:
+    """Find the labels that the tenant cannot get, so that its other leases for them are skipped."""
+    # What holds for a client's lease need not hold for a managed one, such as an image's check.
+    if len(cursor.queue.lines) <= _FEW_SHAPES or waiter.lease.kind.is_managed:
+        return
+    used_up, wanted = limits.used_up(waiter.lease.tenant), dict(waiter.shape.wanted)
+    if (WHOLE, "instances") in used_up:
+        cursor.exhausted.update(cursor.queue.labels)
+
+    def is_exhausted(offer: Offer, label: str) -> bool:
+        cost = offer.provider.charges(label)
+        closed = any(cost.get(key) for key in (*used_up, *cursor.kept.get(offer, ())))
+        return closed or (label in wanted and offer.is_exhausted(label))
+
+    for label in cursor.queue.labels.keys() - cursor.exhausted if used_up else wanted:
+        if all(is_exhausted(offer, label) for offer in offers if offer.makes(label)):
+            cursor.exhausted.add(label)
+
+
+def _try_to_serve(
+    state: State,
+    candidates: list[list[Offer]],
+    waiter: Waiter,
+    cursor: Cursor,
+    fair_share: FairShare,
+) -> _Outcome:
+    lease, shape, tenant = waiter.lease, waiter.shape, waiter.lease.tenant
     wanted = dict(shape.wanted)
 
     awaited = False
@@ -75,7 +116,7 @@ def _try_to_serve(state: State, candidates: list[list[Offer]], waiter: Waiter) -
     if not awaited:
         for horizon, group in product((Horizon.SOON, Horizon.SHORTLY), candidates):
             if shares := fit(group, shape, horizon):
-                return _wait_for_capacity(state, waiter, shares)
+                return _wait_for_capacity(state, waiter, shares, fair_share)
         if shape.started_on:
             # Leases that each keep some of their nodes could deadlock, so this one gives up its
             # own.
@@ -87,11 +128,21 @@ def _try_to_serve(state: State, candidates: list[list[Offer]], waiter: Waiter) -
 
     for group in candidates:
         # Reserve capacity only where the release of Nodeyard's own nodes would let it launch.
-        if shares := fit(group, shape, Horizon.LATER):
-            _reserve_hosts(shape, shares)
+        shares = fit(group, shape, Horizon.LATER)
+        if shares and fair_share.is_contested and not fits_beside_own_nodes(group, shape, tenant):
+            # Otherwise one tenant could stop all others, by keeping a node and asking for the rest.
+            for offer in group:
+                need = offer.need({label: n for label, n in shape.wanted if offer.makes(label)})
+                _note_shortages(offer, waiter, need)
+                # A lease that lacks no amount lacks hosts, on which all of its needs depend.
+                cursor.kept[offer].update(_ever_short_of(offer, waiter, need) or need)
+        elif shares:
+            short_of_hosts = _reserve_hosts(shape, shares)
             for offer in group:
                 need = _reserve_spares(offer, shape, wanted)
                 offer.scarce.update(_reserve(offer, waiter, need))
+                lacking = need if short_of_hosts else _ever_short_of(offer, waiter, need)
+                fair_share.note_reserved(waiter, offer.provider, lacking)
         for offer in group:
             _evict_for_quota(state, offer, lease, wanted)
     return _Outcome.BLOCKED
@@ -124,7 +175,9 @@ def _reserve_hosts(shape: Shape, shares: list[Share]) -> bool:
     return short
 
 
-def _wait_for_capacity(state: State, waiter: Waiter, shares: list[Share]) -> _Outcome:
+def _wait_for_capacity(
+    state: State, waiter: Waiter, shares: list[Share], fair_share: FairShare
+) -> _Outcome:
     by_offer: dict[Offer, Counter[str]] = {}
     short_of_hosts = _reserve_hosts(waiter.shape, shares)
     for share in shares:
@@ -135,6 +188,8 @@ def _wait_for_capacity(state: State, waiter: Waiter, shares: list[Share]) -> _Ou
         need = _reserve_spares(offer, waiter.shape, wanted)
         coming = subtract(offer.provider.ledger.available(Account.LEAVING), offer.reserved)
         _reserve(offer, waiter, need)
+        lacking = need if short_of_hosts else _ever_short_of(offer, waiter, need)
+        fair_share.note_reserved(waiter, offer.provider, lacking)
         _free_capacity(state, offer, waiter.lease, shortfall(need, coming))
         _evict_for_quota(state, offer, waiter.lease, wanted)
         if short_of_hosts:
@@ -157,11 +212,20 @@ def _reserve_spares(offer: Offer, shape: Shape, wanted: Mapping[str, int]) -> Ch
 
 def _reserve(offer: Offer, waiter: Waiter, need: Charges) -> Charges:
     """Reserve each resource that the lease has ever been short of. Return what it lacks now."""
-    name, short = offer.provider.name, shortfall(need, offer.available(Horizon.NOW))
-    waiter.short.update((name, key) for key in short)
-    kept = {key: amount for key, amount in need.items() if (name, key) in waiter.short}
-    offer.reserved = add(offer.reserved, kept)
+    short = _note_shortages(offer, waiter, need)
+    offer.reserved = add(offer.reserved, _ever_short_of(offer, waiter, need))
     return short
+
+
+def _note_shortages(offer: Offer, waiter: Waiter, need: Charges) -> Charges:
+    short = shortfall(need, offer.available(Horizon.NOW))
+    waiter.short.update((offer.provider.name, key) for key in short)
+    return short
+
+
+def _ever_short_of(offer: Offer, waiter: Waiter, need: Charges) -> Charges:
+    name = offer.provider.name
+    return {key: amount for key, amount in need.items() if (name, key) in waiter.short}
 
 
 def _free_capacity(state: State, offer: Offer, lease: Lease, short: Charges) -> None:

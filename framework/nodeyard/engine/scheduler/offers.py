@@ -14,7 +14,7 @@ from nodeyard.engine.state.ledger import Account, Charges, Key
 from nodeyard.engine.state.provider import Provider
 from nodeyard.model.records import NodeState
 from nodeyard.placement.problem import Booking
-from nodeyard.sdk import add, scale, subtract
+from nodeyard.sdk import add, lowest, scale, subtract
 
 if TYPE_CHECKING:
     from nodeyard.placement.ledger import Draft
@@ -162,6 +162,18 @@ class Offer:
     def need(self, wanted: Mapping[str, int]) -> Charges:
         return add(*(scale(self.provider.charges(label), count) for label, count in wanted.items()))
 
+    def is_exhausted(self, label: str) -> bool:
+        """Say whether no further lease can get a node of this label here, or reserve any more."""
+        one = Shape(((label, 1),), same_provider=True)
+        if self.spares_for(one, label, None, Horizon.NOW):
+            return False
+        if not (self.launches(label, Horizon.NOW) or self.launches(label, Horizon.SHORTLY)):
+            return True
+        if self.reserved_hosts and not fit([self], one, Horizon.SHORTLY):
+            return not fit([self], one, Horizon.NOW)
+        available, cost = self.available(Horizon.SOON), self.provider.charges(label)
+        return any(cost.get(key) and left <= 0 for key, left in available.items())
+
     def is_awaited(self, labels: Iterable[str]) -> bool:
         """Say whether leases should wait briefly for this provider's quota to be read."""
         provider = self.provider
@@ -207,18 +219,32 @@ def fit(group: Sequence[Offer], shape: Shape, horizon: Horizon) -> list[Share] |
     return next(filter(None, attempts), None)
 
 
+def fits_beside_own_nodes(group: Sequence[Offer], shape: Shape, tenant: str) -> bool:
+    """Say whether `shape` would fit once the leases of all other tenants had ended."""
+    return any(_fit(group, shape, Horizon.LATER, pack, tenant) for pack in _packings(group, shape))
+
+
 def _packings(group: Sequence[Offer], shape: Shape) -> tuple[bool, ...]:
     """Return the values of `pack` to try. Mixed sizes may fit when packed but not when spread."""
     mixed = len(shape.wanted) > 1 and any(offer.provider.policy.has_hosts for offer in group)
     return (False, True) if mixed else (False,)
 
 
-def _fit(group: Sequence[Offer], shape: Shape, horizon: Horizon, pack: bool) -> list[Share] | None:
+def _fit(
+    group: Sequence[Offer], shape: Shape, horizon: Horizon, pack: bool, staying: str | None = None
+) -> list[Share] | None:
+    """`staying` is a tenant whose nodes do not count as free capacity."""
+
     def flexibility(item: tuple[str, int]) -> tuple[int, list[tuple[int, float]]]:
         providers = [offer.provider for offer in group if offer.makes(item[0])]
         return len(providers), [each.hosts.placement_order(item[0]) for each in providers]
 
     available = {offer: offer.available(horizon) for offer in group}
+    if staying:
+        for offer in group:
+            ledger = offer.provider.ledger
+            on_hosts = subtract(offer.provider.host_totals(), ledger.accounts[Account.LONG_TERM])
+            available[offer] = subtract(lowest(available[offer], on_hosts), ledger.taken_by(staying))
     chosen = {offer: offer.zone_for(shape, horizon) for offer in group}
     drafts: dict[Offer, Draft | None] = {}
     shares = []

@@ -11,7 +11,7 @@ from nodeyard.sdk import Amounts, add, scale, shortfall, subtract
 
 
 def limited(state: State, tenant: str) -> str | None:
-    """Return the tenant if it has limits. Tenants without limits share lines in the queue."""
+    """Return the tenant if it has limits."""
     return tenant if state.policy.tenant(tenant).limits else None
 
 
@@ -53,10 +53,10 @@ def shortage(tenant: str, resource: str) -> tuple[str, Key]:
     return f"the limits of tenant {tenant}", (WHOLE, resource)
 
 
-def is_only_short_of_its_limits(waiter: Waiter) -> bool:
+def is_only_short_of_its_limits(state: State, waiter: Waiter) -> bool:
     """Say whether only its tenant's limits block the lease, so that it delays no other tenant."""
-    tenant = waiter.lease.tenant
-    return bool(waiter.short) and all(each == shortage(tenant, each[1][1]) for each in waiter.short)
+    tenant, short = waiter.lease.tenant, state.queue.shortages_of(waiter)
+    return bool(short) and all(each == shortage(tenant, each[1][1]) for each in short)
 
 
 def feasible(candidates: list[list[Offer]], shape: Shape) -> list[list[Offer]]:
@@ -70,6 +70,11 @@ class TenantLimits:
     def __init__(self, state: State) -> None:
         self._state = state
         self._reserved: dict[str, Amounts] = {}
+
+    def used_up(self, tenant: str) -> set[Key]:
+        """Return the resources of which the tenant has nothing left that is not reserved."""
+        left = subtract(available(self._state, tenant), self._reserved.get(tenant, {}))
+        return {(WHOLE, resource) for resource, amount in left.items() if amount <= 0}
 
     def affordable(self, waiter: Waiter, candidates: list[list[Offer]]) -> list[list[Offer]]:
         """Return the groups of providers on which the lease would stay within the limits."""

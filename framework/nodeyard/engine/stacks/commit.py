@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from nodeyard.engine.hosts import eviction, location
-from nodeyard.engine.leases import managed
+from nodeyard.engine.leases import bounds, managed
 from nodeyard.engine.nodes import nodes
 from nodeyard.engine.scheduler import feasibility, tenant_limits
 from nodeyard.engine.scheduler.offers import Offer
@@ -23,7 +23,6 @@ from nodeyard.placement.errors import Malformed
 from nodeyard.placement.problem import Booking, Plan, Status
 from nodeyard.placement.stack import NodeSpec, StackSpec, entry_of
 from nodeyard.sdk import Amounts, add, scale, shortfall, subtract
-from nodeyard.util import limits
 from nodeyard.util.text import listed, quote, suggestion
 from nodeyard.util.units import format_amount
 
@@ -113,8 +112,9 @@ def refuse_if_unservable(state: State, draft: Draft) -> None:
             raise Refused("unservable", f"no {label} node can be launched: {cause}")
         if block_reason := provider.block_reason(label, ignore_transient=True):
             raise Refused("wrong-state", f"{provider.name} cannot launch {label}: {block_reason}")
-    if state.lease_counts[LeaseState.PENDING] + wanted.total() > limits.PENDING_LEASES:
-        raise Refused("queue-full", f"at most {limits.PENDING_LEASES:,} leases may be pending")
+    user_tenant = draft.record.tenant if draft.record.restricted else None
+    if wanted:
+        bounds.refuse_if_queue_is_full(state, user_tenant, wanted.total())
 
 
 def refuse_if_short(state: State, draft: Draft) -> None:

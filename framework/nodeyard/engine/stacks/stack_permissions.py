@@ -4,10 +4,12 @@ from nodeyard.engine.auth.permissions import authorize_change, authorize_labels
 from nodeyard.engine.state import State
 from nodeyard.engine.state.caller import Caller
 from nodeyard.engine.state.errors import Refused, find
-from nodeyard.engine.state.stacks import Stack
+from nodeyard.engine.state.stacks import Stack, spec_bytes
 from nodeyard.model.records import StackRecord
 from nodeyard.placement.problem import Level, Rule
 from nodeyard.placement.stack import StackSpec
+from nodeyard.util import limits
+from nodeyard.util.units import format_size
 
 
 def find_stack(state: State, caller: Caller, name: str) -> Stack:
@@ -17,6 +19,20 @@ def find_stack(state: State, caller: Caller, name: str) -> Stack:
         return stack
     visible = {key: each for key, each in state.stacks.items() if caller.sees(each.record.tenant)}
     return find("stack", name, visible)
+
+
+def _refuse_if_too_many(state: State, tenant: str, spec: StackSpec) -> None:
+    """A stack may have no members, so the limits on nodes do not bound a tenant's stacks."""
+    stacks = (each.record for each in state.stacks.values() if each.record.tenant == tenant)
+    others = [record.spec for record in stacks if record.id != spec.name]
+    if spec.name not in state.stacks and len(others) >= limits.STACKS_OF_TENANT:
+        most = f"{limits.STACKS_OF_TENANT:,} stacks"
+        raise Refused("tenant-limit", f"tenant {tenant} has reached the limit of {most}; delete one")
+    sizes = (state.stacks[other.name].spec_bytes for other in others)
+    if sum(sizes) + spec_bytes(spec) > limits.STACK_BYTES_OF_TENANT:
+        most = format_size(limits.STACK_BYTES_OF_TENANT)
+        message = f"the definitions of the stacks of tenant {tenant} would take more than {most}"
+        raise Refused("tenant-limit", f"{message}; delete one")
 
 
 def authorize_stack(state: State, caller: Caller, spec: StackSpec) -> None:
@@ -29,6 +45,7 @@ def authorize_stack(state: State, caller: Caller, spec: StackSpec) -> None:
         raise Refused("name-taken", f"another tenant has a stack {spec.name}; choose another name")
     if stack:
         authorize_change(state, caller, stack.record)
+    _refuse_if_too_many(state, caller.owner, spec)
     authorize_labels(state, caller, [node.label for node in spec.nodes.values() if node.label])
     for key, group in spec.groups.items():
         # One node could claim a whole rack or zone, and tenant limits count only its own host.

@@ -32,6 +32,15 @@ class Caller:
         """The tenant that owns the leases and stacks that this caller creates."""
         return self.tenant or DEFAULT_TENANT
 
+    @property
+    def account(self) -> str:
+        """Whose part of the server its requests use. No tenant has a name with a space."""
+        return "the admins" if self.is_admin else self.tenant or "the viewers"
+
+    @property
+    def account_name(self) -> str:
+        return self.account if self.sees_all else f"tenant {self.account}"
+
     def sees(self, tenant: str | None) -> bool:
         """Return whether the caller may see `tenant`'s objects. None means owned by no tenant."""
         return tenant == self.tenant or self.sees_all

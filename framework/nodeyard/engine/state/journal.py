@@ -1,13 +1,12 @@
 """Collects the changes, calls and events of the next commit, and keeps the history and alarms."""
 
-from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
 from nodeyard.engine.state.calls import AnyCall
-from nodeyard.model.codec import key_of
-from nodeyard.model.records import Event, Record
-from nodeyard.util import limits
+from nodeyard.engine.state.history import History
+from nodeyard.model.codec import key_for, key_of
+from nodeyard.model.records import Event, Lease, Record, Renewal
 
 
 @dataclass(slots=True)
@@ -41,15 +40,32 @@ class Journal:
         """The token whose command is being carried out."""
         self.batch = Batch()
         self.writes = 0
-        self.history: deque[Event] = deque()
+        self.history = History()
+        self.renewals: set[str] = set()
+        """The ids of the leases that have a `Renewal` in the store."""
         self.alarms: dict[tuple[str, str], Alarm] = {}
 
     def save(self, record: Record) -> None:
         self.batch.changes[key_of(record)] = record
         self.writes += 1
+        self._drop_renewal(record)
+
+    def save_expiry(self, lease: Lease) -> None:
+        """Store a lease of which only the ttl and the time of expiry have changed."""
+        if key_of(lease) in self.batch.changes:
+            self.save(lease)
+        else:
+            self.save(Renewal(id=lease.id, ttl=lease.ttl, expires_at=lease.expires_at))
+            self.renewals.add(lease.id)
 
     def drop(self, record: Record) -> None:
         self.drop_key(key_of(record))
+        self._drop_renewal(record)
+
+    def _drop_renewal(self, record: Record) -> None:
+        if isinstance(record, Lease) and record.id in self.renewals:
+            self.renewals.remove(record.id)
+            self.drop_key(key_for(Renewal, record.id))
 
     def drop_key(self, key: str) -> None:
         self.batch.changes[key] = None
@@ -61,15 +77,15 @@ class Journal:
 
     def note(self, kind: str, message: str, **about: Any) -> None:
         """Record an event. `about` takes the other fields of `Event`."""
-        number = self.history[-1].id + 1 if self.history else 1
+        number = self.history.last_id + 1
         event = Event(
             id=number, time=self.wall, kind=kind, message=message, actor=self.actor, **about
         )
-        self.history.append(event)
+        self.history.add(event)
         self.batch.events.append(event)
         self.save(event)
-        while len(self.history) > limits.EVENTS_KEPT:
-            self.drop(self.history.popleft())
+        for old in self.history.make_room(event.tenant):
+            self.drop(old)
 
     def alarm(self, code: str, subject: str, message: str | None, **about: Any) -> None:
         """Raise an alarm, or clear it if `message` is None. Only a change is logged as an event."""

@@ -33,9 +33,17 @@ def _keyed(scope: str, amounts: Amounts) -> dict[Key, float]:
     return {(scope, resource): amount for resource, amount in amounts.items()}
 
 
+def _book(used: dict[Key, float], label: str, cost: Amounts, sign: int) -> None:
+    for resource, amount in cost.items():
+        for key in ((WHOLE, resource), (label, resource)):
+            used[key] = rounded(used.get(key, 0) + sign * amount)
+
+
 class Ledger:
     def __init__(self) -> None:
         self.accounts: dict[Account, dict[Key, float]] = {account: {} for account in Account}
+        self.tenants: dict[str, dict[Account, dict[Key, float]]] = {}
+        """By tenant, its part of the accounts TAKEN and LONG_TERM."""
         self.leaked: Charges = {}
         """The cost of resources that have this installation's tags but belong to no node."""
         self.capacity: Charges = {}
@@ -55,10 +63,14 @@ class Ledger:
     ) -> None:
         for account, sign in ((source, -1), (target, 1)):
             if account:
-                used = self.accounts[account]
-                for resource, amount in cost.items():
-                    for key in ((WHOLE, resource), (label, resource)):
-                        used[key] = rounded(used.get(key, 0) + sign * amount)
+                _book(self.accounts[account], label, cost, sign)
+
+    def charge(self, tenant: str, account: Account, label: str, cost: Amounts, sign: int) -> None:
+        _book(self.tenants.setdefault(tenant, {}).setdefault(account, {}), label, cost, sign)
+
+    def taken_by(self, tenant: str) -> Charges:
+        """Return what the tenant will give back when its leases and short holds end."""
+        return self.tenants.get(tenant, {}).get(Account.TAKEN, {})
 
     def total_used(self) -> Charges:
         return add(*self.accounts.values())

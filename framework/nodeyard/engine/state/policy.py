@@ -116,6 +116,10 @@ class TenantPolicy:
     best_priority: int = 100
     longest_lease: float | None = None
     stacks: bool = True
+    share: float = 1.0
+    request_rate: float = 200.0
+    longest_hold: float = 7 * 86_400.0
+    longest_queue_timeout: float | None = None
 
 
 _UNLISTED = TenantPolicy()
@@ -139,6 +143,9 @@ class Policy:
     def omits_tenant(self, tenant: str) -> bool:
         """Return whether the config lists tenants but not this one."""
         return bool(self.tenants) and tenant not in self.tenants
+
+    def longest_queue_timeout(self, tenant: str) -> float:
+        return self.tenant(tenant).longest_queue_timeout or max(86_400.0, self.queue_timeout)
 
     def usual_priority(self, tenant: str) -> int:
         """Return the default priority of the tenant's leases."""

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from nodeyard.engine.state.calls import AnyCall, Lane, NodeCall, ObservedResources, Remove
 from nodeyard.engine.state.hosts import ProviderHosts
 from nodeyard.engine.state.images import ProviderImages
-from nodeyard.engine.state.launch_queue import LaunchQueue
-from nodeyard.engine.state.ledger import Charges, Ledger, charges
+from nodeyard.engine.state.call_queues import CallQueue, LaunchQueue
+from nodeyard.engine.state.ledger import WHOLE, Charges, Ledger, charges
 from nodeyard.engine.state.policy import ProviderPolicy
 from nodeyard.engine.state.spare_nodes import SpareNodes
 from nodeyard.model.records import Node, NodeState, ProviderRecord, Upload
-from nodeyard.sdk import Amounts, DriverError, Owner, Quota
+from nodeyard.sdk import Amounts, DriverError, Owner, Quota, add
 from nodeyard.sdk.quota import ONE_INSTANCE
 
 # Only one listing runs at a time. The other workers take over when a listing hangs.
@@ -105,6 +105,8 @@ class Provider:
         self.record = record
         self.policy = policy
         self.draining = False
+        self.group = record.id
+        """The providers of a group make a label in common. Fair share adds up their capacity."""
 
         self.nodes: dict[str, Node] = {}
         self.changing: set[str] = set()
@@ -166,9 +168,7 @@ class Provider:
         self.rate_limit_ended = -math.inf
 
         self.launches = LaunchQueue()
-        self.queues: dict[Lane, OrderedDict[Owner, None]] = {
-            lane: OrderedDict() for lane in (Lane.CHECK, Lane.DELETE)
-        }
+        self.queues = {lane: CallQueue() for lane in (Lane.CHECK, Lane.DELETE)}
         self.running: dict[Lane, set[AnyCall]] = {lane: set() for lane in Lane}
         self.has_hung = False
         """Whether any call has ever been overdue."""
@@ -198,6 +198,18 @@ class Provider:
     def charges(self, label: str) -> Charges:
         """Return what a new node would take. Until its cost is known, that is the least it can."""
         return charges(label, self.quota.costs.get(label, ONE_INSTANCE))
+
+    def host_totals(self) -> Charges:
+        """Return what all of its hosts have of the resources that count in its nodes' cost."""
+        totals = self.hosts.ledger.totals if self.hosts.by_name else {}
+        costs = self.quota.costs.values()
+        return {(WHOLE, name): n for name, n in totals.items() if any(name in c for c in costs)}
+
+    def used_by(self, tenant: str) -> Charges:
+        """Return what a tenant's nodes use, except those being deleted, with its surcharge."""
+        surcharge = self.surcharges.get(tenant, {})
+        extra = {(WHOLE, resource): amount for resource, amount in surcharge.items()}
+        return add(*self.ledger.tenants.get(tenant, {}).values(), extra)
 
     def condition(self) -> tuple[str, str | None]:
         """Return the provider's condition, which is one of CONDITIONS, and the reason for it."""

@@ -3,7 +3,7 @@
 Ordered collections are dicts or lists, never sets, so that a run can be replayed exactly.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +20,7 @@ from nodeyard.engine.state.node_status import IndexEntry, NodeStatus
 from nodeyard.engine.state.policy import Policy
 from nodeyard.engine.state.provider import Provider
 from nodeyard.engine.state.stacks import Stack
+from nodeyard.engine.state.tenant_leases import TenantLeases
 from nodeyard.engine.state.timers import Slot, Timers
 from nodeyard.model.codec import key_for
 from nodeyard.model.ids import serial_of
@@ -99,9 +100,8 @@ class State:
         self.keys: dict[tuple[str, str], Lease] = {}
         self.names: dict[tuple[str, str], Lease] = {}
         """By tenant and name, the newest lease that has that name."""
-        self.lease_counts: Counter[str] = Counter()
-        self.pending: Counter[str] = Counter()
-        """How many leases each tenant has pending."""
+        self.lease_counts: Counter[LeaseState] = Counter()
+        self.leases_of: defaultdict[str, TenantLeases] = defaultdict(TenantLeases)
         self.used: dict[str, dict[str, float]] = {}
         """By tenant, the cost of its nodes (except those being deleted) plus its surcharges."""
         self.long_term_use: dict[str, dict[str, float]] = {}
@@ -255,7 +255,7 @@ class State:
         """Index a lease that is new, or that has been read from the store."""
         self.leases[lease.id] = lease
         self.lease_counts[lease.state] += 1
-        self.pending[lease.tenant] += lease.state is LeaseState.PENDING
+        self.leases_of[lease.tenant].add(lease)
         if lease.key is not None:
             self.keys[lease.tenant, lease.key] = lease
         if lease.request.name:
@@ -268,16 +268,18 @@ class State:
             self.book_host(lease, needed=lease.state is LeaseState.PENDING)
 
     def move_lease(self, lease: Lease, target: LeaseState, reason: str) -> None:
-        self.lease_counts[lease.state] -= 1
-        self.lease_counts[target] += 1
-        self.pending[lease.tenant] -= lease.state is LeaseState.PENDING
-        self.queue.forget_shortages(lease)
+        for counts in (self.lease_counts, self.leases_of[lease.tenant].counts):
+            counts[lease.state] -= 1
+            counts[target] += 1
+        self.queue.forget(lease)
         lease.state, lease.reason = target, reason
         self.lease_changed(lease)
         self.journal.save(lease)
 
     def drop_lease(self, lease: Lease) -> None:
         del self.leases[lease.id]
+        self.leases_of[lease.tenant].drop(lease)
+        self.timers.cancel(("deadline", lease.id))
         self.lease_counts[lease.state] -= 1
         self.keys.pop((lease.tenant, lease.key or ""), None)
         if self.names.get(name := (lease.tenant, lease.request.name or "")) is lease:
@@ -368,8 +370,10 @@ class State:
         account, state, lease, tenant = new or (None, None, None, None)
         status.index_entry = new
         if (tenant, account) != (old_tenant, old_account):
-            self._charge(old_tenant, old_account, node.cost, -1)
-            self._charge(tenant, account, node.cost, 1)
+            for payer, book, sign in ((old_tenant, old_account, -1), (tenant, account, 1)):
+                if payer and book:
+                    self._charge(payer, book, node.cost, sign)
+                    provider.ledger.charge(payer, book, node.label, node.cost, sign)
             if old_tenant:
                 self.dirty.mark_allocation()
 
@@ -411,11 +415,7 @@ class State:
                 return
         self.dirty.mark_leases([old_lease, lease])
 
-    def _charge(
-        self, tenant: str | None, account: Account | None, cost: Amounts, sign: int
-    ) -> None:
-        if tenant is None:
-            return
+    def _charge(self, tenant: str, account: Account, cost: Amounts, sign: int) -> None:
         tables = [self.used, self.long_term_use] if account is Account.LONG_TERM else [self.used]
         for table in tables:
             used = table.setdefault(tenant, {})

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from functools import partial
 from operator import attrgetter
 
-from nodeyard.engine.explain import explanations
+from nodeyard.engine.explain import explanations, queue_position
 from nodeyard.engine.explain.holders import Holders
 from nodeyard.engine.images import versions
 from nodeyard.engine.state import State
-from nodeyard.engine.state.lease_queue import Shape, Waiter
+from nodeyard.engine.state.lease_queue import Shape
 from nodeyard.model.records import Event, Lease, LeaseState, Node, NodeState
 from nodeyard.services.dashboard.filters import ROWS, Filters, Json, metadata_pairs
 from nodeyard.services.images import providers_of, version_view
@@ -63,10 +63,7 @@ def leases(state: State, filters: Filters) -> Json:
 
 def queue(state: State, filters: Filters, rows: int = _QUEUE_ROWS) -> Json:
     """List waiting leases in order. Of a tenant's identical requests, explain only the first."""
-    waiters: list[Waiter] = []
-    for line in state.queue.lines.values():
-        waiters += line
-    waiters.sort(key=attrgetter("rank"))
+    waiters = queue_position.in_order(state)
     explained: dict[tuple[Shape, str], str] = {}
     holders = Holders(state, filters.caller)
 
@@ -98,7 +95,7 @@ def events(state: State, filters: Filters, rows: int = ROWS) -> Json:
         about = (event.lease, event.node, event.provider, event.label, event.actor)
         return filters.matches(event.kind, event.message, *about)
 
-    found = filters.apply(reversed(state.journal.history), is_match)
+    found = filters.apply(state.journal.history.newest_first(filters.caller), is_match)
     return filters.one_page(list(found), overview.Event.of, rows)
 
 

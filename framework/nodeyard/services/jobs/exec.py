@@ -2,6 +2,7 @@
 
 import asyncio
 
+from nodeyard.engine.jobs.jobs import too_many_commands
 from nodeyard.engine.leases import names
 from nodeyard.engine.state.caller import Caller
 from nodeyard.engine.state.errors import Refused
@@ -16,6 +17,7 @@ from nodeyard.services.jobs.messages import Message
 from nodeyard.services.jobs.request import Options, parse, parse_command
 from nodeyard.services.jobs.session import Session
 from nodeyard.util import limits
+from nodeyard.util.fair_part import Holdings
 
 _REQUEST_SECONDS = 30.0
 
@@ -24,15 +26,12 @@ class ExecService(Service):
     def __init__(self, engine: EngineLoop, followers: Followers) -> None:
         super().__init__(engine)
         self._followers = followers
-        self._running = 0
+        self._running = Holdings()
 
     async def serve(self, channel: Channel, node_id: str, caller: Caller) -> None:
-        self._running += 1
-        try:
+        with self._running.holding(caller.account):
             if last := await self._outcome(channel, node_id, caller):
                 await channel.finish(last)
-        finally:
-            self._running -= 1
 
     async def _outcome(self, channel: Channel, node_id: str, caller: Caller) -> Message | None:
         """Return the last message, or None if the connection is simply to be closed."""
@@ -52,9 +51,9 @@ class ExecService(Service):
             raise Refused("invalid-request", "no command was sent") from None
         options = parse(Options, first)
         # A client that attaches again may still have a connection that has not been seen to break.
-        if self._running > limits.RUNNING_COMMANDS * (2 if options.job else 1):
-            message = f"the limit of {limits.RUNNING_COMMANDS:,} running commands has been reached"
-            raise Refused("too-many-commands", message)
+        total = limits.RUNNING_COMMANDS * (2 if options.job else 1)
+        if self._running.is_past_fair_part(caller.account, total):
+            raise too_many_commands(caller, self._running[caller.account] - 1)
         if (options.job or options.timeout) and not options.key:
             raise Refused("invalid-request", "only a command with a `key` is a job")
         node_id = names.node_id(self.state, caller, node_id)

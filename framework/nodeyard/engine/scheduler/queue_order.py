@@ -1,0 +1,90 @@
+"""The order in which one pass visits the queue, and the leases that it can skip."""
+
+import bisect
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator
+
+from nodeyard.engine.scheduler.fair_share import FairShare, Standing
+from nodeyard.engine.scheduler.offers import Offer
+from nodeyard.engine.state.lease_queue import RANK, LeaseQueue, Shape, TenantQueue, Waiter
+from nodeyard.engine.state.ledger import Key
+
+Position = tuple[int, bool, Standing, int]
+"""A lease's priority, whether fair share applies to it, its tenant's standing, and its arrival."""
+
+
+def position(waiter: Waiter, fair_share: FairShare, standing: Standing) -> Position:
+    priority, arrival = waiter.rank
+    if waiter.is_protected and fair_share.is_contested:
+        return priority, False, (0.0, 0.0), arrival
+    return priority, True, standing, arrival
+
+
+class Cursor:
+    """How far a pass has come in one tenant's queue, and what it has learnt about the tenant."""
+
+    def __init__(self, queue: TenantQueue) -> None:
+        self.queue = queue
+        self.exhausted: set[str] = set()
+        """The labels of which the tenant can get no node, and has nothing left to reserve."""
+        self.kept: defaultdict[Offer, set[Key]] = defaultdict(set)
+        """Resources that its earlier leases have reserved against its own later leases only."""
+        self._visited = {True: (-1, 0), False: (-1, 0)}
+        self._behind: list[Waiter] = []
+
+    def may_use(self, offer: Offer, shape: Shape) -> bool:
+        kept = self.kept.get(offer)
+        return not kept or all(
+            kept.isdisjoint(offer.provider.charges(label))
+            for label, _ in shape.wanted
+            if offer.makes(label)
+        )
+
+    def candidates(self) -> list[Waiter]:
+        """Return the leases among which the tenant's next one is."""
+        found = self._behind[:1]
+        for is_protected, heads in self.queue.heads.items():
+            index = bisect.bisect_right(heads, self._visited[is_protected], key=RANK)
+            if not is_protected and self.exhausted:
+                index = self._skip_exhausted(heads, index)
+            found += heads[index : index + 1]
+        return found
+
+    def _skip_exhausted(self, heads: list[Waiter], index: int) -> int:
+        if self.exhausted.issuperset(self.queue.labels):
+            return len(heads)
+        while index < len(heads) and self.exhausted.issuperset(dict(heads[index].shape.wanted)):
+            index += 1
+        return index
+
+    def visit(self, waiter: Waiter) -> None:
+        if self._behind and self._behind[0] is waiter:
+            del self._behind[0]
+        else:
+            self._visited[waiter.is_protected] = waiter.rank
+
+    def go_on_behind(self, waiter: Waiter) -> None:
+        """Visit the next lease of the same shape too, even if it is not the first of its line."""
+        line = self.queue.lines.get(waiter.shape, [])
+        if 0 < (index := bisect.bisect_right(line, waiter.rank, key=RANK)) < len(line):
+            bisect.insort(self._behind, line[index], key=RANK)
+
+
+def walk(queue: LeaseQueue, fair_share: FairShare) -> Iterator[tuple[Waiter, Cursor]]:
+    """Yield the leases in the order of service. Serving one changes its tenant's place."""
+    heap: list[tuple[Position, Waiter, Cursor]] = []
+
+    def push(tenant: str, cursor: Cursor) -> None:
+        if waiters := cursor.candidates():
+            standing = fair_share.standing(tenant)
+            first = min((position(each, fair_share, standing), each, cursor) for each in waiters)
+            heapq.heappush(heap, first)
+
+    for tenant, own in queue.tenants.items():
+        push(tenant, Cursor(own))
+    while heap:
+        _, waiter, cursor = heapq.heappop(heap)
+        cursor.visit(waiter)
+        yield waiter, cursor
+        push(waiter.lease.tenant, cursor)
