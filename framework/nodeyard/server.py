@@ -29,6 +29,7 @@ from nodeyard.runtime.drivers.factory import DriverFactory
 from nodeyard.runtime.leadership import Replica
 from nodeyard.runtime.logs import log, start_logging
 from nodeyard.runtime.loop import ANY_CHANGE, EngineLoop
+from nodeyard.runtime.reloading import Reloader
 from nodeyard.sdk import SystemClock
 from nodeyard.services.authentication import SECRET_PREFIX, Authenticator
 from nodeyard.store.sqlite import SQLiteStore
@@ -66,7 +67,7 @@ class Server:
         state_dir = config.settings.state_dir
         factory = DriverFactory(SystemClock(), permanent=not temporary)
         if log_level is not None:
-            start_logging(log_level, factory.redact)
+            start_logging(log_level, factory.redact, config.settings.log_format)
         with ExitStack() as opened:
             with _using_state_dir(state_dir):
                 store = SQLiteStore(state_dir / state_files.STORE_FILE)
@@ -87,7 +88,9 @@ class Server:
             if not self._coordinator.is_copy:
                 await engine.wait_until(ANY_CHANGE, _all_answered, _FIRST_LISTING_SECONDS)
             self.authenticator = Authenticator(engine, self.token)
-            app = create_app(engine, self.authenticator, self._temporary)
+            self.reloader = Reloader(engine)
+            self.reloader.after_reload.append(self.listener.reload)
+            app = create_app(engine, self.authenticator, self.reloader, self._temporary)
             async with self.listener.serving(app):
                 try:
                     yield engine
@@ -98,7 +101,7 @@ class Server:
 async def _serve_as_replica(config: Config, log_level: int) -> None:
     """Serve a store in etcd. The port stays open, and answers 503 while another server leads."""
     factory = DriverFactory(SystemClock(), permanent=True)
-    start_logging(log_level, factory.redact)
+    start_logging(log_level, factory.redact, config.settings.log_format)
     with _using_state_dir(config.settings.state_dir):
         token = _admin_token(config)
     factory.redact.learn([token, *config.secrets])
@@ -108,10 +111,11 @@ async def _serve_as_replica(config: Config, log_level: int) -> None:
     standby = problem("unavailable", "this server is a standby")
     app: ASGIApp = standby
 
-    def on_leading(engine: EngineLoop) -> None:
+    def on_leading(engine: EngineLoop, reloader: Reloader) -> None:
         nonlocal app
         authenticator = Authenticator(engine, replica.token)
-        app = create_app(engine, authenticator, temporary=False)
+        reloader.after_reload.append(listener.reload)
+        app = create_app(engine, authenticator, reloader, temporary=False)
         _print_link(listener.url, authenticator)
 
     async def switch(scope: Scope, receive: Receive, send: Send) -> None:
@@ -145,14 +149,14 @@ def serve(config: Config, log_level: int) -> None:
         signals: asyncio.Queue[int] = asyncio.Queue()
         for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, signals.put_nowait, number)
-        async with server.running() as engine:
+        async with server.running():
             log.info("Nodeyard %s is listening on %s", __version__, server.url)
             _print_link(server.url, server.authenticator)
             reloads: set[asyncio.Task[None]] = set()
             while await signals.get() == signal.SIGHUP:
                 server.listener.reload()
                 reloads = {task for task in reloads if not task.done()}
-                reloads.add(asyncio.create_task(engine.reload()))
+                reloads.add(asyncio.create_task(server.reloader.reload_and_log()))
             log.info("stopping; leases and nodes stay as they are")
 
     _allow_many_files()

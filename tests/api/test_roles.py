@@ -87,9 +87,12 @@ ROUTES = {
     "GET /v1/status": (EVERYONE, None),
     "GET /v1/explain/{identifier}": (EVERYONE, None),
     "GET /v1/events": (EVERYONE, None),
+    "GET /v1/labels": (EVERYONE, None),
+    "POST /v1/config/reload": (ADMINS, None),
     "POST /v1/tokens": (ADMINS, {"name": "newcomer", "tenant": "blue"}),
     "GET /v1/tokens": (ADMINS, None),
     "DELETE /v1/tokens/{name}": (ADMINS, None),
+    "POST /v1/tokens/{name}/rotate": (ADMINS, None),
     "POST /v1/tokens/{name}/enable": (ADMINS, None),
     "POST /v1/store/confirm": (ADMINS, None),
     "POST /v1/store/promote": (ADMINS, None),
@@ -191,7 +194,9 @@ def scene(server):
 
 
 def test_the_table_has_every_route(server):
-    app = create_routes(server._server.engine, authenticator=None, followers=None, temporary=False)
+    app = create_routes(
+        server._server.engine, authenticator=None, followers=None, reloader=None, temporary=False
+    )
     served = {
         f"{method} {route.path}"
         for route in app.routes

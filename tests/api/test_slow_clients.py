@@ -1,5 +1,6 @@
 """Slow, vanishing and numerous clients, against a real server with small limits."""
 
+import select
 import socket
 from contextlib import ExitStack, suppress
 
@@ -61,22 +62,27 @@ def is_dropped(peer):
 
 
 def test_waiters_are_limited_and_those_that_vanish_free_their_place(crowd, monkeypatch):
-    monkeypatch.setattr(limits, "WAITING_REQUESTS", 5)
+    monkeypatch.setattr(limits, "OPEN_REQUESTS", 10)
+    other = crowd.server.client.create_token("other", tenant="blue").token
     peers = [crowd.waiter() for _ in range(5)]
     eventually(lambda: not crowd.may_wait() or peers.append(crowd.waiter()))
-    assert crowd.http.get("/v1/status").status_code == 200
+    refusal = crowd.http.get("/v1/status")
+    assert (refusal.status_code, refusal.json()["code"]) == (429, "too-many-requests")
+    assert "open requests has been reached for the admins, at 5" in refusal.text
+    assert crowd.http.get("/v1/status", headers={"Authorization": f"Bearer {other}"}).is_success
     for peer in peers:
         peer.close()
     eventually(crowd.may_wait)
 
 
 def test_a_waiter_that_sent_a_large_body_frees_its_place_too(crowd, monkeypatch):
-    monkeypatch.setattr(limits, "WAITING_REQUESTS", 1)
+    monkeypatch.setattr(limits, "OPEN_REQUESTS", 4)
     body = b'{"nodes": {"small": 1}, "key": "large"}'.ljust(100_000)
     eventually(crowd.may_wait)
     peer = crowd.connect()
     peer.sendall(crowd.head("POST /v1/leases?wait=3000", f"Content-Length: {len(body)}") + body)
     (lease,) = eventually(lambda: [e for e in crowd.server.client.leases() if e.key == "large"])
+    monkeypatch.setattr(limits, "OPEN_REQUESTS", 2)
     assert not crowd.may_wait()
     peer.close()
     eventually(crowd.may_wait)
@@ -146,15 +152,22 @@ def test_an_offer_of_http2_is_declined_and_the_body_is_read(crowd):
         assert reply.json()["ttl_seconds"] == ttl
 
 
-def test_connections_are_limited(crowd, monkeypatch):
+def test_idle_connections_give_way_to_new_ones_and_waiting_ones_do_not(crowd, monkeypatch):
+    waiter = crowd.waiter()
+    assert crowd.may_wait()
     monkeypatch.setattr(limits, "CONNECTIONS", 5)
-    peers = [crowd.connect() for _ in range(6)]
-    assert is_dropped(peers[-1])
+    peers = [crowd.connect() for _ in range(20)]
+    peers[-1].sendall(crowd.head("GET /healthz"))
+    assert peers[-1].recv(100).startswith(b"HTTP/1.1 200")
+    eventually(lambda: len(select.select(peers[:-1], [], [], 0)[0]) >= 15)
+    monkeypatch.undo()
+    crowd.server.client.release(crowd.holder.id)
+    assert waiter.recv(100).startswith(b"HTTP/1.1 200")
 
 
 def test_bodies_that_never_end_share_one_budget(crowd, monkeypatch):
     monkeypatch.setattr(limits, "ARRIVING_BYTES", 1000)
     peer = crowd.connect()
     peer.sendall(crowd.head("POST /v1/leases", "Content-Length: 5000") + b" " * 2000)
-    assert peer.recv(100).startswith(b"HTTP/1.1 503")
+    assert peer.recv(100).startswith(b"HTTP/1.1 429")
     assert crowd.server.client.renew(crowd.holder.id).state == "active"

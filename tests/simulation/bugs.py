@@ -5,19 +5,21 @@ from dataclasses import replace
 from nodeyard.engine.control import admin, configuration, dispatch, features
 from nodeyard.engine.images import uploads, verification
 from nodeyard.engine.jobs import access, jobs, retention
-from nodeyard.engine.leases import grants, launch, leases
+from nodeyard.engine.leases import bounds, grants, launch, leases
 from nodeyard.engine.nodes import rechecks
 from nodeyard.engine.reconcile import instances, orphans, renamed_providers, restore_guard
-from nodeyard.engine.scheduler import allocator
+from nodeyard.engine.scheduler import allocator, fair_share
 from nodeyard.engine.stacks import drafts
 from nodeyard.engine.state import lease_queue
 from nodeyard.engine.state.calls import Launch
+from nodeyard.engine.state.history import History
 from nodeyard.engine.state.hooks import Handler, Hook
 from nodeyard.engine.state.hosts import ProviderHosts
 from nodeyard.engine.state.ledger import Account, Ledger
 from nodeyard.sdk import State, Survey
 from nodeyard.store import provenance
 from nodeyard.store.provenance import Trust
+from nodeyard.util import limits
 
 
 def holders_get_no_time_to_renew_after_an_outage(patch):
@@ -84,6 +86,23 @@ def a_blocked_lease_holds_up_all_behind_it(patch):
         return {}
 
     patch.setattr(allocator, "_reserve", freeze_all)
+
+
+def tenants_are_served_by_arrival(patch):
+    patch.setattr(fair_share.FairShare, "standing", lambda self, tenant: (0.0, 0.0))
+
+
+def all_tenants_share_one_history(patch):
+    def drop_the_oldest(history, tenant):
+        while history._size > limits.EVENTS_KEPT:
+            history._size -= 1
+            yield min(filter(None, history._events.values()), key=lambda own: own[0].id).popleft()
+
+    patch.setattr(History, "make_room", drop_the_oldest)
+
+
+def ended_leases_are_all_kept(patch):
+    patch.setattr(bounds, "has_too_many_ended", lambda state, tenant: False)
 
 
 def a_pending_lease_never_times_out(patch):

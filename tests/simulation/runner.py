@@ -3,12 +3,14 @@
 import tempfile
 import traceback
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
 from nodeyard.engine.reconcile import instances
 from nodeyard.engine.state.errors import Refused
+from nodeyard.util import limits
 from tests.simulation import trace
 from tests.simulation.actions import Actions
 from tests.simulation.checks.base import Broken
@@ -23,8 +25,10 @@ from tests.simulation.checks.order import Order
 from tests.simulation.checks.ownership import Ownership
 from tests.simulation.checks.placement import FullHosts, StackRules
 from tests.simulation.checks.readiness import Readiness
+from tests.simulation.checks.tenants import Bounds, FairTurns
 from tests.simulation.checks.work import ClusterWork, ImageUse
 from tests.simulation.faults import Faults
+from tests.simulation.flood import ENDED_LEASES, EVENTS_KEPT, Flood
 from tests.simulation.job_clients import JobClients
 from tests.simulation.mishaps import Mishaps
 from tests.simulation.server import Server, Unanswered
@@ -46,6 +50,8 @@ PROMISES = (
     JobEndings,
     JobLeases,
     Readiness,
+    FairTurns,
+    Bounds,
 )
 CHECKS = (*PROMISES, FullHosts, StackRules, ClusterWork, ImageUse)
 ACTIONS = 40
@@ -76,11 +82,13 @@ class Outcome:
         )
 
 
-def run(seed, slices=True, jobs=True):
-    world, broken, message = World(seed, jobs), None, "all is well"
+def run(seed, slices=True, jobs=True, flood=True):
+    world, broken, message = World(seed, jobs, flood), None, "all is well"
     # Only a large fleet has its listings taken in slices, and these are small.
     size = patch.object(instances, "_CHUNK_SIZE", 1 if slices and seed % 2 else 1000)
-    with size, tempfile.TemporaryDirectory(prefix="nodeyard-simulation-") as directory:
+    bounds = patch.multiple(limits, ENDED_LEASES=ENDED_LEASES, EVENTS_KEPT=EVENTS_KEPT)
+    bounds = bounds if world.has("flood") else nullcontext()
+    with size, bounds, tempfile.TemporaryDirectory(prefix="nodeyard-simulation-") as directory:
         server = Server(Path(directory), world)
         try:
             _play(server)
@@ -126,6 +134,8 @@ def _play(server):
     for action in rng.choices(list(choices), weights, k=ACTIONS):
         if world.has("jobs"):
             _attempt(server, clients.act)
+        if world.has("flood"):
+            _attempt(server, Flood(server, actions).act)
         _attempt(server, action)
         server.run(rng.choice(_PAUSES))
         server.tell("stepped")

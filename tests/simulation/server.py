@@ -10,6 +10,7 @@ from nodeyard.engine.state.calls import Build, Launch
 from nodeyard.engine.state.errors import Refused
 from nodeyard.sdk import DriverError
 from nodeyard.store.base import StoreError
+from nodeyard.util.event_kinds import EVENT_KINDS
 from tests.simulation.cloud import WatchedCloud
 from tests.simulation.world import RENAMED
 from tests.support.images import GOOD
@@ -172,6 +173,7 @@ class Server(Simulation):
 
         batch = coordinator.run_batch(take_in)
         self.lines += [(self.now, event) for event in batch.events]
+        assert {event.kind for event in batch.events} <= set(EVENT_KINDS)
         records = [record for record in batch.changes.values() if record]
         if self._is_new_term:
             records = [*state.leases.values(), *state.nodes.values(), *state.uploads.values()]

@@ -37,6 +37,9 @@ BUGS = {
     bugs.a_new_config_is_believed_at_once: ("promise 9", {"cut-off-configs"}),
     bugs.a_warm_node_is_handed_over_unchecked: ("promise 10", {"probe-before-lease", "pools"}),
     bugs.a_driver_is_told_only_of_leases_with_keys: ("promise 10", {"assign"}),
+    bugs.tenants_are_served_by_arrival: ("promise 11", {"flood"}),
+    bugs.all_tenants_share_one_history: ("promise 11", {"flood"}),
+    bugs.ended_leases_are_all_kept: ("promise 11", {"flood"}),
     bugs.a_host_is_not_booked_for_warm_nodes: ("hosts", {"inventory", "pools"}),
     bugs.the_solver_is_not_told_of_groups: ("stacks", {"inventory", "stacks"}),
     bugs.a_busy_host_seems_empty: ("clusters", {"cluster"}),
@@ -51,8 +54,8 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
     check, needs = BUGS[bug]
     worlds = map(World, range(10_000))
     seeds = (world.seed for world in worlds if needs <= {world.theme, *world.on})
-    # Jobs change the course of a run, so a change to them could make a seed miss another bug.
-    play = partial(run, jobs="jobs" in needs)
+    # Jobs and floods change the course of a run, which could make a seed miss another bug.
+    play = partial(run, jobs="jobs" in needs, flood="flood" in needs)
     with monkeypatch.context() as patch:
         bug(patch)
         outcomes = map(play, islice(seeds, MOST_SEEDS))

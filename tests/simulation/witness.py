@@ -55,7 +55,11 @@ class Witness:
 
     def stored(self, kind, name):
         text = self.server.store.items.get(f"{kind}/{name}")
-        return json.loads(text) if text else None
+        record = json.loads(text) if text else None
+        if record and kind == "leases" and (renewal := self.stored("renewals", name)):
+            record.pop("expires_at", None)
+            record |= renewal
+        return record
 
     def has_record(self, node):
         return f"nodes/{node}" in self.server.store.items

@@ -82,12 +82,12 @@ RULES = [
 ]
 LAUNCH_TIMEOUT, DELETE_TIMEOUT, DEAD_AFTER, QUEUE_TIMEOUT = 180, 240, 60, 600
 HEARTBEAT_SECONDS = 25
-_JOBS_SHARE = 0.25
+_JOBS_SHARE, _FLOOD_SHARE = 0.25, 0.15
 RENAMED = "-renamed"
 
 
 class World:
-    def __init__(self, seed, jobs=True):
+    def __init__(self, seed, jobs=True, flood=True):
         self.seed = seed
         self.random = rng = random.Random(seed)
         self.on = {name for name, share in (FEATURES | FAULTS).items() if rng.random() < share}
@@ -116,13 +116,17 @@ class World:
         """Jobs draw from this one, so that they change nothing in a seed that has none."""
         if jobs and self.jobs_random.random() < _JOBS_SHARE:
             self.on.add("jobs")
+        self.flood_random = random.Random(f"flood {seed}")
+        if flood and self.flood_random.random() < _FLOOD_SHARE:
+            self.on.add("flood")
 
     def has(self, name):
         return name in self.on
 
     def describe(self):
         features, faults = (
-            [name for name in kind if name in self.on] for kind in ([*FEATURES, "jobs"], FAULTS)
+            [name for name in kind if name in self.on]
+            for kind in ([*FEATURES, "jobs", "flood"], FAULTS)
         )
         return f"theme: {self.theme}; features: {', '.join(features)}\nfaults: {', '.join(faults)}"
 

@@ -25,6 +25,7 @@ from nodeyard.sdk import NodeDeleter, NodeLauncher, Owner
 from nodeyard.store.memory import MemoryStore
 from nodeyard.store.provenance import KEY, Mark, Stamp, Trust
 from nodeyard.testing import VirtualClock
+from nodeyard.util.event_kinds import EVENT_KINDS
 from nodeyard_fake import FakeCloud, FakeDriver
 
 
@@ -185,6 +186,7 @@ class Simulation:
         try:
             for batch in self._inbox.run():
                 self.events += batch.events
+                assert {event.kind for event in batch.events} <= set(EVENT_KINDS)
                 for call in batch.calls:
                     self._schedule(self._perform, self.coordinator.performer(call), call)
         except Exception:

@@ -10,11 +10,12 @@ from starlette.types import ASGIApp
 from nodeyard import __version__
 from nodeyard.api import problems
 from nodeyard.api.checked_route import CheckedRoute
-from nodeyard.api.long_poll import LongPollLimiter
 from nodeyard.api.page import data, files
 from nodeyard.api.request_guard import RequestGuard
+from nodeyard.api.request_limits import RequestLimits
 from nodeyard.api.routes import (
     clusters,
+    config,
     exec,
     hosts,
     images,
@@ -29,6 +30,7 @@ from nodeyard.api.routes import (
 )
 from nodeyard.runtime.coordinator import Unavailable
 from nodeyard.runtime.loop import EngineLoop
+from nodeyard.runtime.reloading import Reloader
 from nodeyard.services.authentication import Authenticator
 from nodeyard.services.clusters import ClusterService
 from nodeyard.services.hosts import HostService
@@ -41,6 +43,7 @@ from nodeyard.services.nodes import NodeService
 from nodeyard.services.providers import ProviderService
 from nodeyard.services.stacks import StackService
 from nodeyard.services.tokens import TokenService
+from nodeyard.services.webhooks import Webhooks
 from nodeyard.wire.problem import Problem
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -74,17 +77,26 @@ class _App(FastAPI):
         return self.openapi_schema
 
 
-def create_app(engine: EngineLoop, authenticator: Authenticator, temporary: bool) -> ASGIApp:
+def create_app(
+    engine: EngineLoop, authenticator: Authenticator, reloader: Reloader, temporary: bool
+) -> ASGIApp:
     followers = Followers(engine)
-    if not temporary:  # an earlier server's jobs are left for the next one that stays
+    if not temporary:  # jobs and undelivered events are left for the next server that stays
         followers.resume()
+        webhooks = Webhooks(engine)
+        webhooks.start()
+        reloader.after_reload.append(webhooks.start)
     with _READING_ROUTES:
-        routes = create_routes(engine, authenticator, followers, temporary)
-    return RequestGuard(LongPollLimiter(routes), authenticator)
+        routes = create_routes(engine, authenticator, followers, reloader, temporary)
+    return RequestGuard(routes, authenticator, RequestLimits(engine))
 
 
 def create_routes(
-    engine: EngineLoop, authenticator: Authenticator, followers: Followers, temporary: bool
+    engine: EngineLoop,
+    authenticator: Authenticator,
+    followers: Followers,
+    reloader: Reloader,
+    temporary: bool,
 ) -> FastAPI:
     # FastAPI's documentation pages are off, since they load scripts from another site.
     app = _App(title="Nodeyard", version=__version__, docs_url=None, redoc_url=None, **_OPENAPI)
@@ -106,6 +118,7 @@ def create_routes(
     clusters.add_routes(tagged("clusters"), ClusterService(engine))
     images.add_routes(tagged("images"), ImageService(engine))
     overview.add_routes(tagged("overview"), engine)
+    config.add_routes(tagged("config"), reloader, temporary)
     store.add_routes(tagged("store"), engine)
     tokens.add_routes(tagged("access"), TokenService(engine), authenticator)
     data.add_routes(tagged("page"), engine, authenticator)

@@ -14,7 +14,7 @@ from starlette.requests import HTTPConnection
 from nodeyard.api.request_guard import CALLER
 from nodeyard.engine.state.caller import Caller
 from nodeyard.engine.state.errors import Refused
-from nodeyard.model.records import Role
+from nodeyard.model.token_records import Role
 
 
 @dataclass(frozen=True)

@@ -36,14 +36,21 @@ STATUSES = {
     "unservable": 422,
     "unsupported": 422,
     "file-not-found": 422,
+    "bad-config": 422,
     "queue-full": 429,
+    "tenant-limit": 429,
+    "too-many-requests": 429,
     "too-many-commands": 429,
     "internal-error": 500,
     "provider-failed": 502,
     "unavailable": 503,
 }
 EXPECTED = (Refused, Unavailable)
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+_HEADERS = {
+    "unauthorized": {"WWW-Authenticate": "Bearer"},
+    "too-many-requests": {"Retry-After": "1"},
+    "unavailable": {"Retry-After": "1"},
+}
 
 
 def problem(code: str, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
@@ -51,7 +58,7 @@ def problem(code: str, detail: str, headers: Mapping[str, str] | None = None) ->
     body = Problem(
         title=HTTPStatus(status).phrase, status=status, detail=printable(detail), code=code
     )
-    return JSONResponse(body.model_dump(), status, headers or _HEADERS.get(status), MEDIA_TYPE)
+    return JSONResponse(body.model_dump(), status, headers or _HEADERS.get(code), MEDIA_TYPE)
 
 
 def _describe(errors: Sequence[Any]) -> str:

@@ -1,16 +1,20 @@
 """Middleware that requires a valid token, and a body that is valid JSON of limited size."""
 
 import json
+from functools import partial
 from typing import Any
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from nodeyard.api import problems
+from nodeyard.api.request_limits import RequestLimits
+from nodeyard.engine.state.caller import Caller
 from nodeyard.engine.state.errors import Refused
 from nodeyard.runtime.loop import actor
 from nodeyard.services.authentication import Authenticator
 from nodeyard.util import limits
+from nodeyard.util.fair_part import Holdings
 from nodeyard.util.text import quote
 from nodeyard.util.units import format_size
 
@@ -28,10 +32,11 @@ def bearer(headers: Headers) -> str:
 
 
 class RequestGuard:
-    def __init__(self, app: ASGIApp, authenticator: Authenticator) -> None:
+    def __init__(self, app: ASGIApp, authenticator: Authenticator, limiter: RequestLimits) -> None:
         self._app = app
         self._authenticator = authenticator
-        self._arriving = 0
+        self._limiter = limiter
+        self._arriving = Holdings()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan" or not scope["path"].startswith(_GUARDED):
@@ -41,34 +46,38 @@ class RequestGuard:
         try:
             scope[CALLER] = caller = self._authenticator.identify(bearer(headers))
             actor.set(caller)
-            if scope["type"] == "http" and scope["method"] == "POST":
-                body = await self._read_body(headers, receive)
-                if body is None:
-                    return
-                # Every body is read as JSON, since `curl -d` labels its body as a form.
-                MutableHeaders(scope=scope)["content-type"] = "application/json"
-                receive = _replay(_normalized(body), receive)
+            await self._limiter.serve(scope, caller, partial(self._respond, scope, receive, send))
         except problems.EXPECTED as error:
             await problems.for_error(error)(scope, receive, send)
-            return
+
+    async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and scope["method"] == "POST":
+            body = await self._read_body(scope, receive)
+            if body is None:
+                return
+            # Every body is read as JSON, since `curl -d` labels its body as a form.
+            MutableHeaders(scope=scope)["content-type"] = "application/json"
+            receive = _replay(_normalized(body), receive)
         await self._app(scope, receive, send)
 
-    async def _read_body(self, headers: Headers, receive: Receive) -> bytes | None:
+    async def _read_body(self, scope: Scope, receive: Receive) -> bytes | None:
         """Return the body, or None if the client has gone."""
-        body, announced = bytearray(), int(headers.get("content-length", 0))
+        body, announced = bytearray(), int(Headers(scope=scope).get("content-length", 0))
+        caller: Caller = scope[CALLER]
         try:
             while max(len(body), announced) <= limits.REQUEST_BYTES:
                 message = await receive()
                 if message["type"] == "http.disconnect":
                     return None
                 body += message.get("body", b"")
-                self._arriving += len(message.get("body", b""))
+                self._arriving.change(caller.account, len(message.get("body", b"")))
                 if not message.get("more_body") and len(body) <= limits.REQUEST_BYTES:
                     return bytes(body)
-                if self._arriving > limits.ARRIVING_BYTES:
-                    raise Refused("unavailable", "too many large requests are arriving at once")
+                if self._arriving.is_past_fair_part(caller.account, limits.ARRIVING_BYTES):
+                    cause = f"too many large requests of {caller.account_name} are arriving at once"
+                    raise Refused("too-many-requests", cause)
         finally:
-            self._arriving -= len(body)
+            self._arriving.change(caller.account, -len(body))
         limit = format_size(limits.REQUEST_BYTES)
         raise Refused("too-large", f"the body is larger than the limit of {limit}")
 

@@ -47,10 +47,35 @@ def create(
         output.remark(f"this is the secret of token {made.name}; keep it, since it is shown once")
 
 
+@token_app.remote_command()
+def rotate(
+    client: Client,
+    name: Name,
+    overlap: Annotated[
+        str,
+        typer.Option(metavar="DURATION", help="How long the old secret still works; may be 0s."),
+    ] = "1h",
+    ttl: Annotated[
+        str | None,
+        duration_option("When the new secret expires. Default: after as long as the old."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give a token a new secret and print it. The token's jobs and leases are not disturbed."""
+    made = client.rotate_token(name, overlap=overlap, ttl=ttl)
+    output.result(made, as_json, made.token)
+    if not as_json:
+        end = made.overlap_ends_at
+        old = f"stops working {output.time_left(end)}" if end else "no longer works"
+        output.remark(f"this is the new secret of token {name}, shown once; the old one {old}")
+
+
 @token_app.remote_command("list")
 def list_tokens(client: Client, as_json: AsJson = False) -> None:
     """List the tokens without their secrets, leaving out the server's own admin token."""
-    output.listing(client.tokens(), _token_row, "No tokens.", as_json)
+    output.listing(
+        client.tokens(), _token_row, "No tokens.", as_json, optional=["OLD SECRET EXPIRES"]
+    )
 
 
 @token_app.remote_command()
@@ -120,6 +145,7 @@ def _token_row(token: Token) -> output.Row:
         "AGE": output.age(token.created_at),
         "CREATED BY": token.created_by,
         "EXPIRES": "expired" if token.expired else _expiry(token.expires_at),
+        "OLD SECRET EXPIRES": token.overlap_ends_at and _expiry(token.overlap_ends_at),
     }
 
 
@@ -127,6 +153,7 @@ def _tenant_row(tenant: Tenant) -> output.Row:
     longest = tenant.longest_lease_seconds
     return {
         "TENANT": tenant.name,
+        "SHARE": f"{tenant.share:g}",
         "BEST PRIORITY": tenant.best_priority,
         "LONGEST LEASE": longest and format_duration(longest),
         "STACKS": "yes" if tenant.stacks else "no",

@@ -1,13 +1,15 @@
 """`nodeyard status`, `explain` and `events`."""
 
+import json
 from collections.abc import Iterable, Mapping
-from itertools import islice
+from itertools import chain, islice
 from typing import Annotated
 
 import typer
 
 from nodeyard.cli import output
 from nodeyard.cli.access import tenant_usage
+from nodeyard.cli.failures import interrupt_on_signals
 from nodeyard.cli.options import AsJson, OfTenant, targeted
 from nodeyard.cli.providers import provider_tables
 from nodeyard.client import Client, Event
@@ -64,14 +66,37 @@ def events(
     node: Annotated[str | None, typer.Option(help="Only those about this node.")] = None,
     provider: Annotated[str | None, typer.Option(help="Only those about this provider.")] = None,
     tenant: OfTenant = None,
-    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=10**9, help="How many.")] = 100,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=0, max=10**9, help="How many.")] = 100,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Then print new events, until interrupted.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show the latest events, oldest first."""
-    newest = client.events(
-        lease=lease, node=node, provider=provider, tenant=tenant, newest_first=True
-    )
-    _event_table(list(islice(newest, limit))[::-1], as_json)
+    """Show the latest events, oldest first.
+
+    With --follow and --json, each event is one line of JSON.
+    """
+    wanted = {"lease": lease, "node": node, "provider": provider, "tenant": tenant}
+    newest = list(islice(client.events(**wanted, newest_first=True), max(limit, 1)))
+    if not follow:
+        _event_table(newest[:limit][::-1], as_json)
+        return
+    interrupt_on_signals()
+    later = client.follow_events(after=newest[0].id if newest else 0, **wanted)
+    for event in chain(newest[:limit][::-1], later):
+        if as_json:
+            print(json.dumps(event.json), flush=True)
+        else:
+            output.say(_event_line(event))
+
+
+def _event_line(event: Event) -> str:
+    """The widths of a table's columns cannot be known ahead, so each value has its name."""
+    fields = {
+        name: getattr(event, name) for name in ("lease", "node", "provider", "tenant", "actor")
+    }
+    about = "".join(f" {name}={value}" for name, value in fields.items() if value)
+    return f"{output.local_time(event.time)}  {event.kind}{about}: {event.message}"
 
 
 def _tenant_fields(client: Client) -> list[tuple[str, str | None]]:

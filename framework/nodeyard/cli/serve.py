@@ -25,7 +25,8 @@ def serve(
 ) -> None:
     """Run the Nodeyard server.
 
-    SIGHUP reloads the config. SIGTERM stops the server, and its nodes keep running.
+    `nodeyard reload` or SIGHUP reloads the config. SIGTERM stops the server, and its nodes keep
+    running.
     """
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # ignored until the server can reload its config
     with reported(), startup_lock.claiming(path := config_path(context, config)):

@@ -43,5 +43,13 @@ class Misdirected(Unreachable):
     """Retrying will not help: a certificate, a scheme or a proxy is wrong. Not a public name."""
 
 
+class Throttled(Unreachable):
+    """The server has had too many requests from the tenant, and did nothing. Not a public name."""
+
+    def __init__(self, refusal: APIError) -> None:
+        super().__init__(refusal)
+        self.refusal = refusal
+
+
 class ReplyLost(Unreachable):
     """The request was sent, and may have taken effect. Not a public name."""

@@ -10,7 +10,14 @@ from typing import Any, TypeAlias, TypeVar
 
 from nodeyard import __version__
 from nodeyard.client.connections import Connections, Request
-from nodeyard.client.errors import APIError, Misdirected, NodeyardError, ReplyLost, Unreachable
+from nodeyard.client.errors import (
+    APIError,
+    Misdirected,
+    NodeyardError,
+    ReplyLost,
+    Throttled,
+    Unreachable,
+)
 from nodeyard.client.trust import Trust
 from nodeyard.client.urls import checked_url
 from nodeyard.util.state_files import Notice
@@ -108,6 +115,8 @@ class Transport:
             deadline = deadline or time.monotonic() + wait
             mistakes = [each for each in failures if isinstance(each, Misdirected)]
             if mistakes == failures or time.monotonic() + pause > deadline:
+                for throttled in (each for each in failures if isinstance(each, Throttled)):
+                    raise throttled.refusal
                 raise Unreachable(str((mistakes or failures)[-1]))
             time.sleep(pause)
             pause = min(2 * pause, 1.0)
@@ -123,7 +132,7 @@ class Transport:
                 raise kind(f"the server at {url} is unavailable: {refused}")
         self.urls = [url, *(other for other in self.urls if other != url)]
         if refused:
-            raise refused
+            raise Throttled(refused) if refused.code == "too-many-requests" else refused
 
     def _relocate(self) -> bool:
         """Look up the local server again, and return whether its URL or certificate changed."""

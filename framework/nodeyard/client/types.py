@@ -335,6 +335,8 @@ class Token(_Response):
     expires_at: datetime | None
     expired: bool
     disabled: bool = False
+    rotated_at: datetime | None = None
+    overlap_ends_at: datetime | None = None
 
 
 class NewToken(Token):
@@ -349,6 +351,44 @@ class Tenant(_Response):
     best_priority: int
     longest_lease_seconds: float | None
     stacks: bool
+    share: float = 1
+    request_rate: float | None = None
+    longest_hold_seconds: float | None = None
+    longest_queue_timeout_seconds: float | None = None
+
+
+class LabelSource(_Response):
+    provider: str
+    cost: dict[str, float] | None
+    image: str | None
+    warm: int
+    available: int | None
+    reason: str | None
+
+
+class Label(_Response):
+    name: str
+    description: str | None
+    warm: int
+    available: int | None
+    """How many nodes could start now. None means that no limit is known."""
+
+    providers: list[LabelSource]
+
+
+class ConfigChange(_Response):
+    key: str
+    action: str
+    old: str | None
+    new: str | None
+
+
+class Reload(_Response):
+    dry_run: bool
+    path: str
+    changes: list[ConfigChange]
+    effects: list[str]
+    warnings: list[str]
 
 
 class SignInLink(_Response):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from nodeyard.config import references
 from nodeyard.config.document import Document
@@ -44,6 +45,8 @@ class Config:
     providers: dict[str, ProviderConfig]
     warnings: list[Problem]
     secrets: set[str] = field(repr=False)
+    written: Any = field(default=None, repr=False)
+    """The file's values, before they were converted and given defaults."""
 
 
 def load_config(
@@ -94,7 +97,7 @@ class _Loader:
             self._report(place, cause)
         if self._problems:
             raise ConfigError(*self._problems)
-        return Config(document.path, settings, providers, warnings, self._secrets)
+        return Config(document.path, settings, providers, warnings, self._secrets, document.data)
 
     def _provider(self, place: Place, settings: ProviderSettings) -> ProviderConfig:
         document, secrets = self._document, self._secrets

@@ -32,6 +32,10 @@ def faults(settings: Settings, drivers: Mapping[str, type[Driver]]) -> Iterator[
         for label in (label for label in tenant.labels or () if label not in made):
             cause = f"no provider makes the label {quote(label)}{suggestion(label, made)}"
             yield ("tenants", name, "labels"), cause
+    for name, webhook in settings.webhooks.items():
+        if settings.tenants and webhook.tenant not in (None, "default", *settings.tenants):
+            hint = suggestion(webhook.tenant or "", settings.tenants)
+            yield ("webhooks", name, "tenant"), f"there is no tenant {quote(webhook.tenant)}{hint}"
     for name, image in settings.images.items():
         for provider in image.providers:
             if cause := lack(provider, "uploader", "upload images"):

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
+from nodeyard.config.webhooks import WebhookSettings
 from nodeyard.sdk import ConfigPath, Duration, Limits, Options, Rate, Secret
 from nodeyard.sdk.options import NOT_BOOLEAN
 from nodeyard.util import limits
@@ -92,6 +93,9 @@ class LabelSettings(Options):
     """How many nodes to keep warm, over all providers."""
     max_ready_age: _Period | None = None
     """A warm node is replaced this long after it became ready."""
+
+    description: Annotated[str, Field(max_length=limits.TEXT_LENGTH)] | None = None
+    """What the label is, for the users who run `nodeyard label list`."""
 
 
 class ProviderLabelSettings(Options):
@@ -283,9 +287,17 @@ class Settings(Options):
     leases: LeaseSettings = LeaseSettings()
     """The defaults for leases."""
     labels: dict[_Name, LabelSettings] = Field(default_factory=dict)
-    """Warm pools."""
+    """Warm pools, and the labels' descriptions."""
     providers: dict[_Name, ProviderSettings] = Field(default_factory=dict)
     clusters: dict[_Name, ClusterSettings] = Field(default_factory=dict)
     images: dict[_Name, ImageSettings] = Field(default_factory=dict)
     tenants: dict[_Name, TenantSettings] = Field(default_factory=dict)
     """Once any is listed, users of the others get no new nodes."""
+
+    log_format: Literal["text", "json"] = "text"
+    """With `json`, each line of the server's log is a JSON object."""
+
+    webhooks: Annotated[dict[_Name, WebhookSettings], Field(max_length=limits.WEBHOOKS)] = Field(
+        default_factory=dict
+    )
+    """Where events and alarms are posted."""

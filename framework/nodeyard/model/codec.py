@@ -10,6 +10,7 @@ from nodeyard.model import records
 from nodeyard.model.ids import serial_of
 from nodeyard.model.job_records import Job, JobLog
 from nodeyard.model.records import Record
+from nodeyard.model.token_records import Token
 
 R = TypeVar("R", bound=Record)
 
@@ -29,7 +30,8 @@ _PREFIXES: dict[type, str] = {
     records.Upload: "uploads",
     Job: "jobs",
     JobLog: "job-logs",
-    records.Token: "tokens",
+    Token: "tokens",
+    records.WebhookRecord: "webhooks",
     records.Event: "events",
 }
 _ADAPTERS: dict[str, TypeAdapter[Any]] = {

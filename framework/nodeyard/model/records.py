@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from nodeyard.model.job_records import Job, JobLog
 from nodeyard.model.lease_kinds import LeaseKind
+from nodeyard.model.token_records import Token
 from nodeyard.placement.problem import Booking
 from nodeyard.placement.stack import StackSpec
 from nodeyard.sdk import Connection, Owner
@@ -60,12 +61,6 @@ class LeaseState(enum.StrEnum):
     RELEASED = "released"
     EXPIRED = "expired"
     FAILED = "failed"
-
-
-class Role(enum.StrEnum):
-    ADMIN = "admin"
-    USER = "user"
-    VIEWER = "viewer"
 
 
 DEFAULT_TENANT = "default"
@@ -387,20 +382,11 @@ class Upload:
     """Whether a node has tested it. An upload that no label boots is ready without a test."""
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Token:
+@dataclass(kw_only=True, slots=True)
+class WebhookRecord:
     id: str
-    """Its name."""
-    digest: str
-    """The SHA-256 of the secret, which is random and so needs no salt."""
-    serial: int
-    role: Role
-    tenant: str | None = None
-    created_at: float
-    created_by: str
-    expires_at: float | None = None
-    disabled: bool = False
-    """Whether it was restored from a backup, and so may have been revoked since."""
+    after: int
+    """The id of the last event that needs no delivery any more."""
 
 
 @dataclass(kw_only=True, slots=True)
@@ -448,6 +434,7 @@ Record = (
     | Job
     | JobLog
     | Token
+    | WebhookRecord
     | Term
     | Installation
     | Event

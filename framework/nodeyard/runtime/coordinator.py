@@ -242,10 +242,21 @@ class Coordinator:
         if self._state:
             self._state.journal.alarm("internal-error", "request", self._bugs["request"])
 
-    def reconfigure(self, setup: Setup) -> None:
-        """Apply `setup` inside a batch, or raise Refused and change nothing."""
+    def check(self, setup: Setup) -> None:
+        """Raise Refused if `setup` cannot be applied."""
         if key := needs_restart(self.config, setup.config):
             raise Refused("bad-config", f"changing {key} needs a restart")
+        configuration.check(self.state, setup.policy)
+
+    def close_unused(self, setup: Setup) -> None:
+        """Close the drivers that were created for `setup`, unless it has been applied."""
+        for name, adapter in setup.adapters.items():
+            if self.adapters.get(name) is not adapter:
+                self._close(adapter)
+
+    def reconfigure(self, setup: Setup) -> None:
+        """Apply `setup` inside a batch, or raise Refused and change nothing."""
+        self.check(setup)
         configuration.apply(self.state, setup.policy)
         self._apply_setup(setup)
 

@@ -8,8 +8,9 @@ from nodeyard.config.errors import ConfigError
 from nodeyard.config.loading import Config, load_config
 from nodeyard.runtime.coordinator import Coordinator, needs_restart
 from nodeyard.runtime.drivers.factory import DriverFactory
-from nodeyard.runtime.logs import log
+from nodeyard.runtime.logs import log, use_format
 from nodeyard.runtime.loop import EngineLoop
+from nodeyard.runtime.reloading import Reloader
 from nodeyard.store.base import Store, StoreBusy, StoreError, StoreMissing
 from nodeyard.store.etcd import EtcdStore, share_token
 from nodeyard.store.factory import access_of
@@ -19,6 +20,8 @@ from nodeyard.util import state_files
 _POLL_SECONDS = 0.25
 # A commit blocks the event loop, so an unresponsive etcd member must time out quickly.
 _MEMBER_TIMEOUT = 3.0
+
+_OnLeading = Callable[[EngineLoop, Reloader], None]
 
 
 class Replica:
@@ -38,7 +41,7 @@ class Replica:
     def leads(self) -> bool:
         return self._engine is not None and self._engine.coordinator.leads
 
-    async def run(self, url: str, on_leading: Callable[[EngineLoop], None]) -> None:
+    async def run(self, url: str, on_leading: _OnLeading) -> None:
         """Run until cancelled. Raises if the store or the config is invalid."""
         while True:
             try:
@@ -56,7 +59,7 @@ class Replica:
 
     async def reload(self) -> None:
         if self._engine:
-            await self._engine.reload()
+            await self._reloader.reload_and_log()
             return
         try:
             config = await asyncio.to_thread(load_config, self._config.path)
@@ -67,6 +70,7 @@ class Replica:
             log.error("the config was not reloaded: changing %s needs a restart", key)
             return
         self._config = config
+        use_format(config.settings.log_format)
         log.info("the config was reloaded")
 
     async def _campaign(self, url: str) -> Store:
@@ -102,7 +106,7 @@ class Replica:
             log.info("switching to the admin token that the replicas share")
             self.token = token
 
-    async def _lead(self, store: Store, on_leading: Callable[[EngineLoop], None]) -> None:
+    async def _lead(self, store: Store, on_leading: _OnLeading) -> None:
         try:
             coordinator = Coordinator(self._config, store, self._factory)
         except StoreError:
@@ -111,7 +115,8 @@ class Replica:
             return
         with closing(EngineLoop(coordinator)) as engine:
             try:
-                on_leading(engine)
+                self._reloader = Reloader(engine)
+                on_leading(engine, self._reloader)
                 self._engine, self._last_warning = engine, ""
                 log.info("this server leads")
                 while store.leads:

@@ -8,8 +8,6 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
-from nodeyard.config.errors import ConfigError
-from nodeyard.config.loading import load_config
 from nodeyard.engine.control.dispatch import SLACK
 from nodeyard.engine.state import State
 from nodeyard.engine.state.caller import Caller
@@ -17,9 +15,11 @@ from nodeyard.engine.state.calls import AnyCall, NotStarted
 from nodeyard.engine.state.errors import Refused
 from nodeyard.engine.state.journal import Batch
 from nodeyard.engine.state.timers import backoff
+from nodeyard.model.codec import key_for
+from nodeyard.model.records import StackRecord
+from nodeyard.runtime.allowance import meter
 from nodeyard.runtime.coordinator import COPY_MESSAGE, UNAVAILABLE_MESSAGE, Coordinator, Unavailable
 from nodeyard.runtime.drivers.adapter import DriverAdapter
-from nodeyard.runtime.drivers.factory import Setup
 from nodeyard.runtime.inbox import Command, Inbox
 from nodeyard.runtime.logs import log, log_events
 from nodeyard.runtime.metrics import Metrics
@@ -47,6 +47,11 @@ def survey_of(cluster: str) -> str:
     return f"surveys/{cluster}"
 
 
+def events_of(tenant: str | None) -> str:
+    """Return the topic that is notified of a tenant's events, or of all events for None."""
+    return f"new-events/{tenant or ''}"
+
+
 class EngineLoop:
     """Call every method from the event loop's thread.
 
@@ -61,7 +66,6 @@ class EngineLoop:
         self._workers = ThreadPool()
         self._inbox = Inbox(coordinator)
         self._waiters: dict[str, dict[asyncio.Future[None], None]] = {}
-        self._reloading = asyncio.Lock()
         self._closed = False
         self._requested = False
         self._timer: asyncio.TimerHandle | None = None
@@ -77,6 +81,8 @@ class EngineLoop:
 
     async def command(self, change: Callable[[State], T]) -> T:
         """Apply `change` in the next batch, and return its result once that is committed."""
+        if own := meter.get():
+            change = own.running()(change)
         return await self._command(change, actor.get())
 
     async def own_command(self, change: Callable[[State], T]) -> T:
@@ -119,6 +125,8 @@ class EngineLoop:
                     if self.stopping:
                         return False
                     await self._next_change(topic)
+                    if own := meter.get():
+                        await own.resume()
                 return True
         return False
 
@@ -147,19 +155,6 @@ class EngineLoop:
         except TimeoutError:
             raise TimedOut(f"no answer from the driver within {format_duration(timeout)}") from None
 
-    async def reload(self) -> None:
-        """Read the config file again. If it is bad, the last good one stays in force."""
-        async with self._reloading:
-            try:
-                try:
-                    adapters = dict(self.coordinator.adapters)
-                    setup = await self.in_thread(partial(self._load_setup, adapters))
-                    await self.command(partial(self._reconfigure, setup))
-                except (ConfigError, Refused) as error:
-                    await self.command(partial(_note_bad_config, str(error)))
-            except (Unavailable, Refused) as error:
-                log.error("the config was not reloaded: %s", error)
-
     def begin_stopping(self) -> None:
         """Wake all waiting requests, so that they can finish."""
         self.stopping = True
@@ -171,15 +166,6 @@ class EngineLoop:
         if self._timer:
             self._timer.cancel()
         self.coordinator.close()
-
-    def _load_setup(self, present: dict[str, DriverAdapter]) -> Setup:
-        config = load_config(self.coordinator.config.path)
-        return self.coordinator.factory.build(config, present)
-
-    def _reconfigure(self, setup: Setup, state: State) -> None:
-        self.coordinator.reconfigure(setup)
-        state.journal.alarm("bad-config", "", None)
-        state.journal.note("config.reloaded", "; ".join(["done", *map(str, setup.config.warnings)]))
 
     async def _next_change(self, topic: str) -> None:
         future: asyncio.Future[None] = self._loop.create_future()
@@ -239,7 +225,9 @@ class EngineLoop:
     def _notify(self, batch: Batch) -> None:
         if self._waiters:
             polled = (*map(listing_of, batch.listed), *map(survey_of, batch.surveyed))
-            for topic in (*batch.changes, *polled, ANY_CHANGE):
+            stacks = (key_for(StackRecord, name) for name in batch.reviewed)
+            tenants = {each for event in batch.events for each in (event.tenant, None)}
+            for topic in (*batch.changes, *polled, *stacks, *map(events_of, tenants), ANY_CHANGE):
                 self._wake(topic)
         # The calls start after this batch's replies are sent, and before the next batch.
         self._loop.call_soon(self._start_calls, batch)
@@ -296,9 +284,3 @@ def _resolve(future: asyncio.Future[Any], result: Any, error: Exception | None) 
         future.set_exception(error)
     else:
         future.set_result(result)
-
-
-def _note_bad_config(cause: str, state: State) -> None:
-    message = f"the config was not reloaded, and the last good one stays in force: {cause}"
-    state.journal.rearm("bad-config", "")  # so that each failed reload is logged
-    state.journal.alarm("bad-config", "", message.replace("\n", "; "))

@@ -47,8 +47,8 @@ class Authenticator:
         given = digest(secret)
         if hmac.compare_digest(given, self._admin):
             return ADMIN
-        if token := self._engine.state.tokens.get(given):
-            return self._checked(Caller.of(token))
+        if token := self._engine.state.tokens_by_digest.get(given):
+            return self._checked(Caller.of(token, given))
         if (found := self._temporary.get(given)) and not found.is_link:
             return self._checked(replace(found.caller, expires_at=found.expires_at))
         raise Refused("unauthorized", "the token is not valid")

@@ -11,6 +11,7 @@ from nodeyard.engine.state.errors import Refused
 from nodeyard.model.codec import key_for
 from nodeyard.model.ids import serial_of
 from nodeyard.model.records import Lease, LeaseState, Request
+from nodeyard.model.token_records import Role
 from nodeyard.runtime.loop import EngineLoop
 from nodeyard.services.base import Service
 from nodeyard.services.nodes import node_view
@@ -53,10 +54,11 @@ class LeaseService(Service):
         self, caller: Caller, states: list[str] | None, tenant: str | None, paging: Paging
     ) -> wire.LeasePage:
         chosen = chosen_states(states, LeaseState)
+        seen = self.state.leases if caller.sees_all else self.state.leases_of[caller.owner].by_id
         numbered = (
             (serial_of(each.id), each)
-            for each in self.state.leases.values()
-            if each.state in chosen and tenant in (None, each.tenant) and caller.sees(each.tenant)
+            for each in seen.values()
+            if each.state in chosen and tenant in (None, each.tenant)
         )
         return paging.page(wire.LeasePage, numbered, partial(lease_view, self.state))
 
@@ -83,6 +85,21 @@ class LeaseService(Service):
         by = "its holder" if lease.tenant == caller.tenant else "an admin"
         await self.engine.command(lambda state: leases.release(state, lease_id, by))
         return await self.get(caller, lease_id)
+
+
+def is_vital(engine: EngineLoop, caller: Caller, lease_id: str, *, is_renewal: bool) -> bool:
+    """Say whether the caller may release or renew the lease, and has not just done so."""
+    state = engine.state
+    lease = state.leases.get(names.lease_id(state, caller, lease_id))
+    if lease is None or lease.closed_at is not None or caller.role is Role.VIEWER:
+        return False
+    try:
+        permissions.authorize_change(state, caller, permissions.find_lease(state, caller, lease.id))
+    except Refused:
+        return False
+    if not is_renewal:
+        return True
+    return leases.is_due_for_renewal(state, lease, engine.coordinator.clock.monotonic())
 
 
 def lease_view(state: State, lease: Lease, *, with_nodes: bool = True) -> wire.Lease:

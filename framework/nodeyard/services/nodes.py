@@ -15,16 +15,23 @@ from nodeyard.model.ids import serial_of
 from nodeyard.model.records import Node, NodeState
 from nodeyard.runtime.drivers.adapter import DriverAdapter
 from nodeyard.runtime.drivers.console_logs import Consoles
+from nodeyard.runtime.loop import EngineLoop
 from nodeyard.sdk import DriverError, Unsupported
 from nodeyard.sdk import State as InstanceState
 from nodeyard.services.base import Service
 from nodeyard.services.paging import Paging, chosen_states, having
+from nodeyard.util import limits
+from nodeyard.util.fair_part import Holdings, past_fair_part
 from nodeyard.wire import nodes as wire
 
 T = TypeVar("T")
 
 
 class NodeService(Service):
+    def __init__(self, engine: EngineLoop) -> None:
+        super().__init__(engine)
+        self._calls = Holdings()
+
     def page(
         self, caller: Caller, states: list[str] | None, paging: Paging, **wanted: str | None
     ) -> wire.NodePage:
@@ -98,9 +105,13 @@ class NodeService(Service):
     async def _call_driver(
         self, ticket: node_access.Ticket, call: Callable[..., T], *args: Any
     ) -> T:
-        adapter = self.engine.coordinator.adapters[ticket.provider]
+        adapter, caller = self.engine.coordinator.adapters[ticket.provider], ticket.caller
+        if self._calls.is_past_fair_part(caller.account, limits.DIRECT_CALLS, more=1):
+            held, what = self._calls[caller.account], "requests for consoles, credentials and keys"
+            raise Refused("too-many-requests", past_fair_part(caller.account_name, held, what))
         try:
-            return await self.engine.call_driver(adapter, call, adapter, ticket.instance, *args)
+            with self._calls.holding(caller.account):
+                return await self.engine.call_driver(adapter, call, adapter, ticket.instance, *args)
         except DriverError as error:
             code = "unsupported" if isinstance(error, Unsupported) else "provider-failed"
             raise Refused(code, str(error)) from None

@@ -1,8 +1,11 @@
 """Applying, rearranging, showing and deleting stacks."""
 
-from collections.abc import Callable, Sequence
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from nodeyard.engine.auth import permissions
 from nodeyard.engine.control import admin
@@ -13,14 +16,20 @@ from nodeyard.engine.state import State
 from nodeyard.engine.state.caller import Caller
 from nodeyard.engine.state.errors import Refused
 from nodeyard.engine.state.stacks import Draft, Stack
+from nodeyard.model.codec import key_for
+from nodeyard.model.records import Node, StackRecord
 from nodeyard.placement.errors import Malformed
 from nodeyard.placement.problem import Plan, Status
 from nodeyard.placement.stack_file import read_stack, write_stack
-from nodeyard.runtime.loop import ANY_CHANGE
+from nodeyard.runtime.loop import EngineLoop, listing_of
 from nodeyard.services.base import Service
 from nodeyard.services.nodes import node_view
 from nodeyard.services.paging import Paging, chosen_states
+from nodeyard.util import limits
+from nodeyard.util.fair_part import Holdings, past_fair_part
 from nodeyard.wire import stacks as wire
+
+T = TypeVar("T")
 
 _Operation = Callable[[State, Presearch], Sequence[Draft]]
 """Returns the drafts of a change to a stack, in the order in which to try placing them."""
@@ -30,6 +39,11 @@ _SEARCHES = 4
 
 
 class StackService(Service):
+    def __init__(self, engine: EngineLoop) -> None:
+        super().__init__(engine)
+        self._searches = Holdings()
+        self._slots: dict[str, asyncio.Semaphore] = {}
+
     def page(
         self, caller: Caller, states: list[str] | None, tenant: str | None, paging: Paging
     ) -> wire.StackPage:
@@ -48,18 +62,20 @@ class StackService(Service):
             stack = stack_permissions.find_stack(state, caller, name)
             return members.condition(state, stack) != StackState.CHANGING
 
-        await self.engine.wait_until(ANY_CHANGE, has_settled, wait)
+        await self.engine.wait_until(key_for(StackRecord, name), has_settled, wait)
         return _stack_view(self.state, stack_permissions.find_stack(self.state, caller, name))
 
     async def apply(self, caller: Caller, body: wire.ApplyRequest) -> wire.StackChange:
-        try:
-            spec = await self.engine.in_thread(partial(read_stack, body.stack))
-        except Malformed as error:
-            raise Refused("invalid-request", str(error)) from None
-        await self._refresh([it.name for it in operations.providers_for(self.state, spec, caller)])
-        return await self._place(
-            lambda state, found: operations.apply(state, spec, caller, found), body
-        )
+        async with self._search_slot(caller):
+            try:
+                spec = await self._in_thread(partial(read_stack, body.stack))
+            except Malformed as error:
+                raise Refused("invalid-request", str(error)) from None
+            providers = operations.providers_for(self.state, spec, caller)
+            await self._refresh([provider.name for provider in providers])
+            return await self._place(
+                lambda state, found: operations.apply(state, spec, caller, found), body
+            )
 
     async def rearrange(
         self, caller: Caller, name: str, body: wire.ReplanRequest | wire.MigrateRequest
@@ -76,10 +92,10 @@ class StackService(Service):
             excluded = body.excluded_hosts
             return operations.migrate(state, name, body.member, excluded, may_replace=body.replace)
 
-        await self._refresh(
-            [stack_permissions.find_stack(self.state, caller, name).record.provider]
-        )
-        return await self._place(operation, body)
+        async with self._search_slot(caller):
+            stack = stack_permissions.find_stack(self.state, caller, name)
+            await self._refresh([stack.record.provider])
+            return await self._place(operation, body)
 
     async def delete(self, caller: Caller, name: str, wait: float) -> None:
         def delete(state: State) -> list[str]:
@@ -88,7 +104,32 @@ class StackService(Service):
             return commit.delete(state, name)
 
         ids = await self.engine.command(delete)
-        await self.engine.wait_until(ANY_CHANGE, lambda now: now.nodes.keys().isdisjoint(ids), wait)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(wait):
+                for node_id in ids:
+                    await self.engine.wait_until(key_for(Node, node_id), partial(_is_gone, node_id))
+
+    @asynccontextmanager
+    async def _search_slot(self, caller: Caller) -> AsyncIterator[None]:
+        """Wait until the caller's tenant may run another search."""
+        account = caller.account
+        if (held := self._searches[account]) >= limits.SEARCHES + limits.WAITING_SEARCHES:
+            message = past_fair_part(caller.account_name, held, "placement searches")
+            raise Refused("too-many-requests", message)
+        with self._searches.holding(account):
+            async with self._slots.setdefault(account, asyncio.Semaphore(limits.SEARCHES)):
+                yield
+
+    async def _in_thread(self, work: Callable[[], T], stop: threading.Event | None = None) -> T:
+        """If the client leaves, tell the work to stop, and keep the slot until it has."""
+        running = asyncio.ensure_future(self.engine.in_thread(work))
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            if stop:
+                stop.set()
+            await asyncio.gather(running, return_exceptions=True)
+            raise
 
     async def _refresh(self, providers: Sequence[str]) -> None:
         """Have the providers listed again, so that stale usage cannot cause a refusal."""
@@ -97,12 +138,15 @@ class StackService(Service):
             for name in providers:
                 admin.ask_for_listing(state, name)
 
-        def answered(state: State) -> bool:
-            asked = (each for each in state.providers.values() if each.name in providers)
-            return not any(each.polling.asked and each.configured for each in asked)
+        def has_answered(name: str, state: State) -> bool:
+            provider = state.providers.get(name)
+            return not (provider and provider.polling.asked and provider.configured)
 
         await self.engine.command(ask)
-        await self.engine.wait_until(ANY_CHANGE, answered, _LISTING_SECONDS)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LISTING_SECONDS):
+                for name in providers:
+                    await self.engine.wait_until(listing_of(name), partial(has_answered, name))
 
     async def _draft(self, operation: _Operation, presearch: Presearch) -> Sequence[Draft]:
         """Return the drafts, after running on a thread any pre-search that they need."""
@@ -110,7 +154,7 @@ class StackService(Service):
             try:
                 return operation(self.state, presearch)
             except SearchFirst as need:
-                await self.engine.in_thread(need.search)
+                await self._in_thread(need.search)
 
     async def _place(self, operation: _Operation, body: wire.PlanRequest) -> wire.StackChange:
         """Search for a plan on a thread, and commit it. Search again if it no longer fits."""
@@ -136,18 +180,22 @@ class StackService(Service):
                 commit.carry_out(state, draft, plan)
             return change
 
-        engine = self.engine
+        engine, stop = self.engine, threading.Event()
         for _ in range(_SEARCHES):
             presearch = Presearch()
             drafts = await self._draft(operation, presearch)
             problems = [draft.problem for draft in drafts]
-            search = partial(engine.coordinator.planner.search, problems, body.budget)
-            plans = await engine.in_thread(search)
+            search = partial(engine.coordinator.planner.search, problems, body.budget, stop)
+            plans = await self._in_thread(search, stop)
             if plans[-1].status is not Status.PLACED:
                 raise commit.why_unplaced(drafts, plans)
             if change := await engine.command(partial(accept, drafts[len(plans) - 1], plans[-1])):
                 return change
         raise Refused("undecided", "the hosts changed during each search; try again")
+
+
+def _is_gone(node_id: str, state: State) -> bool:
+    return node_id not in state.nodes
 
 
 def stack_summary(state: State, stack: Stack) -> dict[str, Any]:

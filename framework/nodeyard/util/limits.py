@@ -89,5 +89,9 @@ GITLAB_JOB_BYTES = 64 << 20
 EXPORT_LENGTH = 4 << 30
 EXPORT_LINE_LENGTH = 256 << 20
 
+WEBHOOKS = 20
+WEBHOOK_RATE = 50  # requests a second, of each webhook
+WEBHOOK_SECONDS = 86_400.0
+URL_LENGTH = 2_000
 TOKENS = 10_000
 SIGN_INS = 100  # links and browsers, for each token

@@ -2,10 +2,11 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from nodeyard.config.settings import check_name
-from nodeyard.model.records import Role
+from nodeyard.model.token_records import Role
+from nodeyard.util.units import parse_duration
 from nodeyard.wire.base import Amount, Body, Label, Page, Period, Time, View
 
 _Identifier = Annotated[Label, AfterValidator(check_name)]
@@ -16,6 +17,15 @@ class TokenRequest(Body):
     role: Role = Role.USER
     tenant: _Identifier | None = Field(None, description="A viewer with no tenant sees everything.")
     ttl: Period | None = Field(None, description="The token's lifetime; by default, unlimited.")
+
+
+class RotateRequest(Body):
+    overlap: Annotated[
+        float, BeforeValidator(parse_duration), WithJsonSchema({"type": "string"})
+    ] = Field("1h", validate_default=True, description="How long the old secret still works.")
+    ttl: Period | None = Field(
+        None, description="The new secret's lifetime; by default, the same as the old one's."
+    )
 
 
 class Identity(View):
@@ -34,6 +44,10 @@ class Token(View):
     expires_at: Time | None
     expired: bool
     disabled: bool = Field(description="Whether a restore disabled it until an admin enables it.")
+    rotated_at: Time | None
+    overlap_ends_at: Time | None = Field(
+        description="When the previous secret stops working, if it still works."
+    )
 
 
 class NewToken(Token):
@@ -55,6 +69,10 @@ class Tenant(View):
     best_priority: int
     longest_lease_seconds: Amount | None
     stacks: bool
+    share: Amount = Field(description="Its weight in fair share.")
+    request_rate: Amount = Field(description="The most requests a second, on average.")
+    longest_hold_seconds: Amount
+    longest_queue_timeout_seconds: Amount
 
 
 class TokenPage(Page[Token]): ...

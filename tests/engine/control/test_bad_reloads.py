@@ -6,7 +6,7 @@ from nodeyard.engine.auth import permissions
 from nodeyard.engine.control import admin
 from nodeyard.engine.state.caller import Caller
 from nodeyard.engine.state.errors import Refused
-from nodeyard.model.records import Role
+from nodeyard.model.token_records import Role
 from tests.support.clusters import LABELS, Cluster
 from tests.support.images import Images
 from tests.support.simulation import provider

@@ -8,7 +8,7 @@ import pytest
 from nodeyard.engine.auth import tokens
 from nodeyard.engine.jobs import jobs
 from nodeyard.engine.state.caller import ADMIN, Caller
-from nodeyard.model.records import Role
+from nodeyard.model.token_records import Role
 from nodeyard.runtime.drivers.factory import DriverFactory
 from tests.support import simulation
 

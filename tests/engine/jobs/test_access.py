@@ -7,7 +7,7 @@ from nodeyard.engine.control import admin
 from nodeyard.engine.jobs import access, jobs
 from nodeyard.engine.leases import leases
 from nodeyard.engine.nodes import holds
-from nodeyard.engine.state.caller import ADMIN
+from nodeyard.engine.state.caller import ADMIN, Caller
 from nodeyard.engine.state.errors import Refused
 from nodeyard.model.records import Request
 
@@ -80,6 +80,26 @@ def test_a_job_ends_when_its_token_expires(site, sim):
     sim.restart(downtime=400)
     site.check_ends_in(600, job)
     assert (*site.result(job), site[job].reason) == ("lost", 125, "token ann has expired")
+
+
+def test_a_job_outlives_the_rotation_of_its_token_and_ends_with_the_new_secret(site, sim):
+    job = site.running(site.node(site.token("amy")), site.token("ann", ttl=1000), detached=True)
+    sim.run(600)
+    sim.do(tokens.rotate, "ann", "a new digest", 0, None)
+    site.check_ends_in(1000, job)
+    assert site[job].reason == "token ann has expired"
+
+
+def test_the_old_secret_of_a_rotated_token_works_for_exactly_the_overlap(site, sim):
+    site.token("ann")
+    token = sim.do(tokens.rotate, "ann", "a new digest", 60, None)
+    old, new = (Caller.of(token, digest) for digest in ("digest of ann", "a new digest"))
+    sim.restart()
+    now = token.rotation.time
+    tokens.require_valid(sim.state, old, now + 59.9)
+    tokens.require_valid(sim.state, new, now + 10**8)
+    with pytest.raises(Refused, match="token ann has been rotated"):
+        tokens.require_valid(sim.state, old, now + 60)
 
 
 def test_a_new_token_of_the_same_name_does_not_keep_a_job(site, sim):

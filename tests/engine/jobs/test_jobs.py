@@ -66,14 +66,26 @@ def test_a_job_that_may_have_started_is_not_sent_directly(site):
 
 
 def test_the_limit_counts_open_jobs_and_lets_a_retry_pass(site, monkeypatch):
-    monkeypatch.setattr(limits, "RUNNING_COMMANDS", 1)
+    monkeypatch.setattr(limits, "RUNNING_COMMANDS", 2)
     node = site.node()
     job = site.running(node, key="k")
-    with pytest.raises(Refused, match="limit of 1 running"):
+    with pytest.raises(Refused, match="running commands has been reached for the admins, at 1"):
         site.create(node)
     assert site.create(node, key="k") == job
     site.finish(job)
     assert site.create(node) != job
+
+
+def test_a_tenant_that_has_its_part_of_the_jobs_leaves_room_for_others(site, sim, monkeypatch):
+    monkeypatch.setattr(limits, "RUNNING_COMMANDS", 8)
+    red, blue = site.token("ann"), site.token("bob", tenant="blue")
+    node = site.node(red)
+    for _ in range(4):
+        site.running(node, red, detached=True)
+    sim.restart()
+    with pytest.raises(Refused, match="running commands has been reached for tenant red, at 4"):
+        site.create(node, red)
+    assert site.is_open(site.create(caller=blue))
 
 
 @pytest.mark.parametrize(("status", "state"), [(0, "succeeded"), (1, "failed"), (124, "failed")])

@@ -1,6 +1,7 @@
 import pytest
 
 from nodeyard.engine.leases import leases
+from nodeyard.engine.state.caller import ADMIN
 from nodeyard.engine.state.calls import Grant
 from nodeyard.engine.state.errors import Refused
 from nodeyard.model.records import Request
@@ -300,5 +301,5 @@ def test_the_history_is_bounded_in_memory_and_in_the_store(simulate, monkeypatch
     sim = simulate()
     sim.retired_ids(10)
     sim.restart()
-    assert list(sim.state.journal.history) == sim.events[-20:]
+    assert list(sim.state.journal.history.oldest_first(ADMIN)) == sim.events[-20:]
     assert sum(key.startswith("events/") for key in sim.store.items) == 20

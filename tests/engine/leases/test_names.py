@@ -7,7 +7,7 @@ from nodeyard.engine.leases import leases, names
 from nodeyard.engine.nodes import holds
 from nodeyard.engine.state.caller import ADMIN, Caller
 from nodeyard.engine.state.errors import Refused
-from nodeyard.model.records import Role
+from nodeyard.model.token_records import Role
 
 RED, BLUE = (Caller(tenant, Role.USER, tenant) for tenant in ("red", "blue"))
 

@@ -7,7 +7,8 @@ import pytest
 
 from nodeyard.engine.leases import leases
 from nodeyard.engine.state.caller import Caller
-from nodeyard.model.records import Request, Role
+from nodeyard.model.records import Request
+from nodeyard.model.token_records import Role
 from tests.support.simulation import provider
 from tests.support.stacks import LABELS, Stacks, hosts, lab, stack
 
@@ -131,7 +132,9 @@ def stream(sim, tenants, width, rounds, until):
 @pytest.mark.parametrize(("held", "width"), [(0, 12), (3, 12), (3, 2)])
 @pytest.mark.parametrize("others", [["blue"], ["blue", "green"]])
 @pytest.mark.parametrize("site", [provider(limits={"instances": 12}), lab(hosts(3))])
-def test_small_leases_of_other_tenants_do_not_starve_a_large_one(simulate, held, width, others, site):
+def test_small_leases_of_other_tenants_do_not_starve_a_large_one(
+    simulate, held, width, others, site
+):
     sim = simulate({"cloud": site})
     ask(sim, "red", held, ttl=86_400)
     blocker = sim.active(tenant="blue")
@@ -220,10 +223,10 @@ def test_a_reload_changes_the_shares(simulate):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("limit", "sizes"), [(1, [1]), (3, [1]), (11, [1]), (40, [1, 1, 1, 2, 4])]
-)
-def test_a_week_gives_each_tenant_node_hours_within_five_percent_of_its_share(simulate, limit, sizes):
+@pytest.mark.parametrize(("limit", "sizes"), [(1, [1]), (3, [1]), (11, [1]), (40, [1, 1, 1, 2, 4])])
+def test_a_week_gives_each_tenant_node_hours_within_five_percent_of_its_share(
+    simulate, limit, sizes
+):
     shares, chance = {"red": 1, "blue": 1, "green": 2}, random.Random(limit)
     minutes = {"red": 20, "blue": 90, "green": 45}
     slow = {"poll_interval": "20s", "idle_poll_interval": "2h"}

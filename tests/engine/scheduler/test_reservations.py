@@ -4,7 +4,7 @@ import pytest
 
 from nodeyard.engine.nodes import holds
 from nodeyard.engine.state.caller import Caller
-from nodeyard.model.records import Role
+from nodeyard.model.token_records import Role
 from tests.support.clusters import Cluster
 from tests.support.simulation import provider
 from tests.support.stacks import Stacks, stack

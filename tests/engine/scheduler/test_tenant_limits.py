@@ -7,7 +7,7 @@ from nodeyard.engine.control import admin
 from nodeyard.engine.nodes import holds
 from nodeyard.engine.state.caller import Caller
 from nodeyard.engine.state.errors import Refused
-from nodeyard.model.records import Role
+from nodeyard.model.token_records import Role
 from nodeyard.sdk import add
 from nodeyard.util import limits
 from tests.support.simulation import provider

@@ -4,7 +4,7 @@ import pytest
 
 from nodeyard.engine.state.caller import Caller
 from nodeyard.engine.state.errors import Refused
-from nodeyard.model.records import Role
+from nodeyard.model.token_records import Role
 from tests.support.stacks import Stacks, hosts, lab, stack
 
 RED = Caller("ci", Role.USER, "red")

@@ -5,6 +5,7 @@ import json
 from nodeyard.model import codec
 from nodeyard.model.records import Lease
 from tests.simulation.checks.base import Check
+from tests.simulation.flood import NOISY
 
 
 class Durability(Check):
@@ -79,8 +80,12 @@ class Durability(Check):
         items = self.server.store.items
         for record in self._records(open_only=True):
             key = codec.key_of(record)
-            if (shown := codec.encode(record)) != items.get(key) and key in items:
-                self.fail(f"clients see {shown}, and the store has {items[key]}")
+            shown = codec.encode(record)
+            if key in items and shown != items[key] and json.loads(shown) != self._stored(key):
+                self.fail(f"clients see {shown}, and the store has {self._stored(key)}")
+
+    def _stored(self, key):
+        return self.witness.stored(*key.split("/", 1))
 
     def _records(self, open_only=False):
         state = self.server.state
@@ -101,7 +106,9 @@ class Durability(Check):
         told = f"it is {state}{', and closed' * closed}"
         if self.facts.get(key, ("",))[0] == told:
             return
-        if closed:
+        if lease.tenant == NOISY:  # a flood pushes out its own leases, once they have ended
+            self.facts.pop(key, None)
+        elif closed:
             self._expect(
                 key, told, lambda got: got and got["state"] == state and "closed_at" in got
             )
@@ -116,7 +123,7 @@ class Durability(Check):
         def test(got):
             if got and got["state"] != "deleting":
                 return got["state"] in ("in-use", "held") and got.get("lease") == lease
-            return self.witness.stored("leases", lease)["state"] != "active"
+            return (self.witness.stored("leases", lease) or {}).get("state") != "active"
 
         return test
 

@@ -1,4 +1,4 @@
-"""Promise 6: by priority, then arrival; a large lease is not starved, nor others held up."""
+"""Promise 6: by priority, and in a tenant by arrival. No lease is starved or held up."""
 
 from collections import Counter
 
@@ -19,6 +19,8 @@ class Order(Check):
         self.waiting = []
         """The leases that had no node at all after the last batch."""
         self.troubled = set()
+        self.protected = set()
+        """The leases that have been protected from fair share, which also puts them first."""
 
     def began(self):
         self.pending, self.waiting = {}, []
@@ -40,7 +42,9 @@ class Order(Check):
             elif isinstance(record, Lease):
                 self.pending.pop(record.id, None)
         before = [*self.waiting, *new]
+        self.seen = [*before, *self.pending.values()]
         self.waiting = [each for each in self.pending.values() if not state.nodes_of(each)]
+        self.protected.update(key for key, each in state.queue.waiters.items() if each.is_protected)
         if not self.waiting:
             return
         troubled_before, self.troubled = self.troubled, self._troubles()
@@ -49,16 +53,29 @@ class Order(Check):
             if lease.lasting or lease.failures or first:
                 continue
             if records or batch.listed:
-                self._is_not_held_up(lease)
+                self.check_waiting(lease)
             for node in fresh if lease.id in had_none else ():
-                other = state.leases[node.lease]
-                if _rank(other) > _rank(lease) and node.state != "deleting":
-                    self._keeps_its_place(lease, other, fresh)
-                    self._is_not_starved(lease, node, fresh, troubled_before | self.troubled)
+                if node.state != "deleting":
+                    self.check_overtaking(lease, node, fresh, troubled_before | self.troubled)
+
+    def check_overtaking(self, lease, node, fresh, troubled):
+        other = self.server.state.leases[node.lease]
+        if not self._may_go_before(other, lease, fresh):
+            self._keeps_its_place(lease, other, fresh)
+            self._is_not_starved(lease, node, fresh, troubled)
+
+    def _may_go_before(self, other, lease, fresh=()):
+        if _rank(other) < _rank(lease) or other.request.priority != lease.request.priority:
+            return _rank(other) < _rank(lease)
+        if other.tenant != lease.tenant:
+            return True
+        has_some = any(each not in fresh for each in self.server.state.nodes_of(other))
+        is_contested = any(each.tenant != lease.tenant for each in self.seen)
+        return is_contested and (other.site or has_some or other.id in self.protected)
 
     def _keeps_its_place(self, lease, other, fresh):
         whole = sum(each.lease == other.id for each in fresh) == sum(other.request.nodes.values())
-        if _wish(other) == _wish(lease) and whole and not (other.lasting or other.failures):
+        if wish(other) == wish(lease) and whole and not (other.lasting or other.failures):
             self.fail(f"{other.id} is served before {lease.id}, which is ahead and wants the same")
 
     def _is_not_starved(self, lease, node, fresh, troubled):
@@ -68,7 +85,13 @@ class Order(Check):
             return
         if self._has_hosts(name) or any((name, label) in troubled for label in request.nodes):
             return
-        if _lacks(need, self._room(name, self._is_not_coming_back)):
+        is_other_tenant = node.tenant != lease.tenant
+
+        def is_not_waited_for(each):
+            is_own = is_other_tenant and each.tenant == lease.tenant and each.state != "deleting"
+            return is_own or self._is_not_coming_back(each)
+
+        if _lacks(need, self._room(name, is_not_waited_for)):
             return
 
         def stays(each):
@@ -83,7 +106,7 @@ class Order(Check):
             if scope in (None, node.label):
                 self.fail(f"{node.lease} takes {resource} on {name} that {lease.id} waits for")
 
-    def _is_not_held_up(self, lease):
+    def check_waiting(self, lease):
         """A lease does not wait while there is room for it and for all who are ahead."""
         state = self.server.state
         if state.starting or any(each.awaited for each in state.providers.values()):
@@ -99,7 +122,8 @@ class Order(Check):
             ):
                 continue
             for other in self.pending.values():
-                if _rank(other) < _rank(lease) and self._is_worth_waiting(name, other):
+                is_ahead = other is not lease and self._may_go_before(other, lease)
+                if is_ahead and self._is_worth_waiting(name, other):
                     ahead = self._need(name, other, in_part=True)
                     need.update({key: ahead[key] for key in need})
             if not _lacks(need, self._room(name, lambda each: True)):
@@ -170,5 +194,5 @@ def _rank(lease):
     return lease.request.priority, serial_of(lease.id)
 
 
-def _wish(lease):
+def wish(lease):
     return lease.request.nodes, lease.request.same_provider, lease.request.host

@@ -26,10 +26,16 @@ class LimitedProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._check_progress()
         if len(self.connections) > limits.CONNECTIONS:
-            transport.abort()
-        else:
-            self._check_progress()
+            # If the newcomer were refused, one client could lock all others out.
+            others = (each for each in self.connections if isinstance(each, LimitedProtocol))
+            idle = (each for each in others if each is not self and each._is_idle())
+            next(idle, self).transport.abort()
+
+    def _is_idle(self) -> bool:
+        is_done = not self.cycle or self.cycle.response_complete
+        return is_done and not self.transport.is_closing()
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._watchdog:

@@ -1,14 +1,15 @@
-"""The routes for the server's status, its events and explanations."""
+"""The routes for the server's status, its events, its labels and explanations."""
 
 from typing import Literal
 
 from fastapi import APIRouter
 
-from nodeyard.api.parameters import Paged, Tenant
+from nodeyard.api.parameters import Paged, Tenant, Wait
 from nodeyard.api.permissions import Anyone
 from nodeyard.runtime.loop import EngineLoop
 from nodeyard.services import overview
 from nodeyard.wire import overview as wire
+from nodeyard.wire.labels import LabelPage
 
 
 def add_routes(router: APIRouter, engine: EngineLoop) -> None:
@@ -31,7 +32,13 @@ def add_routes(router: APIRouter, engine: EngineLoop) -> None:
         provider: str | None = None,
         tenant: Tenant = None,
         order: Literal["oldest", "newest"] = "oldest",
+        wait: Wait = 0,
     ) -> wire.EventPage:
-        """List recent events. An event's id also serves as a cursor."""
+        """List recent events. An event's id serves as a cursor, and `wait` waits for a next one."""
         wanted = {"lease": lease, "node": node, "provider": provider, "tenant": tenant}
-        return overview.events(engine.state, caller, paging, order == "newest", **wanted)
+        return await overview.events(engine, caller, paging, order == "newest", wait, **wanted)
+
+    @router.get("/v1/labels")
+    async def list_labels(caller: Anyone, paging: Paged) -> LabelPage:
+        """List the labels that the caller may ask for, and how many nodes could start now."""
+        return overview.label_page(engine.state, caller, paging)

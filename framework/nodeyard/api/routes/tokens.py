@@ -28,6 +28,14 @@ def add_routes(router: APIRouter, tokens: TokenService, authenticator: Authentic
         """Revoke a token, ending its commands and pending leases but not its active leases."""
         await tokens.revoke(name)
 
+    @router.post("/v1/tokens/{name}/rotate")
+    async def rotate_token(
+        name: str, response: Response, body: wire.RotateRequest | None = None
+    ) -> wire.NewToken:
+        """Give a token a new secret. The old secret works until the overlap ends."""
+        response.headers.update(NO_STORE)
+        return await tokens.rotate(name, body or wire.RotateRequest())
+
     @router.post("/v1/tokens/{name}/enable")
     async def enable_token(name: str) -> wire.Token:
         """Enable a token that was disabled when the store was restored from a backup."""
@@ -41,7 +49,7 @@ def add_routes(router: APIRouter, tokens: TokenService, authenticator: Authentic
     @router.get("/v1/whoami")
     async def whoami(caller: Anyone) -> wire.Identity:
         """Show the name, role and tenant of the token that sent this request."""
-        return wire.Identity.of(caller)
+        return tokens.identity(caller)
 
     @router.post("/v1/sign-in-links", status_code=201)
     async def create_sign_in_link(caller: Anyone, response: Response) -> wire.SignInLink:

@@ -27,6 +27,19 @@ class _Access(_Calls):
                 "revoke it, and create it again"
             ) from None
 
+    def rotate_token(
+        self, name: str, *, overlap: Duration | None = None, ttl: Duration | None = None
+    ) -> NewToken:
+        """Give a token a new secret. The old one works for `overlap`, by default an hour."""
+        body = {"overlap": duration(overlap), "ttl": duration(ttl)}
+        try:
+            return self._call(NewToken, "POST", "tokens", name, "rotate", body=body, once=True)
+        except ReplyLost as error:
+            raise Unreachable(
+                f"{error}; if token {name} was rotated, its new secret is lost, and rotating it "
+                "again ends the secret that is in use at once"
+            ) from None
+
     def tokens(self) -> Iterator[Token]:
         return self._list(Token, "tokens")
 

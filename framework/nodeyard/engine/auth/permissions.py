@@ -1,7 +1,7 @@
 """Authorization checks. Another tenant's leases and nodes are reported as not found."""
 
 from nodeyard.engine.state import State
-from nodeyard.engine.state.caller import Caller
+from nodeyard.engine.state.caller import ADMIN, Caller
 from nodeyard.engine.state.errors import Refused
 from nodeyard.model.records import DEFAULT_TENANT, Lease, Node, NodeState, Request, StackRecord
 from nodeyard.util.text import listed, quote
@@ -113,9 +113,10 @@ def authorize_console(state: State, caller: Caller, node_id: str) -> None:
     if caller.is_admin:
         return
     if node_id not in state.nodes:
-        events = (each for each in state.journal.history.newest_first(caller) if each.node == node_id)
-        # A node that went back to the warm pool may since have been another tenant's.
-        if (last := next(events, None)) and last.kind != "node.spare":
+        events = (
+            each for each in state.journal.history.newest_first(ADMIN) if each.node == node_id
+        )
+        if (last := next(events, None)) and last.tenant == caller.tenant:
             authorize_change(state, caller, state.leases.get(last.lease or ""))
             return
     node = find_node(state, caller, node_id)

@@ -1,5 +1,6 @@
-"""Creates, revokes and validates tokens. The engine sees only their digests."""
+"""Creates, rotates, revokes and validates tokens. The engine sees only their digests."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -8,7 +9,8 @@ from nodeyard.engine.state import State
 from nodeyard.engine.state.caller import ADMIN, Caller
 from nodeyard.engine.state.errors import Refused, find
 from nodeyard.model.ids import serial_of
-from nodeyard.model.records import DEFAULT_TENANT, LeaseState, Role, Token
+from nodeyard.model.records import DEFAULT_TENANT, LeaseState
+from nodeyard.model.token_records import Role, Rotation, Token
 from nodeyard.util import limits
 from nodeyard.util.text import plural, quote, suggestion
 from nodeyard.util.units import format_time
@@ -59,13 +61,35 @@ def create(
     return token
 
 
+def rotate(state: State, name: str, digest: str, overlap: float, ttl: float | None) -> Token:
+    """Give a token a new secret. Without `ttl`, that lasts as long as the old one was meant to."""
+    if name == ADMIN.name:
+        message = "the server's own token cannot be rotated; restart the server with a new one"
+        raise Refused("wrong-state", message)
+    old, wall = find("token", name, state.tokens_by_name), state.journal.wall
+    if old.expires_at is not None:
+        ttl = ttl or old.expires_at - (old.rotation.time if old.rotation else old.created_at)
+    rotation = Rotation(
+        time=wall,
+        first_digest=old.identity,
+        old_digest=old.digest,
+        old_expires_at=min(wall + overlap, old.expires_at or math.inf),
+    )
+    token = replace(old, digest=digest, rotation=rotation, expires_at=wall + ttl if ttl else None)
+    _forget_secrets(state, old)
+    _save(state, token)
+    _note(state, token, "rotated")
+    return token
+
+
 def revoke(state: State, name: str) -> None:
     """Drop the token, and fail the leases that it is still waiting for."""
     if name == ADMIN.name:
         message = "the server's own token cannot be revoked; restart the server with a new one"
         raise Refused("wrong-state", message)
     token = find("token", name, state.tokens_by_name)
-    del state.tokens[token.digest], state.tokens_by_name[name]
+    del state.tokens[token.identity], state.tokens_by_name[name]
+    _forget_secrets(state, token)
     state.journal.drop(token)
     _note(state, token, "revoked")
     _raise_alarm(state)
@@ -103,8 +127,29 @@ def require_valid(state: State, caller: Caller, wall: float) -> None:
             "the token is disabled, because the server's store was restored from a backup; "
             f"an admin can run `nodeyard token enable {caller.name}`",
         )
+    if (end := end_of_overlap(state, caller)) is not None and end <= wall:
+        message = f"token {caller.name} has been rotated, and this is not its current secret"
+        raise Refused("unauthorized", message)
     if caller.expires_at is not None and caller.expires_at <= wall:
         raise Refused("unauthorized", f"the token expired at {format_time(caller.expires_at)}")
+
+
+def end_of_overlap(state: State, caller: Caller) -> float | None:
+    """If the caller has a secret that was replaced, return when that stops working."""
+    token = state.tokens.get(caller.digest or "")
+    if token is None or token.rotation is None or caller.secret_digest in (None, token.digest):
+        return None
+    is_previous = caller.secret_digest == token.rotation.old_digest
+    return token.rotation.old_expires_at if is_previous else 0.0
+
+
+def _digests(token: Token) -> list[str]:
+    return [token.digest, token.rotation.old_digest] if token.rotation else [token.digest]
+
+
+def _forget_secrets(state: State, token: Token) -> None:
+    for digest in _digests(token):
+        del state.tokens_by_digest[digest]
 
 
 def _save(state: State, token: Token) -> None:
@@ -113,7 +158,8 @@ def _save(state: State, token: Token) -> None:
 
 
 def _index(state: State, token: Token) -> None:
-    state.tokens[token.digest] = state.tokens_by_name[token.id] = token
+    state.tokens[token.identity] = state.tokens_by_name[token.id] = token
+    state.tokens_by_digest.update(dict.fromkeys(_digests(token), token))
 
 
 def _raise_alarm(state: State) -> None:

@@ -20,11 +20,16 @@ GRACE_SECONDS = 300.0
 """How long destructive effects of a new config are delayed, in case the config is a mistake."""
 
 
-def apply(state: State, policy: Policy) -> None:
-    """Apply `policy`, or raise Refused and change nothing."""
+def check(state: State, policy: Policy) -> None:
+    """Raise Refused if `policy` cannot be applied."""
     for name, wanted in policy.providers.items():
         _check_location(state, state.providers.get(name), wanted)
     state.hooks.check_config(state, policy)
+
+
+def apply(state: State, policy: Policy) -> None:
+    """Apply `policy`, or raise Refused and change nothing."""
+    check(state, policy)
     has_changed, state.policy = policy != state.policy, policy
     if has_changed:
         begin_grace(state)

@@ -7,13 +7,22 @@ from nodeyard.engine.jobs import reactions as job_reactions
 from nodeyard.engine.stacks import commit, reactions, repair
 from nodeyard.engine.state import State, calls
 from nodeyard.engine.state.hooks import Hook, Hooks, handle
+from nodeyard.engine.webhooks import cursors
 
 HOOKS: Hooks[State] = Hooks(
-    recover=Hook(commit.recover, cluster_config.recover, controller.recover, job_reactions.recover),
+    recover=Hook(
+        commit.recover,
+        cluster_config.recover,
+        controller.recover,
+        job_reactions.recover,
+        cursors.recover,
+    ),
     resume=Hook(controller.resume, job_reactions.resume),
     check_config=Hook(cluster_config.check),
-    apply_config=Hook(cluster_config.apply, job_reactions.review_all),
-    review_config=Hook(cluster_config.scale_down_removed, reactions.mark_all, controller.mark),
+    apply_config=Hook(cluster_config.apply, job_reactions.review_all, cursors.apply_config),
+    review_config=Hook(
+        cluster_config.scale_down_removed, reactions.mark_all, controller.mark, cursors.drop_removed
+    ),
     count_on_provider=Hook(controller.count_on, cluster_config.count_on, reactions.count_on),
     stalled=Hook(job_reactions.extend_after_stall),
     keeps_lease=Hook(job_access.is_kept_by_job),

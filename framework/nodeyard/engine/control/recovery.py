@@ -28,8 +28,8 @@ from nodeyard.model.records import (
     ProviderRecord,
     Renewal,
     Term,
-    Token,
 )
+from nodeyard.model.token_records import Token
 from nodeyard.util import limits
 
 

@@ -98,4 +98,6 @@ def _why_others_go_first(
         amount = "about as much" if is_close else "less"
         others = f"another tenant that is waiting uses {amount} for its share"
     turns = f" Tenant {tenant} has had more so far." if is_close else ""
-    return f"Fair share puts other tenants first: tenant {tenant} {use(tenant)}, and {others}.{turns}"
+    return (
+        f"Fair share puts other tenants first: tenant {tenant} {use(tenant)}, and {others}.{turns}"
+    )

@@ -107,10 +107,15 @@ def recover(state: State, job: Job) -> None:
 def start_timers(state: State, job: Job) -> None:
     """Set the timers of a job that is new, or that has been read from the store."""
     renew(state, job)
+    watch_token(state, job)
+    _set_deadline(state, job)
+
+
+def watch_token(state: State, job: Job) -> None:
+    """End the job when its token expires. A rotation changes that time."""
     token = state.tokens.get(job.token or "")
     if token and token.expires_at is not None:
         state.after(token.expires_at - state.journal.wall, ("token", job.id), _token_expired, job)
-    _set_deadline(state, job)
 
 
 def extend_after_stall(state: State, job: Job) -> None:

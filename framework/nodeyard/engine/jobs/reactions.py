@@ -10,7 +10,7 @@ from nodeyard.engine.state.quarantine import blaming
 from nodeyard.model.codec import Stored
 from nodeyard.model.ids import serial_of
 from nodeyard.model.job_records import Job
-from nodeyard.model.records import Token
+from nodeyard.model.token_records import Token
 
 
 def recover(state: State, stored: Stored) -> None:
@@ -48,6 +48,7 @@ def review_changed(state: State) -> None:
                 _review_soon(state, job)
             elif isinstance(record, Token):  # its client could not come back while it was disabled
                 jobs.renew(state, job)
+                jobs.watch_token(state, job)
 
 
 def review_all(state: State) -> None:

@@ -99,6 +99,14 @@ def renew(state: State, lease_id: str, ttl: float | None = None) -> Lease:
     return lease
 
 
+def is_due_for_renewal(state: State, lease: Lease, now: float) -> bool:
+    """Say whether a renewal now would be no sooner than any sensible holder sends it."""
+    if lease.state is LeaseState.PENDING:
+        return False
+    due = state.timers.when(deadline(lease))
+    return due is None or due - now <= lease.ttl - min(lease.ttl / 10, 5.0)
+
+
 def stop_deadlines(state: State, lease: Lease) -> None:
     """Keep a lease until somebody confirms it, since its stored deadline may be out of date."""
     lease.unconfirmed, lease.expires_at = True, None

@@ -244,7 +244,9 @@ def _fit(
         for offer in group:
             ledger = offer.provider.ledger
             on_hosts = subtract(offer.provider.host_totals(), ledger.accounts[Account.LONG_TERM])
-            available[offer] = subtract(lowest(available[offer], on_hosts), ledger.taken_by(staying))
+            available[offer] = subtract(
+                lowest(available[offer], on_hosts), ledger.taken_by(staying)
+            )
     chosen = {offer: offer.zone_for(shape, horizon) for offer in group}
     drafts: dict[Offer, Draft | None] = {}
     shares = []

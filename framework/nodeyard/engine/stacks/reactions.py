@@ -8,7 +8,8 @@ from nodeyard.engine.state import State
 from nodeyard.engine.state.errors import Refused
 from nodeyard.engine.state.hooks import HostChange
 from nodeyard.engine.state.provider import Provider
-from nodeyard.model.records import Lease, Node
+from nodeyard.engine.state.stacks import Stack
+from nodeyard.model.records import Lease, LeaseState, Node
 from nodeyard.util.text import listed
 
 
@@ -21,8 +22,22 @@ def count_on(state: State, provider: Provider) -> dict[str, int]:
 
 
 def lease_changed(state: State, lease: Lease) -> None:
-    if stack := state.stack_of(lease):
+    if (stack := state.stack_of(lease)) and not _is_routine(state, stack, lease):
         state.dirty.mark_stacks([stack.name])
+
+
+def _is_routine(state: State, stack: Stack, lease: Lease) -> bool:
+    """Say whether a member has simply come up, and others are still to follow.
+
+    A review looks at every member, so one for each member would take quadratic time.
+    """
+    assert lease.site
+    member, provider = lease.site.member, state.providers.get(lease.site.provider)
+    if lease.state is not LeaseState.ACTIVE or stack.waiting_since.pop(lease.id, None) is None:
+        return False
+    is_plain = len(stack.leases.get(member, ())) == 1 and member not in stack.last_errors
+    must_leave = provider is None or members.host_of(lease) in provider.hosts.records
+    return bool(stack.waiting_since) and is_plain and not (must_leave or stack.needs_plan)
 
 
 def node_displaced(state: State, node: Node) -> None:

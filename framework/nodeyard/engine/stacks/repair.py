@@ -60,6 +60,7 @@ def review_marked(state: State) -> None:
         if stack := state.stacks.get(name):
             with blaming(stack.record):
                 review(state, stack)
+            state.journal.batch.reviewed.add(name)
 
 
 def subject_of(state: State, call: Solve) -> object:
@@ -263,7 +264,9 @@ def _search(state: State, stack: Stack, provider: Provider, repairs: _Repairs) -
         repairs.review_by(stack.plan_after)
         return
     problems = [draft.problem for draft in drafts]
-    stack.call = Solve(stack=stack.name, problems=problems, budget=_BUDGET_SECONDS)
+    stack.call = Solve(
+        stack=stack.name, tenant=stack.record.tenant, problems=problems, budget=_BUDGET_SECONDS
+    )
     stack.tried = drafts
     state.journal.request(stack.call)
 

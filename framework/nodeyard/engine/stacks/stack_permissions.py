@@ -23,13 +23,14 @@ def find_stack(state: State, caller: Caller, name: str) -> Stack:
 
 def _refuse_if_too_many(state: State, tenant: str, spec: StackSpec) -> None:
     """A stack may have no members, so the limits on nodes do not bound a tenant's stacks."""
-    stacks = (each.record for each in state.stacks.values() if each.record.tenant == tenant)
-    others = [record.spec for record in stacks if record.id != spec.name]
+    own = (each for each in state.stacks.values() if each.record.tenant == tenant)
+    others = [each for each in own if each.name != spec.name]
     if spec.name not in state.stacks and len(others) >= limits.STACKS_OF_TENANT:
         most = f"{limits.STACKS_OF_TENANT:,} stacks"
-        raise Refused("tenant-limit", f"tenant {tenant} has reached the limit of {most}; delete one")
-    sizes = (state.stacks[other.name].spec_bytes for other in others)
-    if sum(sizes) + spec_bytes(spec) > limits.STACK_BYTES_OF_TENANT:
+        raise Refused(
+            "tenant-limit", f"tenant {tenant} has reached the limit of {most}; delete one"
+        )
+    if sum(each.spec_bytes for each in others) + spec_bytes(spec) > limits.STACK_BYTES_OF_TENANT:
         most = format_size(limits.STACK_BYTES_OF_TENANT)
         message = f"the definitions of the stacks of tenant {tenant} would take more than {most}"
         raise Refused("tenant-limit", f"{message}; delete one")

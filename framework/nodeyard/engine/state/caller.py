@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from nodeyard.model.records import DEFAULT_TENANT, Role, Token
+from nodeyard.model.records import DEFAULT_TENANT
+from nodeyard.model.token_records import Role, Token
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,11 +14,16 @@ class Caller:
     """None for a viewer who may see all tenants."""
     expires_at: float | None = None
     digest: str | None = None
-    """The digest of the caller's token. None for the server's own token, which is not stored."""
+    """The `identity` of the caller's token. None for the server's own, which is not stored."""
+
+    secret_digest: str | None = None
+    """The digest of the secret that the caller has shown, which a rotation can outdate."""
 
     @classmethod
-    def of(cls, token: Token) -> "Caller":
-        return cls(token.id, token.role, token.tenant, token.expires_at, token.digest)
+    def of(cls, token: Token, secret_digest: str | None = None) -> "Caller":
+        return cls(
+            token.id, token.role, token.tenant, token.expires_at, token.identity, secret_digest
+        )
 
     @property
     def is_admin(self) -> bool:

@@ -260,6 +260,7 @@ class Solve(Call[Sequence[Plan]]):
 
     provider: str = ""
     stack: str
+    tenant: str
     problems: Sequence[Problem | None]
     budget: float
 

@@ -5,7 +5,8 @@ from collections import defaultdict
 from nodeyard.engine.state.caller import ADMIN
 from nodeyard.model.codec import key_for
 from nodeyard.model.job_records import Job
-from nodeyard.model.records import Lease, Node, Token
+from nodeyard.model.records import Lease, Node
+from nodeyard.model.token_records import Token
 from nodeyard.util.fair_part import Holdings
 
 Group = tuple[str | None, bool]

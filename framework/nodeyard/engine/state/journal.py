@@ -21,6 +21,9 @@ class Batch:
     surveyed: set[str] = field(default_factory=set)
     """The clusters whose survey ended in this batch."""
 
+    reviewed: set[str] = field(default_factory=set)
+    """The stacks whose state may have changed in this batch."""
+
 
 @dataclass(frozen=True, slots=True)
 class Alarm:

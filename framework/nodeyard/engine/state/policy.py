@@ -10,6 +10,7 @@ from nodeyard.sdk import Amounts
 class WarmPool:
     min_ready: int = 0
     max_ready_age: float | None = None
+    description: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -136,6 +137,7 @@ class Policy:
     permanent: bool
     """False for a temporary server (a lone `nodeyard run`), which changes no cluster or image."""
     tenants: Mapping[str, TenantPolicy]
+    webhooks: Sequence[str] = ()
 
     def tenant(self, name: str) -> TenantPolicy:
         return self.tenants.get(name, _UNLISTED)

@@ -5,10 +5,10 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from nodeyard.engine.state.call_queues import CallQueue, LaunchQueue
 from nodeyard.engine.state.calls import AnyCall, Lane, NodeCall, ObservedResources, Remove
 from nodeyard.engine.state.hosts import ProviderHosts
 from nodeyard.engine.state.images import ProviderImages
-from nodeyard.engine.state.call_queues import CallQueue, LaunchQueue
 from nodeyard.engine.state.ledger import WHOLE, Charges, Ledger, charges
 from nodeyard.engine.state.policy import ProviderPolicy
 from nodeyard.engine.state.spare_nodes import SpareNodes

@@ -1,6 +1,7 @@
 """The in-memory state of one stack. Only `record` and the leases are stored."""
 
 import enum
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,6 +12,12 @@ from nodeyard.engine.state.timers import backoff
 from nodeyard.model.records import Lease, StackRecord
 from nodeyard.placement.outline import Outline, outline
 from nodeyard.placement.problem import Problem
+from nodeyard.placement.stack import StackSpec
+from nodeyard.placement.stack_file import write_stack
+
+
+def spec_bytes(spec: StackSpec) -> int:
+    return len(json.dumps(write_stack(spec)))
 
 
 class Action(enum.StrEnum):
@@ -71,6 +78,13 @@ class Stack:
     failures: int = 0
     plan_after: float = -math.inf
     _outline: tuple[StackRecord, Outline] | None = None
+    _spec_bytes: tuple[StackRecord, int] | None = None
+
+    @property
+    def spec_bytes(self) -> int:
+        if self._spec_bytes is None or self._spec_bytes[0] is not self.record:
+            self._spec_bytes = (self.record, spec_bytes(self.record.spec))
+        return self._spec_bytes[1]
 
     @property
     def name(self) -> str:

@@ -33,10 +33,11 @@ from nodeyard.model.records import (
     NodeState,
     StackRecord,
     Term,
-    Token,
     Upload,
     Version,
+    WebhookRecord,
 )
+from nodeyard.model.token_records import Token
 from nodeyard.sdk import Amounts, Owner
 from nodeyard.sdk.amounts import rounded
 from nodeyard.util.text import quote
@@ -84,8 +85,10 @@ class State:
         self.uploads: dict[str, Upload] = {}
         self.jobs = JobTable()
         self.tokens: dict[str, Token] = {}
-        """By digest, oldest first."""
+        """By identity, oldest first."""
+        self.tokens_by_digest: dict[str, Token] = {}
         self.tokens_by_name: dict[str, Token] = {}
+        self.webhooks: dict[str, WebhookRecord] = {}
         self.unreadable: dict[str, str] = {}
         self.quarantined: set[str] = set()
         """The record keys and feature names that the engine skips because they triggered a bug."""

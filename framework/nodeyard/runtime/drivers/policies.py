@@ -28,7 +28,7 @@ def engine_policy(
     pools = {label: WarmPool() for policy in providers.values() for label in policy.labels}
     if permanent:
         for label, pool in settings.labels.items():
-            pools[label] = WarmPool(min_ready=pool.min_ready, max_ready_age=pool.max_ready_age)
+            pools[label] = WarmPool(**dict(pool))
     leases = settings.leases
     return Policy(
         pools=pools,
@@ -39,6 +39,7 @@ def engine_policy(
         images={name: ImagePolicy(**dict(each)) for name, each in settings.images.items()},
         permanent=permanent,
         tenants={name: _tenant(each) for name, each in settings.tenants.items()},
+        webhooks=tuple(settings.webhooks),
     )
 
 

@@ -10,7 +10,8 @@ from nodeyard.engine.state import State
 from nodeyard.engine.state.caller import Caller
 from nodeyard.engine.state.errors import Refused
 from nodeyard.model.codec import key_for
-from nodeyard.model.records import Lease, Node, Token
+from nodeyard.model.records import Lease, Node
+from nodeyard.model.token_records import Token
 from nodeyard.runtime.coordinator import Unavailable
 from nodeyard.runtime.drivers.adapter import DriverAdapter
 from nodeyard.runtime.loop import EngineLoop

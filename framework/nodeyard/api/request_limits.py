@@ -1,0 +1,103 @@
+"""Limits each tenant's rate of requests and its open requests, and ends abandoned ones."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+from starlette.datastructures import QueryParams
+from starlette.types import Scope
+
+from nodeyard.api.http.protocol import DISCONNECTED, ON_DISCONNECT
+from nodeyard.engine.state.caller import Caller
+from nodeyard.engine.state.errors import Refused
+from nodeyard.runtime.allowance import Allowance, Meter, meter
+from nodeyard.runtime.loop import EngineLoop
+from nodeyard.services.leases import is_vital
+from nodeyard.util import limits
+from nodeyard.util.fair_part import Holdings, past_fair_part
+
+_LONGEST_DELAY = 1.0
+# A client that ignores a refusal and asks again at once would otherwise keep the server busy.
+_REFUSAL_DELAY = 0.25
+_LEASE_PATH = re.compile(r"/v1/leases/([^/]+)(/renew)?")
+
+
+class RequestLimits:
+    def __init__(self, engine: EngineLoop) -> None:
+        self._engine = engine
+        self._open = Holdings()
+        self._exempt: set[str] = set()
+        """The paths of the releases and renewals under way. Their duplicates are not exempt."""
+        self._allowances: dict[str, Allowance] = {}
+
+    async def serve(
+        self, scope: Scope, caller: Caller, respond: Callable[[], Awaitable[None]]
+    ) -> None:
+        """Call `respond` when the caller's limits allow it, or raise Refused."""
+        account, path = caller.account, scope["path"]
+        if path not in self._exempt and self._keeps_or_frees_nodes(scope, caller):
+            self._exempt.add(path)
+            try:
+                await respond()
+            finally:
+                self._exempt.remove(path)
+            return
+        if self._open.is_past_fair_part(account, limits.OPEN_REQUESTS, more=1):
+            held = self._open[account]
+            raise Refused(
+                "too-many-requests", past_fair_part(caller.account_name, held, "open requests")
+            )
+        with self._open.holding(account):
+            if caller.is_admin:
+                await _while_wanted(scope, respond)
+                return
+            allowance = self._allowance_of(caller)
+            await _admit(caller, allowance)
+            if scope["type"] != "http":  # a command's connection counts once, however long it is
+                await respond()
+                return
+            meter.set(own := Meter(allowance))
+            await own.run(_while_wanted(scope, respond))
+
+    def _allowance_of(self, caller: Caller) -> Allowance:
+        rate = self._engine.state.policy.tenant(caller.account).request_rate
+        allowance = self._allowances.get(caller.account)
+        if allowance is None or allowance.rate != rate:
+            clock = self._engine.coordinator.clock
+            allowance = self._allowances[caller.account] = Allowance(rate, clock.monotonic)
+        return allowance
+
+    def _keeps_or_frees_nodes(self, scope: Scope, caller: Caller) -> bool:
+        """Say whether this is a release, or a renewal that is due. No limit delays those."""
+        path, method = _LEASE_PATH.fullmatch(scope["path"]), scope.get("method")
+        if not path or method != ("POST" if path[2] else "DELETE"):
+            return False
+        return is_vital(self._engine, caller, path[1], is_renewal=bool(path[2]))
+
+
+async def _admit(caller: Caller, allowance: Allowance) -> None:
+    if allowance.wait() > _LONGEST_DELAY:
+        await asyncio.sleep(_REFUSAL_DELAY)
+        limit = f"the `request-rate` of {caller.account_name} is {allowance.rate:g}/s"
+        raise Refused("too-many-requests", f"there are too many requests: {limit}; try again later")
+    await allowance.take()
+
+
+async def _while_wanted(scope: Scope, respond: Callable[[], Awaitable[None]]) -> None:
+    """End a wait or a placement search if its client leaves. A change under way still happens."""
+    query = scope["query_string"] if scope["type"] == "http" else b""
+    waits = query.startswith(b"wait=") or (query and "wait" in QueryParams(query))
+    if not (waits or (scope.get("method") == "POST" and scope["path"].startswith("/v1/stacks"))):
+        await respond()
+        return
+    with suppress(TimeoutError):
+        async with asyncio.timeout(None) as timeout:
+            scope[ON_DISCONNECT] = partial(timeout.reschedule, 0)
+            try:
+                if scope.get(DISCONNECTED):
+                    timeout.reschedule(0)
+                await respond()
+            finally:
+                del scope[ON_DISCONNECT]

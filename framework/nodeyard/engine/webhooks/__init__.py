@@ -1,0 +1,1 @@
+"""How far each webhook has come in the history of events."""
