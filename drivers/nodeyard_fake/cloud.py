@@ -112,6 +112,7 @@ class FakeCloud(Scene):
         host: str | None = None,
         allocation: Allocation | None = None,
         group: str | None = None,
+        variant: str | None = None,
     ) -> Thing:
         with self.call(f"create {kind}"):
             behaviour, now, fault = self.behaviour, self.now(), None
@@ -126,6 +127,11 @@ class FakeCloud(Scene):
                 raise DriverError("internal server error")
             if self.befalls(behaviour.faults.no_capacity):
                 raise NoCapacity("no host has capacity")
+            if self.befalls(behaviour.faults.launch_rate_limit):
+                wait = behaviour.retry_after
+                raise RateLimited("too many launches", retry_after=wait, this_kind_only=True)
+            if variant in behaviour.stock and not self._is_in_stock(variant):
+                raise NoCapacity(f"there is no capacity for {variant}")
             if zone and zone not in {*behaviour.zones, *(h.zone for h in behaviour.hosts.values())}:
                 raise NoCapacity(f"there is no zone {zone}")
             if host or group or behaviour.hosts:
@@ -136,6 +142,8 @@ class FakeCloud(Scene):
                 fault = f"{HOST_FAULT}{zone}"
             if image and not self._storage.get(image):
                 raise Rejected(f"there is no {image}")
+            if image and not self._find(image).published:
+                raise Rejected(f"{image} has not been published")
             fault = fault or (self._find(image).fault if image else None)
             joins = joins and not self.befalls(behaviour.faults.never_joins)
             if not fault and self.befalls(behaviour.faults.boot_failure):
@@ -149,6 +157,7 @@ class FakeCloud(Scene):
                 host=host,
                 allocation=dict(allocation or {}),
                 group=group,
+                variant=variant,
                 parent=image,
                 joins_at=now + behaviour.boot_time + behaviour.join_time if joins else None,
                 listed_at=now + behaviour.listing_lag,
@@ -233,6 +242,12 @@ class FakeCloud(Scene):
             self.change(server_id, ssh_keys=[*dict.fromkeys([*server.ssh_keys, *ssh_keys])])
             self._reply(server)
 
+    def add_tags(self, server_id: str, tags: Mapping[str, str]) -> None:
+        with self.call("update server"):
+            server = self._find(server_id)
+            self.change(server_id, tags={**server.tags, **tags})
+            self._reply(server)
+
     def console(self, server_id: str) -> str:
         with self.call("read console"):
             server = self._find(server_id)
@@ -263,6 +278,10 @@ class FakeCloud(Scene):
             return choice
         member = f" for a member of group {group}" if group else ""
         raise NoCapacity(f"no host has capacity{member}")
+
+    def _is_in_stock(self, variant: str) -> bool:
+        taken = sum(server.variant == variant for server in self.things(SERVER))
+        return taken < self.behaviour.stock[variant]
 
     def _scheduler(self) -> Scheduler:
         return Scheduler(self.behaviour.hosts, self.things(SERVER), self.is_dead)

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from nodeyard.sdk import Amounts, Clock, NotFound, add
 from nodeyard_fake.options import Behaviour, FakeHost
-from nodeyard_fake.storage import GROUP, OUTAGE, SERVER, Storage, Thing
+from nodeyard_fake.storage import GROUP, NOTICE, OUTAGE, SERVER, Storage, Thing
 
 
 class Scene:
@@ -75,6 +75,17 @@ class Scene:
         with self._lock:
             self._storage.remove(self._find(thing_id))
 
+    def reclaim(self, server_id: str, after: float = 0, reason: str = "capacity is needed") -> None:
+        """Give notice, and take the server back after this many seconds."""
+        with self._lock:
+            self._storage.sync()
+            key, due = f"{NOTICE}-{self._find(server_id).id}", self.now() + after
+            self._storage.put(Thing(id=key, kind=NOTICE, name=reason, parent=server_id, due_at=due))
+
+    def notices(self) -> Sequence[Thing]:
+        """Return the notices. To withdraw one, pass its id to `vanish`."""
+        return self.things(NOTICE) if NOTICE in self._storage.kinds else []
+
     def things(self, kind: str | None = None) -> Sequence[Thing]:
         """Return the objects that really exist, including those that listings do not show yet."""
         with self._lock:
@@ -86,7 +97,7 @@ class Scene:
             )
             self._advance()
             if kind is None:
-                return [thing for thing in self._storage if thing.kind != OUTAGE]
+                return [thing for thing in self._storage if thing.kind not in (OUTAGE, NOTICE)]
             return [thing for thing in self._storage if thing.kind == kind]
 
     def used(self) -> Amounts:
@@ -101,6 +112,11 @@ class Scene:
         raise NotFound(f"there is no {thing_id}")
 
     def _advance(self) -> None:
+        if NOTICE in self._storage.kinds:
+            for notice in [each for each in self._storage if each.due_at is not None]:
+                server = self._storage.get(notice.parent or "")
+                if server and (notice.due_at or 0) <= self.now():
+                    self._storage.remove(server)
         for thing_id in [*self._changing]:
             thing = self._storage.get(thing_id)
             if thing is None or (thing.gone_at is None and not thing.moving_to):

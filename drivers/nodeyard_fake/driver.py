@@ -9,30 +9,45 @@ from nodeyard.sdk import (
     Context,
     Driver,
     DriverError,
+    Holder,
     Instance,
     LaunchSpec,
     Listing,
     NoCapacity,
     NodeDeleter,
     NodeLauncher,
+    Notice,
     Owner,
     QuotaExceeded,
     QuotaSupport,
     Resource,
     State,
+    Variant,
     add,
+    is_image_pattern,
+    newest_image,
 )
 from nodeyard_fake.cloud import HOST_FAULT, QUOTA_FAULT, FakeCloud
 from nodeyard_fake.cluster import FakeScaler
 from nodeyard_fake.images import FakeUploader
 from nodeyard_fake.inventory import FakeInventory
 from nodeyard_fake.options import FakeLabel, FakeOptions
-from nodeyard_fake.storage import GROUP, SERVER, Thing
+from nodeyard_fake.storage import GROUP, IMAGE, SERVER, Thing
 
 _CONNECTION = Connection(type="fake")
 
 # A config reload creates a new driver with the same context, which must keep the same cloud.
 _clouds: WeakKeyDictionary[Context, FakeCloud] = WeakKeyDictionary()
+
+
+def _as_variant(label: FakeLabel, name: str | None) -> FakeLabel:
+    """Return the label with the keys of a variant, which is the first if none is named."""
+    if not label.variants:
+        return label
+    variant = label.variants.get(name or next(iter(label.variants)))
+    if variant is None:
+        raise NoCapacity(f"the label no longer has the variant {name}")
+    return label.model_copy(update=variant.model_dump(exclude_none=True))
 
 
 def _server_cost(label: FakeLabel) -> Amounts:
@@ -66,6 +81,7 @@ class FakeLauncher(NodeLauncher):
     def __init__(self, driver: "FakeDriver") -> None:
         super().__init__(driver)
         self.probe_before_lease = driver.options.probe_before_lease
+        self.wants_holder = driver.options.tag_holders or type(self).assign != FakeLauncher.assign
 
     def prepare(self, spec: LaunchSpec) -> bool:
         if (group := spec.group) and all(
@@ -80,23 +96,31 @@ class FakeLauncher(NodeLauncher):
         return True
 
     def launch(self, spec: LaunchSpec) -> Instance:
-        cost = _server_cost(spec.options)
+        cost = _server_cost(_as_variant(spec.options, spec.variant))
         server = self.driver.api().create(
             SERVER,
             spec.name,
             spec.tags,
             cost,
             spec.zone,
-            image=spec.image_id,
+            image=spec.image_id or self._stock_image(spec.options.image),
             joins=spec.options.joins,
             host=spec.host,
             allocation=spec.allocation,
             group=spec.group.name if spec.group else None,
+            variant=spec.variant,
         )
         return self._instance(server)
 
     def list_instances(self) -> Iterable[Instance]:
         return map(self._instance, self.driver.api().list(SERVER))
+
+    def list_notices(self) -> Iterable[Notice]:
+        for notice in self.driver.cloud.notices():
+            yield Notice(instance_id=notice.parent or "", reason=notice.name, at=notice.due_at)
+
+    def assign(self, instance: Instance, holder: Holder) -> None:
+        self.driver.api().add_tags(instance.id, holder.tags())
 
     def zones(self) -> Sequence[str]:
         return list(self.driver.cloud.behaviour.zones)
@@ -109,6 +133,13 @@ class FakeLauncher(NodeLauncher):
 
     def grant(self, instance: Instance, ssh_keys: Sequence[str]) -> None:
         self.driver.api().add_keys(instance.id, ssh_keys)
+
+    def _stock_image(self, name: str | None) -> str | None:
+        """Look up a pattern. Any other name is taken to be an image that the cloud has."""
+        if not (name and is_image_pattern(name)):
+            return None
+        images = self.driver.cloud.things(IMAGE)
+        return newest_image(name, ((each.id, each.name, each.created_at) for each in images))
 
     def _make_side_resources(self, spec: LaunchSpec, kinds: Collection[str]) -> None:
         for number, (kind, cost) in enumerate(_side_resources(spec.options)):
@@ -167,7 +198,14 @@ class FakeQuota(QuotaSupport):
         return self.driver.api().limits()
 
     def cost(self, label: str, options: FakeLabel) -> Amounts:
-        return _full_cost(options)
+        return _full_cost(_as_variant(options, None))
+
+    def price(self, label: str, options: FakeLabel) -> float | None:
+        return options.list_price
+
+    def variants(self, label: str, options: FakeLabel) -> Sequence[Variant]:
+        made = {name: _as_variant(options, name) for name in options.variants}
+        return [Variant(name=n, cost=_full_cost(v), price=v.list_price) for n, v in made.items()]
 
     def foreign_usage(self, listing: Listing) -> Amounts:
         cloud = self.driver.cloud
@@ -177,7 +215,8 @@ class FakeQuota(QuotaSupport):
 
     @classmethod
     def resource_names(cls, labels: Collection[FakeLabel]) -> Collection[str]:
-        return add(*map(_full_cost, (FakeLabel(), *labels)))
+        variants = (_as_variant(label, name) for label in labels for name in label.variants)
+        return add(*map(_full_cost, (FakeLabel(), *labels, *variants)))
 
 
 class FakeDriver(Driver):

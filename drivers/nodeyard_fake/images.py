@@ -26,7 +26,8 @@ class FakeUploader(ImageUploader):
     def start(self, spec: UploadSpec) -> str:
         cloud = self.driver.api()
         with cloud.call("create image"):
-            return cloud.plant(IMAGE, spec.tags, name=spec.name).id
+            is_bootable = not cloud.behaviour.needs_publishing
+            return cloud.plant(IMAGE, spec.tags, name=spec.name, published=is_bootable).id
 
     def send(self, upload_id: str, segment: Segment) -> str:
         cloud, data = self.driver.api(), b"".join(segment.chunks())
@@ -55,6 +56,13 @@ class FakeUploader(ImageUploader):
                 cloud.change(upload_id, checksum=digest.hexdigest(), fault=fault)
                 self._drop_content(upload_id)
         return upload_id
+
+    def publish(self, spec: UploadSpec, image_id: str) -> str:
+        if any(each.id == image_id and not each.published for each in self.driver.cloud.things()):
+            cloud = self.driver.api()
+            with cloud.call("publish image"):
+                cloud.change(image_id, published=True)
+        return image_id
 
     def list_images(self) -> Iterable[Image]:
         return [

@@ -8,6 +8,8 @@ from nodeyard.sdk import ConfigPath, Duration, Limits, Options, Size
 
 _Chance = Annotated[float, Field(ge=0, le=1)]
 _Name = Annotated[str, Field(min_length=1, max_length=64)]
+_Cores = Annotated[float, Field(gt=0, le=1e6)]
+_Price = Annotated[float, Field(ge=0, le=1e9)]
 
 
 class Faults(Options):
@@ -22,6 +24,7 @@ class Faults(Options):
     failed_listing: _Chance = 0
     partial_listing: _Chance = 0
     rate_limit: _Chance = 0
+    launch_rate_limit: _Chance = 0
     never_joins: _Chance = 0
     segment_error: _Chance = 0
     corrupt_segment: _Chance = 0
@@ -54,11 +57,13 @@ class Behaviour(Options):
     quota: Limits = Field(default_factory=dict)
     foreign: Limits = Field(default_factory=dict)
     zones: dict[str, Limits] = Field(default_factory=dict)
+    stock: dict[_Name, Annotated[int, Field(ge=0)]] = Field(default_factory=dict)
     hosts: dict[_Name, FakeHost] = Field(default_factory=dict)
     live_migration: bool = True
     reports_quota: bool = True
     late_quota_check: bool = False
     ignores_filters: bool = False
+    needs_publishing: bool = False
     faults: Faults = Faults()
 
 
@@ -67,11 +72,21 @@ class FakeOptions(Behaviour):
     seed: int = 0
     inventory: bool = True
     probe_before_lease: bool = False
+    tag_holders: bool = False
     segment_size: Annotated[Size, Field(gt=0)] = 8 << 20
 
 
+class FakeVariant(Options):
+    """What is not given is as in the label."""
+
+    cores: _Cores | None = None
+    memory: Size | None = None
+    resources: Limits | None = None
+    list_price: _Price | None = None
+
+
 class FakeLabel(Options):
-    cores: Annotated[float, Field(gt=0, le=1e6)] = 1
+    cores: _Cores = 1
     memory: Size = 1 << 30
     resources: Limits = Field(default_factory=dict)
     requests: dict[str, Any] = Field(default_factory=dict)
@@ -80,3 +95,5 @@ class FakeLabel(Options):
     address: bool = False
     image: str | None = None
     joins: bool = False
+    list_price: _Price | None = None
+    variants: dict[_Name, FakeVariant] = Field(default_factory=dict)

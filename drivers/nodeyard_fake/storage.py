@@ -10,7 +10,7 @@ from typing import Any
 from nodeyard.sdk import Amounts, add, scale
 
 SERVER, IMAGE, HOST, WORKLOAD = "server", "image", "host", "workload"
-GROUP, OUTAGE = "group", "outage"
+GROUP, OUTAGE, NOTICE = "group", "outage", "notice"
 
 
 @dataclass(kw_only=True, slots=True)
@@ -60,6 +60,14 @@ class Thing:
     """The name of a server's group."""
     policy: str = ""
     """A group's policy, which is `affinity` or `diversity`."""
+    variant: str | None = None
+    """Which of its label's variants a server is."""
+    published: bool = True
+    """Whether an image may be booted."""
+    created_at: float = 0.0
+    """When an image was made, for labels that boot the newest."""
+    due_at: float | None = None
+    """When a notice's server, which is its `parent`, is taken back."""
 
 
 _FIELDS = [each.name for each in fields(Thing)]

@@ -1,9 +1,18 @@
 """Converts the API server's error responses to typed errors that keep the server's message."""
 
-import json
+import time
 from typing import Any
 
-from nodeyard.sdk import AuthFailed, DriverError, NotFound, QuotaExceeded, RateLimited, Rejected
+from nodeyard.sdk import (
+    AuthFailed,
+    DriverError,
+    NotFound,
+    QuotaExceeded,
+    Rejected,
+    http_error,
+    json_object,
+    retry_after,
+)
 
 # Both a full quota and missing rights give a 403. Only the message tells them apart.
 _QUOTA = ("is forbidden: exceeded quota: ", "is forbidden: status unknown for quota: ")
@@ -33,7 +42,8 @@ class Expired(DriverError):
     """A listing's next page belongs to a version that the server no longer has."""
 
 
-def error_for(code: int, body: bytes, retry_after: str | None = None) -> DriverError:
+def error_for(code: int, body: bytes, wait: str | None = None) -> DriverError:
+    """Return the error for a response. `wait` is its Retry-After header."""
     status = _status(body)
     words = str(status.get("message") or body[:300].decode(errors="replace").strip() or "no cause")
     causes = [each.get("reason") for each in (status.get("details") or {}).get("causes") or ()]
@@ -52,18 +62,12 @@ def error_for(code: int, body: bytes, retry_after: str | None = None) -> DriverE
             return Expired(words)
         case 429 if "DisruptionBudget" in causes:
             return OverBudget(words)
-        case 429:
-            seconds = float(retry_after) if retry_after and retry_after.isdecimal() else None
-            return RateLimited(words, retry_after=seconds)
-        case 400 | 405 | 413 | 415 | 422:
-            return Rejected(words)
+        case 400 | 405 | 413 | 415 | 422 | 429:
+            return http_error(code, words, retry_after=retry_after(wait, time.time()))
     return DriverError(f"the API server answered {code}: {words}")
 
 
 def _status(body: bytes) -> dict[str, Any]:
     """Return the `Status` object in a response, or {} if it is something like a proxy's page."""
-    try:
-        status = json.loads(body)
-    except ValueError:
-        return {}
-    return status if isinstance(status, dict) and status.get("kind") == "Status" else {}
+    status = json_object(body)
+    return status if status.get("kind") == "Status" else {}

@@ -45,7 +45,7 @@ class Pods:
             pod = self._create(manifests.pod(spec))
         except Conflict as error:
             # Concurrent creations conflicted while updating the same ResourceQuota.
-            raise RateLimited(str(error), retry_after=1) from None
+            raise RateLimited(str(error), retry_after=1, this_kind_only=True) from None
         return self._instance(pod, Footprint.of(pod), lambda host: None)
 
     def dry_run(self, spec: LaunchSpec) -> Json | None:

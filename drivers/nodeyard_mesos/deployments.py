@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from nodeyard.sdk import NoCapacity
-from nodeyard_mesos.errors import Locked, TooManyDeployments, before_any_change
+from nodeyard.sdk import NoCapacity, before_any_change
+from nodeyard_mesos.errors import Locked, TooManyDeployments
 from nodeyard_mesos.replies import App
 
 if TYPE_CHECKING:

@@ -1,12 +1,18 @@
 """Converts the error responses of Marathon and Mesos to typed errors."""
 
 import html
-import json
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 
-from nodeyard.sdk import AuthFailed, DriverError, NoCapacity, RateLimited, Refusal, Rejected
+from nodeyard.sdk import (
+    AuthFailed,
+    DriverError,
+    NoCapacity,
+    RateLimited,
+    Rejected,
+    json_object,
+    retry_after,
+)
 
 
 class ServerError(Exception):
@@ -32,18 +38,9 @@ class Missing(Rejected):
     """A 404. Unless the request named an app, a deployment or an agent, the URL is wrong."""
 
 
-@contextmanager
-def before_any_change() -> Iterator[None]:
-    """Turn errors into refusals, around reads that come before any change is requested."""
-    try:
-        yield
-    except Refusal:
-        raise
-    except DriverError as error:
-        raise Refusal(str(error)) from error
-
-
-def error_for(name: str, status: int, headers: Mapping[str, str], text: str) -> Exception:
+def error_for(
+    name: str, status: int, headers: Mapping[str, str], text: str, now: float
+) -> Exception:
     """Return the exception for an answer other than a success, from the service `name`."""
     if status < 400:
         # A Mesos follower writes `//host:port/path`.
@@ -51,7 +48,7 @@ def error_for(name: str, status: int, headers: Mapping[str, str], text: str) -> 
         leader = target[1] if target else ""
         cause = f"redirects to {leader or 'another path'}, which is not in `servers`"
         return ServerError(cause, arrived=status not in (307, 308), leader=leader)
-    body = _json_object(text)
+    body = json_object(text)
     words = f"HTTP {status}: {_words(body, text)}".removesuffix(": ")
     if status >= 500:
         # Even a follower's 502 can come after the leader has taken the request.
@@ -59,8 +56,7 @@ def error_for(name: str, status: int, headers: Mapping[str, str], text: str) -> 
     if status == 401:
         return AuthFailed(f"{name} refused the credentials ({words})")
     if status == 429:
-        wait = headers.get("Retry-After", "")
-        seconds = float(wait) if wait.isdecimal() else None
+        seconds = retry_after(headers.get("Retry-After"), now)
         return RateLimited(f"{name} asked for a pause ({words})", retry_after=seconds)
     if status == 409 and "deployments" not in body:
         # App names are never reused, so the app may exist because a proxy resent our request.
@@ -68,13 +64,6 @@ def error_for(name: str, status: int, headers: Mapping[str, str], text: str) -> 
     full = status == 403 and "of running deployments" in words
     kind = TooManyDeployments if full else {404: Missing, 409: Locked}.get(status, Rejected)
     return kind(f"{name} answered {words}")
-
-
-def _json_object(text: str) -> dict[str, object]:
-    with suppress(ValueError, RecursionError):
-        if isinstance(body := json.loads(text), dict):
-            return body
-    return {}
 
 
 def _words(body: Mapping[str, object], text: str) -> str:

@@ -3,9 +3,16 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from nodeyard.sdk import Host, NotFound, Rejected, ScaleManager, Unsupported, Workload
+from nodeyard.sdk import (
+    Host,
+    NotFound,
+    Rejected,
+    ScaleManager,
+    Unsupported,
+    Workload,
+    before_any_change,
+)
 from nodeyard_mesos.base import MesosBase
-from nodeyard_mesos.errors import before_any_change
 from nodeyard_mesos.hosts import hosts_of
 from nodeyard_mesos.state import State
 from nodeyard_mesos.workloads import ClusterWorkloads

@@ -79,7 +79,8 @@ class Transport:
         except requests.RequestException as error:
             raise _server_error(error) from error
         if response.status_code >= 300:
-            raise error_for(self._name, response.status_code, response.headers, text)
+            now = self._context.clock.time()
+            raise error_for(self._name, response.status_code, response.headers, text, now)
         return Answer(response.status_code, text)
 
     def _read(self, response: requests.Response) -> str:

@@ -4,10 +4,11 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from typing import Any
 
-from nodeyard.sdk import Context, NotFound, Rejected
+from nodeyard.sdk import Context, NotFound, Rejected, is_image_pattern, newest_image
 from nodeyard_openstack import flavors
 from nodeyard_openstack.api import GLANCE, NEUTRON, NOVA, Api, Record
 from nodeyard_openstack.options import OWN_PREFIX, OpenStackLabel
@@ -38,12 +39,14 @@ class Catalog:
         self._context = context
         self._answers: dict[tuple[str, ...], tuple[float, Any]] = {}
 
-    def plan(self, label: OpenStackLabel, image_id: str | None = None) -> Plan:
+    def plan(
+        self, label: OpenStackLabel, image_id: str | None = None, variant: str | None = None
+    ) -> Plan:
         """Raises Rejected if the label names something that the cloud lacks."""
         is_uploaded = label.image in self._context.images
         image = {"id": image_id} if is_uploaded else self._image(label.image)
         if label.flavor:
-            flavor = self._flavor(label.flavor)
+            flavor = self._flavor(variant or label.flavor)
         else:
             images = self._versions(label.image, image_id) if is_uploaded else [image]
             usable = self._listing(NOVA, "/flavors/detail", "flavors")
@@ -119,10 +122,27 @@ class Catalog:
             or _named(listing(), name)
             or _named(listing(os_hidden="true"), name)
         )
+        if not found and is_image_pattern(name):
+            return self._newest(name)
         active = [image for image in found if image["status"] == "active"]
         if found and not active:
             raise Rejected(f"the image {name!r} is {found[0]['status']}, and not active")
         return _only(active, "image", name)
+
+    def _newest(self, pattern: str) -> Record:
+        """Match public images and the project's own. Anybody can share one under any name."""
+        trusted = {
+            image["id"]: image
+            for image in self._listing(GLANCE, "/images", "images", status="active")
+            if image.get("visibility") == "public" or image.get("owner") == self._api.project()
+        }
+        dated = (
+            (key, image.get("name") or "", datetime.fromisoformat(image["created_at"]).timestamp())
+            for key, image in trusted.items()
+            # Nodeyard's own uploads are booted only once they have passed their check.
+            if not any(tag.startswith(OWN_PREFIX) for tag in image.get("tags") or ())
+        )
+        return trusted[newest_image(pattern, dated)]
 
     def _network(self, name: str) -> str:
         return str(_only(self._in_neutron("networks", name), "network", name)["id"])

@@ -9,6 +9,7 @@ from nodeyard.sdk import (
     SSH,
     Cache,
     DriverError,
+    Holder,
     Instance,
     LaunchSpec,
     NodeDeleter,
@@ -45,6 +46,7 @@ class OpenStackLauncher(NodeLauncher):
 
     def __init__(self, driver: OpenStackBase) -> None:
         super().__init__(driver)
+        self.wants_holder = driver.options.tag_holders
         self._faults = Faults(driver.api, self.context)
         self._host_keys = HostKeys(driver.api, self.context)
         clock, spawn = self.context.clock, self.context.spawn
@@ -120,6 +122,10 @@ class OpenStackLauncher(NodeLauncher):
             connection = dataclasses.replace(connection, host_keys=self._host_keys.pin(instance.id))
         return SSH(connection, identity_file=self.driver.options.identity_file)
 
+    def assign(self, instance: Instance, holder: Holder) -> None:
+        path = f"/servers/{instance.id}/metadata"
+        self.driver.api.call(NOVA, "POST", path, {"metadata": holder.tags()})
+
     def console(self, instance: Instance) -> str:
         return console.read(self.driver.api, instance.id)
 
@@ -133,7 +139,7 @@ class OpenStackLauncher(NodeLauncher):
 
     @contextmanager
     def _planned(self, spec: LaunchSpec) -> Iterator[Plan]:
-        plan = self.driver.catalog.plan(spec.options, spec.image_id)
+        plan = self.driver.catalog.plan(spec.options, spec.image_id, spec.variant)
         try:
             yield plan
         except (NotFound, Rejected):

@@ -4,18 +4,16 @@ The status is not enough: a full quota is 403 in Nova, 409 in Neutron and 413 in
 """
 
 import re
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 from nodeyard.sdk import (
-    AuthFailed,
     DriverError,
     NoCapacity,
-    NotFound,
     QuotaExceeded,
     RateLimited,
     Rejected,
     Unsupported,
+    http_error,
 )
 
 _QUOTA = re.compile(
@@ -50,29 +48,15 @@ def from_reply(service: str, status: int, body: Any, retry_after: float | None) 
     message = f"{service} answered {status}: {_message(body) or 'it gave no cause'}"
     if status in _REFUSALS and (error := _capacity_error(message)):
         return error
-    if status == 429 or (status == 413 and retry_after):
+    if status == 413 and retry_after:
         return RateLimited(message, retry_after=retry_after)
-    if status == 401:
-        return AuthFailed(message)
-    if status == 404:
-        return NotFound(message)
     if status == 403 and _POLICY.search(message):
         return Forbidden(message)
     if status == 409:
         return Conflict(message)
     if status == 501:
         return Unsupported(message)
-    return Rejected(message) if status in _REFUSALS else DriverError(message)
-
-
-def seconds_to_wait(retry_after: str | None, now: float) -> float | None:
-    """Read a Retry-After header, which has seconds or a date."""
-    if retry_after and retry_after.strip().isdecimal():
-        return float(retry_after)
-    try:
-        return parsedate_to_datetime(retry_after or "").timestamp() - now
-    except ValueError:
-        return None
+    return http_error(status, message, retry_after=retry_after)
 
 
 def _capacity_error(message: str) -> DriverError | None:

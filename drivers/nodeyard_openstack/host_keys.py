@@ -7,10 +7,9 @@ from the metadata service, and it would change the operator's own user data.
 import threading
 from dataclasses import dataclass
 
-from nodeyard.sdk import Context, DriverError, NotFound, Rejected, Unsupported
+from nodeyard.sdk import Context, DriverError, FirstBoot, NotFound, Rejected, Unsupported
 from nodeyard_openstack import console, pins
 from nodeyard_openstack.api import NOVA, Api
-from nodeyard_openstack.console import FirstBoot
 from nodeyard_openstack.errors import Conflict, Forbidden
 
 _READ_SECONDS = 5.0

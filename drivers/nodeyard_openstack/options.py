@@ -64,6 +64,8 @@ class OpenStackOptions(Options):
     """Let Nodeyard choose each server's host. The account must be an admin's."""
     rack_key: _Name = "rack"
     """The key of host aggregates' metadata that names a host's rack."""
+    tag_holders: bool = False
+    """Add the holder's tenant and lease to a server's metadata when it is handed over."""
     image_import: bool = False
     """Upload images through Glance's import workflow."""
     image_checksum: Literal["sha512", "sha256", "md5", "none"] = "sha512"
@@ -72,9 +74,11 @@ class OpenStackOptions(Options):
 
 class OpenStackLabel(Options):
     image: _Name
-    """A name or an id."""
+    """A name or an id, or a pattern with `*` or `?` for the newest image that matches."""
     flavor: _Name | None = None
     """A name or an id. Without it, the least flavor that has `cores`, `memory` and `disk`."""
+    fallback_flavors: list[_Name] = Field(default_factory=list, max_length=16)
+    """Flavors to use, in this order, when the first has no capacity."""
     cores: Annotated[int, Field(ge=1, le=100_000)] | None = None
     memory: Size | None = None
     disk: Size | None = None
@@ -101,6 +105,9 @@ class OpenStackLabel(Options):
         sized = any(amount is not None for amount in (self.cores, self.memory, self.disk))
         if sized == (self.flavor is not None):
             raise ValueError("give either a flavor, or the minimum cores, memory or disk")
+        flavors = [self.flavor, *self.fallback_flavors]
+        if self.fallback_flavors and (not self.flavor or len(set(flavors)) < len(flavors)):
+            raise ValueError("fallback-flavors needs a flavor, and each must be a different one")
         if self.networks == [] and (self.floating_ip or self.security_groups):
             raise ValueError("a floating IP or a security group needs a network")
         if self.volume_type and not self.boot_volume:

@@ -1,6 +1,6 @@
 """The project's quota in Nova, Neutron and Cinder."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from nodeyard.sdk import (
     Amounts,
@@ -10,6 +10,7 @@ from nodeyard.sdk import (
     QuotaSupport,
     RateLimited,
     Resource,
+    Variant,
     add,
 )
 from nodeyard_openstack import flavors
@@ -47,10 +48,13 @@ class OpenStackQuota(QuotaSupport):
         return limits
 
     def cost(self, label: str, options: OpenStackLabel) -> Amounts:
-        # Resolve the whole label, so that a missing image is reported before a lease needs it.
-        flavor = self.driver.catalog.plan(options).flavor
-        shared, _ = flavors.cpus(flavor)
-        return add(flavor_cost(flavor), self._shared(shared), _side_cost(options))
+        return self._cost(options, None)
+
+    def variants(self, label: str, options: OpenStackLabel) -> Sequence[Variant]:
+        if not (options.flavor and options.fallback_flavors):
+            return ()
+        names = (options.flavor, *options.fallback_flavors)
+        return [Variant(name=name, cost=self._cost(options, name)) for name in names]
 
     def foreign_usage(self, listing: Listing) -> Amounts:
         def is_ours(resource: Resource) -> bool:
@@ -66,6 +70,12 @@ class OpenStackQuota(QuotaSupport):
     @classmethod
     def resource_names(cls, labels: Collection[OpenStackLabel]) -> Collection[str]:
         return {"cores", DEDICATED, "memory"}.union(*map(_side_cost, labels))
+
+    def _cost(self, options: OpenStackLabel, variant: str | None) -> Amounts:
+        # Resolve the whole label, so that a missing image is reported before a lease needs it.
+        flavor = self.driver.catalog.plan(options, variant=variant).flavor
+        shared, _ = flavors.cpus(flavor)
+        return add(flavor_cost(flavor), self._shared(shared), _side_cost(options))
 
     def _shared(self, cores: float) -> Amounts:
         """Count shared cores apart, so that a limit on `cores` in the config covers both kinds."""

@@ -15,7 +15,7 @@ from openstack import exceptions as sdk
 from openstack.connection import Connection
 from openstack.proxy import Proxy
 
-from nodeyard.sdk import Context, DriverError, Unsupported
+from nodeyard.sdk import Context, DriverError, Unsupported, retry_after
 from nodeyard_openstack import clouds, errors
 from nodeyard_openstack.options import OpenStackOptions
 
@@ -140,7 +140,7 @@ class Session:
             raise DriverError(f"{service} cannot be reached: {error}") from None
 
     def _failure(self, service: str, reply: requests.Response) -> DriverError:
-        wait = errors.seconds_to_wait(reply.headers.get("Retry-After"), self._context.clock.time())
+        wait = retry_after(reply.headers.get("Retry-After"), self._context.clock.time())
         return errors.from_reply(service, reply.status_code, _json(reply), wait)
 
 

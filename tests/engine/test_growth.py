@@ -215,3 +215,18 @@ def test_launching_a_stack_costs_the_same_for_each_member_whatever_its_size(simu
         return counted / size
 
     assert lines(MANY) < 1.1 * lines(FEW)
+
+
+def test_a_pass_over_variants_costs_the_same_however_long_the_queue_is(simulate):
+    def lines(size):
+        variants = {f"v{n}": {"cores": n + 1, "list-price": n} for n in range(8)}
+        sim = simulate(labels={"small": {"variants": variants}}, limits={"instances": 500})
+        sim.checks.clear()
+        holder = sim.active()
+        sim.active({"small": 499})
+        shapes = [Request(nodes={"small": 1 + n % 400}) for n in range(size)]
+        sim.do(lambda state: [leases.create(state, "red", each, None) for each in shapes])
+        sim.run(130)
+        return work(sim, lambda: (sim.release(holder), sim.run(3)))["lines"]
+
+    assert lines(2 * MANY) < 1.1 * lines(FEW)

@@ -6,7 +6,7 @@ from nodeyard.engine.control import admin, configuration, dispatch, features
 from nodeyard.engine.images import uploads, verification
 from nodeyard.engine.jobs import access, jobs, retention
 from nodeyard.engine.leases import bounds, grants, launch, leases
-from nodeyard.engine.nodes import rechecks
+from nodeyard.engine.nodes import nodes, notices, rechecks
 from nodeyard.engine.reconcile import instances, orphans, renamed_providers, restore_guard
 from nodeyard.engine.scheduler import allocator, fair_share
 from nodeyard.engine.stacks import drafts
@@ -82,7 +82,7 @@ def priority_is_ignored(patch):
 
 def a_blocked_lease_holds_up_all_behind_it(patch):
     def freeze_all(offer, waiter, need):
-        offer.reserved = dict.fromkeys(offer.provider.ledger.ceiling, 1e9)
+        offer.claims.reserved = dict.fromkeys(offer.provider.ledger.ceiling, 1e9)
         return {}
 
     patch.setattr(allocator, "_reserve", freeze_all)
@@ -223,3 +223,18 @@ def a_lease_reserves_what_waiting_cannot_bring(patch):
         return room(self, *ignoring, *[Account.LONG_TERM] * (Account.TAKEN in ignoring))
 
     patch.setattr(Ledger, "available", as_if_all_came_back)
+
+
+def a_fallback_is_booked_at_the_cost_of_the_best_variant(patch):
+    book = nodes.book
+
+    def book_cheaply(state, provider, label, variant, *rest):
+        return book(
+            state, provider, label, replace(variant, cost=provider.quota.costs[label]), *rest
+        )
+
+    patch.setattr(nodes, "book", book_cheaply)
+
+
+def notices_are_ignored(patch):
+    patch.setattr(notices, "update", lambda *_: None)

@@ -40,6 +40,9 @@ class Faults:
             cloud.plant("port")
             if self.world.has("images"):
                 cloud.plant("image", checksum="theirs")
+            if self.world.has("market"):
+                cloud.plant("image", name="stock-new", created_at=2, checksum="theirs")
+                cloud.plant("image", name="stock-old", created_at=1, checksum="theirs")
             if self.world.has("cluster"):
                 cloud.plant("host", name="theirs")
         return {name: cloud.things() for name, cloud in self.server.clouds.items()}

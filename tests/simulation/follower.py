@@ -109,7 +109,7 @@ class Follower:
 
     def _lose(self, job, cause):
         self.server.tell("losing", job.id)
-        self._report(jobs.lose, job, cause)
+        self._report(jobs.lose_contact, job, cause)
 
     def _report(self, change, job, *args, **named):
         self.server.log(f"REPORT: {change.__name__} {job.id} {' '.join(map(str, args))}")

@@ -21,6 +21,7 @@ from tests.simulation.checks.jobs import JobEndings, JobLeases, JobResults
 from tests.simulation.checks.leaks import Leaks
 from tests.simulation.checks.limits import Limits
 from tests.simulation.checks.machines import KeptMachines
+from tests.simulation.checks.market import Notices, Variants
 from tests.simulation.checks.order import Order
 from tests.simulation.checks.ownership import Ownership
 from tests.simulation.checks.placement import FullHosts, StackRules
@@ -30,6 +31,7 @@ from tests.simulation.checks.work import ClusterWork, ImageUse
 from tests.simulation.faults import Faults
 from tests.simulation.flood import ENDED_LEASES, EVENTS_KEPT, Flood
 from tests.simulation.job_clients import JobClients
+from tests.simulation.market import Market
 from tests.simulation.mishaps import Mishaps
 from tests.simulation.server import Server, Unanswered
 from tests.simulation.settling import Settling
@@ -53,7 +55,7 @@ PROMISES = (
     FairTurns,
     Bounds,
 )
-CHECKS = (*PROMISES, FullHosts, StackRules, ClusterWork, ImageUse)
+CHECKS = (*PROMISES, FullHosts, StackRules, ClusterWork, ImageUse, Notices, Variants)
 ACTIONS = 40
 _PAUSES = [0, 0, 0.015, 0.5, 3, 10, 20, 60]
 
@@ -82,8 +84,8 @@ class Outcome:
         )
 
 
-def run(seed, slices=True, jobs=True, flood=True):
-    world, broken, message = World(seed, jobs, flood), None, "all is well"
+def run(seed, slices=True, jobs=True, flood=True, market=True):
+    world, broken, message = World(seed, jobs, flood, market), None, "all is well"
     # Only a large fleet has its listings taken in slices, and these are small.
     size = patch.object(instances, "_CHUNK_SIZE", 1 if slices and seed % 2 else 1000)
     bounds = patch.multiple(limits, ENDED_LEASES=ENDED_LEASES, EVENTS_KEPT=EVENTS_KEPT)
@@ -136,6 +138,8 @@ def _play(server):
             _attempt(server, clients.act)
         if world.has("flood"):
             _attempt(server, Flood(server, actions).act)
+        if world.has("market"):
+            _attempt(server, Market(server, witness, actions).act)
         _attempt(server, action)
         server.run(rng.choice(_PAUSES))
         server.tell("stepped")

@@ -44,6 +44,8 @@ BUGS = {
     bugs.the_solver_is_not_told_of_groups: ("stacks", {"inventory", "stacks"}),
     bugs.a_busy_host_seems_empty: ("clusters", {"cluster"}),
     bugs.a_version_serves_before_a_node_has_booted_it: ("images", {"images", "pools"}),
+    bugs.a_fallback_is_booked_at_the_cost_of_the_best_variant: ("variants", {"market"}),
+    bugs.notices_are_ignored: ("notices", {"market", "pools"}),
 }
 MOST_SEEDS = 60
 
@@ -54,8 +56,8 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
     check, needs = BUGS[bug]
     worlds = map(World, range(10_000))
     seeds = (world.seed for world in worlds if needs <= {world.theme, *world.on})
-    # Jobs and floods change the course of a run, which could make a seed miss another bug.
-    play = partial(run, jobs="jobs" in needs, flood="flood" in needs)
+    # These features change the course of a run, which could make a seed miss another bug.
+    play = partial(run, jobs="jobs" in needs, flood="flood" in needs, market="market" in needs)
     with monkeypatch.context() as patch:
         bug(patch)
         outcomes = map(play, islice(seeds, MOST_SEEDS))

@@ -106,6 +106,7 @@ class Witness:
             node = call.owner.node
             label = self.server.coordinator.adapters[call.provider].config.labels[call.label]
             is_move = isinstance(call, Migrate)
+            label = label.variants.get(call.variant, label)
             self.in_flight[call] = call.instance.cost["cores"] if is_move else label.cores
             self.launched[node] = call.provider
             self._this_term.add(call)

@@ -82,12 +82,17 @@ RULES = [
 ]
 LAUNCH_TIMEOUT, DELETE_TIMEOUT, DEAD_AFTER, QUEUE_TIMEOUT = 180, 240, 60, 600
 HEARTBEAT_SECONDS = 25
-_JOBS_SHARE, _FLOOD_SHARE = 0.25, 0.15
+_JOBS_SHARE, _FLOOD_SHARE, _MARKET_SHARE = 0.25, 0.15, 0.25
+VARIANTS = {
+    "spot": {"cores": 1, "list-price": 0.1},
+    "on-demand": {"cores": 3, "list-price": 0.5},
+    "lean": {"cores": 2},
+}
 RENAMED = "-renamed"
 
 
 class World:
-    def __init__(self, seed, jobs=True, flood=True):
+    def __init__(self, seed, jobs=True, flood=True, market=True):
         self.seed = seed
         self.random = rng = random.Random(seed)
         self.on = {name for name, share in (FEATURES | FAULTS).items() if rng.random() < share}
@@ -119,6 +124,11 @@ class World:
         self.flood_random = random.Random(f"flood {seed}")
         if flood and self.flood_random.random() < _FLOOD_SHARE:
             self.on.add("flood")
+        self.market_random = random.Random(f"market {seed}")
+        if market and self.market_random.random() < _MARKET_SHARE:
+            self.on.add("market")
+            for section in self._providers.values():
+                self._add_market(section)
 
     def has(self, name):
         return name in self.on
@@ -126,7 +136,7 @@ class World:
     def describe(self):
         features, faults = (
             [name for name in kind if name in self.on]
-            for kind in ([*FEATURES, "jobs", "flood"], FAULTS)
+            for kind in ([*FEATURES, "jobs", "flood", "market"], FAULTS)
         )
         return f"theme: {self.theme}; features: {', '.join(features)}\nfaults: {', '.join(faults)}"
 
@@ -182,10 +192,20 @@ class World:
             config["images"] = {"ubuntu": self.image | {"providers": served}}
         return config
 
+    def _add_market(self, section):
+        rng, labels, options = self.market_random, section["labels"], section["options"]
+        labels["mixed"] = {"variants": VARIANTS, "image": "stock-*"}
+        labels["small"]["price"] = rng.choice([1, 2])
+        options["stock"] = {"spot": rng.choice([0, 1, 3]), "on-demand": rng.choice([0, 2, 9])}
+        options["faults"]["launch-rate-limit"] = rng.choice([0, 0.1])
+        options["needs-publishing"] = True
+        options["tag-holders"] = rng.random() < 0.5
+
     def _pools(self):
         if not self.has("pools"):
             return {}
         pools = {"small": {"min-ready": self.random.randrange(3), "max-ready-age": "5m"}}
+        pools |= {"mixed": {"min-ready": 1}} if self.has("market") else {}
         return pools | ({"booted": {"min-ready": 1}} if self.has("images") else {})
 
     def _limits(self):

@@ -13,7 +13,9 @@ app = group()
 def list_labels(client: Client, as_json: AsJson = False) -> None:
     """List the labels that you may ask for, and how many nodes of each could start now."""
     empty = "There is no label that you may ask for."
-    output.listing(client.labels(), _row, empty, as_json, optional=["IMAGE", "DESCRIPTION"])
+    output.listing(
+        client.labels(), _row, empty, as_json, optional=["PRICE", "IMAGE", "DESCRIPTION"]
+    )
 
 
 def _size(source: LabelSource) -> str:
@@ -23,6 +25,7 @@ def _size(source: LabelSource) -> str:
 
 def _row(label: Label) -> output.Row:
     sizes = dict.fromkeys(filter(None, map(_size, label.providers)))
+    prices = dict.fromkeys(filter(None, (output.price(each.price) for each in label.providers)))
     available = "no limit" if label.available is None else f"{label.available:,}"
     if label.available == 0:
         available += (
@@ -31,6 +34,7 @@ def _row(label: Label) -> output.Row:
     return {
         "LABEL": label.name,
         "SIZE": " or ".join(sizes) or None,
+        "PRICE": " or ".join(prices) or None,
         "IMAGE": listed(dict.fromkeys(each.image for each in label.providers if each.image))
         or None,
         "PROVIDERS": listed(each.provider for each in label.providers),

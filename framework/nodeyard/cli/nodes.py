@@ -8,15 +8,22 @@ import typer
 
 from nodeyard.cli import node_work, output
 from nodeyard.cli.options import AsJson, NodeId, OfTenant, States, duration_option, group
-from nodeyard.client import Client, Hold, Node
+from nodeyard.client import Client, Hold, Node, Notice
 from nodeyard.client.hold_text import end_of, held_for
+from nodeyard.util.text import notice_text
 from nodeyard.util.units import format_amount
 
 app = group()
 
 
 def node_table(nodes: Iterable[Node], as_json: bool = False) -> None:
-    output.listing(nodes, _row, "No nodes.", as_json, optional=["TENANT", "HOST"])
+    output.listing(
+        nodes, _row, "No nodes.", as_json, optional=["TENANT", "VARIANT", "PRICE", "HOST"]
+    )
+
+
+def _notice(notice: Notice) -> str:
+    return notice_text(notice.reason, output.local_time(notice.at) if notice.at else None)
 
 
 def _row(node: Node) -> output.Row:
@@ -26,6 +33,8 @@ def _row(node: Node) -> output.Row:
         "TENANT": node.tenant,
         "LABEL": node.label,
         "PROVIDER": node.provider,
+        "VARIANT": node.variant,
+        "PRICE": output.price(node.price),
         "HOST": node.host,
         "ADDRESS": node.connection.address if node.connection else None,
         "AGE": output.age(node.created_at),
@@ -64,6 +73,9 @@ def show(client: Client, node_id: NodeId, as_json: AsJson = False) -> None:
         ("State", f"{node.state} ({node.reason})"),
         ("Label", node.label),
         ("Provider", node.provider),
+        ("Variant", node.variant),
+        ("Price", output.price(node.price)),
+        ("Notice", node.notice and _notice(node.notice)),
         ("Lease", node.lease),
         ("Tenant", node.tenant),
         ("Instance", node.instance_id),

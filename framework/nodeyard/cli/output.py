@@ -158,3 +158,7 @@ def result(answer: Any, as_json: bool, sentence: str) -> None:
         print_json(answer)
     else:
         say(sentence)
+
+
+def price(amount: float | None) -> str | None:
+    return None if amount is None else f"{amount:,.6f}".rstrip("0").removesuffix(".") + "/h"

@@ -28,11 +28,14 @@ from nodeyard.cli.options import (
     targeted,
 )
 from nodeyard.cli.progress import LeaseProgress
-from nodeyard.client import Client, CommandFailed, Node
+from nodeyard.cli.replay import Replay
+from nodeyard.client import ActiveLease, APIError, Client, CommandFailed, Node
 from nodeyard.client.calls.base import new_key
 from nodeyard.client.file_selection import check_exclusions
+from nodeyard.util import limits
 from nodeyard.util.state_files import RUN_KEY_PREFIX
 from nodeyard.util.text import printable, quote, shorten
+from nodeyard.util.units import format_size
 
 _Paths = list[str] | None
 
@@ -69,6 +72,15 @@ def run(
     hold_on_failure: Annotated[
         bool, typer.Option("--hold-on-failure", help="Keep the node if the command fails.")
     ] = False,
+    retries: Annotated[
+        int,
+        typer.Option(
+            metavar="N",
+            min=0,
+            max=limits.RETRIES,
+            help="Run it again on a new node, up to N times, if the provider takes its node back.",
+        ),
+    ] = 0,
     hold_for: holds.HoldFor = "1h",
     ttl: Annotated[str, duration_option("How long the node outlives a killed `run`.")] = "2m",
     priority: Priority = None,
@@ -86,6 +98,8 @@ def run(
     terminal.check_complete(command)
     if detach and (tty or copy_out):
         raise BadInput("--detach leaves no client for --tty or --copy-out")
+    if retries and (detach or tty):
+        raise BadInput("--retries cannot be used with --detach or --tty")
     if (exclude or gitignore) and not copy_in:
         raise BadInput("--exclude and --gitignore apply only to --copy-in")
     check_exclusions(exclude or ())
@@ -97,44 +111,72 @@ def run(
     interrupt_on_signals()
     # This is slow to import, and the wait for the lease has time to spare.
     threading.Thread(target=import_module, args=["websockets.sync.client"]).start()
-    with (
-        temporary_server.client_for(target, may_host=not detach) as (client, hosted),
-        client.lease(
-            nodes,
-            fallbacks=fallbacks,
-            key=f"{RUN_KEY_PREFIX}{new_key()}",
-            ttl=ttl,
-            priority=priority,
-            queue_timeout=queue_timeout,
-            metadata=notes,
-            host=host,
-            on_wait=None if quiet else LeaseProgress(client),
-            on_lost=lambda _: None,  # the command reports a loss, or else the end of this block
-        ) as lease,
-    ):
-        # A temporary server's jobs and leases end with it, so there is nothing to wait for.
-        be_patient(client, None if hosted else reconnect_timeout)
+    stdin = Replay(terminal.read_input()) if retries else None
+
+    def work(client: Client, lease: ActiveLease, hosted: bool, may_retry: bool) -> int:
         first, *others = lease.nodes
         if first.label not in nodes and not quiet:
             output.remark(f"using the fallback label {first.label}")
-        variables = _describe(others) | variables
+        job_env = _describe(others) | variables
         for source, place in uploads:
             client.copy_in(first.id, source, place, exclude=exclude or (), gitignore=gitignore)
         if detach:
             hold = hold_for if hold_on_failure else None
-            job = lease.detach(command, env=variables, timeout=timeout, hold_on_failure=hold)
+            job = lease.detach(command, env=job_env, timeout=timeout, hold_on_failure=hold)
             output.say(job.id)
-            return
-        attachment = terminal.Attachment(tty=tty, timeout=timeout)
-        status = attachment.run(client, first.id, command, variables)
+            return 0
+        attachment = terminal.Attachment(tty=tty, timeout=timeout, stdin=stdin)
+        try:
+            status = attachment.run(client, first.id, command, job_env)
+        except APIError as error:
+            if stdin and may_retry and not attachment.stopped:
+                _raise_if_reclaimed(client, lease, stdin, error)
+            raise
         if status and hold_on_failure and not attachment.stopped:
             # Only the program is named, since its arguments may hold secrets.
             reason = f"{shorten(printable(command[0]), 200)} exited with status {status}"
             for node in lease.nodes:
                 holds.hold(client, target, node.id, reason, hold_for, hosted=hosted)
-        if not _download(client, first.id, downloads):
-            status = status or OWN_FAILURE
+        is_complete = _download(client, first.id, downloads)
+        return status or (0 if is_complete else OWN_FAILURE)
+
+    with temporary_server.client_for(target, may_host=not detach) as (client, hosted):
+        for retry in range(retries + 1):
+            try:
+                with client.lease(
+                    nodes,
+                    fallbacks=fallbacks,
+                    key=f"{RUN_KEY_PREFIX}{new_key()}",
+                    ttl=ttl,
+                    priority=priority,
+                    queue_timeout=queue_timeout,
+                    metadata=notes,
+                    host=host,
+                    on_wait=None if quiet else LeaseProgress(client),
+                    on_lost=lambda _: None,  # the command reports a loss, or else this block's end
+                ) as lease:
+                    # A temporary server's jobs and leases end with it, so there is no use waiting.
+                    be_patient(client, None if hosted else reconnect_timeout)
+                    status = work(client, lease, hosted, may_retry=retry < retries)
+                break
+            except _Reclaimed as loss:
+                output.remark(f"{loss}; running it again (retry {retry + 1} of {retries})")
     raise typer.Exit(status)
+
+
+class _Reclaimed(Exception):
+    """The provider took the job's node back, and the job can be run again."""
+
+
+def _raise_if_reclaimed(client: Client, lease: ActiveLease, stdin: Replay, error: APIError) -> None:
+    """Only the job's record decides, since any other loss may hide the command's own result."""
+    jobs = client.jobs(node=lease.nodes[0].id)
+    if not any(job.reclaimed for job in jobs):
+        return
+    if stdin.rewind():
+        raise _Reclaimed(str(error))
+    limit = format_size(limits.REPLAYED_INPUT_BYTES)
+    output.remark(f"the job is not run again, because its input was larger than {limit}")
 
 
 def _describe(others: Sequence[Node]) -> dict[str, str]:

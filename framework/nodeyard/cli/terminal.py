@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from types import FrameType
@@ -91,7 +91,9 @@ class Attachment:
         tty: bool = False,
         timeout: str | None = None,
         on_start: Callable[[RemoteProcess], object] = lambda _: None,
+        stdin: Iterable[bytes] | None = None,
     ) -> None:
+        self._stdin = read_input() if stdin is None else stdin
         self._tty, self._timeout, self._on_start = tty, timeout, on_start
         self._process: RemoteProcess | None = None
         self.stopped = False
@@ -110,7 +112,7 @@ class Attachment:
             threading.Thread(target=self._pass_on, args=(process,), daemon=True).start()
             with tty.raw() if self._tty else nullcontext():
                 writers = partial(self._write, 1), partial(self._write, 2)
-                status = process.communicate(read_input(), *writers)
+                status = process.communicate(self._stdin, *writers)
         if process.stop_reason:
             remark(f"job {process.job} was stopped: {process.stop_reason}")
         return status
@@ -190,10 +192,11 @@ def _interject(notice: str) -> None:
 
 
 def read_input() -> Iterator[bytes]:
-    # Block SIGTTIN, which would stop a background job that reads its terminal, and so its renewals.
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])
     is_terminal = os.isatty(0)
     while True:
+        # SIGTTIN would stop a background job that reads its terminal, and so its renewals. It is
+        # blocked for each read, because another thread may take over.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])
         try:
             # Avoid sys.stdin: Python aborts at exit if a daemon thread holds its lock.
             data = os.read(0, exec_channel.CHUNK_BYTES)

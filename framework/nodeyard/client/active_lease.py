@@ -25,7 +25,11 @@ class ActiveLease:
     """An active lease that a background thread renews. `Client.lease` yields it."""
 
     def __init__(
-        self, client: _Work, lease: Lease, on_lost: Callable[[LeaseLost], None] | None
+        self,
+        client: _Work,
+        lease: Lease,
+        on_lost: Callable[[LeaseLost], None] | None,
+        on_notice: Callable[[Node], None] | None = None,
     ) -> None:
         self.id = lease.id
         self.nodes: list[Node] = lease.nodes
@@ -34,7 +38,7 @@ class ActiveLease:
         self._loss: LeaseLost | None = None
         self._is_handed_over = False
         self._lock = threading.Lock()
-        self._renewal = Renewal(client, lease, self._lose)
+        self._renewal = Renewal(client, lease, self._lose, on_notice)
         self._renewal.start()
 
     @property

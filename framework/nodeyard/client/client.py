@@ -20,7 +20,7 @@ from nodeyard.client.calls.providers import _Providers
 from nodeyard.client.calls.stacks import _Stacks
 from nodeyard.client.errors import BadConfig, LeaseLost, Unreachable
 from nodeyard.client.transport import Transport
-from nodeyard.client.types import Lease
+from nodeyard.client.types import Lease, Node
 from nodeyard.config.errors import ConfigError
 from nodeyard.util import state_files
 
@@ -97,12 +97,14 @@ class Client(
         fallbacks: Sequence[str | Mapping[str, int]] = (),
         on_wait: Callable[[Lease], None] | None = None,
         on_lost: Callable[[LeaseLost], None] | None = None,
+        on_notice: Callable[[Node], None] | None = None,
     ) -> Iterator[ActiveLease]:
         """Wait for nodes, renew the lease in the background, and release it after the block.
 
         Raises LeaseFailed if it is never served. If it is lost meanwhile, that is logged as an
         error at once (or given to `on_lost`, on another thread), and the block ends in LeaseLost.
-        After the loss of one node, the others are kept until the block ends.
+        After the loss of one node, the others are kept until the block ends. A provider's notice
+        that it will take a node back is logged as a warning, or the node is given to `on_notice`.
         """
         granted = self.acquire(
             nodes,
@@ -118,7 +120,7 @@ class Client(
             fallbacks=fallbacks,
             on_wait=on_wait,
         )
-        active = ActiveLease(self, granted, on_lost)
+        active = ActiveLease(self, granted, on_lost, on_notice)
         server_is_away = False
         try:
             yield active

@@ -7,9 +7,10 @@ from collections.abc import Callable
 
 from nodeyard.client.calls.base import _Calls
 from nodeyard.client.errors import APIError, NodeyardError
+from nodeyard.client.responses import parse
 from nodeyard.client.transport import segment
-from nodeyard.client.types import Lease
-from nodeyard.util.text import lease_outcome
+from nodeyard.client.types import Lease, Node
+from nodeyard.util.text import lease_outcome, notice_text
 
 log = logging.getLogger("nodeyard.client")
 
@@ -22,10 +23,19 @@ class Renewal:
     """Renews a lease from `start` until `stop`, or until the lease ends.
 
     `on_end` is called with the cause when the lease ends, and after each renewal once the lease has
-    lost a node. Renewals continue after such a loss, to keep the other nodes.
+    lost a node. Renewals continue after such a loss, to keep the other nodes. `on_notice` is called
+    once for each node that its provider is going to take back.
     """
 
-    def __init__(self, client: _Calls, lease: Lease, on_end: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        client: _Calls,
+        lease: Lease,
+        on_end: Callable[[str], None],
+        on_notice: Callable[[Node], None] | None = None,
+    ) -> None:
+        self._on_notice = on_notice or _warn_of_notice
+        self._noticed: set[str] = set()
         self._request = client._transport.request
         self._lease = lease
         self._on_end = on_end
@@ -69,5 +79,18 @@ class Renewal:
                 return
             else:
                 self._renewed, interval, logged = time.monotonic(), usual, logging.NOTSET
+                for node in lease["nodes"]:
+                    if node.get("notice") and node["id"] not in self._noticed:
+                        self._noticed.add(node["id"])
+                        self._tell(parse(Node, node))
                 if lease["state"] == "failed":
                     self._on_end(lease_outcome(lease["id"], lease["state"], lease["reason"]))
+
+    def _tell(self, node: Node) -> None:
+        # On a thread of its own, since a holder that saves its work must not hold up renewals.
+        threading.Thread(target=self._on_notice, args=[node], daemon=True).start()
+
+
+def _warn_of_notice(node: Node) -> None:
+    assert node.notice
+    log.warning("node %s: %s", node.id, notice_text(node.notice.reason, node.notice.json["at"]))

@@ -24,6 +24,11 @@ class Hold(_Response):
     unconfirmed: bool = False
 
 
+class Notice(_Response):
+    reason: str
+    at: datetime | None
+
+
 class Node(_Response):
     id: str
     label: str
@@ -38,7 +43,10 @@ class Node(_Response):
     zone: str | None
     host: str | None
     connection: Connection | None
+    variant: str | None = None
+    price: float | None = None
     cost: dict[str, float]
+    notice: Notice | None = None
     hold: Hold | None
     created_at: datetime
 
@@ -59,6 +67,7 @@ class Job(_Response):
     state: str
     reason: str
     status: int | None
+    reclaimed: bool = False
     program: str
     node: str
     lease: str | None
@@ -360,6 +369,8 @@ class Tenant(_Response):
 class LabelSource(_Response):
     provider: str
     cost: dict[str, float] | None
+    price: float | None = None
+    variants: list[str] = field(default_factory=list)
     image: str | None
     warm: int
     available: int | None

@@ -31,6 +31,8 @@ class ProviderConfig:
     """The names of the images that Nodeyard uploads to this provider."""
     ready_commands: dict[str, str] = field(default_factory=dict)
     """The `ready-command` of each label that has one."""
+    prices: dict[str, float] = field(default_factory=dict)
+    """The `price` of each label that has one."""
 
     def image_of(self, label: str) -> str | None:
         """Return the image that the label boots, if it is one that Nodeyard uploads."""
@@ -108,14 +110,17 @@ class _Loader:
         labels: dict[str, Options] = {}
         label_limits: dict[str, Amounts] = {}
         commands: dict[str, str] = {}
+        prices: dict[str, float] = {}
         for name, data in settings.labels.items():
             where, given = (*place, "labels", name), dict(data or {})
-            own = {key: given.pop(key, None) for key in ("limits", "ready-command")}
+            own = {key: given.pop(key, None) for key in _own_label_keys(driver)}
             with self._collecting():
                 ours = validate(document, where, own, ProviderLabelSettings, secrets)
                 label_limits[name] = ours.limits
                 if ours.ready_command:
                     commands[name] = ours.ready_command
+                if ours.price is not None:
+                    prices[name] = ours.price
                 labels[name] = validate(document, where, given, driver.label_options, secrets, own)
         if len(labels) == len(settings.labels):
             by_label = [((*place, "labels", name), each) for name, each in label_limits.items()]
@@ -128,7 +133,7 @@ class _Loader:
             except ValueError as error:
                 raise ConfigError(document.problem(where, str(error))) from None
         return ProviderConfig(
-            settings, driver, options, labels, label_limits, ready_commands=commands
+            settings, driver, options, labels, label_limits, ready_commands=commands, prices=prices
         )
 
     def _check_limits(
@@ -172,6 +177,12 @@ class _Loader:
             yield
         except ConfigError as error:
             self._problems += error.problems
+
+
+def _own_label_keys(driver: type[Driver]) -> list[str]:
+    """Return the keys of a label that Nodeyard reads. A driver with an option `price` keeps it."""
+    has_own_price = "price" in driver.label_options.model_fields
+    return ["limits", "ready-command", *([] if has_own_price else ["price"])]
 
 
 def _resources(driver: type[Driver], labels: dict[str, Options]) -> Collection[str] | None:

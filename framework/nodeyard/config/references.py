@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from nodeyard.config.settings import Settings
 from nodeyard.placement.errors import Place
 from nodeyard.sdk import Driver
-from nodeyard.util.text import quote, suggestion
+from nodeyard.util.text import listed, quote, suggestion
 
 
 def faults(settings: Settings, drivers: Mapping[str, type[Driver]]) -> Iterator[tuple[Place, str]]:
@@ -41,6 +41,10 @@ def faults(settings: Settings, drivers: Mapping[str, type[Driver]]) -> Iterator[
             if cause := lack(provider, "uploader", "upload images"):
                 yield ("images", name, "providers"), cause
                 continue
+            uploader = drivers[provider].uploader if provider in drivers else None
+            if uploader and uploader.formats and image.format not in uploader.formats:
+                cause = f"provider {provider} takes no {image.format} images"
+                yield ("images", name, "format"), f"{cause}, only {listed(uploader.formats)}"
             made_here = settings.providers[provider].labels.items()
             booting = {
                 label for label, options in made_here if (options or {}).get("image") == name

@@ -26,7 +26,7 @@ def config_schema(drivers: Sequence[DriverFacts]) -> Schema:
         if driver.provider_schema is None or driver.label_schema is None:
             continue
         own = ProviderLabelSettings.model_json_schema()["properties"]
-        label = driver.label_schema | {"properties": driver.label_schema["properties"] | own}
+        label = driver.label_schema | {"properties": own | driver.label_schema["properties"]}
         options = _define(definitions, f"{driver.name}.provider", driver.provider_schema)
         labels = {"additionalProperties": _define(definitions, f"{driver.name}.label", label)}
         then: Schema = {"properties": {"options": options, "labels": labels}}

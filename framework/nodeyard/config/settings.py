@@ -75,6 +75,7 @@ def _without_repeats(names: list[str]) -> list[str]:
 _Size = Annotated[int, Field(ge=0, le=limits.CLUSTER_SIZE), NOT_BOOLEAN]
 _Priority = Annotated[int, Field(ge=0, le=limits.PRIORITY), NOT_BOOLEAN]
 _Weight = Annotated[float, Field(ge=0.001, le=limits.SHARE), NOT_BOOLEAN]
+_Price = Annotated[float, Field(ge=0, le=limits.PRICE), NOT_BOOLEAN]
 _Command = Annotated[
     str, Field(min_length=1, max_length=limits.COMMAND_LENGTH, pattern=r"^[^\x00]*$")
 ]
@@ -105,6 +106,8 @@ class ProviderLabelSettings(Options):
     """Our own limits, by resource."""
     ready_command: _Command | None = None
     """A shell command that must exit with 0 on a new node before the node is ready."""
+    price: _Price | None = None
+    """What one node costs for an hour. It replaces any price that the driver reports."""
 
 
 class PlacementSettings(Options):

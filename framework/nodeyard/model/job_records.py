@@ -50,6 +50,8 @@ class Job:
     """Whether a user started it, and not an admin."""
     node_was_lost: bool = False
     """Whether its node had already been reported lost when the job was created."""
+    reclaimed: bool = False
+    """Whether it was lost because the provider took its node back while it was running."""
     ttl: float
     """How long it goes on without hearing from its client."""
     timeout: float | None = None

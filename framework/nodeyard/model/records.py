@@ -13,7 +13,7 @@ from nodeyard.model.lease_kinds import LeaseKind
 from nodeyard.model.token_records import Token
 from nodeyard.placement.problem import Booking
 from nodeyard.placement.stack import StackSpec
-from nodeyard.sdk import Connection, Owner
+from nodeyard.sdk import Connection, Notice, Owner
 from nodeyard.sdk import State as InstanceState
 
 
@@ -124,6 +124,10 @@ class Node:
     move: Move | None = None
     bespoke: bool = False
     """Whether the node is dedicated to one stack member."""
+    variant: str | None = None
+    price: float | None = None
+    """For an hour, as it was when the node was created."""
+    notice: Notice | None = None
 
     @property
     def is_stopped(self) -> bool:

@@ -17,8 +17,10 @@ from nodeyard.sdk.errors import (
     Rejected,
     Unsupported,
 )
+from nodeyard.sdk.first_boot import FirstBoot
 from nodeyard.sdk.hosts import Host, Survey, Workload
-from nodeyard.sdk.images import Image, Segment, UploadSpec
+from nodeyard.sdk.http import before_any_change, http_error, json_object, retry_after
+from nodeyard.sdk.images import Image, Segment, UploadSpec, is_image_pattern, newest_image
 from nodeyard.sdk.inventory import HostInventory
 from nodeyard.sdk.launcher import NodeLauncher
 from nodeyard.sdk.options import (
@@ -45,8 +47,10 @@ from nodeyard.sdk.records import (
     Instance,
     LaunchSpec,
     Listing,
+    Notice,
     Resource,
     State,
+    Variant,
 )
 from nodeyard.sdk.scale_down import Removal
 from nodeyard.sdk.scaling import ScaleManager
@@ -71,6 +75,7 @@ __all__ = [
     "Driver",
     "DriverError",
     "Duration",
+    "FirstBoot",
     "Holder",
     "Host",
     "HostGroup",
@@ -87,6 +92,7 @@ __all__ = [
     "NodeDeleter",
     "NodeLauncher",
     "NotFound",
+    "Notice",
     "Options",
     "Owner",
     "Pipes",
@@ -112,12 +118,19 @@ __all__ = [
     "Unsupported",
     "UploadSpec",
     "UserData",
+    "Variant",
     "WindowSize",
     "Workload",
     "add",
+    "before_any_change",
     "connect_tcp",
+    "http_error",
+    "is_image_pattern",
+    "json_object",
     "lowest",
+    "newest_image",
     "remove_tree",
+    "retry_after",
     "scale",
     "shortfall",
     "subtract",

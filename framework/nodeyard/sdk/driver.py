@@ -99,7 +99,7 @@ class Driver:
                 yield
         except Exception as error:
             typed = error if isinstance(error, DriverError) else self.classify(error)
-            if isinstance(typed, RateLimited):
+            if isinstance(typed, RateLimited) and not typed.this_kind_only:
                 self.context.limiter.pause(typed.retry_after)
             if typed is error:
                 raise

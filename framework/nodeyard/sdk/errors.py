@@ -44,13 +44,21 @@ class AuthFailed(Refusal):
 
 
 class RateLimited(Refusal):
-    """The provider asked for a pause. It gets no calls for `retry_after` seconds."""
+    """The provider asked for a pause. It gets no calls for `retry_after` seconds.
+
+    With `this_kind_only`, only calls of the kind that raised it are paused, such as launches.
+    """
 
     kind = "rate-limited"
     retry_after = 10.0
+    this_kind_only = False
 
-    def __init__(self, message: str = "", *, retry_after: float | None = None) -> None:
+    def __init__(
+        self, message: str = "", *, retry_after: float | None = None, this_kind_only: bool = False
+    ) -> None:
         super().__init__(message)
+        if this_kind_only:
+            self.this_kind_only = True
         if retry_after is not None and 0 < retry_after <= limits.DURATION_SECONDS:
             self.retry_after = retry_after
 

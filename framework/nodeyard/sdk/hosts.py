@@ -8,11 +8,15 @@ from pydantic import SkipValidation
 from pydantic.dataclasses import dataclass as checked_dataclass
 
 from nodeyard.sdk.amounts import Amounts
+from nodeyard.sdk.field_docs import with_field_docs
 from nodeyard.sdk.records import Cost, Id, Text
 
 
+@with_field_docs
 @checked_dataclass(frozen=True, kw_only=True, slots=True)
 class Host:
+    """A host of a cluster or of an inventory."""
+
     id: Id
     """An id that no other machine is ever given."""
     name: Id
@@ -20,6 +24,7 @@ class Host:
     instance_id: Text | None = None
     """The id of the machine at its own provider, if the cluster knows it."""
     addresses: tuple[Text, ...] = ()
+    """Its addresses, by which it can be matched to an instance."""
     capacity: Cost = field(default_factory=dict)
     """The resources that it offers to workloads. Use `cores` and `memory`, as labels do."""
     alive: bool = True
@@ -33,8 +38,11 @@ class Host:
     overcommit: Cost = field(default_factory=dict)
     """The provider's overcommit ratio for each resource that has one."""
     rack: Id | None = None
+    """Its rack, for stacks' placement rules."""
     zone: Id | None = None
+    """Its zone. If the launcher reports `zones`, leases go only to hosts in those."""
     attributes: Mapping[Text, Text] = field(default_factory=dict)
+    """Further facts that a stack can require of its hosts."""
     labels: frozenset[str] | None = None
     """The labels whose nodes could run here if there were capacity. None means all labels."""
     resources: Mapping[Id, Mapping[str, Any]] = field(default_factory=dict)
@@ -46,6 +54,7 @@ class Host:
     """
 
 
+@with_field_docs
 @checked_dataclass(frozen=True, kw_only=True, slots=True)
 class Workload:
     """A pod or a task that has not finished."""
@@ -55,6 +64,7 @@ class Workload:
     host: Id | None
     """The id of its host, or None if it is waiting because no host has capacity."""
     cost: Cost = field(default_factory=dict)
+    """What it takes of a host's `capacity`."""
     ignorable: bool = False
     """Whether it may end when its host is removed, as a per-host daemon may."""
     pinned: Text | None = None
@@ -68,14 +78,17 @@ class Workload:
             raise TypeError("allowed_hosts must be a frozenset of ids, or None")
 
 
+@with_field_docs
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Survey:
     """A snapshot of a cluster's hosts and workloads."""
 
     hosts: Mapping[str, Host]
+    """The hosts, by id."""
     work: Mapping[str, Sequence[Workload]]
     """Maps each host's id to its workloads. It is empty if `failure` is set."""
     waiting: Sequence[Workload] = ()
+    """The workloads that have no host yet."""
     failure: str | None = None
     """Why the workloads could not be listed, if they could not."""
 

@@ -10,7 +10,7 @@ from nodeyard.sdk.capability import Capability, checked_listing
 from nodeyard.sdk.errors import DriverError, Unsupported
 from nodeyard.sdk.ownership import Owner, node_of
 from nodeyard.sdk.process import Command, Process, WindowSize
-from nodeyard.sdk.records import Credential, Holder, Instance, LaunchSpec, Listing, State
+from nodeyard.sdk.records import Credential, Holder, Instance, LaunchSpec, Listing, Notice, State
 from nodeyard.sdk.ssh import SSH
 from nodeyard.util.threads import yielding
 
@@ -43,6 +43,9 @@ class NodeLauncher(Capability, ABC):
     Set it to False if `probe` does not reach the machine, and only reads the `Instance`.
     """
 
+    wants_holder: bool = True
+    """Whether `assign` is called, if you override it. Set it from an option that turns it off."""
+
     @abstractmethod
     def launch(self, spec: LaunchSpec) -> str | Instance:
         """Start an instance that carries `spec.tags`, and return its id without waiting.
@@ -58,6 +61,14 @@ class NodeLauncher(Capability, ABC):
         Never return a partial list, because a missing instance is treated as deleted.
         """
 
+    def list_notices(self) -> Iterable[Notice]:
+        """Return which instances the provider will soon take back, and why any have gone.
+
+        It is called after each listing. Keep returning a notice until its instance has been gone
+        for some minutes, or until the provider withdraws it.
+        """
+        return ()
+
     def zones(self) -> Sequence[str]:
         """Return the zones that accept launches, best first. Called after each listing.
 
@@ -66,15 +77,21 @@ class NodeLauncher(Capability, ABC):
         return ()
 
     def prepare(self, spec: LaunchSpec) -> bool:
-        """Create the side resources that the launch needs. Called until it returns True."""
+        """Create the side resources that the launch needs, and return True once they are ready.
+
+        After False it is called again, so it must find what it has already created.
+        """
         return True
 
     def finish(self, spec: LaunchSpec, instance: Instance) -> bool:
-        """Do the steps that need a running instance. Called until it returns True."""
+        """Do the steps that need a running instance, and return True once they are done.
+
+        After False it is called again, following the next listing.
+        """
         return True
 
     def probe(self, instance: Instance) -> bool:
-        """Say whether a job could run on the instance now.
+        """Return True if a job could run on the instance now.
 
         While it could not yet, return False, or raise a DriverError that says why. If it never
         will, raise a Refusal. It is also called for warm nodes, but never for a node in use.
@@ -92,7 +109,7 @@ class NodeLauncher(Capability, ABC):
         return ssh_probe.probe(self.ssh(instance), self.context.remaining)
 
     def execute(self, instance: Instance, command: Command) -> Process:
-        """Start a command on the instance. By default it goes through `ssh`."""
+        """Start a command on the instance and return it. By default it goes through `ssh`."""
         return self.ssh(instance).start(command, self.context.remaining())
 
     def open_terminal(self, instance: Instance, command: Command, size: WindowSize) -> Process:

@@ -3,21 +3,29 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from nodeyard.sdk.field_docs import with_field_docs
+
 INSTALLATION_TAG = "nodeyard-installation"
 PROVIDER_TAG = "nodeyard-provider"
 NODE_TAG = "nodeyard-node"
 LABEL_TAG = "nodeyard-label"
+TENANT_TAG = "nodeyard-tenant"
+LEASE_TAG = "nodeyard-lease"
 UPLOAD_TAG = "nodeyard-upload"
 IMAGE_TAG = "nodeyard-image"
 
 
+@with_field_docs
 @dataclass(frozen=True, kw_only=True, order=True, slots=True)
 class Owner:
     """The node for which an instance or a side resource was created."""
 
     installation: str
+    """The id of the Nodeyard installation, from the tag `nodeyard-installation`."""
     provider: str
+    """The provider's name in the config, from the tag `nodeyard-provider`."""
     node: str
+    """The node's id, from the tag `nodeyard-node`."""
 
     @classmethod
     def of(cls, tags: Mapping[str, str]) -> "Owner | None":
@@ -32,6 +40,7 @@ class Owner:
             return None
 
     def tags(self) -> dict[str, str]:
+        """Return the three ownership tags."""
         return {
             INSTALLATION_TAG: self.installation,
             PROVIDER_TAG: self.provider,

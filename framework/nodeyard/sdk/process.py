@@ -10,24 +10,31 @@ from signal import Signals
 from typing import final
 
 from nodeyard.sdk.errors import DriverError
+from nodeyard.sdk.field_docs import with_field_docs
 
 _KEPT_BYTES = 1 << 20
 
 
+@with_field_docs
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Command:
     """A program and its arguments, which no shell may interpret."""
 
     argv: tuple[str, ...]
+    """The program, and then its arguments."""
     env: Mapping[str, str] = field(default_factory=dict)
+    """The variables to add to its environment."""
 
 
+@with_field_docs
 @dataclass(frozen=True, kw_only=True, slots=True)
 class WindowSize:
     """The size of a terminal, in characters."""
 
     rows: int
+    """Its height."""
     columns: int
+    """Its width."""
 
 
 class Stream(enum.IntEnum):

@@ -4,12 +4,16 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from nodeyard.sdk.amounts import Amounts, add, subtract
+from nodeyard.sdk.field_docs import with_field_docs
 from nodeyard.sdk.hosts import Survey, Workload
 from nodeyard.util.text import listed, plural
 
 
+@with_field_docs
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Removal:
+    """The choice of which hosts to take out of a cluster."""
+
     remove: Sequence[str]
     """The ids of the hosts to remove, empty ones first."""
     shortfall: int

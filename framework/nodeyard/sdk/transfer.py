@@ -63,6 +63,9 @@ class Transfer:
                 image_id = self._repeated(partial(uploader.finish, upload_id, self._receipts))
                 undo = partial(uploader.delete_image, image_id)
                 self._verify(self._await_usable(image_id))
+                if (published := self._publish(image_id)) != image_id:
+                    image_id, undo = published, partial(uploader.delete_image, published)
+                    self._await_usable(image_id)
             except Exception:
                 self._undo(undo)
                 raise
@@ -157,8 +160,17 @@ class Transfer:
             waited = self._clock.monotonic() - began
             if image is None and waited > self._uploader.driver.listing_lag:
                 raise DriverError(f"the image {image_id} is not there after its upload")
-            self._report(self._sent)
-            self._pause(min(max(waited / 5, 0.2), 10))
+            self._wait_since(began)
+
+    def _publish(self, image_id: str) -> str:
+        began, publish = self._clock.monotonic(), self._uploader.publish
+        while (published := self._repeated(partial(publish, self._spec, image_id))) is None:
+            self._wait_since(began)
+        return published
+
+    def _wait_since(self, began: float) -> None:
+        self._report(self._sent)
+        self._pause(min(max((self._clock.monotonic() - began) / 5, 0.2), 10))
 
     def _verify(self, image: Image) -> None:
         ours, algorithm = self._digest.hexdigest(), self._uploader.checksum_algorithm

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import final
+from typing import ClassVar, final
 
 from nodeyard.sdk.capability import Capability
 from nodeyard.sdk.errors import DriverError, RateLimited, Refusal
@@ -13,10 +13,13 @@ from nodeyard.sdk.transfer import Transfer
 class ImageUploader(Capability, ABC):
     """Uploads, lists and deletes images.
 
-    `upload` calls `start` once, `send` for each segment, `finish`, and `describe` until the image
-    is usable. Any call but `start` may be repeated, even if it succeeded and its reply was lost.
+    `upload` calls `start`, `send` for each segment, `finish`, `describe` until the image is usable,
+    and `publish`. It repeats `start` only after `RateLimited`. Any other call may be repeated even
+    if it succeeded and its reply was lost.
     """
 
+    formats: ClassVar[tuple[str, ...]] = ()
+    """The disk formats that the provider takes, best first. With none, it takes any."""
     segment_size: int | None = None
     """The size of a segment in bytes. With None, the file is sent as one stream."""
     concurrency: int = 4
@@ -35,6 +38,14 @@ class ImageUploader(Capability, ABC):
     def finish(self, upload_id: str, receipts: Sequence[str | None]) -> str:
         """Join the segments, given their receipts in order. Return the image id without waiting."""
         return upload_id
+
+    def publish(self, spec: UploadSpec, image_id: str) -> str | None:
+        """Make the verified upload bootable, and return the id to boot, or None to be asked again.
+
+        If the id is a new image's, that image must carry `spec.tags` and take the upload's place in
+        `list_images`, and deleting it must delete the upload too.
+        """
+        return image_id
 
     def abort(self, upload_id: str) -> None:
         """Remove an unfinished upload, with its segments."""

@@ -12,8 +12,9 @@ _BY_SUBJECT = {
     "node": "launching uncertain adopted launch-failed kept ready spare in-use held reached moving "
     "moved move-failed displaced instance-starting instance-running instance-stopped "
     "instance-failed instance-deleting instance-unknown deleting console-kept delete-failed gone "
-    "leaked",
-    "provider": "paused resumed suspended rate-limited draining removed purging purged",
+    "leaked notice",
+    "provider": "paused resumed suspended rate-limited variant-full draining removed "
+    "purging purged",
     "stack": "planned member-lost deleted",
     "store": "restored confirmed",
     "token": "created rotated enabled revoked",

@@ -58,3 +58,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     if match := nearest(name, names):
         return f"; did you mean '{match}'?"
     return f"; the choices are {listed(names, most=20)}" if names else "; none exists yet"
+
+
+def notice_text(reason: str, time: str | None) -> str:
+    return f"its provider will take it back{f' at {time}' if time else ''}: {reason}"

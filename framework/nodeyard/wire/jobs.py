@@ -38,6 +38,9 @@ class Job(View):
     status: int | None = Field(
         description="What `nodeyard run` exits with. Null until the job has ended."
     )
+    reclaimed: bool = Field(
+        description="Whether the job was lost because the provider took its node back."
+    )
     program: str = Field(description="The command without its arguments, which are not stored.")
     node: str
     lease: str | None

@@ -10,6 +10,8 @@ _AVAILABLE = "How many nodes the caller could get without waiting. Null means no
 class LabelSource(View):
     provider: str
     cost: dict[str, Amount] | None = Field(description="The size of one node on this provider.")
+    price: float | None = Field(description="What one node of its best variant costs for an hour.")
+    variants: list[str] = Field(description="The ways in which it is made here, best first.")
     image: str | None = Field(description="The image that it boots, if Nodeyard manages that.")
     warm: int
     available: int | None = Field(description=_AVAILABLE)

@@ -35,6 +35,11 @@ class Hold(View):
     )
 
 
+class Notice(View):
+    reason: str = Field(description="The provider's explanation.")
+    at: Time | None = Field(description="When the instance will go, if the provider says.")
+
+
 class Node(View):
     id: str
     label: str
@@ -51,7 +56,10 @@ class Node(View):
     zone: str | None
     host: str | None
     connection: Connection | None
+    variant: str | None = Field(description="Which way it was made, if its label has several.")
+    price: float | None = Field(description="What it costs for an hour, as of its creation.")
     cost: dict[str, Amount]
+    notice: Notice | None = Field(description="Set once its provider says it will take it back.")
     hold: Hold | None
     created_at: Time
 

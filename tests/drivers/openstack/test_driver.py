@@ -89,14 +89,6 @@ def test_a_reply_is_a_refusal_only_if_nothing_can_have_been_done(status, body, w
 
 
 @pytest.mark.parametrize(
-    ("header", "seconds"),
-    [("12", 12), ("Thu, 01 Jan 1970 00:02:00 GMT", 20), ("soon", None), (None, None)],
-)
-def test_retry_after_is_seconds_or_a_date(header, seconds):
-    assert errors.seconds_to_wait(header, now=100) == seconds
-
-
-@pytest.mark.parametrize(
     ("record", "state"),
     [
         (server("BUILD"), State.STARTING),

@@ -4,10 +4,9 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from nodeyard.sdk import Context, DriverError, NotFound, Rejected
+from nodeyard.sdk import Context, DriverError, FirstBoot, NotFound, Rejected
 from nodeyard.testing import VirtualClock
 from nodeyard_openstack import errors, pins, servers
-from nodeyard_openstack.console import FirstBoot
 from nodeyard_openstack.driver import OpenStackDriver
 from nodeyard_openstack.options import OpenStackOptions
 from tests.support.openstack import console_with

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodeyard_openstack.console import FirstBoot
+from nodeyard.sdk import FirstBoot
 from tests.support.guests import guest_image
 from tests.support.openstack import provider
 from tests.support.processes import eventually

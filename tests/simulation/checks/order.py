@@ -161,8 +161,11 @@ class Order(Check):
     def _need(self, name, lease, in_part=False):
         config, need = self.server.coordinator.config.providers.get(name), Counter()
         for label, count in lease.request.nodes.items():
-            if config and label in config.labels and name in self.witness.quotas:
-                need.update(_charges(label, count, count * config.labels[label].cores))
+            options = config and name in self.witness.quotas and config.labels.get(label)
+            # A lease for a label with variants is judged only by the most that it can keep back.
+            if options and (in_part or not options.variants):
+                cores = max(each.cores for each in options.variants.values() or [options])
+                need.update(_charges(label, count, count * cores))
             elif not in_part:
                 return Counter()
         return need

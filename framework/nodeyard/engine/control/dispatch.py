@@ -22,6 +22,7 @@ R = TypeVar("R")
 
 # Extra seconds past a call's timeout, so that the driver's own timeout error arrives first.
 SLACK = 5.0
+_FEATURE_LANES = frozenset({Lane.CLUSTER, Lane.UPLOAD, Lane.IMAGES})
 
 
 def start_calls(state: State, provider: Provider) -> None:
@@ -55,8 +56,9 @@ def start_calls(state: State, provider: Provider) -> None:
             _start_next_step(state, provider, node)
     if observe := poll_schedule.next_call(state, provider):
         _start(state, observe)
-    for call in chain(*state.hooks.next_calls(state, provider)):
-        _start(state, call)
+    if _FEATURE_LANES.isdisjoint(provider.paused_lanes):
+        for call in chain(*state.hooks.next_calls(state, provider)):
+            _start(state, call)
 
 
 def number_after(state: State, running: Iterable[AnyCall]) -> None:
@@ -71,7 +73,8 @@ def _start_next_step(state: State, provider: Provider, node: Node) -> None:
 
 
 def _has_worker(provider: Provider, lane: Lane) -> bool:
-    return len(provider.running[lane]) < provider.workers(lane)
+    is_free = len(provider.running[lane]) < provider.workers(lane)
+    return is_free and lane not in provider.paused_lanes
 
 
 def _start(state: State, call: AnyCall) -> None:
@@ -131,7 +134,7 @@ def _untrack(state: State, call: Call[R], result: R | DriverError) -> bool:
         if isinstance(call, NodeCall) and (node := state.nodes.get(call.owner.node)):
             state.dirty.mark_leases([node.lease])  # its next call may have waited for this worker
     if isinstance(error := call.error_in(result), RateLimited):
-        poll_schedule.pause_calls(state, provider, error)
+        poll_schedule.pause_calls(state, provider, error, call.lane)
     return True
 
 

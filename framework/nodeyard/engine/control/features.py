@@ -29,6 +29,7 @@ HOOKS: Hooks[State] = Hooks(
     unfrozen=Hook(reactions.mark_all),
     lease_changed=Hook(controller.lease_changed, reactions.lease_changed),
     node_displaced=Hook(reactions.node_displaced),
+    node_reclaimed=Hook(job_reactions.node_reclaimed),
     move_ended=Hook(reactions.move_ended),
     instance_leaving=Hook(dead_hosts.record_departure),
     hosts_changed=Hook(reactions.hosts_changed),

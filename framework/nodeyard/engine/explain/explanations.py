@@ -170,6 +170,10 @@ def _provider_obstacles(provider: Provider, waiter: Waiter, holders: Holders) ->
     lines = [f"{name} cannot launch: {reason}." for reason in reasons if reason][:1]
     if not provider.quota_known:
         return lines or [f"{name} has not reported its quota yet."]
+    for label in wanted:
+        still_open = provider.open_variants(label)
+        if full := [str(each.name) for each in provider.variants(label) if each not in still_open]:
+            lines.append(f"{name} has recently had no capacity for {label} as {listed(full)}.")
     zone = offer.zone_for(shape, Horizon.NOW)
     spares = {label: offer.spares_for(shape, label, zone, Horizon.NOW) for label in wanted}
     lacking = {label: max(count - spares[label], 0) for label, count in wanted.items()}

@@ -6,7 +6,7 @@ from nodeyard.engine.scheduler import tenant_limits
 from nodeyard.engine.scheduler.offers import Horizon, Offer, how_many
 from nodeyard.engine.state import State
 from nodeyard.engine.state.caller import Caller
-from nodeyard.engine.state.ledger import WHOLE, Account
+from nodeyard.engine.state.ledger import WHOLE, Account, Charges
 from nodeyard.engine.state.provider import Provider
 from nodeyard.sdk import Amounts, scale, subtract
 
@@ -21,6 +21,8 @@ class Source:
 
     provider: str
     cost: Amounts | None
+    price: float | None
+    variants: list[str]
     image: str | None
     warm: int
     available: int | None
@@ -47,8 +49,12 @@ def names_for(state: State, caller: Caller) -> list[str]:
 def describe(state: State, caller: Caller, label: str) -> Label:
     left, sources, total = tenant_limits.available(state, caller.owner), [], 0
     for provider in (each for each in _usable(state, caller) if label in each.policy.labels):
-        each, room = provider.charges(label), _room(provider, label)
         limits = {(WHOLE, resource): amount for resource, amount in left.items()}
+        rooms = [
+            (v.charges, _room(provider, label, v.charges)) for v in provider.open_variants(label)
+        ]
+        # A lease's nodes are booked as one variant, so the one with the most capacity counts.
+        each, room = max(rooms, key=lambda pair: how_many(pair[0], limits, pair[1]))
         count = how_many(each, limits, room)
         left = subtract(left, scale({key[1]: n for key, n in each.items()}, count))
         total += count
@@ -58,6 +64,8 @@ def describe(state: State, caller: Caller, label: str) -> Label:
         source = Source(
             provider=provider.name,
             cost=provider.quota.costs.get(label),
+            price=provider.variants(label)[0].price,
+            variants=[each.name for each in provider.variants(label) if each.name],
             image=provider.policy.labels[label].image,
             warm=len(provider.spares[label].ready) if provider.is_open else 0,
             available=_finite(count),
@@ -79,11 +87,11 @@ def _usable(state: State, caller: Caller) -> list[Provider]:
     return [each for each in serving if caller.sees_all or not each.policy.admins_only]
 
 
-def _room(provider: Provider, label: str) -> int:
+def _room(provider: Provider, label: str, cost: Charges) -> int:
     """Count the nodes that leases could get, if other labels' warm nodes gave way to them."""
     if not (provider.is_open and provider.quota_known):
         return 0
-    offer, cost = Offer(provider), provider.charges(label)
+    offer = Offer(provider)
     free = subtract(provider.ledger.available(Account.SPARE), provider.reserved)
     count = how_many(cost, free, _UNLIMITED)
     if provider.block_reason(label):

@@ -8,12 +8,13 @@ from signal import Signals
 
 from nodeyard.engine.auth import node_access, permissions
 from nodeyard.engine.jobs import access, release, retention
+from nodeyard.engine.nodes import notices
 from nodeyard.engine.state import State
 from nodeyard.engine.state.caller import Caller
 from nodeyard.engine.state.errors import Refused
 from nodeyard.engine.state.timers import Slot
 from nodeyard.model.job_records import Job, JobState, Stop
-from nodeyard.model.records import NodeState
+from nodeyard.model.records import Node, NodeState
 from nodeyard.util import limits
 from nodeyard.util.fair_part import past_fair_part
 from nodeyard.util.text import printable, quote, shorten
@@ -102,6 +103,17 @@ def create(state: State, caller: Caller, node_id: str, request: Request) -> Job:
 def recover(state: State, job: Job) -> None:
     """Index a stored job. It counts as open until `close_if_done` has looked at it."""
     state.jobs.add(job)
+    state.jobs.unwatched.add(job.id)
+
+
+def out_of_sight(state: State, job: Job) -> None:
+    """Note that the job may end unseen, because the server reaches neither it nor its provider."""
+    if job.id in state.jobs.open:
+        state.jobs.unwatched.add(job.id)
+
+
+def seen_running(state: State, job: Job) -> None:
+    state.jobs.unwatched.discard(job.id)
 
 
 def start_timers(state: State, job: Job) -> None:
@@ -208,6 +220,22 @@ def lose(state: State, job: Job, cause: str) -> None:
     """End the job without a status, and give up on delivering the rest of its output."""
     _end(state, job, JobState.LOST, NO_STATUS, cause)
     _drop_client(state, job)
+
+
+def lose_contact(state: State, job: Job, cause: str) -> None:
+    """Lose a job whose node has stopped answering, which may be its provider's doing."""
+    node = state.nodes.get(job.node)
+    if node and notices.is_taken_back(state, node):
+        lose_to_provider(state, job, node)
+    else:
+        lose(state, job, cause)
+
+
+def lose_to_provider(state: State, job: Job, node: Node) -> None:
+    """Lose a job whose node has been taken back, and say whether that is what ended it."""
+    if not job.state.has_ended:
+        job.reclaimed = not (job.stop or job.id in state.jobs.unwatched)
+        lose(state, job, f"node {node.id} was lost: {notices.cause_of_loss(node)}")
 
 
 def cancel(state: State, job: Job, reason: str, *, force: bool = False) -> None:

@@ -7,9 +7,10 @@ from nodeyard.engine.jobs import access, jobs
 from nodeyard.engine.state import State
 from nodeyard.engine.state.calls import AnyCall
 from nodeyard.engine.state.quarantine import blaming
-from nodeyard.model.codec import Stored
+from nodeyard.model.codec import Stored, key_of
 from nodeyard.model.ids import serial_of
 from nodeyard.model.job_records import Job
+from nodeyard.model.records import Node
 from nodeyard.model.token_records import Token
 
 
@@ -49,6 +50,13 @@ def review_changed(state: State) -> None:
             elif isinstance(record, Token):  # its client could not come back while it was disabled
                 jobs.renew(state, job)
                 jobs.watch_token(state, job)
+
+
+def node_reclaimed(state: State, node: Node) -> None:
+    # A timer, because ending a job can release the lease that is about to be told of the loss.
+    for job in state.jobs.dependants.get(key_of(node), {}).values():
+        if not access.is_left_alone(state, job):
+            state.after(0, ("reclaimed", job.id), jobs.lose_to_provider, job, node)
 
 
 def review_all(state: State) -> None:

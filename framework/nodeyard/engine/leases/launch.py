@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from nodeyard.engine.hosts import location
-from nodeyard.engine.nodes import nodes, poll_schedule, rechecks, zones
+from nodeyard.engine.nodes import nodes, notices, poll_schedule, rechecks, variants, zones
 from nodeyard.engine.scheduler import tenant_limits
 from nodeyard.engine.scheduler.offers import Offer
 from nodeyard.engine.state import State, calls
@@ -46,6 +46,7 @@ def next_call(state: State, provider: Provider, node: Node) -> calls.NodeCall[An
         "owner": state.owner(node),
         "label": node.label,
         "zone": node.zone,
+        "variant": node.variant,
         "image_id": upload.image_id if (upload := state.uploads.get(node.upload or "")) else None,
         "booking": booking if provider.policy.has_hosts else None,
         "group": lease.site.group if lease and lease.site else None,
@@ -158,7 +159,7 @@ def launched(state: State, node: Node, result: str | Instance | DriverError) -> 
             nodes.set_reason(state, node, reason)
             nodes.note(state, node, "uncertain", reason, error=result.kind)
     elif node.progress is Progress.SENT:
-        if provider.rate_limited_until is None:
+        if not provider.launches_paused:
             provider.rate_limited_for = 0.0
         node.progress = Progress.CREATED
         node.instance_id = result if isinstance(result, str) else result.id
@@ -231,8 +232,11 @@ def _wait_for_host(state: State, node: Node, error: NoCapacity) -> None:
 def vanished(state: State, node: Node) -> None:
     """Give up on a launching node that two listings have missed."""
     error = state.statuses[node.id].error
-    if node.progress is Progress.CREATED:
-        fail(state, node, Lost("its instance vanished while it was starting"))
+    if node.notice:
+        fail(state, node, NoCapacity(notices.cause_of_loss(node)))
+    elif node.progress is Progress.CREATED:
+        cause = "its instance vanished while it was starting"
+        fail(state, node, Lost(notices.explain_loss(state, node, cause)))
     elif error:
         fail(state, node, error)
     else:
@@ -321,9 +325,14 @@ def fail(state: State, node: Node, error: DriverError) -> None:
 
 
 def _retry_elsewhere(state: State, provider: Provider, node: Node, error: DriverError) -> bool:
-    """Record the host or zone that failed, and say whether to try another without a back-off."""
+    """Record the host, zone or variant that failed, and say whether to try another at once."""
     if not (node.booking and provider.policy.has_hosts):
-        return isinstance(error, NoCapacity) and zones.try_next_zone(state, node)
+        # The best variant is tried in every zone before the next one is.
+        has_zones_left = isinstance(error, NoCapacity) and not variants.is_full(provider, node)
+        if has_zones_left and zones.try_next_zone(state, node):
+            return True
+        lacked_capacity = isinstance(error, QuotaExceeded | NoCapacity)
+        return lacked_capacity and variants.fall_back(state, node, str(error))
     host, lease = node.booking.host, state.open_lease(node)
     is_first_refusal = host not in provider.hosts.refusing
     if not isinstance(error, QuotaExceeded):

@@ -100,7 +100,13 @@ def _is_confirmed_ready(state: State, node: Node) -> bool:
     status, provider = state.statuses[node.id], state.providers[node.provider]
     unconfirmed = status.misses or status.faults or not status.instance
     usable = not (unconfirmed or provider.record.suspended or state.starting)
-    return node.state is NodeState.READY and usable
+    return node.state is NodeState.READY and usable and not _is_leaving(state, node)
+
+
+def _is_leaving(state: State, node: Node) -> bool:
+    """Say whether the node has a notice, and so is about to be replaced."""
+    lease = state.open_lease(node) if node.notice else None
+    return lease is not None and not lease.kind.works_before_ready
 
 
 def _drop_unconfirmed(state: State, node: Node) -> None:

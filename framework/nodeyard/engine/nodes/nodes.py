@@ -10,6 +10,7 @@ from nodeyard.engine.state.calls import Lane, ObservedResources
 from nodeyard.engine.state.hosts import Health
 from nodeyard.engine.state.provider import Provider
 from nodeyard.engine.state.timers import Slot
+from nodeyard.engine.state.variants import LabelVariant
 from nodeyard.model.records import Lease, LeaseState, Node, NodeState, Progress, UploadState
 from nodeyard.model.transitions import is_legal
 from nodeyard.placement.problem import Booking
@@ -74,6 +75,7 @@ def book(
     state: State,
     provider: Provider,
     label: str,
+    variant: LabelVariant,
     zone: str | None,
     lease: Lease | None,
     booking: Booking | None,
@@ -94,7 +96,9 @@ def book(
         image=upload.version if upload else None,
         state=NodeState.LAUNCHING,
         reason=f"wanted by lease {lease.id}" if lease else "wanted by the warm pool",
-        cost=provider.quota.costs[label],
+        cost=variant.cost,
+        variant=variant.name,
+        price=variant.price,
         recipe=provider.policy.labels[label].recipe,
         created_at=state.journal.wall,
         booking=booking,

@@ -1,4 +1,4 @@
-"""When to list a provider's instances, and when to pause all calls to it."""
+"""When to list a provider's instances, and when to pause calls to it."""
 
 import math
 from itertools import chain
@@ -15,6 +15,7 @@ from nodeyard.util.units import format_duration
 _QUOTA_WAIT_SECONDS = 10.0
 # Rate-limit pauses closer together than this, with no launch between them, count as one.
 _PAUSE_GAP_SECONDS = 60.0
+_LAUNCHING_LANES = (Lane.LAUNCH, Lane.CHECK, Lane.LIST)
 
 
 def want_quota(state: State, provider: Provider) -> None:
@@ -37,22 +38,51 @@ def stop_awaiting(state: State, provider: Provider) -> None:
     state.dirty.mark_allocation()
 
 
-def pause_calls(state: State, provider: Provider, error: RateLimited) -> None:
-    """Honour a `Retry-After`."""
+def pause_calls(state: State, provider: Provider, error: RateLimited, lane: Lane) -> None:
+    """Honour a `Retry-After` that a call in `lane` was given."""
+    if error.this_kind_only:
+        _pause_lane(state, provider, error, lane)
+        return
     until, paused_until = state.now + error.retry_after, provider.rate_limited_until
     if paused_until is not None and until <= paused_until:
         return
     if paused_until is None:
         message = f"no calls for {format_duration(error.retry_after)}: {error}"
         state.journal.note("provider.rate-limited", message, provider=provider.name)
+    _count_pause(state, provider, until)
+    provider.rate_limited_until = until
+    state.after(error.retry_after, ("rate-limit", provider.name), _resume_calls, provider)
+
+
+def _pause_lane(state: State, provider: Provider, error: RateLimited, lane: Lane) -> None:
+    until = state.now + error.retry_after
+    if until <= provider.paused_lanes.get(lane, -math.inf):
+        return
+    if lane not in provider.paused_lanes:
+        message = f"no {lane} calls for {format_duration(error.retry_after)}: {error}"
+        state.journal.note("provider.rate-limited", message, provider=provider.name)
+    if lane in _LAUNCHING_LANES:
+        _count_pause(state, provider, until)
+    provider.paused_lanes[lane] = until
+    slot = ("rate-limit", f"{provider.name}/{lane}")
+    state.after(error.retry_after, slot, _resume_lane, provider, lane)
+
+
+def _count_pause(state: State, provider: Provider, until: float) -> None:
+    """Add up the time for which launches cannot advance, since their deadlines leave it out."""
     if state.now > provider.rate_limit_ended + _PAUSE_GAP_SECONDS:
         provider.rate_limited_for = 0.0
-    added = until - max(state.now, paused_until or state.now)
+    added = max(until - max(state.now, provider.rate_limit_ended), 0)
     provider.rate_limited_total += added
     provider.rate_limited_for += added
-    provider.rate_limited_until = provider.rate_limit_ended = until
+    provider.rate_limit_ended = max(provider.rate_limit_ended, until)
     state.dirty.mark_allocation()
-    state.after(error.retry_after, ("rate-limit", provider.name), _resume_calls, provider)
+
+
+def _resume_lane(state: State, provider: Provider, lane: Lane) -> None:
+    del provider.paused_lanes[lane]
+    provider.polling.last_activity = state.now
+    state.dirty.mark_allocation()
 
 
 def _resume_calls(state: State, provider: Provider) -> None:
@@ -66,7 +96,7 @@ def _resume_calls(state: State, provider: Provider) -> None:
 def next_call(state: State, provider: Provider) -> Observe | None:
     """Return the listing to make now, or set a timer for the next."""
     running = provider.running[Lane.LIST]
-    if provider.polling.backlog:
+    if provider.polling.backlog or Lane.LIST in provider.paused_lanes:
         return None
     if len(running) >= provider.workers(Lane.LIST) or not all(call.overdue for call in running):
         return None

@@ -49,5 +49,10 @@ def try_next_zone(state: State, node: Node) -> bool:
     return True
 
 
+def reopen_all(provider: Provider, label: str) -> None:
+    for zone in provider.zones:
+        provider.full.pop((label, zone), None)
+
+
 def _reopen(state: State, provider: Provider, key: tuple[str, str]) -> None:
     provider.full.pop(key, None)

@@ -2,11 +2,12 @@
 
 from nodeyard.engine.hosts import health, location
 from nodeyard.engine.leases import launch, leases
-from nodeyard.engine.nodes import deletion, nodes, poll_schedule, zones
+from nodeyard.engine.nodes import deletion, nodes, notices, poll_schedule, variants, zones
 from nodeyard.engine.reconcile import identity, orphans
 from nodeyard.engine.state import State
 from nodeyard.engine.state.calls import (
     Inventory,
+    Lane,
     Launch,
     Observation,
     Observe,
@@ -18,6 +19,7 @@ from nodeyard.engine.state.quarantine import blaming
 from nodeyard.model.ids import serial_of
 from nodeyard.model.records import Node, NodeState, Progress
 from nodeyard.sdk import (
+    Amounts,
     DriverError,
     Instance,
     NoCapacity,
@@ -129,6 +131,8 @@ def _is_steady(state: State, provider: Provider, node_id: str) -> bool:
     status = state.statuses[node_id]
     if node_id in provider.changing or node.move or status.misses or status.faults or status.call:
         return False
+    if node.notice:  # it may be withdrawn
+        return False
     instances = observed.instances if observed else []
     if len(instances) != 1 or instances[0] is not status.instance:
         return False
@@ -138,7 +142,7 @@ def _is_steady(state: State, provider: Provider, node_id: str) -> bool:
 
 def _failed(state: State, provider: Provider, doing: str, error: DriverError) -> None:
     if isinstance(error, RateLimited):
-        poll_schedule.pause_calls(state, provider, error)
+        poll_schedule.pause_calls(state, provider, error, Lane.LIST)
         return
     provider.polling.failures += 1
     _set_fault(state, provider, f"{doing} failed: {error}")
@@ -153,7 +157,7 @@ def _set_fault(state: State, provider: Provider, fault: str | None) -> None:
 
 def _set_resources_alarm(state: State, provider: Provider, error: DriverError | None) -> None:
     if isinstance(error, RateLimited):
-        poll_schedule.pause_calls(state, provider, error)
+        poll_schedule.pause_calls(state, provider, error, Lane.LIST)
         return
     message = f"side resources on {provider.name} cannot be listed: {error}" if error else None
     state.journal.provider_alarm("resources-unlisted", provider.name, message)
@@ -173,19 +177,26 @@ def _update_quota(state: State, provider: Provider, call: Observe, quota: Quota)
             return
         provider.quota_wanted_after = None
         poll_schedule.stop_awaiting(state, provider)
-    if not provider.quota_known or quota.costs != provider.quota.costs:
+    if not provider.quota_known or _costs(quota) != _costs(provider.quota):
         state.dirty.mark_feasibility()
     provider.quota, provider.quota_known = quota, True
     provider.ledger.set_limits(provider.policy, quota)
 
     limited = {*provider.policy.limits}.union(*(e.limits for e in provider.policy.labels.values()))
-    unused = sorted(limited.difference(*quota.costs.values()))
+    unused = sorted(limited.difference(*_costs(quota).values()))
     message = (
         f"the limits of {provider.name} name {listed(unused)}, which none of its labels use; "
         "correct the name or remove the limit"
     )
     certain = unused and quota.costs and not quota.unpriced
     state.journal.provider_alarm("unused-limit", provider.name, message if certain else None)
+
+
+def _costs(quota: Quota) -> dict[object, Amounts]:
+    """Return the cost of each label, and of each variant."""
+    variants = ((label, each) for label, own in quota.variants.items() for each in own)
+    by_variant = (((label, each.name), each.cost) for label, each in variants)
+    return dict([*quota.costs.items(), *by_variant])
 
 
 def _compare(
@@ -196,6 +207,8 @@ def _compare(
     if not deleting and not node.progress.is_sent:
         return
     instance = observed and _own_instance(node, observed)
+    if not deleting:
+        notices.update(state, node, instance or None, seen.notices)
     if observed and instance:
         location.update(state, node, instance, call.started)
         _sighted(state, provider, node, observed, instance)
@@ -238,12 +251,38 @@ def _sighted(
     status.visible_after = min(status.visible_after, state.now)
     if node.state is NodeState.DELETING:
         deletion.request(state, provider, state.owner(node), observed)
+    elif node.notice and _may_give_up(state, provider, node):
+        _give_up(state, node, NoCapacity(notices.describe(node.notice)))
     elif node.state is NodeState.LAUNCHING:
         launch.instance_seen(state, node, instance)
     else:
         _check_health(state, provider, node, instance)
         if was_unconfirmed and node.lease:
             state.dirty.mark_leases([node.lease])
+
+
+def _may_give_up(state: State, provider: Provider, node: Node) -> bool:
+    """Say whether it is certain that nobody is using the node."""
+    lease = state.open_lease(node)
+    if not node.state.is_unused or (lease and lease.kind.works_before_ready):
+        return False
+    return state.is_verified(provider) and not provider.record.suspended
+
+
+def _give_up(state: State, node: Node, error: NoCapacity) -> None:
+    """Replace a node that has a notice. A provider takes back what it is short of."""
+    if node.state is NodeState.LAUNCHING:
+        launch.fail(state, node, error)
+        return
+    if not variants.fall_back(state, node, str(error)):
+        launch.back_off(state, node, error)
+    nodes.delete(state, node, str(error))
+
+
+def _lose(state: State, node: Node, cause: str) -> None:
+    if notices.is_taken_back(state, node):
+        state.hooks.node_reclaimed(state, node)
+    leases.lose_node(state, node, cause)
 
 
 def _check_health(state: State, provider: Provider, node: Node, instance: Instance) -> None:
@@ -266,6 +305,7 @@ def _check_health(state: State, provider: Provider, node: Node, instance: Instan
             state.save_node(node)
         return
     status.faults += 1
+    fault = notices.explain_loss(state, node, fault)
     lease = state.open_lease(node)
     may_have_work = is_down and lease and lease.kind.works_before_ready
     if status.faults == 1:
@@ -276,7 +316,7 @@ def _check_health(state: State, provider: Provider, node: Node, instance: Instan
         # Keep the node, because its holder may want to inspect it.
         nodes.set_reason(state, node, fault)
         if not node.bespoke:
-            leases.lose_node(state, node, fault)
+            _lose(state, node, fault)
         elif status.broken_since is None:  # a stack member gets time to recover with its disk
             status.broken_since = state.now
             state.lease_changed(state.open_lease(node))
@@ -316,7 +356,8 @@ def _replace(state: State, node: Node, cause: str) -> None:
 
 
 def _missed(state: State, provider: Provider, node: Node, call: Observe) -> None:
-    status, cause = state.statuses[node.id], "its instance vanished"
+    status = state.statuses[node.id]
+    cause = notices.explain_loss(state, node, "its instance vanished")
     if node.state is NodeState.LAUNCHING:
         if status.misses >= 2:
             launch.vanished(state, node)
@@ -328,9 +369,9 @@ def _missed(state: State, provider: Provider, node: Node, call: Observe) -> None
         _replace(state, node, cause)
     elif node.state is NodeState.HELD:
         nodes.set_reason(state, node, cause)
-        leases.lose_node(state, node, cause)
+        _lose(state, node, cause)
     else:
-        leases.lose_node(state, node, cause)
+        _lose(state, node, cause)
         if state.open_lease(node):
             nodes.retire(state, node, cause)
             poll_schedule.recount(state, provider)

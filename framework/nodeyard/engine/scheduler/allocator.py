@@ -5,9 +5,11 @@ that it is short of, so later leases cannot starve it. Leases that need other re
 """
 
 import enum
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import islice, product, repeat
+from functools import partial
+from itertools import groupby, islice, product, repeat
 
 from nodeyard.engine.hosts import eviction
 from nodeyard.engine.nodes import nodes
@@ -26,6 +28,7 @@ from nodeyard.engine.scheduler.tenant_limits import TenantLimits
 from nodeyard.engine.state import State
 from nodeyard.engine.state.lease_queue import Shape, Waiter
 from nodeyard.engine.state.ledger import WHOLE, Account, Charges, charges
+from nodeyard.engine.state.provider import Provider
 from nodeyard.engine.state.quarantine import WARM_POOLS, blaming
 from nodeyard.model.records import Lease, Node
 from nodeyard.sdk import QuotaExceeded, add, shortfall, subtract
@@ -47,9 +50,11 @@ def allocate(state: State) -> None:
     fair_share.begin_pass()
     for waiter, cursor in walk(state.queue, fair_share):
         usable = (offer for offer in offers if cursor.may_use(offer, waiter.shape))
-        # After a failure, a provider that has not failed this lease comes first.
-        ranked = sorted(usable, key=lambda offer: waiter.lease.failures.get(offer.provider.name, 0))
-        candidates = list(groups(ranked, waiter.shape))
+        candidates = [
+            group
+            for group in groups(sorted(usable, key=partial(_rank, waiter)), waiter.shape)
+            if all(cursor.may_use(offer, waiter.shape) for offer in group)
+        ]
         with blaming(waiter.lease):
             affordable = limits.affordable(waiter, candidates)
             outcome = _try_to_serve(state, affordable, waiter, cursor, fair_share)
@@ -66,10 +71,16 @@ def allocate(state: State) -> None:
             cursor.go_on_behind(waiter)
     fair_share.end_pass()
     for offer in offers:
-        offer.provider.reserved = offer.reserved
+        offer.provider.reserved = offer.claims.reserved
     if WARM_POOLS not in state.quarantined:
         with blaming(WARM_POOLS):
             warm_pools.balance(state, offers)
+
+
+def _rank(waiter: Waiter, offer: Offer) -> tuple[int, int, float]:
+    """A provider that has not failed this lease comes first. Then priority counts, then price."""
+    failures = waiter.lease.failures.get(offer.provider.name, 0)
+    return failures, offer.provider.policy.priority, offer.price(waiter.shape.wanted)
 
 
 def _note_exhausted_labels(
@@ -84,12 +95,13 @@ def _note_exhausted_labels(
         cursor.exhausted.update(cursor.queue.labels)
 
     def is_exhausted(offer: Offer, label: str) -> bool:
-        cost = offer.provider.charges(label)
-        closed = any(cost.get(key) for key in (*used_up, *cursor.kept.get(offer, ())))
+        cost = offer.charges(label)
+        closed = any(cost.get(key) for key in (*used_up, *cursor.kept.get(offer.provider, ())))
         return closed or (label in wanted and offer.is_exhausted(label))
 
     for label in cursor.queue.labels.keys() - cursor.exhausted if used_up else wanted:
-        if all(is_exhausted(offer, label) for offer in offers if offer.makes(label)):
+        variants = (each for one in offers if one.makes(label) for each in one.each_variant(label))
+        if all(is_exhausted(offer, label) for offer in variants):
             cursor.exhausted.add(label)
 
 
@@ -103,15 +115,11 @@ def _try_to_serve(
     lease, shape, tenant = waiter.lease, waiter.shape, waiter.lease.tenant
     wanted = dict(shape.wanted)
 
-    awaited = False
-    for horizon in (Horizon.WARM, Horizon.NOW):
-        for group in candidates:
-            if horizon is Horizon.NOW and any(offer.is_awaited(wanted) for offer in group):
-                awaited = True
-                break
-            if shares := fit(group, shape, horizon):
-                _assign(state, lease, shares)
-                return _Outcome.SERVED
+    shares = next(filter(None, (fit(group, shape, Horizon.WARM) for group in candidates)), None)
+    shares, awaited = (shares, False) if shares else _best_launch(candidates, waiter)
+    if shares:
+        _assign(state, lease, shape, shares)
+        return _Outcome.SERVED
 
     if not awaited:
         for horizon, group in product((Horizon.SOON, Horizon.SHORTLY), candidates):
@@ -126,16 +134,15 @@ def _try_to_serve(
                 nodes.detach(state, node, f"lease {lease.id} cannot get its other nodes here yet")
             return _Outcome.STARTS_OVER
 
-    for group in candidates:
+    for group, shares in _best_to_wait_for(candidates, shape):
         # Reserve capacity only where the release of Nodeyard's own nodes would let it launch.
-        shares = fit(group, shape, Horizon.LATER)
         if shares and fair_share.is_contested and not fits_beside_own_nodes(group, shape, tenant):
             # Otherwise one tenant could stop all others, by keeping a node and asking for the rest.
             for offer in group:
                 need = offer.need({label: n for label, n in shape.wanted if offer.makes(label)})
                 _note_shortages(offer, waiter, need)
                 # A lease that lacks no amount lacks hosts, on which all of its needs depend.
-                cursor.kept[offer].update(_ever_short_of(offer, waiter, need) or need)
+                cursor.kept[offer.provider].update(_ever_short_of(offer, waiter, need) or need)
         elif shares:
             short_of_hosts = _reserve_hosts(shape, shares)
             for offer in group:
@@ -148,15 +155,49 @@ def _try_to_serve(
     return _Outcome.BLOCKED
 
 
-def _assign(state: State, lease: Lease, shares: list[Share]) -> None:
+def _best_launch(candidates: list[list[Offer]], waiter: Waiter) -> tuple[list[Share] | None, bool]:
+    """Return how to serve the lease now, and whether it must first wait for a provider's quota.
+
+    Each provider offers its best variant that fits, which may cost more than it was ranked by.
+    """
+    shape, labels = waiter.shape, dict(waiter.shape.wanted)
+    best: list[Share] | None = None
+    fitting: set[Provider] = set()
+    for group in filter(None, candidates):
+        if best:
+            *tier, price = _rank(waiter, best[0].offer)
+            if not shape.same_provider or price == math.inf:
+                break
+            if group[0].provider in fitting or list(_rank(waiter, group[0])[:2]) != tier:
+                continue
+        if any(offer.is_awaited(labels) for offer in group):
+            return None, True
+        if shares := fit(group, shape, Horizon.NOW):
+            fitting.add(group[0].provider)
+            if not best or _rank(waiter, group[0]) < _rank(waiter, best[0].offer):
+                best = shares
+    return best, False
+
+
+def _best_to_wait_for(
+    candidates: list[list[Offer]], shape: Shape
+) -> Iterator[tuple[list[Offer], list[Share] | None]]:
+    """Yield each set of providers once, with its best variants that will fit after other leases."""
+    for _, same in groupby(candidates, key=lambda group: [offer.provider for offer in group]):
+        tried = ((group, fit(group, shape, Horizon.LATER)) for group in same)
+        first = next(tried)
+        yield first if first[1] else next((each for each in tried if each[1]), first)
+
+
+def _assign(state: State, lease: Lease, shape: Shape, shares: list[Share]) -> None:
     state.queue.remove(lease)
     for share in shares:
-        provider = share.offer.provider
-        spares = provider.spares[share.label].within(share.zone)
+        provider, variant = share.offer.provider, share.offer.variant(share.label)
+        spares = share.offer.spares(shape, share.label, share.zone)
         for node in list(islice(spares.best_first(), share.spares)):
             nodes.attach(state, node, lease)
         for booking in share.bookings or repeat(None, share.launches):
-            nodes.book(state, provider, share.label, share.zone, lease, booking)
+            nodes.book(state, provider, share.label, variant, share.zone, lease, booking)
 
 
 def _reserve_hosts(shape: Shape, shares: list[Share]) -> bool:
@@ -184,9 +225,9 @@ def _wait_for_capacity(
         by_offer.setdefault(share.offer, Counter())[share.label] += share.launches
     for offer, wanted in by_offer.items():
         # Add no warm nodes: leases that this pass does not reach would only evict them.
-        offer.contested = True
+        offer.claims.contested = True
         need = _reserve_spares(offer, waiter.shape, wanted)
-        coming = subtract(offer.provider.ledger.available(Account.LEAVING), offer.reserved)
+        coming = subtract(offer.provider.ledger.available(Account.LEAVING), offer.claims.reserved)
         _reserve(offer, waiter, need)
         lacking = need if short_of_hosts else _ever_short_of(offer, waiter, need)
         fair_share.note_reserved(waiter, offer.provider, lacking)
@@ -213,7 +254,7 @@ def _reserve_spares(offer: Offer, shape: Shape, wanted: Mapping[str, int]) -> Ch
 def _reserve(offer: Offer, waiter: Waiter, need: Charges) -> Charges:
     """Reserve each resource that the lease has ever been short of. Return what it lacks now."""
     short = _note_shortages(offer, waiter, need)
-    offer.reserved = add(offer.reserved, _ever_short_of(offer, waiter, need))
+    offer.claims.reserved = add(offer.claims.reserved, _ever_short_of(offer, waiter, need))
     return short
 
 
@@ -249,7 +290,7 @@ def _evict_for_quota(state: State, offer: Offer, lease: Lease, wanted: Mapping[s
         backoff = offer.provider.backoffs.get(label)
         if not backoff or not isinstance(backoff.error, QuotaExceeded):
             continue
-        offer.contested = True
+        offer.claims.contested = True
         if backoff.waiting and backoff.failures > 1 and not backoff.evicted:
             victim = next((node for node in _evictable(offer) if node.label not in wanted), None)
             if victim:

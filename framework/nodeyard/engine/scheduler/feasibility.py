@@ -43,7 +43,8 @@ def why_never(state: State, shape: Shape) -> str | None:
         return "the limits of all providers together are too low for it"
     if not candidates:
         return f"no single provider makes all of the labels {listed(wanted)}"
-    causes = (_too_large(offer, wanted) for (offer,) in candidates)
+    best = {offer.provider: offer for (offer,) in reversed(candidates)}
+    causes = (_too_large(best[each.provider], wanted) for each in usable if each.provider in best)
     return f"it is larger than any provider allows: {'; '.join(causes)}"
 
 

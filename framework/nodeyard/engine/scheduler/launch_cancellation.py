@@ -74,7 +74,8 @@ def _move_lease(state: State, provider: Provider, lease: Lease, offers: list[Off
     for share in shares:
         offer = share.offer
         offer.reserved_spares[share.label] += share.spares
-        offer.reserved = add(offer.reserved, offer.need({share.label: share.launches}))
+        need = offer.need({share.label: share.launches})
+        offer.claims.reserved = add(offer.claims.reserved, need)
     for node in own:
         nodes.delete(state, node, f"{provider.name} cannot launch now, and another provider can")
     return True

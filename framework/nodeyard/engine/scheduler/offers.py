@@ -1,10 +1,12 @@
 """Whether a set of nodes fits on a set of providers."""
 
+import copy
 import enum
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from nodeyard.engine.nodes import zones
@@ -12,6 +14,8 @@ from nodeyard.engine.state.hosts import YIELDING
 from nodeyard.engine.state.lease_queue import Shape
 from nodeyard.engine.state.ledger import Account, Charges, Key
 from nodeyard.engine.state.provider import Provider
+from nodeyard.engine.state.spare_nodes import SpareNodes
+from nodeyard.engine.state.variants import LabelVariant
 from nodeyard.model.records import NodeState
 from nodeyard.placement.problem import Booking
 from nodeyard.sdk import add, lowest, scale, subtract
@@ -39,19 +43,65 @@ _IGNORED_ON_HOSTS = {
 }
 
 
+# Past this many combinations of variants, a request's labels fall back together.
+_COMBINATIONS = 64
+
+
+@dataclass(slots=True)
+class Claims:
+    """What the leases earlier in the queue have claimed of one provider."""
+
+    reserved: Charges = field(default_factory=dict)
+    contested: bool = False
+    """Whether leases want more than they have reserved, so that no warm node may be added."""
+
+
 class Offer:
-    """The capacity that one provider has left, during one pass over the queue."""
+    """The capacity that one provider has left, during one pass over the queue.
+
+    `choosing` gives offers of the same capacity as particular variants. They share all claims.
+    """
 
     def __init__(self, provider: Provider) -> None:
         self.provider = provider
-        self.reserved: Charges = {}
-        """Capacity reserved by leases earlier in the queue."""
+        self.claims = Claims()
+        self._chosen: Mapping[str, LabelVariant] = {}
         self.reserved_spares: Counter[str] = Counter()
         self.scarce: set[Key] = set()
         """Resources that earlier leases lack. Spare nodes that use them are not handed out."""
-        self.contested = False
-        """Whether leases want more than they have reserved, so that no warm node may be added."""
         self.reserved_hosts: set[str] = set()
+
+    def choosing(self, chosen: Mapping[str, LabelVariant]) -> "Offer":
+        offer = copy.copy(self)
+        offer._chosen = chosen
+        return offer
+
+    def each_variant(self, label: str) -> list["Offer"]:
+        """Return an offer for each of the label's variants, best first, unless one is chosen."""
+        variants = [] if label in self._chosen else self.provider.variants(label)
+        return [self.choosing({label: each}) for each in variants] if variants[1:] else [self]
+
+    def variant(self, label: str) -> LabelVariant:
+        return self._chosen.get(label) or self.provider.open_variants(label)[0]
+
+    def charges(self, label: str) -> Charges:
+        return self.variant(label).charges
+
+    def is_open(self, label: str) -> bool:
+        """Say whether the label's variant has not recently been found to have no capacity."""
+        return label not in self._chosen or self._chosen[label] in self.provider.open_variants(
+            label
+        )
+
+    def price(self, wanted: Iterable[tuple[str, int]]) -> float:
+        """Return the price of those of the nodes that it makes. An unknown price is the highest."""
+        prices = ((self.variant(label).price, n) for label, n in wanted if self.makes(label))
+        return sum(math.inf if price is None else price * count for price, count in prices)
+
+    def spares(self, shape: Shape, label: str, zone: str | None) -> SpareNodes:
+        """A tenant's limits were checked for this variant, so it gets no spare node of another."""
+        chosen = self._chosen.get(label) if shape.tenant else None
+        return self.provider.spares[label].within(zone, chosen.name if chosen else None)
 
     def makes(self, label: str) -> bool:
         return label in self.provider.policy.labels
@@ -86,14 +136,14 @@ class Offer:
         is_immediate = horizon in (Horizon.WARM, Horizon.NOW)
         if not (is_immediate and shape.takes_spares and self.provider.quota_known):
             return 0
-        if self.scarce and any(self.provider.charges(label).get(key) for key in self.scarce):
+        if self.scarce and any(self.charges(label).get(key) for key in self.scarce):
             return 0
         spares = self.provider.spares[label]
         # While listings fail, a node that is still launching cannot become ready.
         if horizon is Horizon.WARM or self.provider.fault:
             free = max(len(spares.ready) - self.reserved_spares[label], 0)
-            return min(free, len(spares.within(zone).ready))
-        return min(self.unreserved_spares(label), len(spares.within(zone)))
+            return min(free, len(self.spares(shape, label, zone).ready))
+        return min(self.unreserved_spares(label), len(self.spares(shape, label, zone)))
 
     def draft(self, shape: Shape | None, horizon: Horizon, pack: bool = False) -> "Draft | None":
         """Start a tentative placement on hosts. Return None if the allocator chooses no hosts."""
@@ -128,6 +178,8 @@ class Offer:
         provider = self.provider
         if not has_image and horizon is not Horizon.EVER and provider.lacks_image(label):
             return False
+        if horizon is not Horizon.EVER and not self.is_open(label):
+            return False
         match horizon:
             case Horizon.WARM:
                 return False
@@ -150,17 +202,17 @@ class Offer:
             case Horizon.WARM:
                 return {}
             case Horizon.NOW:
-                return subtract(ledger.available(), self.reserved)
+                return subtract(ledger.available(), self.claims.reserved)
             case Horizon.SOON | Horizon.SHORTLY:
                 available = ledger.available(Account.LEAVING, Account.SPARE)
-                return subtract(available, self.reserved, self.need(self.reserved_spares))
+                return subtract(available, self.claims.reserved, self.need(self.reserved_spares))
             case Horizon.LATER:
                 return ledger.available(Account.TAKEN, Account.SPARE, Account.LEAVING)
             case Horizon.EVER:
                 return ledger.capacity
 
     def need(self, wanted: Mapping[str, int]) -> Charges:
-        return add(*(scale(self.provider.charges(label), count) for label, count in wanted.items()))
+        return add(*(scale(self.charges(label), count) for label, count in wanted.items()))
 
     def is_exhausted(self, label: str) -> bool:
         """Say whether no further lease can get a node of this label here, or reserve any more."""
@@ -171,7 +223,7 @@ class Offer:
             return True
         if self.reserved_hosts and not fit([self], one, Horizon.SHORTLY):
             return not fit([self], one, Horizon.NOW)
-        available, cost = self.available(Horizon.SOON), self.provider.charges(label)
+        available, cost = self.available(Horizon.SOON), self.charges(label)
         return any(cost.get(key) and left <= 0 for key, left in available.items())
 
     def is_awaited(self, labels: Iterable[str]) -> bool:
@@ -194,7 +246,10 @@ class Share:
 
 
 def groups(offers: Iterable[Offer], shape: Shape) -> Iterator[list[Offer]]:
-    """Yield each set of providers that might serve `shape` together, in the order given."""
+    """Yield each set of providers that might serve `shape` together, in the order given.
+
+    A set comes once for each choice of variants, best first.
+    """
     labels = [label for label, _ in shape.wanted]
     allowed = [
         offer
@@ -202,11 +257,38 @@ def groups(offers: Iterable[Offer], shape: Shape) -> Iterator[list[Offer]]:
         if offer.provider.name not in shape.given_up and offer.may_have(shape.host)
     ]
     if not shape.same_provider:
-        yield [offer for offer in allowed if any(map(offer.makes, labels))]
+        yield from _by_variant([each for each in allowed if any(map(each.makes, labels))], labels)
         return
     for offer in allowed:
         if all(map(offer.makes, labels)) and shape.started_on <= {offer.provider.name}:
-            yield [offer]
+            yield from _by_variant([offer], labels)
+
+
+def _by_variant(group: list[Offer], labels: list[str]) -> Iterator[list[Offer]]:
+    choices = {
+        (offer, label): variants
+        for offer, label in product(group, labels)
+        if offer.makes(label) and len(variants := offer.provider.variants(label)) > 1
+    }
+    if not choices:
+        yield group
+        return
+    picks: Iterable[Sequence[LabelVariant]] = product(*choices.values())
+    if math.prod(map(len, choices.values())) > _COMBINATIONS:
+        still_open = [offer.provider.open_variants(label) for offer, label in choices]
+        picks = _in_step(still_open) + _in_step(list(choices.values()))
+    for pick in picks:
+        chosen = dict(zip(choices, pick, strict=True))
+        yield [
+            offer.choosing({label: each for (own, label), each in chosen.items() if own is offer})
+            for offer in group
+        ]
+
+
+def _in_step(choices: list[list[LabelVariant]]) -> list[list[LabelVariant]]:
+    """Return the first of each list, then the second of each, and so on."""
+    ranks = range(max(map(len, choices)))
+    return [[each[min(rank, len(each) - 1)] for each in choices] for rank in ranks]
 
 
 def fit(group: Sequence[Offer], shape: Shape, horizon: Horizon) -> list[Share] | None:
@@ -258,7 +340,7 @@ def _fit(
             spares, launches = min(left, offer.spares_for(shape, label, chosen[offer], horizon)), 0
             bookings: list[Booking] = []
             if spares < left and offer.launches(label, horizon, shape.checks_image):
-                each = offer.provider.charges(label)
+                each = offer.charges(label)
                 launches = how_many(each, available[offer], left - spares)
                 if launches and offer not in drafts:
                     drafts[offer] = offer.draft(shape, horizon, pack)

@@ -9,6 +9,7 @@ from nodeyard.engine.scheduler.fair_share import FairShare, Standing
 from nodeyard.engine.scheduler.offers import Offer
 from nodeyard.engine.state.lease_queue import RANK, LeaseQueue, Shape, TenantQueue, Waiter
 from nodeyard.engine.state.ledger import Key
+from nodeyard.engine.state.provider import Provider
 
 Position = tuple[int, bool, Standing, int]
 """A lease's priority, whether fair share applies to it, its tenant's standing, and its arrival."""
@@ -28,15 +29,16 @@ class Cursor:
         self.queue = queue
         self.exhausted: set[str] = set()
         """The labels of which the tenant can get no node, and has nothing left to reserve."""
-        self.kept: defaultdict[Offer, set[Key]] = defaultdict(set)
+        self.kept: defaultdict[Provider, set[Key]] = defaultdict(set)
         """Resources that its earlier leases have reserved against its own later leases only."""
         self._visited = {True: (-1, 0), False: (-1, 0)}
         self._behind: list[Waiter] = []
 
     def may_use(self, offer: Offer, shape: Shape) -> bool:
-        kept = self.kept.get(offer)
+        """Say whether each label has a variant on offer that needs nothing that is kept."""
+        kept = self.kept.get(offer.provider)
         return not kept or all(
-            kept.isdisjoint(offer.provider.charges(label))
+            any(kept.isdisjoint(each.charges(label)) for each in offer.each_variant(label))
             for label, _ in shape.wanted
             if offer.makes(label)
         )

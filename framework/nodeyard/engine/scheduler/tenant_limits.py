@@ -30,7 +30,7 @@ def cost(group: Sequence[Offer], wanted: Iterable[tuple[str, int]]) -> Amounts:
     for label, count in wanted:
         highest: dict[str, float] = {}
         for offer in (offer for offer in group if offer.makes(label)):
-            for (scope, resource), amount in offer.provider.charges(label).items():
+            for (scope, resource), amount in offer.charges(label).items():
                 if scope == WHOLE:
                     highest[resource] = max(amount, highest.get(resource, 0))
         total = add(total, scale(highest, count))

@@ -45,13 +45,19 @@ def _count(providers: Sequence[Provider], label: str) -> int:
 
 
 def _fill(state: State, offers: Sequence[Offer], label: str, lacking: int) -> None:
-    for offer in offers:
-        if not lacking or not offer.makes(label) or offer.contested:
-            continue
-        if offer.is_awaited([label]):
+    makers = (offer for offer in offers if offer.makes(label) and not offer.claims.contested)
+    ranked = sorted(makers, key=lambda o: (o.provider.policy.priority, o.price([(label, 1)])))
+    for offer in (each for maker in ranked for each in maker.each_variant(label)):
+        if not lacking:
+            return
+        priority, has_price = offer.provider.policy.priority, offer.variant(label).price is not None
+        rivals = (
+            each for each in ranked if has_price and each.provider.policy.priority == priority
+        )
+        if any(each.is_awaited([label]) for each in (offer, *rivals)):  # a rival may be cheaper
             return
         if offer.launches(label, Horizon.NOW):
-            count = how_many(offer.provider.charges(label), offer.available(Horizon.NOW), lacking)
+            count = how_many(offer.charges(label), offer.available(Horizon.NOW), lacking)
             if offer.provider.keeps_failing(label):
                 count = min(count, 1)
             zone = zones.to_launch_in(offer.provider, label)
@@ -61,7 +67,7 @@ def _fill(state: State, offers: Sequence[Offer], label: str, lacking: int) -> No
                 hosts = offer.provider.hosts
                 bookings = hosts.place(draft, label, count, kept=offer.reserved_hosts)
             for booking in bookings:
-                nodes.book(state, offer.provider, label, zone, None, booking)
+                nodes.book(state, offer.provider, label, offer.variant(label), zone, None, booking)
             lacking -= len(bookings)
 
 

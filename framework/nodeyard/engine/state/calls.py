@@ -13,6 +13,7 @@ from nodeyard.sdk import (
     Holder,
     Host,
     Instance,
+    Notice,
     Owner,
     Quota,
     RateLimited,
@@ -83,6 +84,8 @@ class Observation:
     zones: tuple[str, ...] = ()
     identity: str = ""
     inventory: Inventory | DriverError | None = None
+    notices: Mapping[str, Notice] | None = None
+    """By instance id. None if they could not be listed."""
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
@@ -125,6 +128,7 @@ class NodeCall(Call[R]):
     image_id: str | None
     booking: Booking | None = None
     group: ProviderGroup | None = None
+    variant: str | None = None
 
 
 class Prepare(NodeCall[bool]):

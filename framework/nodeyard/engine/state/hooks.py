@@ -80,6 +80,8 @@ class Hooks(Generic[S]):
     """The lease's state has changed, or the state, health or host of its node."""
     node_displaced: Hook[[S, Node], None]
     """The node's instance is on a different host than planned."""
+    node_reclaimed: Hook[[S, Node], None]
+    """The node is about to be reported lost, because its provider has taken it back."""
     move_ended: Hook[[S, Node, str | None], None]
     """A migration has ended. The last argument is the cause if it failed."""
     instance_leaving: Hook[[S, str | None, str], None]

@@ -24,6 +24,8 @@ class JobTable:
         """How many open jobs each account has."""
         self.dependants: dict[str, dict[str, Job]] = {}
         """The open jobs, by the store's key of their node, of their lease and of their token."""
+        self.unwatched: set[str] = set()
+        """The open jobs that may have ended during an outage, until they are seen running."""
         self.closed: dict[Group, dict[str, Job]] = defaultdict(dict)
         """All other jobs, oldest first."""
 
@@ -36,6 +38,7 @@ class JobTable:
     def close(self, job: Job) -> None:
         self.closed[job.tenant, job.detached][job.id] = self.open.pop(job.id)
         self.places.change(_account(job), -1)
+        self.unwatched.discard(job.id)
         for key in _dependencies(job):
             del self.dependants[key][job.id]
             if not self.dependants[key]:

@@ -28,6 +28,8 @@ class NodeStatus:
     first_miss: float = 0.0
     faults: int = 0
     """The number of consecutive listings that showed the instance as faulty."""
+    why_gone: str | None = None
+    """What the provider says ended the instance, if that was not the provider itself."""
     launch_began: float | None = None
     late: bool = False
     """Whether the node is a cluster worker that has passed its launch deadline."""

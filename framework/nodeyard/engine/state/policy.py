@@ -21,6 +21,7 @@ class ProviderLabel:
     limits: Amounts
     image: str | None = None
     """The image that the label boots, if Nodeyard manages it."""
+    price: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -63,6 +64,7 @@ class ProviderPolicy:
     probes_before_lease: bool = False
     assigns: bool = False
     """Whether the driver wants to know which lease gets each node."""
+    has_notices: bool = False
     has_resources: bool = False
     scales: bool = False
     drain_is_final: bool = False

@@ -9,12 +9,12 @@ from nodeyard.engine.state.call_queues import CallQueue, LaunchQueue
 from nodeyard.engine.state.calls import AnyCall, Lane, NodeCall, ObservedResources, Remove
 from nodeyard.engine.state.hosts import ProviderHosts
 from nodeyard.engine.state.images import ProviderImages
-from nodeyard.engine.state.ledger import WHOLE, Charges, Ledger, charges
+from nodeyard.engine.state.ledger import WHOLE, Charges, Ledger
 from nodeyard.engine.state.policy import ProviderPolicy
 from nodeyard.engine.state.spare_nodes import SpareNodes
+from nodeyard.engine.state.variants import LabelVariant, variants_of
 from nodeyard.model.records import Node, NodeState, ProviderRecord, Upload
 from nodeyard.sdk import Amounts, DriverError, Owner, Quota, add
-from nodeyard.sdk.quota import ONE_INSTANCE
 
 # Only one listing runs at a time. The other workers take over when a listing hangs.
 LIST_WORKERS = 4
@@ -160,6 +160,11 @@ class Provider:
         """In order of preference."""
         self.full: dict[tuple[str, str], float] = {}
         """By label and zone, the time of a recent launch that failed for lack of a host."""
+        self.full_variants: set[tuple[str, str | None]] = set()
+        """The labels, each with a variant that has recently had no capacity."""
+        self._variants: dict[str, tuple[ProviderPolicy, Quota, list[LabelVariant]]] = {}
+        self.paused_lanes: dict[Lane, float] = {}
+        """When each pause ends that the provider asked for in only one kind of call."""
         self.rate_limited_until: float | None = None
         """When the pause in calls that the provider asked for ends."""
         self.rate_limited_for = 0.0
@@ -196,8 +201,26 @@ class Provider:
         return LIST_WORKERS if lane is Lane.LIST else self.policy.workers
 
     def charges(self, label: str) -> Charges:
-        """Return what a new node would take. Until its cost is known, that is the least it can."""
-        return charges(label, self.quota.costs.get(label, ONE_INSTANCE))
+        """Return what a new node of the label's best open variant would take."""
+        return self.open_variants(label)[0].charges
+
+    def variants(self, label: str) -> list[LabelVariant]:
+        known = self._variants.get(label)
+        if not (known and known[0] is self.policy and known[1] is self.quota):
+            known = self.policy, self.quota, variants_of(label, self.policy, self.quota)
+            self._variants[label] = known
+        return known[2]
+
+    def open_variants(self, label: str) -> list[LabelVariant]:
+        """Return the variants that may have capacity, best first. There is always one."""
+        variants = self.variants(label)
+        if not self.full_variants:
+            return variants
+        return [v for v in variants if (label, v.name) not in self.full_variants] or variants
+
+    @property
+    def launches_paused(self) -> bool:
+        return self.rate_limited_until is not None or Lane.LAUNCH in self.paused_lanes
 
     def host_totals(self) -> Charges:
         """Return what all of its hosts have of the resources that count in its nodes' cost."""
@@ -273,14 +296,13 @@ class Provider:
         is_transient = (
             self.is_open
             and self.polling.failures < _PERSISTENT_LISTING_FAILURES
-            and (
-                self.rate_limited_until is None
-                or self.rate_limited_for <= _PERSISTENT_PAUSE_SECONDS
-            )
+            and not (self.launches_paused and self.rate_limited_for > _PERSISTENT_PAUSE_SECONDS)
             and not self.hung_lane()
         )
         if condition not in ("ok", "starting") and not (ignore_transient and is_transient):
             return f"it is {condition} ({reason})"
+        if Lane.LAUNCH in self.paused_lanes and not (ignore_transient and is_transient):
+            return "it asked for a pause in launches"
         if cause := self.quota.unpriced.get(label):
             return f"the cost of {label} is unknown ({cause})"
         if cause := self.hosts.inventory.unknown.get(label):

@@ -13,22 +13,24 @@ class SpareNodes:
     def __init__(self) -> None:
         self.ready: OrderedDict[str, Node] = OrderedDict()
         self.launching: OrderedDict[str, Node] = OrderedDict()
-        self._zones: dict[str, SpareNodes] = {}
+        self._parts: dict[tuple[str | None, str | None], SpareNodes] = {}
 
     def __len__(self) -> int:
         return len(self.ready) + len(self.launching)
 
-    def within(self, zone: str | None) -> "SpareNodes":
-        """Return a read-only view of the spare nodes in one zone, or in all zones for None."""
-        return self if zone is None else self._zones.get(zone) or SpareNodes()
+    def within(self, zone: str | None, variant: str | None = None) -> "SpareNodes":
+        """Return a read-only view of the spare nodes of one zone and variant. None means any."""
+        if zone is None and variant is None:
+            return self
+        return self._parts.get((zone, variant)) or SpareNodes()
 
     def best_first(self) -> Iterator[Node]:
         return chain(self.ready.values(), self.launching.values())
 
     def update(self, node: Node, *, is_spare: bool) -> None:
         """Index a node under its current state, or remove it if it is no longer spare."""
-        places = [self, self._zones.setdefault(node.zone, SpareNodes())] if node.zone else [self]
-        for place in places:
+        keys = {(node.zone, None), (None, node.variant), (node.zone, node.variant)} - {(None, None)}
+        for place in (self, *(self._parts.setdefault(key, SpareNodes()) for key in keys)):
             place.ready.pop(node.id, None)
             place.launching.pop(node.id, None)
             if is_spare:

@@ -24,6 +24,7 @@ from nodeyard.sdk import (
     Instance,
     LaunchSpec,
     Listing,
+    Notice,
     Owner,
     Process,
     Quota,
@@ -34,7 +35,7 @@ from nodeyard.sdk import (
     WindowSize,
 )
 from nodeyard.sdk.capability import checked_listing
-from nodeyard.sdk.ownership import LABEL_TAG
+from nodeyard.sdk.ownership import LABEL_TAG, NODE_TAG
 from nodeyard.sdk.quota import ONE_INSTANCE
 from nodeyard.util import limits
 from nodeyard.util.text import quote
@@ -174,7 +175,8 @@ class DriverAdapter:
             case calls.Probe():
                 return bool(self.launcher.probe(call.instance))
             case calls.Grant():
-                self.launcher.assign(call.instance, call.holder)
+                if self.launcher.wants_holder:
+                    self.launcher.assign(call.instance, call.holder)
                 if call.ssh_keys:
                     self.launcher.grant(call.instance, call.ssh_keys)
             case calls.Migrate() if self.inventory:
@@ -234,6 +236,7 @@ class DriverAdapter:
             host=call.booking.host if call.booking else None,
             allocation=copy.deepcopy(call.booking.allocation) if call.booking else {},
             group=group,
+            variant=call.variant,
         )
 
     def _launch(self, call: calls.Launch) -> str | Instance:
@@ -266,7 +269,25 @@ class DriverAdapter:
                 seen.resources_error = self.sanitizer.error(error)
         instances = map(self._sanitized, itertools.chain(listing.ours, listing.foreign))
         sort_by_owner(seen, call, instances, resources)
+        seen.notices = self._read_notices()
+        if seen.notices:
+            concerned = (each for each in listing.ours if each.id in seen.notices)
+            seen.changed += (each.tags[NODE_TAG] for each in concerned)
         return seen
+
+    def _read_notices(self) -> dict[str, Notice] | None:
+        """A listing is still of use without its notices."""
+        try:
+            with self.driver.call():
+                return {
+                    each.instance_id: dataclasses.replace(
+                        each, reason=self.sanitizer.text(each.reason)
+                    )
+                    for each in checked_listing(self.launcher.list_notices(), Notice)
+                }
+        except DriverError as error:
+            self.context.log.warning("notices cannot be listed: %s", self.sanitizer.error(error))
+            return None
 
     def _read_quota(self, call: calls.Observe, listing: Listing) -> Quota | DriverError:
         if self.quota is None:

@@ -48,7 +48,7 @@ def send(uploader: ImageUploader, files: ImageFiles, call: SendImage) -> str:
     image_id = uploader.upload(spec, timeout=call.timeout, progress=progress)
     check_file()
     if not is_name(image_id):
-        raise TypeError(f"finish must return the image's id, not {quote(image_id)}")
+        raise TypeError(f"finish and publish must return the image's id, not {quote(image_id)}")
     return image_id
 
 

@@ -61,6 +61,7 @@ def provider_policy(adapter: DriverAdapter, config: ProviderConfig) -> ProviderP
                 recipe=_digest(options, config.ready_commands.get(name)),
                 limits=config.label_limits[name],
                 image=config.image_of(name),
+                price=config.prices.get(name),
             )
             for name, options in config.labels.items()
         },
@@ -77,7 +78,8 @@ def provider_policy(adapter: DriverAdapter, config: ProviderConfig) -> ProviderP
         probes=probes,
         has_own_probe=overrides(driver.launcher, NodeLauncher, "probe"),
         probes_before_lease=bool(adapter.launcher.probe_before_lease),
-        assigns=overrides(driver.launcher, NodeLauncher, "assign"),
+        assigns=_assigns(adapter),
+        has_notices=overrides(driver.launcher, NodeLauncher, "list_notices"),
         has_resources=overrides(driver.deleter, NodeDeleter, "list_resources"),
         scales=adapter.scaler is not None,
         drain_is_final=bool(adapter.scaler and adapter.scaler.drain_is_final),
@@ -92,6 +94,11 @@ def provider_policy(adapter: DriverAdapter, config: ProviderConfig) -> ProviderP
             driver.admins_only if settings.admins_only is None else settings.admins_only
         ),
     )
+
+
+def _assigns(adapter: DriverAdapter) -> bool:
+    launcher = adapter.launcher
+    return bool(launcher.wants_holder) and overrides(type(launcher), NodeLauncher, "assign")
 
 
 def _placement(adapter: DriverAdapter, config: ProviderConfig) -> PlacementPolicy:

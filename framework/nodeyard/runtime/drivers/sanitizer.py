@@ -28,7 +28,8 @@ class Sanitizer:
     def error(self, error: DriverError) -> DriverError:
         """Return the error as one of the SDK's own types."""
         if isinstance(error, RateLimited):
-            return RateLimited(self.text(str(error)), retry_after=error.retry_after)
+            wait, is_partial = error.retry_after, bool(error.this_kind_only)
+            return RateLimited(self.text(str(error)), retry_after=wait, this_kind_only=is_partial)
         kind = next(cls for cls in type(error).__mro__ if cls.__module__ == DriverError.__module__)
         plain: DriverError = kind(self.text(str(error)))
         return plain

@@ -195,6 +195,8 @@ class Follower:
         self._log.note_current()
         if self._is_finished(report):
             return
+        if report.status is None and job.id in self._handle.engine.state.jobs.unwatched:
+            await self._handle.change(jobs.seen_running)
         # Without its client, the output may never be complete, although the job has ended.
         if report.status is not None and not (job.detached or job.state.has_ended):
             await self._store_exit(report, report.status)
@@ -221,7 +223,7 @@ class Follower:
         self._log.finish()
         handle, client = self._handle, self._client
         if report.status is None:
-            await handle.change(jobs.lose, _NO_STATUS)
+            await handle.lose_contact(_NO_STATUS)
         elif report.is_damaged or not report.is_complete:
             await handle.change(jobs.lose, f"it exited with status {report.status}, but {_DAMAGED}")
         elif not handle.job.state.has_ended:
@@ -255,14 +257,16 @@ class Follower:
         with suppress(Unavailable, Refused):
             job, now = self._handle.job, time.monotonic()
             if not job.spool:
-                await self._handle.change(jobs.lose, f"it could not be started: {error}")
+                await self._handle.lose_contact(f"it could not be started: {error}")
                 return
             # While the provider cannot be listed either, the fault is probably on this side.
             if self._failing_since is None or self._handle.is_provider_failing():
                 self._failing_since = now
+            if self._handle.is_provider_failing():
+                await self._handle.change(jobs.out_of_sight)
             limit = self._handle.unreachable_timeout()
             if stopped := self._handle.why_stopped():
                 limit = min(limit, _STOPPED_SECONDS)
             if now - self._failing_since >= limit:
                 cause = f"could not be reached for {format_duration(limit)}: {stopped or error}"
-                await self._handle.change(jobs.lose, f"node {job.node} {cause}")
+                await self._handle.lose_contact(f"node {job.node} {cause}")

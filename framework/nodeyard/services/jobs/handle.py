@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -9,6 +10,9 @@ from signal import Signals
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from nodeyard.engine.auth import node_access
+from nodeyard.engine.control import admin
+from nodeyard.engine.jobs import jobs
+from nodeyard.engine.nodes import notices
 from nodeyard.engine.state import State
 from nodeyard.engine.state.errors import Refused, find
 from nodeyard.model.codec import key_for
@@ -16,7 +20,7 @@ from nodeyard.model.job_records import Job
 from nodeyard.runtime.coordinator import Unavailable
 from nodeyard.runtime.drivers.adapter import DriverAdapter
 from nodeyard.runtime.jobs import scripts
-from nodeyard.runtime.loop import EngineLoop
+from nodeyard.runtime.loop import EngineLoop, listing_of
 from nodeyard.sdk import Command, DriverError, Process
 
 P = ParamSpec("P")
@@ -24,6 +28,7 @@ T = TypeVar("T")
 
 GRACE_SECONDS = 10.0
 """How long a job has between SIGTERM and SIGKILL."""
+_EXPLANATION_SECONDS = 30.0
 
 
 class JobHandle:
@@ -70,6 +75,29 @@ class JobHandle:
         """Like `change`, for a change that a later attempt or a deadline can make up for."""
         with suppress(Unavailable, Refused):
             await self.change(change, *args, **named)
+
+    async def lose_contact(self, cause: str) -> None:
+        """Lose a job whose node has stopped answering, once its provider could have said why."""
+        with suppress(Unavailable, Refused):
+            job = self.job
+            if self.engine.state.find_provider(job.provider).policy.has_notices:
+                await self._await_explanation(job)
+        await self.change(jobs.lose_contact, cause)
+
+    async def _await_explanation(self, job: Job) -> None:
+        """Wait for a new listing. With a notice, wait until one shows that it has been acted on."""
+        engine, deadline = self.engine, time.monotonic() + _EXPLANATION_SECONDS
+        while not self.job.state.has_ended and (left := deadline - time.monotonic()) > 0:
+            await engine.own_command(partial(admin.ask_for_listing, name=job.provider))
+            await engine.wait_until(
+                listing_of(job.provider),
+                lambda state: not state.find_provider(job.provider).polling.asked,
+                left,
+            )
+            node = engine.state.find_node(job.node)
+            if node.notice is None or notices.is_taken_back(engine.state, node):
+                return
+            await asyncio.sleep(engine.state.find_provider(job.provider).policy.poll_interval)
 
     async def execute(self, command: Command) -> Process:
         return await self.call_driver(DriverAdapter.execute, command)

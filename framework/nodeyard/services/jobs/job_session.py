@@ -1,7 +1,7 @@
 """A WebSocket whose command is a job: creating the job, or attaching to it again."""
 
 import asyncio
-from contextlib import closing
+from contextlib import closing, suppress
 
 from nodeyard.engine.auth import node_access
 from nodeyard.engine.auth.node_access import Ticket
@@ -108,7 +108,13 @@ class JobSession:
                 status = await self._session.guard(ticket, relay.run(), *helpers)
             await handle.change(jobs.exited, status, was_stopped=True)
             return messages.exit_of(handle.job)
-        except (DriverError, Refused, Unavailable) as error:
+        except DriverError as error:
+            with suppress(Unavailable, Refused):
+                await handle.lose_contact(str(error))
+                if handle.job.reclaimed:
+                    return messages.failure_of(handle.job)
+            raise
+        except (Refused, Unavailable) as error:
             await handle.try_change(jobs.lose, str(error))
             raise
         except asyncio.CancelledError:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from nodeyard.engine.auth.node_access import Ticket
+from nodeyard.engine.nodes import notices
 from nodeyard.engine.state import State
 from nodeyard.runtime.coordinator import Unavailable
 from nodeyard.runtime.loop import EngineLoop
@@ -25,8 +26,13 @@ class _End(NamedTuple):
 async def warn_of_end(engine: EngineLoop, channel: Channel, ticket: Ticket) -> None:
     """Warn twice before the caller's access ends, and again if the end is put off."""
     warned: set[tuple[int, float]] = set()
+    told = None
     while True:
         with suppress(Unavailable):
+            node = engine.state.nodes.get(ticket.node)
+            if node and node.notice and node.notice != told:
+                told, detail = node.notice, f"node {node.id}: {notices.describe(node.notice)}"
+                await channel.send({"type": "notice", "detail": detail})
             end = min(_ends(engine.state, ticket), default=None)
             left = end.at - engine.coordinator.clock.time() if end else 0.0
             if end and left > 0:
