@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PACKAGING := setup.cfg setup.py $(wildcard drivers/*/__init__.py)
 
 .PHONY: run soak soak-simulation soak-real test test-lab test-slow test-programs test-etcd test-kubernetes test-openstack test-qemu \
-	lane-of-large-labs lane-of-the-rest bench bench-speed bench-placement bench-jobs bench-images \
+	lane-of-large-labs lane-of-the-rest bench bench-speed bench-tenants bench-placement bench-jobs bench-images \
 	bench-vms bench-web docs lint format compiled
 
 # Lease a node on this machine, run a command on it, and release it.
@@ -56,6 +56,7 @@ soak-real: compiled
 # One at a time, since each wants the machine to itself.
 bench:
 	$(MAKE) bench-speed
+	$(MAKE) bench-tenants
 	$(MAKE) bench-placement
 	$(MAKE) bench-jobs
 	$(MAKE) bench-images
@@ -65,6 +66,9 @@ bench:
 bench-speed: compiled
 	$(BIN)/pip install -q matplotlib
 	$(BIN)/python -m benchmarks.speed $(if $(PEER),--peer $(PEER)) --plot docs/operating/growth.svg
+
+bench-tenants: compiled
+	$(BIN)/python -m benchmarks.tenants
 
 bench-placement: compiled
 	$(BIN)/python -m benchmarks.placement $(INSTANCES)

@@ -8,6 +8,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 
+class Throttled(RuntimeError):
+    """The server answered with status 429."""
+
+
 class Wire:
     """One connection, kept alive."""
 
@@ -22,6 +26,8 @@ class Wire:
         answer = await self._reader.readuntil(b"\r\n\r\n")
         length = int(answer.partition(b"content-length:")[2].partition(b"\r")[0])
         content = await self._reader.readexactly(length)
+        if answer.startswith(b"HTTP/1.1 429"):
+            raise Throttled(f"{method} {path}: {content!r}")
         if not answer.startswith(b"HTTP/1.1 2"):
             raise RuntimeError(f"{method} {path}: {content!r}")
         return content

@@ -33,7 +33,7 @@ def test_a_reload_says_what_changes_and_a_dry_run_changes_nothing(yard):
         "replace 2 unused small nodes on east, because the label has changed",
         "drain provider west: delete 0 unused nodes, and keep 4 nodes in use until released",
         "refuse 1 waiting lease after five minutes: no provider makes the label 'gpu'; "
-        "choose from large, small",
+        "the choices are large, small",
     ]
     assert [each.state for each in client.providers()] == ["ok", "ok"]
     assert client.get_lease(waiting.id).reason == "waiting for capacity"
@@ -66,7 +66,8 @@ def test_a_changed_secret_is_reported_without_its_value(yard):
 def test_the_log_is_json_by_a_config_key_and_users_text_stays_in_its_field(yard):
     client = yard.configure({"east": cloud(small={})}, **{"log-format": "json"}).start().client
     lease = client.acquire("small")
-    client.hold_node(lease.nodes[0].id, reason := 'a "quote",\na new line and \x1b[2J')
+    reason = 'a "quote",\na new line and \x1b[2J'
+    client.hold_node(lease.nodes[0].id, reason=reason)
     eventually(lambda: "node.held" in yard.log)
     lines = [json.loads(line) for line in yard.log.splitlines() if not line.startswith("Sign in")]
     assert all({"time", "level", "message"} <= line.keys() for line in lines)

@@ -125,3 +125,15 @@ def test_a_tenant_that_cannot_renew_meanwhile_keeps_its_leases(simulate, change)
     sim.run(20)
     sim.renew(holder)
     sim.until_state(waiting, "active")
+
+
+def test_a_lease_that_a_low_quota_ruled_out_is_served_once_the_quota_is_back(simulate):
+    sim = simulate(options={"quota": {"cores": 4}})
+    holder, waiting = sim.active({"small": 4}), sim.lease({"small": 4})
+    sim.cloud.behave(quota={"cores": 2})
+    sim.restart()
+    sim.release(holder)
+    sim.run(10)
+    assert "waiting for the config to be fixed" in sim.reason_of(waiting)
+    sim.cloud.behave(quota={"cores": 4})
+    sim.until_state(waiting, "active", within=200)

@@ -261,3 +261,11 @@ def test_a_week_gives_each_tenant_node_hours_within_five_percent_of_its_share(
     assert hours.total() > 0.9 * limit * WEEK / 3600
     for tenant, share in shares.items():
         assert hours[tenant] / hours.total() == pytest.approx(share / 4, rel=0.05)
+
+
+def test_a_better_priority_reserves_even_while_its_tenants_own_nodes_are_in_the_way(simulate):
+    sim = simulate(limits={"instances": 4})
+    sim.active(tenant="red")
+    sim.lease({"small": 4}, tenant="red", priority=1)
+    sim.lease(tenant="blue")
+    assert in_use(sim) == {"red": 1}

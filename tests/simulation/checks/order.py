@@ -85,13 +85,7 @@ class Order(Check):
             return
         if self._has_hosts(name) or any((name, label) in troubled for label in request.nodes):
             return
-        is_other_tenant = node.tenant != lease.tenant
-
-        def is_not_waited_for(each):
-            is_own = is_other_tenant and each.tenant == lease.tenant and each.state != "deleting"
-            return is_own or self._is_not_coming_back(each)
-
-        if _lacks(need, self._room(name, is_not_waited_for)):
+        if _lacks(need, self._room(name, self._is_not_coming_back)):
             return
 
         def stays(each):

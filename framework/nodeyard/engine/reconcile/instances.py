@@ -173,7 +173,9 @@ def _update_quota(state: State, provider: Provider, call: Observe, quota: Quota)
             return
         provider.quota_wanted_after = None
         poll_schedule.stop_awaiting(state, provider)
-    if not provider.quota_known or quota.costs != provider.quota.costs:
+    # During a config's grace period, leases that were too large for the old quota are still queued.
+    may_fit_now = state.config_grace is not None and quota.limits != provider.quota.limits
+    if not provider.quota_known or quota.costs != provider.quota.costs or may_fit_now:
         state.dirty.mark_feasibility()
     provider.quota, provider.quota_known = quota, True
     provider.ledger.set_limits(provider.policy, quota)

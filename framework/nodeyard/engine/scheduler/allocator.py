@@ -33,6 +33,9 @@ from nodeyard.sdk import QuotaExceeded, add, shortfall, subtract
 # While a tenant waits for no more shapes than this, a pass looks at each of them.
 _FEW_SHAPES = 4
 
+_Reservation = tuple[Waiter, list[Offer], list[Share]]
+"""A reservation that binds other tenants' leases only if they have a worse priority."""
+
 
 class _Outcome(enum.Enum):
     SERVED = enum.auto()
@@ -45,14 +48,18 @@ def allocate(state: State) -> None:
     offers = [Offer(provider) for provider in state.providers.values() if provider.is_open]
     limits, fair_share = TenantLimits(state), FairShare(state)
     fair_share.begin_pass()
+    postponed: list[_Reservation] = []
     for waiter, cursor in walk(state.queue, fair_share):
+        while postponed and postponed[0][0].rank[0] < waiter.rank[0]:
+            earlier, group, shares = postponed.pop(0)
+            _reserve_for_later(group, earlier, shares, fair_share)
         usable = (offer for offer in offers if cursor.may_use(offer, waiter.shape))
         # After a failure, a provider that has not failed this lease comes first.
         ranked = sorted(usable, key=lambda offer: waiter.lease.failures.get(offer.provider.name, 0))
         candidates = list(groups(ranked, waiter.shape))
         with blaming(waiter.lease):
             affordable = limits.affordable(waiter, candidates)
-            outcome = _try_to_serve(state, affordable, waiter, cursor, fair_share)
+            outcome = _try_to_serve(state, affordable, waiter, cursor, fair_share, postponed)
         if outcome is _Outcome.STARTS_OVER:
             fair_share.end_pass()
             return
@@ -99,6 +106,7 @@ def _try_to_serve(
     waiter: Waiter,
     cursor: Cursor,
     fair_share: FairShare,
+    postponed: list[_Reservation],
 ) -> _Outcome:
     lease, shape, tenant = waiter.lease, waiter.shape, waiter.lease.tenant
     wanted = dict(shape.wanted)
@@ -130,22 +138,36 @@ def _try_to_serve(
         # Reserve capacity only where the release of Nodeyard's own nodes would let it launch.
         shares = fit(group, shape, Horizon.LATER)
         if shares and fair_share.is_contested and not fits_beside_own_nodes(group, shape, tenant):
-            # Otherwise one tenant could stop all others, by keeping a node and asking for the rest.
-            for offer in group:
-                need = offer.need({label: n for label, n in shape.wanted if offer.makes(label)})
-                _note_shortages(offer, waiter, need)
-                # A lease that lacks no amount lacks hosts, on which all of its needs depend.
-                cursor.kept[offer].update(_ever_short_of(offer, waiter, need) or need)
+            _reserve_within_tenant(group, waiter, cursor)
+            postponed.append((waiter, group, shares))
         elif shares:
-            short_of_hosts = _reserve_hosts(shape, shares)
-            for offer in group:
-                need = _reserve_spares(offer, shape, wanted)
-                offer.scarce.update(_reserve(offer, waiter, need))
-                lacking = need if short_of_hosts else _ever_short_of(offer, waiter, need)
-                fair_share.note_reserved(waiter, offer.provider, lacking)
+            _reserve_for_later(group, waiter, shares, fair_share)
         for offer in group:
             _evict_for_quota(state, offer, lease, wanted)
     return _Outcome.BLOCKED
+
+
+def _reserve_for_later(
+    group: list[Offer], waiter: Waiter, shares: list[Share], fair_share: FairShare
+) -> None:
+    short_of_hosts = _reserve_hosts(waiter.shape, shares)
+    for offer in group:
+        need = _reserve_spares(offer, waiter.shape, dict(waiter.shape.wanted))
+        offer.scarce.update(_reserve(offer, waiter, need))
+        lacking = need if short_of_hosts else _ever_short_of(offer, waiter, need)
+        fair_share.note_reserved(waiter, offer.provider, lacking)
+
+
+def _reserve_within_tenant(group: list[Offer], waiter: Waiter, cursor: Cursor) -> None:
+    """Hold up only the tenant's own leases, for a lease that does not fit beside its own nodes.
+
+    Otherwise a tenant could stop all others, by keeping one node and asking for the whole provider.
+    """
+    for offer in group:
+        need = offer.need({label: n for label, n in waiter.shape.wanted if offer.makes(label)})
+        _note_shortages(offer, waiter, need)
+        # A lease that lacks no amount lacks hosts, on which all of its needs depend.
+        cursor.kept[offer].update(_ever_short_of(offer, waiter, need) or need)
 
 
 def _assign(state: State, lease: Lease, shares: list[Share]) -> None:
