@@ -167,7 +167,7 @@ def measure(name: str, yard: Yard) -> str:
     finally:
         process.kill()
         process.join()
-    cells = [f"{b:.0f} ms ({b / a:.1f}×)" for a, b in zip(alone, beside, strict=True)]
+    cells = [f"{b:.0f} ms ({b / a:.1f}x)" for a, b in zip(alone, beside, strict=True)]
     return f"| {FLOODS[name]} | {' | '.join(cells)} | {grown:.0f} MiB |"
 
 

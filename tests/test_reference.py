@@ -1,8 +1,11 @@
 """The generated parts of docs/reference/ agree with the code."""
 
+import re
+
 import pytest
 
 from nodeyard.util import limits
+from nodeyard.util.event_kinds import EVENT_KINDS
 from tools.docs.markdown import Mismatch, fill_table
 from tools.docs.pages import FOLDER, PAGES
 
@@ -55,3 +58,10 @@ def test_a_limit_that_the_page_cannot_show_is_refused(monkeypatch, name, message
     monkeypatch.setattr(limits, name, 1_000, raising=False)
     with pytest.raises(Mismatch, match=message):
         PAGES["limits.md"]((FOLDER / "limits.md").read_text("utf-8"))
+
+
+def test_the_manual_lists_every_kind_of_event():
+    page = (FOLDER.parent / "operating/events.md").read_text("utf-8")
+    table = page.partition("## Kinds of event")[2].partition("\n## ")[0]
+    rows = [re.findall(r"`(.+?)`", row) for row in table.splitlines() if row.startswith("| `")]
+    assert [f"{subject}.{kind}" for subject, *kinds in rows for kind in kinds] == EVENT_KINDS

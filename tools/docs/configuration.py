@@ -9,6 +9,7 @@ from nodeyard.config.settings import (
     ProviderSettings,
     Settings,
 )
+from nodeyard.config.webhooks import WebhookSettings
 from nodeyard.sdk import Options
 from nodeyard.util.units import format_duration
 from tools.docs.markdown import fill_table
@@ -19,6 +20,7 @@ _TABLES: dict[str, type[Options]] = {
     "label": LabelSettings,
     "provider": ProviderSettings,
     "provider's label": ProviderLabelSettings,
+    "webhook": WebhookSettings,
 }
 
 
@@ -37,6 +39,8 @@ def _show(default: Any) -> str:
     match default:
         case None | dict():
             return ""
+        case list():
+            return f"`[{', '.join(default)}]`"
         case bool():
             return f"`{str(default).lower()}`"
         case float():  # In these models, only durations are floats.
