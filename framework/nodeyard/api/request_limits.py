@@ -20,7 +20,7 @@ from nodeyard.util.fair_part import Holdings, past_fair_part
 
 _LONGEST_DELAY = 1.0
 # A client that ignores a refusal and asks again at once would otherwise keep the server busy.
-_REFUSAL_DELAY = 0.25
+_REFUSALS_A_SECOND = 200
 _LEASE_PATH = re.compile(r"/v1/leases/([^/]+)(/renew)?")
 
 
@@ -28,7 +28,8 @@ class RequestLimits:
     def __init__(self, engine: EngineLoop) -> None:
         self._engine = engine
         self._open = Holdings()
-        self._exempt: set[str] = set()
+        self._refusing = Holdings()
+        self._exempt = Holdings()
         """The paths of the releases and renewals under way. Their duplicates are not exempt."""
         self._allowances: dict[str, Allowance] = {}
 
@@ -37,29 +38,31 @@ class RequestLimits:
     ) -> None:
         """Call `respond` when the caller's limits allow it, or raise Refused."""
         account, path = caller.account, scope["path"]
-        if path not in self._exempt and self._keeps_or_frees_nodes(scope, caller):
-            self._exempt.add(path)
-            try:
-                await respond()
-            finally:
-                self._exempt.remove(path)
-            return
-        if self._open.is_past_fair_part(account, limits.OPEN_REQUESTS, more=1):
-            held = self._open[account]
-            raise Refused(
-                "too-many-requests", past_fair_part(caller.account_name, held, "open requests")
-            )
-        with self._open.holding(account):
+        is_exempt = not self._exempt[path] and self._keeps_or_frees_nodes(scope, caller)
+        if not is_exempt and self._open.is_past_fair_part(account, limits.OPEN_REQUESTS, more=1):
+            message = past_fair_part(caller.account_name, self._open[account], "open requests")
+            raise Refused("too-many-requests", message)
+        with self._exempt.holding(path) if is_exempt else self._open.holding(account):
             if caller.is_admin:
                 await _while_wanted(scope, respond)
                 return
             allowance = self._allowance_of(caller)
-            await _admit(caller, allowance)
+            if not is_exempt:
+                await self._admit(caller, allowance)
             if scope["type"] != "http":  # a command's connection counts once, however long it is
                 await respond()
                 return
             meter.set(own := Meter(allowance))
             await own.run(_while_wanted(scope, respond))
+
+    async def _admit(self, caller: Caller, allowance: Allowance) -> None:
+        if allowance.wait() <= _LONGEST_DELAY:
+            await allowance.take()
+            return
+        with self._refusing.holding(caller.account):
+            await asyncio.sleep(min(self._refusing[caller.account] / _REFUSALS_A_SECOND, 20))
+        limit = f"the `request-rate` of {caller.account_name} is {allowance.rate:g}/s"
+        raise Refused("too-many-requests", f"there are too many requests: {limit}; try again later")
 
     def _allowance_of(self, caller: Caller) -> Allowance:
         rate = self._engine.state.policy.tenant(caller.account).request_rate
@@ -75,14 +78,6 @@ class RequestLimits:
         if not path or method != ("POST" if path[2] else "DELETE"):
             return False
         return is_vital(self._engine, caller, path[1], is_renewal=bool(path[2]))
-
-
-async def _admit(caller: Caller, allowance: Allowance) -> None:
-    if allowance.wait() > _LONGEST_DELAY:
-        await asyncio.sleep(_REFUSAL_DELAY)
-        limit = f"the `request-rate` of {caller.account_name} is {allowance.rate:g}/s"
-        raise Refused("too-many-requests", f"there are too many requests: {limit}; try again later")
-    await allowance.take()
 
 
 async def _while_wanted(scope: Scope, respond: Callable[[], Awaitable[None]]) -> None:

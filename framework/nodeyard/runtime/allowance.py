@@ -57,10 +57,13 @@ class Meter:
         try:
             yield
         finally:
-            self._paid -= time.thread_time() - began
-            if self._paid < 0:
-                self._allowance.charge(-self._paid / _SECONDS_OF_A_REQUEST)
-                self._paid = 0.0
+            self.spend(time.thread_time() - began)
+
+    def spend(self, seconds: float) -> None:
+        self._paid -= seconds
+        if self._paid < 0:
+            self._allowance.charge(-self._paid / _SECONDS_OF_A_REQUEST)
+            self._paid = 0.0
 
     @types.coroutine
     def run(self, work: Awaitable[T]) -> Generator[Any, Any, T]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -17,7 +18,7 @@ from nodeyard.engine.state.journal import Batch
 from nodeyard.engine.state.timers import backoff
 from nodeyard.model.codec import key_for
 from nodeyard.model.records import StackRecord
-from nodeyard.runtime.allowance import meter
+from nodeyard.runtime.allowance import Meter, meter
 from nodeyard.runtime.coordinator import COPY_MESSAGE, UNAVAILABLE_MESSAGE, Coordinator, Unavailable
 from nodeyard.runtime.drivers.adapter import DriverAdapter
 from nodeyard.runtime.inbox import Command, Inbox
@@ -33,6 +34,8 @@ T = TypeVar("T")
 
 ANY_CHANGE = "*"
 _RECOVERY_SECONDS = 1.0
+# A request pays for its part of a batch, but not for a long one that others may have caused.
+_LARGEST_PART_OF_BATCH = 0.005
 
 actor: ContextVar[Caller | None] = ContextVar("actor", default=None)
 """The caller of the current request. Commands check its token, and events record its name."""
@@ -66,6 +69,8 @@ class EngineLoop:
         self._workers = ThreadPool()
         self._inbox = Inbox(coordinator)
         self._waiters: dict[str, dict[asyncio.Future[None], None]] = {}
+        self._meters: list[Meter] = []
+        """Those of the requests that have a command in the next batch."""
         self._closed = False
         self._requested = False
         self._timer: asyncio.TimerHandle | None = None
@@ -83,6 +88,7 @@ class EngineLoop:
         """Apply `change` in the next batch, and return its result once that is committed."""
         if own := meter.get():
             change = own.running()(change)
+            self._meters.append(own)
         return await self._command(change, actor.get())
 
     async def own_command(self, change: Callable[[State], T]) -> T:
@@ -196,9 +202,14 @@ class EngineLoop:
             self._loop.call_soon(self._run_batch)
 
     def _run_batch(self) -> None:
-        self._requested = False
+        self._requested, meters, self._meters = False, self._meters, []
+        commands, began = len(self._inbox.commands), time.thread_time() if meters else 0.0
         if self._closed or not self._try_batches():
             self._inbox.reject_all()
+        if meters and commands:
+            each = min((time.thread_time() - began) / commands, _LARGEST_PART_OF_BATCH)
+            for own in meters:
+                own.spend(each)
 
     def _try_batches(self) -> bool:
         coordinator, recovering = self.coordinator, not self.coordinator.available
