@@ -223,6 +223,12 @@ def _cause(stack: Stack) -> str:
     return stack.reason or listed(unready, most=3)
 
 
+def _warnings(stack: Stack) -> str | None:
+    """A ready member has a reason only if something is amiss, such as a hold or a failed move."""
+    amiss = (f"{m.name} ({m.reason})" for m in stack.members if m.state == "ready" and m.reason)
+    return listed(amiss, most=3) or None
+
+
 def _row(stack: Stack) -> output.Row:
     return {
         "STACK": stack.name,
@@ -232,5 +238,5 @@ def _row(stack: Stack) -> output.Row:
         "READY": f"{sum(m.state == 'ready' for m in stack.members)}/{len(stack.members)}",
         "HOSTS": len({member.host for member in stack.members} - {None}) or None,
         "AGE": output.age(stack.created_at),
-        "REASON": _cause(stack) if stack.state == "degraded" else None,
+        "REASON": _cause(stack) if stack.state == "degraded" else _warnings(stack),
     }

@@ -5,6 +5,7 @@ import pytest
 from nodeyard.engine.control import admin
 from nodeyard.engine.nodes import holds
 from nodeyard.engine.stacks import members
+from nodeyard.engine.state.calls import Launch
 from nodeyard.engine.state.errors import Refused
 from tests.support.stacks import APART, distinct, hosts, lab, stack
 
@@ -270,3 +271,53 @@ def test_a_failed_launch_that_turns_up_on_another_host_does_not_move_its_member(
     sim.cloud.change(failed.id, host="h4")
     sim.until(lambda: sim.kinds("node.displaced"))
     assert yard.planned() == yard.hosts() != {"db-0": "h4"}
+
+
+def test_the_alarm_names_the_member_that_keeps_failing_and_not_one_that_failed_once(site):
+    yard = site(options={"faults": {"failed-migration": 1}})
+    placed = yard.ready(APART)
+    yard.migrate("db-2")
+    yard.sim.run(60)
+    yard.disable(placed["db-0"], evacuate=True)
+    told = set()
+    yard.sim.checks.append(
+        lambda: told.add(yard.sim.alarms().get("stack", "").partition(" keeps")[0])
+    )
+    yard.sim.run(600)
+    assert told == {"", "stack shop: db-0"}
+    assert yard.sim.kinds("alarm.cleared") == []
+    yard.enable(placed["db-0"])
+    yard.settle()
+
+
+@pytest.mark.parametrize("harm", [{"fault": "it is shut off"}, {"stopped": True}])
+def test_a_held_member_that_fails_is_kept_and_is_an_alarm(site, harm):
+    yard = site()
+    yard.ready(ONE)
+    held = yard.node("db-0")
+    yard.sim.do(holds.hold, held.id, "a look at its disk", 3600)
+    yard.sim.cloud.change(yard.server("db-0").id, **harm)
+    yard.sim.run(600)
+    assert "db-0 is failing, and is not replaced because" in yard.sim.alarms()["stack"]
+    assert yard.node("db-0") is held
+
+
+def test_a_hold_does_not_hide_a_failed_move(site):
+    yard = site(options={"faults": {"failed-migration": 1}})
+    yard.ready(ONE)
+    yard.migrate("db-0")
+    yard.sim.run(60)
+    yard.sim.do(holds.hold, yard.node("db-0").id, "a look", 3600)
+    _, reason = members.standing(yard.sim.state, yard.sim.state.stacks["shop"], "db-0")
+    assert reason.startswith("its node is held: a look; its move to host")
+
+
+def test_a_member_that_has_a_host_is_not_blamed_for_one_that_has_none(site):
+    yard = site(hosts(2), workers=1, call_timeout="1h")
+    yard.sim.hangs = lambda call: isinstance(call, Launch)
+    yard.apply(stack(rule="diversity", db=("small", 2)))
+    kept = yard.sim.state.stacks["shop"]
+    yard.sim.cloud.kill_host(yard.planned()["db-0"])
+    yard.sim.until(lambda: kept.unplaced)
+    assert members.has_not_started(yard.sim.state, kept.lease_of("db-1"))
+    assert kept.unplaced.startswith("cannot place db-0:")

@@ -86,6 +86,7 @@ def is_on_unlisted_host(state: State, provider: Provider, lease: Lease) -> bool:
 
 
 def standing(state: State, stack: Stack, member: str) -> tuple[MemberState, str]:
+    """Return a member's state and the reason. A ready member has a reason only as a warning."""
     lease = stack.lease_of(member)
     if lease is None:
         return MemberState.UNPLACED, stack.last_errors.get(member, "it is being planned")
@@ -106,9 +107,8 @@ def standing(state: State, stack: Stack, member: str) -> tuple[MemberState, str]
     if (status := state.statuses[node.id]).faults > 1:
         has_cause = status.broken_since or node.is_stopped
         return MemberState.FAILING, node.reason if has_cause else "it cannot be reached"
-    if node.state is NodeState.HELD:
-        return MemberState.READY, f"its node is held: {node.reason}"
-    return MemberState.READY, stack.last_errors.get(member, "")
+    held = f"its node is held: {node.reason}" if node.state is NodeState.HELD else None
+    return MemberState.READY, "; ".join(filter(None, (held, stack.last_errors.get(member))))
 
 
 def condition(state: State, stack: Stack) -> StackState:

@@ -90,6 +90,7 @@ def review(state: State, stack: Stack) -> None:
     for member in stack.last_errors.keys() - repairs.placing.keys() - repairs.leaving.keys():
         if stack.last_errors[member].startswith(_NO_PLACE):
             del stack.last_errors[member]
+    _end_streaks(state, stack, repairs)
     if not stack.needs_plan:
         stack.unplaced = None
         if all(len(own) == 1 and _is_active(state, own[0]) for own in stack.leases.values()):
@@ -141,7 +142,10 @@ def solved(state: State, call: Solve, result: Sequence[Plan] | DriverError) -> N
             commit.carry_out(state, draft, result[-1])
             stack.unplaced, stack.reshuffle = None, False
     except Refused as refusal:
-        _fail(state, stack, list(tried[0].actions), str(refusal))
+        # A draft also replans members that have a host already, and those are not to blame.
+        repairs, drafted = _find_repairs(state, stack, provider), list(tried[0].actions)
+        needy = [name for name in drafted if name in repairs.placing or name in repairs.leaving]
+        _fail(state, stack, needy or drafted, str(refusal))
 
 
 def _why_paused(state: State, stack: Stack) -> str | None:
@@ -161,6 +165,13 @@ def _persistent_failure(stack: Stack, member: str) -> str | None:
     cause = stack.last_errors.get(member, "")
     is_persistent = cause.startswith(_NO_PLACE) or stack.failures >= _FAILURES_BEFORE_ALARM
     return cause if is_persistent else None
+
+
+def _end_streaks(state: State, stack: Stack, repairs: _Repairs) -> None:
+    """Forget the failures of members that now run where they should, or have left the stack."""
+    for member in stack.streaks.keys() - repairs.placing.keys() - repairs.leaving.keys():
+        if all(_is_active(state, lease) for lease in stack.open_leases(member)):
+            del stack.streaks[member]
 
 
 def _mark(state: State, stack: Stack) -> None:
@@ -218,7 +229,16 @@ def _find_repairs(state: State, stack: Stack, provider: Provider) -> _Repairs:
         known = hosts.by_name.get(host or "")
         status = state.statuses[node.id] if node else NodeStatus()
         if node and node.state is NodeState.HELD:
-            pass  # An operator holds this node, so it is not replaced.
+            is_down = status.down_since is not None and repairs.is_due(
+                state.now, status.down_since + timeout
+            )
+            if (
+                is_down
+                or status.broken_since is not None
+                or (known and known.health is Health.DEAD)
+            ):
+                problem = f"{member} is failing, and is not replaced because its node is held"
+                repairs.alarms.append(f"{problem}; {_REMEDY.format(node.id)}")
         elif members.is_on_unlisted_host(state, provider, lease):
             repairs.alarms.append(f"{member} runs on {host}, which {provider.name} does not list")
         elif known and known.health is Health.DEAD:
@@ -330,7 +350,7 @@ def _fail(state: State, stack: Stack, names: list[str], cause: str) -> None:
     stack.reshuffle = False
     stack.unplaced = f"cannot place {listed(names, most=3)}: {cause}"
     for member in names:
-        stack.record_failure(state.now, member, f"{_NO_PLACE}: {cause}")
+        stack.back_off(state.now, member, f"{_NO_PLACE}: {cause}")
 
 
 def _check_rules(state: State, stack: Stack, provider: Provider, *, is_paused: bool) -> None:
@@ -360,9 +380,10 @@ def _raise_alarm(state: State, stack: Stack, obstacle: str | None, alarms: list[
         troubles.append(f"it cannot be repaired: {obstacle}")
     if stack.unplaced:
         troubles.append(stack.unplaced)
-    elif stack.failures >= _FAILURES_BEFORE_ALARM and stack.last_errors:
-        member, cause = next(reversed(stack.last_errors.items()))
-        troubles.append(f"{member} keeps failing: {cause}")
+    failing = [
+        name for name, (count, _) in stack.streaks.items() if count >= _FAILURES_BEFORE_ALARM
+    ]
+    troubles += [f"{name} keeps failing: {stack.streaks[name][1]}" for name in failing[:2]]
     for lease_id, since in list(stack.waiting_since.items()):
         lease = state.leases.get(lease_id)
         if lease is None or lease.site is None or lease.state is not LeaseState.PENDING:

@@ -53,6 +53,8 @@ class Stack:
     """By the id of a pending lease, when it began to wait."""
     last_errors: dict[str, str] = field(default_factory=dict)
     """By member, what last went wrong with placing, launching or moving it."""
+    streaks: dict[str, tuple[int, str]] = field(default_factory=dict)
+    """By member, how many of its launches or moves have failed in a row, and the last cause."""
     displaced: bool = True
     """Whether to check the rules again, because a member may have moved or the hosts changed."""
     reshuffle: bool = False
@@ -93,7 +95,12 @@ class Stack:
         return next(iter(self.open_leases(member)[1:]), None)
 
     def record_failure(self, now: float, member: str, cause: str) -> None:
-        """Record a failure, and delay the next plan with a back-off that starts at 0.25 seconds."""
+        """Record that a member's own launch or move has failed."""
+        self.streaks[member] = (self.streaks.get(member, (0, ""))[0] + 1, cause)
+        self.back_off(now, member, cause)
+
+    def back_off(self, now: float, member: str, cause: str) -> None:
+        """Record an error, and delay the next plan with a back-off that starts at 0.25 seconds."""
         self.last_errors[member] = cause
         if now >= self.plan_after:
             self.failures += 1
