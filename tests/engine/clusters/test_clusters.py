@@ -353,3 +353,41 @@ def test_a_worker_that_is_down_before_its_lease_is_active_is_left_to_its_cluster
     sim.cloud.change(server.id, **trouble)
     sim.run(300)
     assert (len(sim.nodes("ready")), sim.calls("delete server")) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("never-joins", "it did not join within 1m"),
+        ("boot-failure", "its lease ended"),
+        ("no-capacity", "there is no machine for 1 worker"),
+    ],
+)
+def test_workers_that_keep_failing_are_one_alarm_until_one_joins(simulate, fault, cause):
+    cluster = Cluster(simulate, options={"faults": {fault: 1}}, join_timeout="1m")
+    cluster.order(1)
+    cluster.sim.run(600)
+    assert "it cannot grow" in cluster.sim.alarms()["cluster"]
+    assert cause in cluster.sim.alarms()["cluster"]
+    assert not [each for each in cluster.sim.kinds("alarm.cleared") if "grow" in each.message]
+    cluster.cloud.behave(faults={})
+    cluster.settle()
+    assert "cluster" not in cluster.sim.alarms()
+
+
+def test_a_wait_for_capacity_is_an_alarm_after_a_minute_until_the_size_fits(simulate):
+    cluster = Cluster(simulate, provider={"limits": {"instances": 1}})
+    cluster.order(3)
+    cluster.sim.run(55)
+    assert cluster.sim.alarms() == {}
+    cluster.sim.run(30)
+    assert "it cannot grow: there is no machine for 2 workers" in cluster.sim.alarms()["cluster"]
+    cluster.scale(1)
+    cluster.sim.run(30)
+    assert cluster.sim.alarms() == {}
+
+
+def test_a_slow_boot_is_no_alarm(simulate):
+    cluster = Cluster(simulate, options={"boot_time": "4m"})
+    cluster.scale(2)
+    assert cluster.sim.kinds("alarm.raised") == []

@@ -3,7 +3,7 @@
 A cluster has one call at a time, so a cordon and the uncordon after it cannot be reordered.
 """
 
-from nodeyard.engine.clusters import autoscaler, dead_hosts, host_match, resize, workers
+from nodeyard.engine.clusters import autoscaler, dead_hosts, growth, host_match, resize, workers
 from nodeyard.engine.leases import managed
 from nodeyard.engine.state import State
 from nodeyard.engine.state.calls import Lane, SyncCluster, SyncResult
@@ -137,11 +137,13 @@ def _reconcile(state: State, cluster: Cluster, call: SyncCluster) -> None:
             autoscaler.choose_size(state, cluster, survey)
         wanted = resize.plan(state, cluster, record.size, drain=bool(record.drain), ordered=False)
         resize.carry_out(state, cluster, wanted)
+    growth.review(state, cluster)
 
 
 def raise_alarm(state: State, cluster: Cluster) -> None:
-    troubles = [f"its hosts cannot be listed: {cluster.fault}"] * bool(
-        cluster.fault
-    ) + cluster.troubles
+    troubles = [f"its hosts cannot be listed: {cluster.fault}"] if cluster.fault else []
+    if obstacle := growth.obstacle(state, cluster):
+        troubles.append(f"it cannot grow: {obstacle}")
+    troubles += cluster.troubles
     message = f"cluster {cluster.name}: {listed(troubles, most=3)}" if troubles else None
     state.journal.alarm("cluster", cluster.name, message)

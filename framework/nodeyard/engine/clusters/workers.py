@@ -26,14 +26,10 @@ def follow_lease(state: State, cluster: Cluster, worker: Worker) -> None:
     if record.stage is Stage.DELETING:
         return
     if lease is None or lease.closed_at is not None:
+        reason = f"its lease ended: {lease.reason if lease else 'no record is left'}"
         if not record.joined:
-            _back_off(state, cluster)
-        delete(
-            state,
-            cluster,
-            worker,
-            f"its lease ended: {lease.reason if lease else 'no record is left'}",
-        )
+            _back_off(state, cluster, reason)
+        delete(state, cluster, worker, reason)
     elif lease.state is LeaseState.PENDING:
         worker.waiting_since = min(worker.waiting_since, state.now)
         if delay := managed.long_wait(state, lease, worker.waiting_since):
@@ -134,6 +130,8 @@ def advance(state: State, cluster: Cluster, worker: Worker, call: SyncCluster) -
         if record.host is None and record.node not in state.nodes:
             drop(state, cluster, worker)
     elif survey and worker.lost and not (host and host.alive):
+        if not record.joined:
+            _back_off(state, cluster, "its node was lost before it joined")
         delete(state, cluster, worker, "its node was lost, and its host does not answer")
     elif record.stage in LEAVING:
         job_ids = None if jobs is None else [job.id for job in jobs]
@@ -144,7 +142,7 @@ def advance(state: State, cluster: Cluster, worker: Worker, call: SyncCluster) -
         cause = worker.ambiguity or f"its host {record.host_name} does not answer"
         cluster.troubles.append(f"node {record.node} cannot be removed while {cause}")
     if record.joined and worker.joined_at == state.now:
-        cluster.failures, cluster.last_activity = 0, state.now
+        cluster.failures, cluster.stalled, cluster.last_activity = 0, None, state.now
         _note(state, cluster, worker, "joined", "it has joined")
 
 
@@ -160,8 +158,9 @@ def _await_joining(
             f"node {record.node} seems not to have joined, but is kept: {cause}"
         )
     else:
-        _back_off(state, cluster)
-        delete(state, cluster, worker, f"it did not join within {format_duration(timeout)}")
+        reason = f"it did not join within {format_duration(timeout)}"
+        _back_off(state, cluster, reason)
+        delete(state, cluster, worker, reason)
 
 
 def _advance_removal(
@@ -210,7 +209,8 @@ def _begin_drain(state: State, cluster: Cluster, worker: Worker) -> str | None:
     return None
 
 
-def _back_off(state: State, cluster: Cluster) -> None:
+def _back_off(state: State, cluster: Cluster, cause: str) -> None:
+    cluster.last_failure = cause
     if state.now >= cluster.grow_after:
         cluster.failures += 1
         cluster.grow_after = state.now + backoff(cluster.failures, first=2.0, longest=300.0)

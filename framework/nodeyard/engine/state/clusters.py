@@ -63,6 +63,9 @@ class Cluster:
 
     failures: int = 0
     """The number of consecutive workers that failed to join."""
+    last_failure: str = ""
+    stalled: str | None = None
+    """Why it cannot grow. This lasts until a worker joins, so that retries do not clear it."""
     grow_after: float = -math.inf
     worker_capacity: Amounts | None = None
     """The resources that a new worker is expected to offer, based on the last one seen."""
@@ -85,6 +88,12 @@ class Cluster:
     @property
     def count(self) -> int:
         return sum(worker.counts for worker in self.workers.values())
+
+    @property
+    def is_short(self) -> bool:
+        """Whether fewer workers have joined than its size asks for."""
+        joined = sum(each.counts and each.record.joined for each in self.workers.values())
+        return joined < self.record.size
 
     @property
     def changing(self) -> bool:
