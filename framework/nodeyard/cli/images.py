@@ -12,6 +12,7 @@ from nodeyard.cli.options import AsJson, Quiet, States, group
 from nodeyard.cli.progress import ProgressBars
 from nodeyard.client import Client, ImageVersion
 from nodeyard.util import disk_formats
+from nodeyard.util.text import listed
 from nodeyard.util.units import format_size
 
 app = group()
@@ -97,6 +98,10 @@ def _follow(client: Client, version: ImageVersion, bars: ProgressBars) -> ImageV
 def _report(version: ImageVersion, as_json: bool) -> None:
     sentence = f"Version {version.version} of {version.image} is {version.state}."
     output.result(version, as_json, sentence)
+    if unchecked := [
+        it.provider for it in version.uploads if it.state == "ready" and not it.checked
+    ]:
+        output.remark(f"warning: no test node has booted from it on {listed(unchecked)}")
     if version.reason or version.state == "deleting":
         raise Failure(version.reason or "somebody has deleted it")
 
@@ -108,7 +113,8 @@ def _table(versions: Iterable[ImageVersion]) -> None:
             yield (*first, None, each.state, None, each.reason)
         for upload in each.uploads:
             current = "yes" if upload.current else None
-            yield (*first, upload.provider, upload.state, current, upload.reason)
+            state = "unchecked" if upload.state == "ready" and not upload.checked else upload.state
+            yield (*first, upload.provider, state, current, upload.reason)
 
     output.table(
         ("IMAGE", "VERSION", "SIZE", "AGE", "PROVIDER", "STATE", "CURRENT", "REASON"),

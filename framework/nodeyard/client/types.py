@@ -231,6 +231,7 @@ class Upload(_Response):
     state: str
     reason: str
     current: bool
+    checked: bool
     image_id: str | None
     sent: int
 

@@ -112,18 +112,14 @@ class ImageService(Service):
             raise
 
 
-def providers_of(state: State, version: Version) -> set[str]:
-    """Return the providers that have the version, are waiting for it, or failed to take it."""
-    return {*version.pending, *version.failures, *(it.provider for it in state.uploads_of(version))}
-
-
 def version_view(state: State, version: Version) -> wire.ImageVersion:
+    providers = sorted(versions.providers_of(state, version))
     return wire.ImageVersion.of(
         version,
         version=version.number,
         state=versions.condition(state, version),
-        reason=version.failure,
-        uploads=[_upload_view(state, version, it) for it in sorted(providers_of(state, version))],
+        reason=versions.trouble(state, version),
+        uploads=[_upload_view(state, version, it) for it in providers],
     )
 
 
@@ -141,6 +137,8 @@ def _upload_view(state: State, version: Version, name: str) -> wire.Upload:
             sent = call.sent
         elif provider and upload.state is UploadState.READY and provider.images.is_missing(upload):
             condition, reason = "missing", "the provider no longer lists it as usable"
+    elif name not in version.pending:
+        condition, reason = "missing", "the provider does not have it, and gets only new versions"
     elif provider and (trouble := provider.condition()[1]):
         reason += f": {trouble}"
     if name in version.failures:
@@ -148,5 +146,11 @@ def _upload_view(state: State, version: Version, name: str) -> wire.Upload:
     newest = uploads.good_ones(state, provider, version.image)[:1] if provider else []
     current, image_id = newest == [upload], upload.image_id if upload else None
     return wire.Upload(
-        provider=name, state=condition, reason=reason, current=current, image_id=image_id, sent=sent
+        provider=name,
+        state=condition,
+        reason=reason,
+        current=current,
+        checked=bool(upload and upload.checked),
+        image_id=image_id,
+        sent=sent,
     )

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from nodeyard.wire.base import Body, Key, Page, Time, View
 
-VERSION_STATES = ("building", "uploading", "checking", "ready", "failed", "deleting")
+VERSION_STATES = ("building", "uploading", "checking", "ready", "missing", "failed", "deleting")
 
 
 class BuildRequest(Body):
@@ -24,6 +24,7 @@ class Upload(View):
     state: str = Field(description="uploading, checking, ready, missing, failed or deleting.")
     reason: str
     current: bool = Field(description="Whether new nodes boot this version.")
+    checked: bool = Field(description="Whether a test node has booted from it on this provider.")
     image_id: str | None
     sent: int = Field(description="How many bytes have been uploaded.")
 
@@ -32,9 +33,10 @@ class ImageVersion(View):
     image: str
     version: int
     state: str = Field(
-        description="`ready` once no upload is pending and at least one provider can boot it."
+        description="`ready` once no upload is pending and at least one provider can boot it. "
+        "`missing` if every provider that had it has lost it."
     )
-    reason: str | None = Field(description="What has gone wrong, if anything has.")
+    reason: str | None = Field(description="Where it has failed or is missing, if anywhere.")
     format: str
     size: int
     created_at: Time

@@ -184,6 +184,7 @@ def test_a_version_that_is_not_listed_rests_and_is_never_deleted_for_it(images):
     images.sim.run(600)
     assert images.lease() == 1
     assert "ubuntu:2 is missing or unusable" in images.sim.alarms()["images"]
+    assert (images.state_of(1), images.state_of(2)) == ("ready", "missing")
     images.cloud.change(newest.id, listed_at=0)
     images.sim.run(600)
     assert (images.lease(), images.sim.alarms()) == (2, {})
@@ -381,3 +382,23 @@ def test_an_image_that_listings_left_out_is_not_swept_from_under_a_node(images):
     assert images.held() == [1, 2]
     sim.release(lease)
     sim.until(lambda: images.held() == [2])
+
+
+def test_a_version_that_one_provider_has_lost_says_so(simulate):
+    images = Images(simulate, {"east": booting(), "west": booting()})
+    images.add()
+    west = images.sim.clouds["west"]
+    west.change(west.things("image")[0].id, listed_at=math.inf)
+    images.sim.run(600)
+    trouble = versions.trouble(images.sim.state, images.sim.state.versions["ubuntu:1"])
+    assert (images.state_of(1), trouble) == ("ready", "it is missing from west")
+
+
+def test_a_provider_that_was_added_later_is_an_alarm_until_the_next_version(images):
+    images.add()
+    images.sim.sections["images"]["ubuntu"]["providers"].append("west")
+    images.sim.reload(images.providers | {"west": booting()})
+    images.sim.run(600)
+    assert "ubuntu:1 is not on west" in images.sim.alarms()["image-missing"]
+    images.add()
+    assert images.sim.alarms() == {}

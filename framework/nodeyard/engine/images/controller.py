@@ -10,6 +10,7 @@ from nodeyard.engine.state.provider import Provider
 from nodeyard.engine.state.quarantine import IMAGES, blaming
 from nodeyard.model.codec import Stored
 from nodeyard.model.records import Lease, LeaseState, UploadState
+from nodeyard.util.text import listed
 
 
 def recover(state: State, stored: Stored) -> None:
@@ -87,6 +88,7 @@ def _review(state: State) -> None:
         for image in state.policy.images:
             builds.schedule(state, image)
         _raise_alarms(state)
+        _raise_alarms_for_left_out(state)
     for provider in state.providers.values():
         uploads.choose_current(state, provider)
 
@@ -120,3 +122,14 @@ def _raise_alarms(state: State) -> None:
         version = newest.get(image) if image in state.policy.images else None
         message = f"{version.id} failed: {version.failure}" if version and version.failure else None
         state.journal.alarm("image-failed", image, message)
+
+
+def _raise_alarms_for_left_out(state: State) -> None:
+    messages = {
+        version.image: f"{version.id} is not on {listed(names)}; add or build a new version"
+        for version in state.versions.values()
+        if (names := versions.left_out(state, version))
+    }
+    raised = [subject for code, subject in state.journal.alarms if code == "image-missing"]
+    for image in dict.fromkeys([*raised, *messages]):
+        state.journal.alarm("image-missing", image, messages.get(image))

@@ -129,9 +129,53 @@ def condition(state: State, version: Version) -> str:
     if version.pending:
         sent = all(states.get(name) is UploadState.CHECKING for name in version.pending)
         return "checking" if sent else "uploading"
-    if UploadState.READY in states.values():
-        return "ready"
+    if ready := _ready_uploads(state, version):
+        return "missing" if all(_has_vanished(state, each) for each in ready) else "ready"
     return "failed" if version.failure else "deleting"
+
+
+def trouble(state: State, version: Version) -> str | None:
+    """Say where the version has failed, and where it is missing."""
+    vanished = [it.provider for it in _ready_uploads(state, version) if _has_vanished(state, it)]
+    missing = sorted({*vanished, *left_out(state, version)})
+    causes = (version.failure, missing and f"it is missing from {listed(missing)}")
+    return "; ".join(cause for cause in causes if cause) or None
+
+
+def left_out(state: State, version: Version) -> list[str]:
+    """Return the image's providers that lack its newest version and are not going to get it."""
+    policy = state.policy.images.get(version.image)
+    if not (policy and _ready_uploads(state, version)):
+        return []
+    known = _sent_to(state, version)
+    lacking = [name for name in policy.providers if name not in known]
+    newer = (
+        each
+        for each in state.versions.values()
+        if each.image == version.image and each.number > version.number
+    )
+    is_superseded = lacking and any(
+        not (it.withdrawn or it.building or it.build_failure) for it in newer
+    )
+    return [] if is_superseded else lacking
+
+
+def providers_of(state: State, version: Version) -> set[str]:
+    """Return the providers that have the version, or that should have it."""
+    return {*_sent_to(state, version), *left_out(state, version)}
+
+
+def _sent_to(state: State, version: Version) -> set[str]:
+    return {*version.pending, *version.failures, *(it.provider for it in state.uploads_of(version))}
+
+
+def _ready_uploads(state: State, version: Version) -> list[Upload]:
+    return [each for each in state.uploads_of(version) if each.state is UploadState.READY]
+
+
+def _has_vanished(state: State, upload: Upload) -> bool:
+    provider = state.providers.get(upload.provider)
+    return provider is not None and provider.images.is_missing(upload)
 
 
 def _is_last_usable(state: State, upload: Upload) -> bool:

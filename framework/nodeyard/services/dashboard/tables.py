@@ -12,16 +12,17 @@ from nodeyard.engine.explain.holders import Holders
 from nodeyard.engine.images import versions
 from nodeyard.engine.state import State
 from nodeyard.engine.state.lease_queue import Shape, Waiter
-from nodeyard.model.records import Event, Lease, LeaseState, Node, NodeState
+from nodeyard.model.records import Event, Lease, LeaseState, Node, NodeState, UploadState, Version
 from nodeyard.services.dashboard.filters import ROWS, Filters, Json, metadata_pairs
-from nodeyard.services.images import providers_of, version_view
+from nodeyard.services.images import version_view
 from nodeyard.services.leases import lease_view
 from nodeyard.services.nodes import node_view
 from nodeyard.wire import overview
 from nodeyard.wire.images import VERSION_STATES
 
 _QUEUE_ROWS = 20
-_NOT_IN_LEASE_ROW = {"unconfirmed", "lost_nodes", "host", "created_by", "ttl_seconds", "key"}
+_IMAGE_STATES = (*VERSION_STATES, "degraded", "unchecked")
+_NOT_IN_LEASE_ROW = {"unconfirmed", "lost_nodes", "host", "ttl_seconds", "key"}
 
 _STATE, _TENANT = attrgetter("state"), attrgetter("tenant")
 
@@ -102,12 +103,26 @@ def events(state: State, filters: Filters, rows: int = ROWS) -> Json:
     return filters.one_page(list(found), overview.Event.of, rows)
 
 
+def _image_condition(state: State, version: Version) -> str:
+    """The API calls a version ready if any provider can boot it. The page asks more of it."""
+    if (condition := versions.condition(state, version)) != "ready":
+        return condition
+    if versions.trouble(state, version):
+        return "degraded"
+    ready = (each for each in state.uploads_of(version) if each.state is UploadState.READY)
+    return condition if all(each.checked for each in ready) else "unchecked"
+
+
 def images(state: State, filters: Filters) -> Json:
     found = (
         version
         for version in reversed(state.versions.values())
         if filters.matches(version.id, version.format)
-        and (not filters.provider or filters.provider in providers_of(state, version))
+        and (not filters.provider or filters.provider in versions.providers_of(state, version))
     )
-    condition, row = partial(versions.condition, state), partial(version_view, state)
-    return filters.one_page_by_state(found, VERSION_STATES, condition, row)
+    condition = partial(_image_condition, state)
+
+    def row(version: Version) -> Json:
+        return version_view(state, version).model_dump() | {"state": condition(version)}
+
+    return filters.one_page_by_state(found, _IMAGE_STATES, condition, row)
