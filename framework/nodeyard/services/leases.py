@@ -80,7 +80,8 @@ class LeaseService(Service):
         lease_id = names.lease_id(self.state, caller, lease_id)
         lease = permissions.find_lease(self.state, caller, lease_id)
         permissions.authorize_change(self.state, caller, lease)
-        by = "its holder" if lease.tenant == caller.tenant else "an admin"
+        other = "an admin" if caller.is_admin else f"{caller.name}, another token of its tenant"
+        by = "its holder" if lease.created_by == caller.name else other
         await self.engine.command(lambda state: leases.release(state, lease_id, by))
         return await self.get(caller, lease_id)
 
