@@ -4,11 +4,13 @@ import asyncio
 import os
 import resource
 import signal
+import socket
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import uvloop
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -17,8 +19,9 @@ from nodeyard import __version__
 from nodeyard.api.app import create_app
 from nodeyard.api.http.listener import CannotListen, Listener
 from nodeyard.api.http.tls import BadCertificate
-from nodeyard.api.problems import problem
+from nodeyard.api.page.standby import Standby
 from nodeyard.config.loading import Config
+from nodeyard.config.settings import split_address
 from nodeyard.engine.leases import leases
 from nodeyard.engine.state import State
 from nodeyard.engine.state.caller import ADMIN
@@ -31,6 +34,7 @@ from nodeyard.runtime.logs import log, start_logging
 from nodeyard.runtime.loop import ANY_CHANGE, EngineLoop
 from nodeyard.sdk import SystemClock
 from nodeyard.services.authentication import SECRET_PREFIX, Authenticator
+from nodeyard.store.base import Leader
 from nodeyard.store.sqlite import SQLiteStore
 from nodeyard.util import limits, state_files
 
@@ -105,8 +109,7 @@ async def _serve_as_replica(config: Config, log_level: int) -> None:
     for warning in config.warnings:
         log.warning("%s", warning)
     replica = Replica(config, factory, token, given=bool(_given_token()))
-    standby = problem("unavailable", "this server is a standby")
-    app: ASGIApp = standby
+    app: ASGIApp
 
     def on_leading(engine: EngineLoop) -> None:
         nonlocal app
@@ -118,7 +121,9 @@ async def _serve_as_replica(config: Config, log_level: int) -> None:
         await (app if replica.leads else standby)(scope, receive, send)
 
     with closing(replica), closing(_listen(config, temporary=False)) as listener:
-        election = asyncio.create_task(replica.run(listener.url, on_leading))
+        url = _url_for_others(config, listener.url)
+        app = standby = Standby(Leader(url=url), lambda: replica.leader)
+        election = asyncio.create_task(replica.run(url, on_leading))
         reloads: set[asyncio.Task[None]] = set()
 
         def reload() -> None:
@@ -193,7 +198,7 @@ class BackgroundServer:
         def release(state: State) -> None:
             for lease in state.leases.values():
                 if lease.ends_with_server:
-                    leases.release(state, lease.id)
+                    leases.release(state, lease.id, "the temporary server of `nodeyard run`")
 
         if not self.engine.coordinator.is_copy:
             self.command(release)
@@ -271,6 +276,14 @@ def _listen(config: Config, *, temporary: bool) -> Listener:
         return Listener(config.settings, temporary=temporary)
     except (BadCertificate, CannotListen) as error:
         raise StartError(str(error)) from None
+
+
+def _url_for_others(config: Config, url: str) -> str:
+    """If the server listens on every address, put its machine's name in place of loopback."""
+    if split_address(config.settings.listen)[0] not in ("0.0.0.0", "::"):
+        return url
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{socket.gethostname()}:{parts.port}"
 
 
 def _print_link(url: str, authenticator: Authenticator) -> None:

@@ -8,7 +8,10 @@ from importlib import resources
 import pytest
 
 from nodeyard.client import Client
+from nodeyard.engine.state.caller import ADMIN
+from nodeyard.services.dashboard.filters import Filters
 from nodeyard.services.dashboard.snapshots import VIEWS, poll_delay
+from nodeyard.util import units
 from tests.support.processes import Yard, eventually
 
 FILES = {each.name: each for each in (resources.files("nodeyard.api.page") / "static").iterdir()}
@@ -218,3 +221,44 @@ def test_a_reply_is_held_until_a_change_and_is_not_sent_to_a_token_revoked_meanw
 
 def test_a_costly_snapshot_earns_a_longer_rest():
     assert [poll_delay(work) for work in (0.001, 0.1, 10)] == [1, 5, 30]
+
+
+@pytest.mark.parametrize(
+    ("search", "text", "is_match"),
+    [
+        ("n-abcdefgh-1", "n-abcdefgh-12", False),
+        ("N-abcdefgh-1", "it lost n-abcdefgh-1.", True),
+        ("n-abcdefgh", "n-abcdefgh-12", True),
+        ('"10.0.0.1"', "10.0.0.1.example.org", False),
+        ("\u201cdb\u201d", "db-1", False),
+        ('"a (b"', "A (b)", True),
+        ('"two words"', "words, two", False),
+        ('""', "anything", True),
+    ],
+)
+def test_ids_and_quoted_terms_match_exactly(search, text, is_match):
+    assert Filters(ADMIN, search).matches(text) is is_match
+
+
+def test_the_page_counts_the_same_resources_in_bytes_as_the_server():
+    assert f"/^{units._SIZED.pattern}$/" in FILES["format.js"].read_text()
+
+
+def test_a_tenant_is_sent_no_hosts(busy):
+    assert look(busy, "hosts")["content"]["total"] == len(HOSTS)
+    assert look(busy, "hosts", token=busy.user)["content"]["total"] == 0
+
+
+def test_signing_out_ends_what_the_browsers_token_made_and_no_other_sign_in(busy):
+    def post(path, token):
+        return busy.http.post(path, headers={"Authorization": f"Bearer {token}"}).json()
+
+    def sign_in(token):
+        code = post("/v1/sign-in-links", token)["path"].partition("=")[2]
+        return post("/page/sign-in", code)["token"]
+
+    own, other = sign_in(busy.user), sign_in(busy.user)
+    grandchild = sign_in(sign_in(own))
+    assert post("/page/sign-out", own) == {"ended": True}
+    for token, status in ((own, 401), (grandchild, 401), (other, 200), (busy.user, 200)):
+        look(busy, "nodes", token=token, status=status)

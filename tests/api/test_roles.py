@@ -40,6 +40,7 @@ ROUTES = {
     "GET /page/{file}": (OPEN, None),
     "GET /page/api/{view}": (EVERYONE, None),
     "POST /page/sign-in": (set(), None),  # it takes a link's code, and no token
+    "POST /page/sign-out": (set(), None),  # it takes only a browser's token
     "POST /v1/leases": (USERS, {"nodes": {"small": 1}, "ttl": "1s"}),
     "GET /v1/leases": (EVERYONE, None),
     "GET /v1/leases/{lease_id}": (EVERYONE, None),

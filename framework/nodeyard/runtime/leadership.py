@@ -10,8 +10,8 @@ from nodeyard.runtime.coordinator import Coordinator, needs_restart
 from nodeyard.runtime.drivers.factory import DriverFactory
 from nodeyard.runtime.logs import log
 from nodeyard.runtime.loop import EngineLoop
-from nodeyard.store.base import Store, StoreBusy, StoreError, StoreMissing
-from nodeyard.store.etcd import EtcdStore, share_token
+from nodeyard.store.base import Leader, Store, StoreBusy, StoreError, StoreMissing
+from nodeyard.store.etcd import EtcdStore, HasLeader, share_token
 from nodeyard.store.factory import access_of
 from nodeyard.store.gateway import Gateway, Unreachable
 from nodeyard.util import state_files
@@ -25,6 +25,8 @@ class Replica:
     def __init__(self, config: Config, factory: DriverFactory, token: str, *, given: bool) -> None:
         """Unless the operator has `given` the admin `token`, the replicas' shared one is used."""
         self.token = token
+        self.leader: Leader | None = None
+        """The other process that led at the last look, if there was one."""
         self._config, self._factory = config, factory
         self._shares_token = not given
         # Reused across elections, since logging in is slow and it remembers a working member.
@@ -43,8 +45,10 @@ class Replica:
         while True:
             try:
                 with closing(await self._campaign(url)) as store:
+                    self.leader = None
                     await self._lead(store, on_leading)
             except (StoreBusy, StoreMissing, Unreachable) as error:
+                self.leader = error.leader if isinstance(error, HasLeader) else None
                 # Each etcd member gives a different cause, so ignore that and log an outage once.
                 if (summary := str(error).partition(": ")[0]) != self._last_warning:
                     self._last_warning = summary

@@ -4,7 +4,7 @@ import hashlib
 import hmac
 import math
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass
 
 from nodeyard.engine.auth import tokens
 from nodeyard.engine.state.caller import ADMIN, Caller
@@ -28,12 +28,22 @@ def digest(secret: str) -> str:
 
 
 @dataclass(frozen=True, slots=True)
+class _Browser(Caller):
+    origin: str = ""
+    """The digest of the browser's token, or of the first one if it came from another's link."""
+
+
+@dataclass(frozen=True, slots=True)
 class _TemporaryToken:
     """A sign-in link's code or a browser's token. It acts as its creator, and is not stored."""
 
     caller: Caller
     expires_at: float
     is_link: bool
+
+    @property
+    def origin(self) -> str | None:
+        return self.caller.origin if isinstance(self.caller, _Browser) else None
 
 
 class Authenticator:
@@ -50,7 +60,9 @@ class Authenticator:
         if token := self._engine.state.tokens.get(given):
             return self._checked(Caller.of(token))
         if (found := self._temporary.get(given)) and not found.is_link:
-            return self._checked(replace(found.caller, expires_at=found.expires_at))
+            fields = asdict(found.caller)
+            fields.update(expires_at=found.expires_at, origin=found.origin or given)
+            return self._checked(_Browser(**fields))
         raise Refused("unauthorized", "the token is not valid")
 
     def new_link(self, caller: Caller) -> SignInLink:
@@ -65,6 +77,13 @@ class Authenticator:
             raise Refused("unauthorized", message)
         del self._temporary[digest(code)]
         return self._issue(self._checked(found.caller), _BROWSER_SECONDS, is_link=False)
+
+    def sign_out(self, secret: str) -> None:
+        """End a browser's token, and all that were made with it."""
+        given = digest(secret)
+        if self._temporary.pop(given, None) is None:
+            raise Refused("unauthorized", "this is not the token of a browser that is signed in")
+        self._temporary = {key: it for key, it in self._temporary.items() if it.origin != given}
 
     def _checked(self, caller: Caller) -> Caller:
         tokens.require_valid(self._engine.state, caller, self._now())

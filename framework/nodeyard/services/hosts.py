@@ -19,10 +19,10 @@ class HostService(Service):
             for name, known in each.hosts.by_name.items()
             if known.health in chosen
         )
-        return paging.page(wire.HostPage, numbered, lambda item: _host_view(state, *item))
+        return paging.page(wire.HostPage, numbered, lambda item: host_view(state, *item))
 
     def get(self, name: str, provider: str | None) -> wire.Host:
-        return _host_view(self.state, host_admin.find(self.state, name, provider), name)
+        return host_view(self.state, host_admin.find(self.state, name, provider), name)
 
     async def disable(
         self, name: str, provider: str | None, body: wire.DisableRequest
@@ -37,7 +37,7 @@ class HostService(Service):
         def enable(state: State) -> wire.Host:
             owner = host_admin.find(state, name, provider)
             host_admin.enable(state, owner, name)
-            return _host_view(state, owner, name)
+            return host_view(state, owner, name)
 
         return await self.engine.command(enable)
 
@@ -47,7 +47,7 @@ class HostService(Service):
         )
 
 
-def _host_view(state: State, provider: Provider, name: str) -> wire.Host:
+def host_view(state: State, provider: Provider, name: str) -> wire.Host:
     hosts, record = provider.hosts, provider.hosts.records.get(name)
     ledger, known = hosts.ledger, hosts.by_name.get(name)
     host = ledger.hosts[ledger.columns[name]] if known else None

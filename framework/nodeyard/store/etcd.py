@@ -31,6 +31,12 @@ _OPERATIONS = 120
 _PART_BYTES = 512 << 10
 
 
+class HasLeader(StoreBusy):
+    def __init__(self, name: str, leader: Leader) -> None:
+        super().__init__(f"the store {name} is in use by its leader ({leader})")
+        self.leader = leader
+
+
 class EtcdSnapshot(Snapshot):
     def __init__(
         self, gateway: Gateway, *, must_exist: bool = True, any_format: bool = False
@@ -131,7 +137,7 @@ class EtcdStore(LastingStore):
         self.name, self.identity, self.fingerprint = seen.name, seen.identity, seen.fingerprint
         self.format_version = seen.format_version
         if leader := seen.leader():
-            raise StoreBusy(f"the store {self.name} is in use by its leader ({leader})")
+            raise HasLeader(self.name, leader)
         with ExitStack() as opened:
             asked = time.monotonic()
             self._lease = int(gateway.call("lease/grant", {"TTL": LEADER_SECONDS})["ID"])

@@ -16,6 +16,13 @@ _QUIET = (
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>&amp;\"'"
 TOO_WIDE = "all => all.filter((e) => e.scrollWidth > e.clientWidth).map((e) => e.className)"
 
+# A stand-in for the server's answer to a tenant that sends too much.
+TOO_MANY = {
+    "status": 429,
+    "headers": {"Content-Type": "application/problem+json", "Retry-After": "2"},
+    "json": {"status": 429, "code": "too-many-requests", "detail": "the tenant sends too much"},
+}
+
 # The least contrast of any text with what is behind it, as WCAG 2 reckons it.
 WORST_CONTRAST = """() => {
   const paint = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true});

@@ -53,3 +53,12 @@ def scene(tmp_path_factory):
     """For tests that change nothing."""
     with closing(Yard(tmp_path_factory.mktemp("scene"))) as yard:
         yield stage(yard)
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    """A server with two leases, which starts much sooner than the scene."""
+    with closing(Yard(tmp_path_factory.mktemp("plain"))) as yard:
+        client = yard.fake().start().client
+        yard.leases = [client.acquire("small"), client.acquire("large")]
+        yield yard

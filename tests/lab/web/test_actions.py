@@ -39,7 +39,7 @@ def test_a_refused_hold_keeps_what_was_typed(yard, visit):
 
     page.get_by_label("For how long").fill("3h")
     button(page, "Hold node").click()
-    expect(page.locator("aside")).to_contain_text("Hold endsin 2h")
+    expect(page.locator("aside")).to_contain_text("Hold endsin 3h")
     assert client.get_node(node.id).hold.reason == "a core dump"
 
 
@@ -149,7 +149,7 @@ def test_each_role_is_offered_what_it_may_do(yard, visit):
     expect(page.locator("#caller")).to_have_text("runner · user · ci")
     expect(page.get_by_role("article", name="Provider sandbox")).to_be_visible()
     expect(page.locator("main button")).to_have_count(0)
-    expect(page.get_by_role("link", name="Clusters")).to_have_count(0)
+    expect(page.get_by_role("link", name=re.compile("Clusters|Hosts"))).to_have_count(0)
     page.keyboard.press("3")
     expect(page.get_by_role("table", name="Leases").get_by_role("link")).to_have_text([own.id])
     button(page, f"Release {own.id}").click()

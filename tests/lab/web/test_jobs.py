@@ -10,7 +10,15 @@ from playwright.sync_api import expect
 
 from nodeyard.client import Client
 from nodeyard.util import limits
-from tests.lab.web.browser import MARKUP, TOO_WIDE, WORST_CONTRAST, button, rows, set_hidden
+from tests.lab.web.browser import (
+    MARKUP,
+    TOO_MANY,
+    TOO_WIDE,
+    WORST_CONTRAST,
+    button,
+    rows,
+    set_hidden,
+)
 from tests.support.processes import Yard, eventually
 
 STEPS = 'for n in $(seq 99); do until [ -e "$0/$n" ]; do sleep 0.05; done; . "$0/$n"; done'
@@ -160,7 +168,7 @@ def test_a_gap_is_marked_with_its_size(server, shell, visit):
     job.run(rf"head -c {size - 6} /dev/zero | tr '\0' '\r'; echo after")
     wait_for_output(server, job, len("before\n") + size)
     set_hidden(page, False)
-    gap = "Missing before this point: 12,345 bytes of stdout, which the server no longer keeps."
+    gap = "Missing before this point: 12.1 KiB of stdout, which the server no longer keeps."
     expect(lines(page)).to_have_text(["before", gap, "after"])
 
 
@@ -171,7 +179,9 @@ def test_a_huge_log_shows_its_end_and_follows_it_unless_scrolled_up(server, shel
     page = visit(server, f"jobs?show={job.id}")
     log = page.get_by_role("log")
     expect(lines(page).last).to_have_text("800000")
-    expect(page.locator("#output > p")).to_contain_text(f"{size - limits.LOG_BYTES:,} bytes of")
+    expect(page.locator("#output > p")).to_contain_text(
+        f"{(size - limits.LOG_BYTES) / 2**20:.1f} MiB of"
+    )
     job.run("echo followed")
     expect(lines(page).last).to_have_text("followed")
     assert (lines(page).count(), log.evaluate(AT_THE_END)) == (2_000, True)
@@ -223,7 +233,7 @@ def test_each_caller_sees_only_what_it_may(server, shell, visit):
     admins = server.client.start_job(own.node.id, ["sleep", "600"])
     own.run("echo mine")
     page = visit(server, f"jobs?show={own.id}", token=user)
-    expect(rows(page).locator("td:first-child")).to_have_text([admins.id, own.id])
+    expect(rows(page).locator("td:first-child a")).to_have_text([admins.id, own.id])
     expect(lines(page)).to_have_text(["mine"])
     expect(page.locator("main button")).to_have_count(1)
     expect(button(page, f"Cancel {own.id}")).to_be_visible()
@@ -263,3 +273,12 @@ def test_the_output_goes_on_after_a_restart_with_nothing_repeated(yard, page, tm
     job.run("echo after")
     expect(lines(page)).to_have_text(["before", "meanwhile", "after"])
     expect(page.locator("#output")).to_contain_text("Waiting for more output.")
+
+
+def test_the_output_outlasts_errors_from_a_proxy_and_a_request_to_slow_down(server, shell, visit):
+    job, page = shell(), visit(server)
+    job.run("echo still here")
+    for answer in ({"status": 404, "body": "404 page not found"}, TOO_MANY):
+        page.route("**/log?*", partial(lambda how, route: route.fulfill(**how), answer), times=1)
+    page.goto(f"{server.url}/#jobs?show={job.id}")
+    expect(lines(page)).to_have_text(["still here"])

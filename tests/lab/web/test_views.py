@@ -17,7 +17,16 @@ SIGNS = {
     "clusters": "5 of 5 workers",
     "images": "debian:1",
     "events": "lease.pending",
+    "hosts": "metal-6",
 }
+# Press j down the rows and k back up, and note which row has the focus after each key.
+WALK = """stops => {
+  const keys = [...stops.map(() => "j"), ...stops.slice(1).map(() => "k")];
+  return [stops.length, keys.map((key) => {
+    document.activeElement.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true}));
+    return stops.findIndex((stop) => stop.contains(document.activeElement));
+  })];
+}"""
 
 
 def each_view(page, yard):
@@ -125,6 +134,15 @@ def test_the_keyboard_reaches_a_detail_and_comes_back(scene, visit):
     expect(link).to_be_focused()
     page.keyboard.press("?")
     expect(page.get_by_role("dialog", name="Keys")).to_be_visible()
+
+
+def test_j_and_k_reach_every_row_of_every_view(scene, visit):
+    page = visit(scene)
+    for view in each_view(page, scene):
+        stops = ".alarm, article, tbody tr" if view == "overview" else "tbody tr, .member"
+        count, reached = page.locator(f"main :is({stops})").evaluate_all(WALK)
+        assert count > 0 or view == "jobs"
+        assert reached == [*range(count), *reversed(range(count - 1))], view
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

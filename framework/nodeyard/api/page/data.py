@@ -1,4 +1,4 @@
-"""The routes through which the web page signs in and fetches its data."""
+"""The routes through which the web page signs in and out, and fetches its data."""
 
 from typing import Annotated
 
@@ -25,6 +25,12 @@ def add_sign_in_route(router: APIRouter, authenticator: Authenticator) -> None:
         token, expires_at = authenticator.sign_in(bearer(request.headers))
         response.headers.update(NO_STORE)
         return {"token": token, "expires_at": format_time(expires_at)}
+
+    @router.post("/page/sign-out")
+    async def sign_out(request: Request) -> dict[str, bool]:
+        """End the browser's token. Any other token stays valid, since others may share it."""
+        authenticator.sign_out(bearer(request.headers))
+        return {"ended": True}
 
 
 def add_routes(router: APIRouter, engine: EngineLoop, authenticator: Authenticator) -> None:

@@ -41,7 +41,16 @@ def _files() -> dict[str, bytes]:
     return {each.name: each.read_bytes() for each in found if PurePath(each.name).suffix in _TYPES}
 
 
-def _serve(name: str, request: Request) -> Response:
+def has(name: str) -> bool:
+    return name in _files()
+
+
+def serve_unavailable(name: str) -> Response:
+    headers = _HEADERS | {"Cache-Control": "no-store", "Retry-After": "1"}
+    return Response(_files()[name], 503, headers, _TYPES[PurePath(name).suffix])
+
+
+def serve(name: str, request: Request) -> Response:
     if (content := _files().get(name)) is None:
         raise Refused("not-found", f"the page has no file {quote(name)}")
     headers = _HEADERS | {"ETag": f'"{hashlib.sha256(content).hexdigest()[:16]}"'}
@@ -53,8 +62,8 @@ def _serve(name: str, request: Request) -> Response:
 def add_routes(router: APIRouter) -> None:
     @router.get("/")
     async def get_page(request: Request) -> Response:
-        return _serve("index.html", request)
+        return serve("index.html", request)
 
     @router.get("/page/{file}")
     async def get_page_file(file: str, request: Request) -> Response:
-        return _serve(file, request)
+        return serve(file, request)

@@ -1,6 +1,7 @@
 """The cards of stacks and clusters. A large one is cut short, and shows its problems first."""
 
 from functools import partial
+from itertools import islice
 
 from nodeyard.engine.stacks import members
 from nodeyard.engine.stacks.members import MemberState, StackState
@@ -10,9 +11,11 @@ from nodeyard.services.clusters import cluster_view
 from nodeyard.services.dashboard.filters import Filters, Json
 from nodeyard.services.stacks import member_view, stack_summary
 from nodeyard.wire.clusters import Cluster
+from nodeyard.wire.stacks import Member
 
 _CARDS = 6
 _MEMBERS = 120
+_WARNINGS = 5
 _HOSTS = 50
 _CLUSTER_STATES = ("ready", "changing", "degraded")
 
@@ -29,10 +32,24 @@ def _matching_members(state: State, stack: Stack, filters: Filters) -> list[str]
     return [name for name in names if filters.matches(stack.name, name, host(name))]
 
 
+def _member_chip(member: Member) -> Json:
+    node = member.node
+    return member.model_dump(exclude={"node", "allocation"}) | {
+        "node": node and node.id,
+        "is_held": bool(node and node.hold),
+    }
+
+
 def _stack_card(state: State, filters: Filters, stack: Stack) -> Json:
     record, names = stack.record, _matching_members(state, stack, filters)
+    standings = {name: members.standing(state, stack, name) for name in record.members}
+    amiss = {
+        name: reason
+        for name, (condition, reason) in standings.items()
+        if reason and condition in (MemberState.READY, MemberState.FAILING)
+    }
     if len(names) > _MEMBERS:
-        names.sort(key=lambda name: members.standing(state, stack, name)[0] is MemberState.READY)
+        names.sort(key=lambda name: (name not in amiss, standings[name][0] is MemberState.READY))
     drawn = [member_view(state, stack, name) for name in names[:_MEMBERS]]
     provider, troubles = state.providers.get(record.provider), {}
     if provider and filters.caller.sees_all:
@@ -43,10 +60,9 @@ def _stack_card(state: State, filters: Filters, stack: Stack) -> Json:
     return stack_summary(state, stack) | {
         "size": len(record.members),
         "matching": len(names),
-        "members": [
-            each.model_dump(exclude={"node", "allocation"}) | {"node": each.node and each.node.id}
-            for each in drawn
-        ],
+        "members": [_member_chip(each) for each in drawn],
+        "warnings": [f"{name}: {reason}" for name, reason in islice(amiss.items(), _WARNINGS)],
+        "warning_count": len(amiss),
         "host_troubles": troubles,
     }
 

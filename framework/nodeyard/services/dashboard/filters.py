@@ -1,5 +1,6 @@
 """The filters that a user has set on one of the web page's lists, and its paging."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,11 @@ Json = dict[str, Any]
 
 ROWS = 50
 
+_TERM = re.compile(r'"([^"]*)"|([^\s"]+)')
+_ID = re.compile(r"[lnj]-[a-z0-9]{8}-\d+")
+# Phones type curly quotes.
+_PLAIN_QUOTES = str.maketrans("\u201c\u201d\u201e", '"""')
+
 
 def metadata_pairs(lease: Lease) -> Iterator[str]:
     """Return a lease's metadata in the form in which a search finds it."""
@@ -36,13 +42,34 @@ class Filters:
     page: int = 1
 
     @cached_property
+    def _terms(self) -> list[tuple[str, bool]]:
+        """Each word or quoted phrase, and whether it must match exactly, as a whole id must."""
+        found = _TERM.findall(self.search.lower().translate(_PLAIN_QUOTES))
+        terms = (
+            (quoted.strip() or word, not word or bool(_ID.fullmatch(word)))
+            for quoted, word in found
+        )
+        return [term for term in terms if term[0]]
+
+    @cached_property
     def words(self) -> set[str]:
-        return set(self.search.lower().split())
+        return {text for text, _ in self._terms}
+
+    @cached_property
+    def _exact(self) -> list[re.Pattern[str]]:
+        """An exact term is no part of a longer name. A full stop may follow it."""
+        return [
+            re.compile(rf"(?<![\w-])(?<!\w\.){re.escape(text)}(?![\w-]|\.\w)")
+            for text, is_exact in self._terms
+            if is_exact
+        ]
 
     def matches(self, *texts: str | None) -> bool:
-        """Say whether every word of the search occurs somewhere in `texts`."""
-        text = " ".join(filter(None, texts)).lower()
-        return all(map(text.__contains__, self.words))
+        """Say whether every term of the search occurs somewhere in `texts`."""
+        text = "\n".join(filter(None, texts)).lower()
+        return all(map(text.__contains__, self.words)) and all(
+            pattern.search(text) for pattern in self._exact
+        )
 
     def of_tenant(self, items: Iterable[T], tenant_of: Callable[[T], str | None]) -> Iterable[T]:
         """Keep the items that the caller may see and that pass the tenant filter."""

@@ -7,11 +7,11 @@ from nodeyard.engine.state import State
 from nodeyard.engine.state.errors import Refused
 from nodeyard.runtime.loop import ANY_CHANGE, EngineLoop
 from nodeyard.services import overview
-from nodeyard.services.dashboard import cards, details, jobs, tables
+from nodeyard.services.dashboard import cards, details, hosts, jobs, tables
 from nodeyard.services.dashboard.filters import ROWS, Filters, Json
 from nodeyard.services.tokens import tenant_view, tenants_seen_by
 from nodeyard.util.text import quote, suggestion
-from nodeyard.util.units import format_time, is_sized
+from nodeyard.util.units import format_time
 
 _FRONT_OF_QUEUE = 5
 _RECENT_EVENTS = 10
@@ -42,6 +42,7 @@ VIEWS: dict[str, Callable[[State, Filters], Json]] = {
     "clusters": cards.clusters,
     "images": tables.images,
     "events": tables.events,
+    "hosts": hosts.hosts,
 }
 
 
@@ -66,15 +67,11 @@ async def wait_for_change(engine: EngineLoop, mark: str, seconds: float) -> None
 
 def snapshot(engine: EngineLoop, view: str, filters: Filters, show: str) -> Json:
     began, state, caller = time.thread_time(), engine.coordinator.state_now(), filters.caller
-    status = overview.status(state, caller)
-    resources = {name for provider in status.providers for name in provider.quota}
-    resources.update(name for tenant in state.policy.tenants.values() for name in tenant.limits)
     return {
         "view": view,
         "caller": {key: getattr(caller, key) for key in ("name", "role", "tenant", "sees_all")},
-        "status": status,
+        "status": overview.status(state, caller),
         "tenants": tenants_seen_by(state, caller),
-        "sizes": sorted(filter(is_sized, resources)),
         "content": VIEWS[view](state, filters),
         "detail": details.detail(state, show, caller) if show else None,
         "mark": _mark(state),

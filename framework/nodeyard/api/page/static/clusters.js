@@ -18,7 +18,7 @@ function sizing(cluster) {
 }
 
 const clusterCard = (cluster) =>
-  h("article.card", { key: cluster.name, "aria-label": `Cluster ${cluster.name}` },
+  h("article.card", { key: cluster.name, tabindex: -1, "aria-label": `Cluster ${cluster.name}` },
     h("header", {}, h("h3", {}, cluster.name), badge(cluster.state), dim(sizing(cluster))),
     cluster.reason && h("p.trouble", {}, linked(cluster.reason)),
     cluster.hosts.length > 0 && table(`Hosts of ${cluster.name}`, [

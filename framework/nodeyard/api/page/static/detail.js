@@ -2,11 +2,10 @@
 
 import { cancelButton, holdButton, releaseButton } from "./actions.js";
 import { h } from "./dom.js";
-import { moment, until, wanted } from "./format.js";
+import { formatFor, moment, until, wanted } from "./format.js";
 import { jobDetail, jobsSection } from "./jobs.js";
 import { badge, dim, empty, facts, idLink, linked, metadataSection, more, section } from "./parts.js";
 import { linkWith } from "./place.js";
-import { formatFor } from "./providers.js";
 import { eventKind, eventTime, expiry, sentences } from "./tables.js";
 
 function leaseFacts(lease, nodes) {
@@ -18,6 +17,7 @@ function leaseFacts(lease, nodes) {
       ["Name", lease.name],
       ["Requested", wanted(lease.requested)],
       ["Tenant", lease.tenant],
+      ["Made by", lease.created_by],
       ["Serves", lease.holder],
       ["Priority", lease.priority],
       ["Created", moment(lease.created_at)],
@@ -30,10 +30,10 @@ function leaseFacts(lease, nodes) {
   ];
 }
 
-function nodeFacts(node, sizes) {
+function nodeFacts(node) {
   const { address, port, user } = node.connection ?? {};
   const cost = Object.entries(node.cost).map(([resource, amount]) =>
-    `${resource} ${formatFor(resource, sizes)(amount)}`);
+    `${resource} ${formatFor(resource)(amount)}`);
   return facts([
     ["Label", node.label],
     ["Provider", node.provider],
@@ -57,20 +57,20 @@ const history = (events) =>
       h("p", {}, eventTime(event), " ", eventKind(event), event.actor && dim(` by ${event.actor}`)),
       h("p", {}, linked(event.message)))));
 
-function body({ explanation, lease, node, nodes, job, jobs, job_count: jobCount }, { caller, sizes }) {
+function body({ explanation, lease, node, nodes, job, jobs, job_count: jobCount }, { caller }) {
   if (job) return jobDetail(job, caller);
   if (!explanation) return empty("Not found", "This lease, node or job does not exist, or has been removed.");
   return [
     h("p.summary", {}, explanation.summary),
     sentences(explanation.details),
     lease && leaseFacts(lease, nodes),
-    node && nodeFacts(node, sizes),
+    node && nodeFacts(node),
     jobsSection(jobs, jobCount),
     explanation.events.length > 0 && section("History", null, history(explanation.events)),
   ];
 }
 
-export function detailPanel(id, snapshot) {
+export function detailPanel(id, snapshot, problem) {
   const detail = snapshot.detail?.id === id ? snapshot.detail : null;
   const { lease, node, job } = detail ?? {};
   const subject = lease ?? node ?? job;
@@ -82,5 +82,5 @@ export function detailPanel(id, snapshot) {
       node && holdButton(node, snapshot.caller),
       job && cancelButton(job, snapshot.caller, "job"),
       h("a.button.small", { href: linkWith({ show: null }) }, "Close")),
-    detail && body(detail, snapshot));
+    detail ? body(detail, snapshot) : problem && empty("Not loaded yet", "This appears when the server answers."));
 }

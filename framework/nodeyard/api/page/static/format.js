@@ -1,7 +1,9 @@
 // Numbers and times, as people read them.
 
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
-const SPANS = [["d", 86400], ["h", 3600], ["m", 60]];
+const SPANS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+// The resources that are counted in bytes. A test keeps this equal to the server's pattern.
+const SIZED = /^(.*[./])?(memory|disk|storage|hugepages-.*)$/;
 
 let skew = 0;
 
@@ -19,21 +21,25 @@ export function size(bytes) {
   return bytes ? `${number(Math.round(bytes * 10) / 10)} ${UNITS[unit]}` : "0";
 }
 
+export const formatFor = (resource) => (SIZED.test(resource) ? size : number);
+
+/** Seconds matter only in the first minutes, and would keep a long list ticking. */
 function span(milliseconds) {
   const seconds = Math.max(milliseconds / 1000, 0);
-  const [unit, length] = SPANS.find(([, each]) => seconds >= each * 2) ?? ["s", 1];
-  return `${Math.floor(seconds / length)}${unit}`;
+  return duration(seconds < 120 ? seconds : Math.round(seconds / 60) * 60);
 }
 
 export const since = (time) => span(Date.now() + skew - Date.parse(time));
 export const until = (time) => span(Date.parse(time) - Date.now() - skew);
 export const moment = (time) => new Date(time).toLocaleString();
 
-/** A duration in its two largest units, such as "1h 30m". */
+/** A duration rounded to its two largest units, such as "1h 30m". */
 export function duration(seconds) {
-  let rest = Math.round(seconds);
+  const largest = SPANS.findIndex(([, length]) => seconds >= length);
+  const [, step] = SPANS[largest < 0 ? SPANS.length : largest + 1] ?? SPANS.at(-1);
+  let rest = Math.round(seconds / step) * step;
   const parts = [];
-  for (const [unit, length] of [...SPANS, ["s", 1]]) {
+  for (const [unit, length] of SPANS) {
     const count = Math.floor(rest / length);
     rest %= length;
     if (count || parts.length) parts.push(count ? `${count}${unit}` : "");
@@ -43,7 +49,7 @@ export function duration(seconds) {
 
 /** The duration from `start` to `end`, or to now if there is no end yet. */
 export const elapsed = (start, end) =>
-  duration(Math.floor(Math.max((end ? Date.parse(end) : Date.now() + skew) - Date.parse(start), 0) / 1000));
+  duration(Math.max((end ? Date.parse(end) : Date.now() + skew) - Date.parse(start), 0) / 1000);
 
 export function clock(time) {
   const date = new Date(time);

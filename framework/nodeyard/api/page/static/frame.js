@@ -4,16 +4,20 @@ import { clusters } from "./clusters.js";
 import { detailPanel } from "./detail.js";
 import { h } from "./dom.js";
 import { clock, number, plural } from "./format.js";
+import { hosts } from "./hosts.js";
 import { images } from "./images.js";
 import { jobs } from "./jobs.js";
 import { overview } from "./overview.js";
 import { empty } from "./parts.js";
-import { linkTo } from "./place.js";
+import { isSameList, linkTo } from "./place.js";
 import { stacks } from "./stacks.js";
 import { events, leases, nodes, queue } from "./tables.js";
 import { theme } from "./theme.js";
 
-export const VIEWS = { overview, queue, leases, nodes, jobs, stacks, clusters, images, events };
+export const VIEWS = { overview, queue, leases, nodes, jobs, stacks, clusters, images, events, hosts };
+const NOT_FOR_TENANTS = ["clusters", "hosts"];
+// The old rows stay for this long after a change of filter, so that typing does not flicker.
+const OLD_ROWS_MILLISECONDS = 1000;
 
 const titleOf = (view) => view[0].toUpperCase() + view.slice(1);
 const isRefusal = (problem) => problem?.isRefusal;
@@ -34,7 +38,7 @@ function tabs(place, { caller, status }) {
         title: isAlarm ? plural(count, "alarm") : `${number(count)} waiting`,
       }, number(count)));
   };
-  const views = Object.keys(VIEWS).filter((view) => caller.sees_all || view !== "clusters");
+  const views = Object.keys(VIEWS).filter((view) => caller.sees_all || !NOT_FOR_TENANTS.includes(view));
   return h("nav.views", { "aria-label": "Views" }, views.map(tab));
 }
 
@@ -55,22 +59,32 @@ function topBar({ place, snapshot, problem }) {
       tool("theme", `Theme: ${theme()}`), tool("keys", "Keys"), tool("sign-out", "Sign out")));
 }
 
-function outage({ snapshot, problem }) {
+function outage({ snapshot, problem, leader }) {
   if (!problem || isRefusal(problem)) return null;
   return h("p.outage", { role: "alert" },
     h("strong", {}, `Not live: ${problem.message}.`), " Trying again.",
-    snapshot && ` The page shows the state at ${clock(snapshot.now)}.`);
+    snapshot && ` The page shows the state at ${clock(snapshot.now)}.`,
+    leader?.url && [" ", h("a", { href: leader.url + location.hash }, "Go to the leader")]);
 }
 
-function content({ place, snapshot, problem }) {
+const remark = (text) =>
+  text && h("p.remark", { key: "remark", role: "alert" }, h("span.grows", {}, text),
+    h("button.small", { "data-action": "dismiss-remark" }, "Dismiss"));
+
+function content({ place, movedAt, snapshot, answered, problem }) {
   if (isRefusal(problem)) {
     return empty("This cannot be shown", `${problem.message}. `,
       h("a", { href: linkTo({ view: "overview" }) }, "Go to the overview"));
   }
   if (!snapshot) return null;
-  // Until the server answers, a new view shows its filters and no rows.
-  const isCurrent = snapshot.view === place.view;
-  return VIEWS[place.view](isCurrent ? snapshot : { ...snapshot, content: null }, place);
+  const isLate = problem || performance.now() - movedAt > OLD_ROWS_MILLISECONDS;
+  if (isSameList(answered, place) || (answered.view === place.view && !isLate)) {
+    return VIEWS[place.view](snapshot, place);
+  }
+  return [
+    VIEWS[place.view]({ ...snapshot, content: null }, place),
+    isLate && empty("Not loaded yet", "This appears when the server answers."),
+  ];
 }
 
 export function frame(model) {
@@ -79,9 +93,10 @@ export function frame(model) {
     h("button.skip", { "data-action": "skip" }, "Skip to the content"),
     topBar(model),
     outage(model),
+    remark(model.remark),
     h("div.body", { class: problem && !isRefusal(problem) && "stale" },
       h("main", { key: place.view, tabindex: -1 },
         h("h1.unseen", {}, titleOf(place.view)), content(model)),
-      place.show && snapshot && !isRefusal(problem) && detailPanel(place.show, snapshot)),
+      place.show && snapshot && !isRefusal(problem) && detailPanel(place.show, snapshot, problem)),
   ];
 }

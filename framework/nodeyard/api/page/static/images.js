@@ -7,11 +7,12 @@ import { age, badge, bar, dim, linked, table } from "./parts.js";
 
 function upload(each, version) {
   const progress = `${size(each.sent)} of ${size(version.size)}`;
+  const state = each.state === "ready" && !each.checked ? "unchecked" : each.state;
   return h("li.upload", { key: each.provider },
-    h("span", {}, each.provider), badge(each.state),
-    each.current && h("strong", {}, "current"),
+    h("span", {}, each.provider), badge(state),
+    each.current && each.checked && h("strong", {}, "current"),
     each.state === "uploading" && [bar(progress, version.size, [["ours", each.sent]]), progress],
-    each.state !== "ready" && dim(linked(each.reason)));
+    state !== "ready" && dim(linked(each.reason)));
 }
 
 const uploads = (version) =>

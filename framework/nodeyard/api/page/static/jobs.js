@@ -6,7 +6,7 @@ import { duration, elapsed, moment } from "./format.js";
 import { listing } from "./listing.js";
 import { outputSection } from "./output.js";
 import { age, badge, clipped, dim, facts, idLink, linked, metadataSection, more, section, table } from "./parts.js";
-import { tenantColumn } from "./tables.js";
+import { creatorColumn, creatorLine, tenantColumn } from "./tables.js";
 
 const OUTCOMES = {
   starting: "is starting",
@@ -28,12 +28,13 @@ function notes(job) {
 
 const jobTable = (jobs, { caller }) =>
   table("Jobs", [
-    ["Job", (job) => idLink(job.id)],
+    ["Job", (job) => [idLink(job.id), creatorLine(job)]],
     ["State", (job) => badge(job.state)],
     ["Status", (job) => job.status, "figure minor"],
     ["Program", (job) => clipped(job.program), "program"],
     ["Node", (job) => idLink(job.node), "minor"],
     tenantColumn(caller),
+    creatorColumn,
     ["Age", (job) => age(job.created_at), "figure minor"],
     ["Duration", runTime, "figure minor"],
     ["Notes", notes, "rest minor"],

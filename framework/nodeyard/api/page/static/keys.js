@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { here, linkWith } from "./place.js";
 
 const HELP = [
-  ["1 … 9", "Go to a view"],
+  ["1 … 9  0", "Go to a view"],
   ["/", "Search"],
   ["j  k", "Next and previous row"],
   ["Enter", "Open the lease, node or job"],
@@ -13,6 +13,8 @@ const HELP = [
   ["Esc", "Close the detail, or leave the search"],
   ["?", "Show these keys"],
 ];
+
+const STOPS = "tbody tr, .member, .alarm, article.card";
 
 const all = (selector) => [...document.querySelectorAll(selector)];
 
@@ -22,13 +24,14 @@ export function showKeys() {
 }
 
 function step(by) {
-  const stops = all("main tbody tr, main a.member").filter((each) => target(each));
-  const at = stops.findIndex((each) => each.contains(document.activeElement));
+  // A card that holds rows is passed over for its rows.
+  const stops = all(`main :is(${STOPS})`).filter((each) => !each.querySelector(STOPS));
+  const focused = stops.findIndex((each) => each.contains(document.activeElement));
+  const at = focused < 0 ? stops.findIndex((each) => each.matches(".open")) : focused;
   const next = stops[at < 0 ? 0 : at + by];
-  if (next) target(next).focus();
+  // Enter follows a row's first link. A row without one takes the focus itself.
+  if (next) ([...next.querySelectorAll("a")].find((link) => link.checkVisibility()) ?? next).focus();
 }
-
-const target = (stop) => (stop.matches("a") ? stop : stop.querySelector("a"));
 
 const KEYS = {
   "/": () => document.querySelector("[type=search]")?.focus(),
@@ -49,7 +52,7 @@ export function onKey(event) {
     }
     return;
   }
-  const view = /^[1-9]$/.test(event.key) && all("nav.views a")[event.key - 1];
+  const view = /^\d$/.test(event.key) && all("nav.views a")["1234567890".indexOf(event.key)];
   if (!view && !Object.hasOwn(KEYS, event.key)) return;
   event.preventDefault();
   if (view) view.click();

@@ -20,7 +20,7 @@ export async function followLog(job, transcript, { signal, show, fail }) {
     if (outcome instanceof Error) {
       fail(outcome);
       if (outcome.isRefusal) return;
-      [wait, delay, retry] = [0, retry, nextRetry(retry)];
+      [wait, delay, retry] = [0, Math.max(retry, outcome.retryAfter), nextRetry(retry)];
     } else {
       const { chunks, finished, kept } = outcome;
       for (const chunk of chunks) transcript.add(chunk);

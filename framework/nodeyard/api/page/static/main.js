@@ -6,17 +6,26 @@ import { draw } from "./dom.js";
 import { setClock } from "./format.js";
 import { VIEWS, frame, windowTitle } from "./frame.js";
 import { onKey, showKeys } from "./keys.js";
+import { findLeader } from "./leader.js";
 import { follow, stop } from "./live.js";
 import { syncOutput } from "./output.js";
-import { here, linkTo, linkWith } from "./place.js";
-import { signInForm, signInWithCode, signInWithToken, signOut, takeCode, token } from "./signin.js";
+import { here, isSameList, linkTo, linkWith } from "./place.js";
+import { endToken, forgetToken, signInForm, signInWithCode, signInWithToken, takeCode, token } from "./signin.js";
 import { applyTheme, nextTheme } from "./theme.js";
 
 const TYPING_PAUSE = 0.15;
 const SIGNED_OUT = "Sign in again: your token has expired or was revoked, or the server restarted.";
 
 const app = document.getElementById("app");
-const model = { place: { view: "overview" }, snapshot: null, problem: null };
+const model = {
+  place: { view: "overview" },
+  movedAt: 0, // when the place last became another list
+  snapshot: null,
+  answered: null, // the place that the snapshot is of
+  problem: null,
+  leader: null, // where the leader is, if the server has become a standby
+  remark: null,
+};
 let signInTrouble = null;
 let opener = null;
 
@@ -34,35 +43,50 @@ function focus(...selectors) {
   found?.focus({ preventScroll: true });
 }
 
-function show(snapshot) {
+function show(snapshot, answered) {
   setClock(snapshot.now);
-  Object.assign(model, { snapshot, problem: null });
+  Object.assign(model, { snapshot, answered, problem: null, leader: null });
   render();
 }
 
-function fail(problem) {
-  if (problem.status === 401) return leave(SIGNED_OUT);
+async function fail(problem) {
+  if (problem.code === "unauthorized") return leave(SIGNED_OUT);
   model.problem = problem;
+  render();
+  model.leader = problem.code === "unavailable" ? await findLeader() : null;
   render();
 }
 
 function forget() {
   stop();
   dismiss();
-  Object.assign(model, { snapshot: null, problem: null });
+  Object.assign(model, { snapshot: null, problem: null, remark: null });
 }
 
 function leave(trouble) {
-  signOut();
+  forgetToken();
   forget();
   signInTrouble = trouble;
   refresh();
+}
+
+async function signOut() {
+  const ending = endToken(token());
+  leave(null);
+  try {
+    await ending;
+  } catch (problem) {
+    if (problem.code === "unauthorized") return; // it has ended already, or is a kept token
+    signInTrouble = `This browser has forgotten its token, but the server could not end it: ${problem.message}.`;
+    render();
+  }
 }
 
 function refresh(delay = 0) {
   if (!Object.hasOwn(VIEWS, here().view)) history.replaceState(null, "", linkTo({ view: "overview" }));
   const before = model.place;
   model.place = here();
+  if (!isSameList(before, model.place)) model.movedAt = performance.now();
   if (model.problem?.isRefusal) model.problem = null;
   render();
   if (!token()) return focus("[name=token]");
@@ -80,6 +104,7 @@ async function signIn(attempt, failure) {
     signInTrouble = null;
   } catch (problem) {
     signInTrouble = `${failure}: ${problem.message}.`;
+    if (token()) model.remark = `${signInTrouble} You are still signed in as before.`;
   }
   refresh();
 }
@@ -94,7 +119,11 @@ const COMMANDS = {
   ...ACTIONS,
   keys: showKeys,
   skip: () => focus("main"),
-  "sign-out": () => leave(null),
+  "sign-out": signOut,
+  "dismiss-remark"() {
+    model.remark = null;
+    render();
+  },
   theme() {
     nextTheme();
     render();

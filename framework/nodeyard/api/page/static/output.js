@@ -1,7 +1,7 @@
 // The live output in a job's panel. It is drawn apart from the rest of the page, at its own pace.
 
 import { draw, h, printable } from "./dom.js";
-import { plural } from "./format.js";
+import { size } from "./format.js";
 import { followLog } from "./log.js";
 import { command, section } from "./parts.js";
 import { Transcript } from "./transcript.js";
@@ -13,15 +13,15 @@ export const outputSection = (job, caller) =>
   section("Output", h("span.stderr", {}, "stderr"),
     h("div", { id: "output", "data-drawn-apart": true, "data-job": job.id, "data-role": caller.role }));
 
-const missing = (stream, size) => `${plural(size, "byte")} of ${stream}`;
+const missing = (stream, bytes) => `${size(bytes)} of ${stream}`;
 
-function line({ key, stream, text, missing: size }) {
-  if (size) return h("div.missing", { key }, `Missing before this point: ${missing(stream, size)}, which the server no longer keeps.`);
+function line({ key, stream, text, missing: bytes }) {
+  if (bytes) return h("div.missing", { key }, `Missing before this point: ${missing(stream, bytes)}, which the server no longer keeps.`);
   return h("div", { key, class: stream }, new Text(text.split("\t").map(printable).join("\t")));
 }
 
 function earlier({ trims, missingEarlier }, job) {
-  const gaps = Object.entries(missingEarlier).filter(([, size]) => size).map((gap) => missing(...gap));
+  const gaps = Object.entries(missingEarlier).filter(([, bytes]) => bytes).map((gap) => missing(...gap));
   return trims > 0 && [
     "Only the end is shown. For more, run ", command(`nodeyard job logs ${job}`), ".",
     gaps.length > 0 && ` Missing earlier: ${gaps.join(" and ")}, which the server no longer keeps.`,

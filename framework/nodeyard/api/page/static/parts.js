@@ -11,7 +11,7 @@ const TONES = {
     "pending", "launching", "starting", "changing", "moving", "joining", "building", "uploading",
     "checking", "cordoning", "uncordoning", "draining", "unplaced",
   ],
-  aside: ["held", "paused", "rate-limited", "suspect", "unknown", "closed"],
+  aside: ["held", "paused", "rate-limited", "suspect", "unknown", "closed", "disabled", "unchecked"],
   bad: ["failed", "failing", "suspended", "missing", "degraded", "dead", "timed-out", "lost"],
 };
 const IDS = /\b([lnj]-[a-z0-9]{8}-\d+)\b/;
@@ -21,6 +21,9 @@ export const toneOf = (state) =>
 
 export const badge = (state, text = state) => h("span.badge", { class: toneOf(state) }, text);
 export const dim = (...text) => h("span.dim", {}, text);
+
+/** Name the token behind a row. Only a narrow table, which may have no headings, shows the "by". */
+export const actor = (name) => name && h("span", {}, h("span.narrow.dim", {}, "by "), name);
 export const clipped = (text) => h("span.clipped", { title: text }, text);
 export const age = (time) => h("time", { datetime: time, title: moment(time) }, since(time));
 
@@ -44,7 +47,7 @@ export function table(name, columns, items, keyOf = (item) => item.id) {
   const head = ([title, , kind]) =>
     h("th", { scope: "col", class: kind }, title || h("span.unseen", {}, "Actions"));
   const row = (item) =>
-    h("tr", { key: keyOf(item), class: keyOf(item) === open && "open" },
+    h("tr", { key: keyOf(item), tabindex: -1, class: keyOf(item) === open && "open" },
       shown.map(([, cell, kind]) => h("td", { class: kind }, cell(item))));
   return h("div.scrolls", { key: name },
     h("table", { "aria-label": name },

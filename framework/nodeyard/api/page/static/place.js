@@ -20,3 +20,6 @@ export function linkTo(place) {
 
 export const linkWith = (changes) => linkTo({ ...here(), ...changes });
 export const isFiltered = (place) => FILTERS.some((key) => place[key]);
+
+/** Whether two places differ at most in their open panel. */
+export const isSameList = (a, b) => linkTo({ ...a, show: null }) === linkTo({ ...b, show: null });

@@ -2,7 +2,7 @@
 
 import { pauseButton } from "./actions.js";
 import { h } from "./dom.js";
-import { number, plural, size } from "./format.js";
+import { formatFor, plural } from "./format.js";
 import { badge, bar, dim, linked } from "./parts.js";
 import { linkTo } from "./place.js";
 
@@ -12,8 +12,6 @@ const SHARES = ["ours", "leaked", "foreign"];
 export const legend = () =>
   h("p.legend", {}, [...SHARES, "tick"].map((kind) =>
     h("span", {}, h("i", { class: kind }), LEGEND[kind] ?? kind)));
-
-export const formatFor = (resource, sizes) => (sizes.includes(resource) ? size : number);
 
 export const meter = (name, picture, figures, title) =>
   h("div.meter", { key: name, title }, dim(name), picture, h("span.figure", {}, figures));
@@ -53,12 +51,12 @@ function troubles(provider) {
   ].filter(Boolean);
 }
 
-export function providerCard(provider, { caller, sizes }) {
+export function providerCard(provider, { caller }) {
   const meters = (quota, prefix, keep) =>
     Object.entries(quota).filter(([, use]) => keep(use)).map(([resource, use]) =>
-      quotaMeter(prefix + resource, use, formatFor(resource, sizes)));
+      quotaMeter(prefix + resource, use, formatFor(resource)));
   const nodes = linkTo({ view: "nodes", provider: provider.name });
-  return h("article.card", { key: provider.name, "aria-label": `Provider ${provider.name}` },
+  return h("article.card", { key: provider.name, tabindex: -1, "aria-label": `Provider ${provider.name}` },
     h("header", {},
       h("h3", {}, provider.name), badge(provider.state),
       h("span.dim.grows", {}, provider.driver, provider.driver && " · ",

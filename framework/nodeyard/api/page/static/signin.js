@@ -5,7 +5,16 @@ import { h } from "./dom.js";
 import { recall, remember } from "./storage.js";
 
 export const token = () => recall("token");
-export const signOut = () => remember("token", null);
+export const forgetToken = () => remember("token", null);
+
+/** Have the server end a browser's token. It leaves a token that the user chose to keep. */
+export const endToken = (secret) => request("POST", "page/sign-out", { token: secret });
+
+function replaceToken(secret) {
+  const old = token();
+  remember("token", secret);
+  if (old && old !== secret) endToken(old).catch(() => {}); // it expires within a day anyway
+}
 
 const codeIn = (link) => new URLSearchParams(link.split("#")[1]).get("sign-in");
 
@@ -22,7 +31,7 @@ function checked(secret) {
 }
 
 export async function signInWithCode(code) {
-  remember("token", (await request("POST", "page/sign-in", { token: checked(code) })).token);
+  replaceToken((await request("POST", "page/sign-in", { token: checked(code) })).token);
 }
 
 /** A pasted token is exchanged for a short-lived one, unless the user chose to keep it. */
@@ -30,7 +39,7 @@ export async function signInWithToken(pasted, keep) {
   const how = { token: checked(pasted.trim()) };
   if (keep) {
     await request("GET", "v1/whoami", how);
-    remember("token", how.token);
+    replaceToken(how.token);
   } else {
     await signInWithCode(codeIn((await request("POST", "v1/sign-in-links", how)).path));
   }

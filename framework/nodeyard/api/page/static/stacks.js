@@ -11,17 +11,26 @@ function grouped(members, level) {
   return [...groups].sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true }));
 }
 
+/** A ready member has a reason only if something is amiss with it. */
+function mark({ state, reason, moving_to: target, is_held: isHeld }) {
+  if (target) return `→ ${target}`;
+  if (state !== "ready") return isHeld ? `${state}, held` : state;
+  if (isHeld) return "held";
+  return reason && (reason.startsWith("its move") ? "move failed" : "warning");
+}
+
 function memberChip(member) {
+  const marked = mark(member);
   const id = member.node ?? member.lease;
   const told = `${member.label}, ${member.state}${member.reason ? `: ${member.reason}` : ""}`;
   return h(id ? "a.member" : "span.member", {
     key: member.name,
-    class: toneOf(member.state),
+    class: member.state === "ready" && marked ? "aside" : toneOf(member.state),
+    tabindex: !id && -1,
     title: told,
     href: id && linkWith({ show: id }),
     "data-show": id,
-  }, member.name, member.state !== "ready" && h("small", {},
-    member.moving_to ? ` → ${member.moving_to}` : ` ${member.state}`));
+  }, member.name, marked && h("small", {}, ` ${marked}`));
 }
 
 function host([name, members], troubles) {
@@ -42,11 +51,14 @@ function domains(members, [level, ...inner], troubles) {
 }
 
 const stackCard = (stack, { caller }) =>
-  h("article.card", { key: stack.name, "aria-label": `Stack ${stack.name}` },
+  h("article.card", { key: stack.name, tabindex: -1, "aria-label": `Stack ${stack.name}` },
     h("header", {}, h("h3", {}, stack.name), badge(stack.state),
+      stack.warning_count > 0 && h("span.full", {}, plural(stack.warning_count, "warning")),
       dim(`${plural(stack.size, "member")} on ${stack.provider}`,
         caller.sees_all && ` · tenant ${stack.tenant}`)),
     stack.reason && h("p.trouble", {}, linked(stack.reason)),
+    stack.warnings.map((text) => h("p.trouble", {}, linked(text))),
+    more(stack.warnings.length, stack.warning_count, "warnings"),
     h("div.inside", {}, domains(stack.members, ["zone", "rack"], stack.host_troubles)),
     more(stack.members.length, stack.matching, "members; search for a member or a host"));
 

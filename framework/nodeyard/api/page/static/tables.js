@@ -4,13 +4,18 @@ import { holdButton, releaseButton } from "./actions.js";
 import { h } from "./dom.js";
 import { clock, moment, until, wanted } from "./format.js";
 import { listing } from "./listing.js";
-import { age, badge, clipped, dim, idLink, linked, table } from "./parts.js";
+import { actor, age, badge, clipped, dim, idLink, linked, table } from "./parts.js";
 
 const GRAVE_EVENTS = /fail|lost|timed-out|leak|stray|suspend|alarm\.raised/;
 
 export const tenantColumn = (caller) => caller.sees_all && ["Tenant", (item) => item.tenant, "minor"];
 
-const leaseLink = (lease) => [idLink(lease.id), lease.name && h("span.name", {}, lease.name)];
+export const creatorColumn = ["By", (item) => item.created_by, "minor"];
+
+/** A narrow table has no room for the creator's column, so it shows the creator under the id. */
+export const creatorLine = (item) => item.created_by && h("span.name.narrow.dim", {}, `by ${item.created_by}`);
+
+const leaseLink = (lease) => [idLink(lease.id), lease.name && h("span.name", {}, lease.name), creatorLine(lease)];
 
 export const sentences = (lines) =>
   h("ul.sentences", {}, lines.map((line) => h("li", {}, linked(line))));
@@ -25,6 +30,7 @@ export const queueTable = (waits, { caller }) =>
     ["Lease", leaseLink],
     ["Wants", (wait) => wanted(wait.requested)],
     tenantColumn(caller),
+    creatorColumn,
     ["Priority", (wait) => wait.priority, "figure minor"],
     ["Waited", (wait) => age(wait.created_at), "figure minor"],
     ["Why it waits", why, "prose"],
@@ -48,6 +54,7 @@ const leaseTable = (leases, { caller }) =>
     ["State", (lease) => badge(lease.state)],
     ["Nodes", (lease) => wanted(lease.requested), "wraps"],
     tenantColumn(caller),
+    creatorColumn,
     ["Age", (lease) => age(lease.created_at), "figure minor"],
     ["Expires", expiry, "figure minor"],
     ["Notes", purpose, "rest minor"],
@@ -79,7 +86,7 @@ export const eventTable = (events) =>
     ["Event", eventKind],
     ["About", (event) => idLink(event.node ?? event.lease) ?? event.provider],
     ["Message", (event) => linked(event.message), "prose"],
-    ["By", (event) => event.actor, "minor"],
+    ["By", (event) => actor(event.actor)],
   ], events);
 
 export const queue = listing({
