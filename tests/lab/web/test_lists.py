@@ -14,8 +14,8 @@ PHONE = {"width": 375, "height": 700}
 
 @pytest.fixture(scope="module")
 def team(tmp_path_factory):
-    """No quota or limit mentions `disk`, and the tenant is the admin's own."""
-    labels = {"small": {"resources": {"disk": "20GiB"}}}
+    """Only an unused label mentions `disk`, and the tokens' tenant is the admin's own."""
+    labels = {"small": {}, "roomy": {"resources": {"disk": "20GiB"}, "limits": {"disk": "1TiB"}}}
     tenants = {"default": {}, "ci": {}}
     with closing(Yard(tmp_path_factory.mktemp("lists"))) as yard:
         yard.configure({"sandbox": {"driver": "fake", "labels": labels}}, tenants=tenants).start()
@@ -66,8 +66,6 @@ def test_times_are_rounded_to_the_nearest(team, visit, ttl, shown):
     expect(rows(page).get_by_role("cell", name=f"in {shown}", exact=True)).to_be_visible()
 
 
-def test_sizes_have_units_even_if_nothing_limits_them(team, visit):
-    page = visit(team, f"overview?show={team.leases[0].nodes[0].id}")
-    expect(page.locator("aside")).to_contain_text("disk 20 GiB")
-    card = page.get_by_role("article", name="Tenant default")
-    expect(card.locator(".meter", has_text="disk")).to_contain_text("GiB")
+def test_a_size_has_a_unit_even_if_no_node_uses_the_resource(team, visit):
+    meter = visit(team).locator(".meter", has_text="roomy disk")
+    expect(meter).to_contain_text("1 TiB free")

@@ -70,9 +70,16 @@ def test_a_stacks_alarm_names_the_member_that_keeps_failing(site, visit):
     site.client.disable_host(first.host, provider="shaky", evacuate=True)
     alarm = visit(site).locator(".alarm", has_text="stack blog")
     expect(alarm).to_contain_text("app-0 keeps failing")
-    site.client.enable_host(first.host, provider="shaky")
-    expect(alarm).to_have_count(0)
-    assert not [each for each in site.client.events() if "app-1 keeps failing" in each.message]
+
+    # The next move never ends, so that the page shows what the alarm says during an attempt.
+    config = json.loads(site.config.read_text())
+    config["providers"]["shaky"]["options"]["migration-time"] = "1h"
+    site.config.write_text(json.dumps(config))
+    site.reload()
+    page = alarm.page
+    page.goto(f"{site.url}/#stacks?search=blog")
+    expect(page.locator(".member", has_text="app-0")).to_contain_text("\u2192")
+    expect(page.locator(".trouble").first).to_contain_text("app-0 keeps failing")
 
 
 def test_an_unchecked_image_is_not_shown_as_ready(site, visit):
