@@ -72,10 +72,17 @@ def check(
     context: typer.Context,
     provider: Annotated[str, typer.Argument(metavar="PROVIDER")],
     config: ConfigFile = None,
-    label: Annotated[str | None, typer.Option(help="Default: the provider's first label.")] = None,
+    label: Annotated[str | None, typer.Option(help="Launch only this label.")] = None,
     instances: Annotated[
         int, typer.Option(min=1, max=10_000, help="The most instances to run at once.")
     ] = 5,
+    intercept: Annotated[
+        str | None,
+        typer.Option(
+            metavar="OPTION",
+            help="The provider option that holds the cloud's URL. Break the requests to it.",
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run the conformance tests against a provider's driver.
@@ -83,27 +90,39 @@ def check(
     It launches real instances under an installation id of its own, and touches nothing else.
     """
     from nodeyard.config.loading import load_config
+    from nodeyard.testing.conformance.blind_spots import blind_spots
     from nodeyard.testing.conformance.harness import Harness
+    from nodeyard.testing.conformance.plan import announce
     from nodeyard.testing.conformance.runner import run_all
 
     with reported():
         loaded = load_config(config_path(context, config))
         interrupt_on_signals()
         results = []
-        with Harness(loaded, provider, label=label, instances=instances) as bench:
+        with Harness(
+            loaded, provider, label=label, instances=instances, intercept=intercept
+        ) as bench:
             bench.take_over_logging()
-            what = f"label {bench.chosen_label}" if bench.chosen_label else "which has no label"
-            output.remark(f"checking {provider}, {what}, as installation {bench.installation}")
+            output.remark(f"checking {provider} as installation {bench.installation}")
+            output.remark(announce(bench))
             for result in run_all(bench):
                 results.append(result)
                 if not as_json:
                     output.say(f"{_MARKS[result.outcome]}  {result.sentence}")
-                    if result.detail:
-                        output.say(f"        {result.detail}")
+                    for line in (result.detail or "").splitlines():
+                        output.say(f"        {line}")
+        unseen = blind_spots(bench, results)
         counts = {word: sum(each.outcome == word for each in results) for word in _MARKS}
         if as_json:
-            output.print_json({"items": [asdict(result) for result in results], **counts})
+            items = [asdict(result) for result in results]
+            output.print_json(
+                {"items": items, **counts, "machines": bench.machines, "unseen": unseen}
+            )
         else:
+            output.say()
+            output.say(f"The kit made {plural(bench.machines, 'machine')}. It could not see:")
+            for spot in unseen:
+                output.say(f"  - {spot}")
             output.say()
             output.say(", ".join(f"{count} {word}" for word, count in counts.items()))
         if counts["failed"]:

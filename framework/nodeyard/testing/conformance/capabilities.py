@@ -28,6 +28,7 @@ from nodeyard.testing.conformance.driver_calls import describe
 from nodeyard.testing.conformance.harness import Harness
 from nodeyard.testing.conformance.instances import ready, settled, started
 from nodeyard.testing.conformance.outcomes import Breach, Skipped, require
+from nodeyard.testing.conformance.single_calls import require_tags
 
 
 def quota_is_readable(harness: Harness) -> None:
@@ -92,10 +93,40 @@ def quota_refusal_is_typed(harness: Harness) -> None:
 
 
 def side_resources(harness: Harness) -> None:
-    """Side resources: they are tagged, are never created twice, and can be deleted twice."""
+    """Side resources: those that are listed are tagged, made once, and can be deleted twice."""
     if not harness.policy.has_resources:
         raise Skipped("the driver lists no side resources")
+    if not _check_label(harness):
+        raise Skipped(f"the label {harness.label} makes no side resources")
+
+
+def other_labels_work(harness: Harness) -> str:
+    """Labels: each other label becomes ready with its tags and side resources, and is removed."""
+    tried = []
+    for label in harness.labels[1:]:
+        with harness.using(label):
+            try:
+                most_at_once(harness)
+                _check_label(harness)
+            except Skipped as cause:
+                harness.untried.append(f"Bugs in the label {label}, because {cause}.")
+                continue
+            except Breach as breach:
+                raise Breach(f"with the label {label}, {breach}") from None
+            except DriverError as error:
+                if isinstance(error, NoCapacity):
+                    raise
+                raise Breach(f"with the label {label}, {describe(error)}") from None
+        tried.append(label)
+    if not tried:
+        raise Skipped("there is no other label that the kit may launch")
+    return f"tried {', '.join(tried)}"
+
+
+def _check_label(harness: Harness) -> bool:
+    """Launch an instance and check its side resources. Return False if it has none."""
     spec, instance, made, untagged = _launch_and_compare(harness)
+    require_tags(instance, spec)
     if untagged:
         # Another user may have created the untagged resource, so try once more.
         harness.clean_up()
@@ -106,7 +137,7 @@ def side_resources(harness: Harness) -> None:
             "it will leak: put `spec.tags` on it in the call that creates it"
         )
     if not made:
-        raise Skipped(f"the label {harness.label} makes no side resources")
+        return False
     harness.call("prepare", harness.launcher.prepare, spec)
     harness.call("finish", harness.launcher.finish, spec, instance)
     require(
@@ -118,6 +149,7 @@ def side_resources(harness: Harness) -> None:
     for resource in made:
         gone = f"a {resource.kind} that has gone"
         harness.call_on_missing(gone, "delete_resource", harness.deleter.delete_resource, resource)
+    return True
 
 
 def zones_are_heeded(harness: Harness) -> None:
@@ -181,7 +213,8 @@ def _launch_and_compare(
     """Launch an instance. Return it with the new side resources: its own, and untagged ones."""
     before, spec = {each.id for each in harness.all_resources()}, harness.spec()
     instance = ready(harness, spec)
-    harness.clock.sleep(harness.policy.listing_lag)
+    if harness.policy.has_resources:
+        harness.clock.sleep(harness.policy.listing_lag)
     new = [each for each in harness.all_resources() if each.id not in before]
     made = [each for each in new if Owner.of(each.tags) == Owner.of(spec.tags)]
     return spec, instance, made, [each for each in new if not Owner.of(each.tags)]
@@ -198,6 +231,7 @@ CASES = (
     quota_counts_others,
     quota_refusal_is_typed,
     side_resources,
+    other_labels_work,
     zones_are_heeded,
     console_is_text,
     credential_expires,

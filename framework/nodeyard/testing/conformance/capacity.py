@@ -9,7 +9,7 @@ from nodeyard.testing.conformance.outcomes import Skipped, require
 def most_at_once(harness: Harness, least: int = 1) -> int:
     """Return how many instances may exist at once. Skip the case if it is under `least`."""
     free, cost = free_quota(harness)
-    most = harness.most_instances
+    most = int(min(harness.most_instances, harness.zones_for(harness.label).room))
     if harness.inventory:
         most = harness.placer().capacity(most)
     allowed = (count for count in range(most, 0, -1) if is_allowed(harness, count, cost))

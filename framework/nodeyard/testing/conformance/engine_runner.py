@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from nodeyard.engine.control import admin
 from nodeyard.engine.leases import leases
 from nodeyard.engine.state import State
-from nodeyard.engine.state.calls import AnyCall, Launch, Observation
+from nodeyard.engine.state.calls import AnyCall, Launch, Observation, Remove
 from nodeyard.engine.state.errors import Refused
 from nodeyard.model import codec
 from nodeyard.model.records import Event, Installation, Lease, LeaseState, NodeState, Request
@@ -38,12 +38,14 @@ class EngineRunner(AbstractContextManager["EngineRunner"]):
         self._store = MemoryStore()
         installation = Installation(id=harness.installation)
         self._store.commit({codec.key_of(installation): codec.encode(installation)})
-        harness.proven_clean = False
+        harness.require_budget()
+        harness.cleanup.is_needed = True
         self._start()
 
     def __exit__(self, *exception: object) -> None:
         if any(exception):
-            self._harness.note_launch(None)
+            self._harness.cleanup.is_uncertain = True
+            self._harness.restart_lag()
         self._coordinator.close()
 
     @property
@@ -72,12 +74,12 @@ class EngineRunner(AbstractContextManager["EngineRunner"]):
     def release(self, lease_id: str) -> None:
         """Release the lease, and require that the engine then removes everything by itself."""
         for node in self.state.nodes.values():
-            if node.state is NodeState.IN_USE and node.instance_id in self._harness.unseen:
+            if node.state is NodeState.IN_USE and node.instance_id in self._harness.cleanup.unseen:
                 self._harness.listed(node.instance_id)
         self._do(lambda state: leases.release(state, lease_id))
         policy = self._harness.policy
         self.run_until(
-            lambda: not self.state.nodes and not self._harness.leftovers(),
+            lambda: not self.state.nodes and not self._harness.cleanup.leftovers(),
             policy.delete_timeout + policy.listing_lag,
             "what the lease had was not all removed",
         )
@@ -106,7 +108,11 @@ class EngineRunner(AbstractContextManager["EngineRunner"]):
         self._do(lambda _: None)
 
     def _make(self, call: AnyCall) -> None:
-        adapter = self._coordinator.adapters[call.provider]
+        adapter, cleanup = self._coordinator.adapters[call.provider], self._harness.cleanup
+        if isinstance(call, Launch):
+            self._harness.require_budget()
+        for instance in call.observed.instances if isinstance(call, Remove) else ():
+            cleanup.note_delete(instance.id)
         try:
             result = within(
                 self._harness.policy.call_timeout + SLACK, partial(adapter.perform, call)
@@ -119,9 +125,11 @@ class EngineRunner(AbstractContextManager["EngineRunner"]):
             if self.launches == 1 and self.first_launch_result is not None:
                 result = self.first_launch_result
         if isinstance(result, Observation):
-            self._harness.unseen -= {
-                each.id for seen in result.ours.values() for each in seen.instances
-            }
+            for seen in result.ours.values():
+                for instance in seen.instances:
+                    cleanup.unseen.pop(instance.id, None)
+            # A launch in a zone that is known to be full would count as a second instance.
+            result.zones = self._harness.zones_for(self._harness.label).with_room() or result.zones
         if result is CRASH:
             self._coordinator.close()
             self._start()

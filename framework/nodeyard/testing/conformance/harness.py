@@ -1,11 +1,12 @@
-"""The test harness: it calls the provider under test, and cleans up what the cases create."""
+"""The test harness: it calls the provider under test for the cases."""
 
 import itertools
 import logging
+import math
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar, TypeVarTuple
@@ -24,6 +25,7 @@ from nodeyard.sdk import (
     Instance,
     LaunchSpec,
     Listing,
+    NoCapacity,
     NotFound,
     Owner,
     Refusal,
@@ -32,22 +34,24 @@ from nodeyard.sdk import (
     SystemClock,
 )
 from nodeyard.sdk.capability import checked_listing
-from nodeyard.sdk.ownership import INSTALLATION_TAG, LABEL_TAG
+from nodeyard.sdk.ownership import LABEL_TAG
 from nodeyard.testing import configs
 from nodeyard.testing.conformance import driver_calls
+from nodeyard.testing.conformance.cleanup import Cleanup
 from nodeyard.testing.conformance.outcomes import Breach, Skipped, require
 from nodeyard.testing.conformance.placer import Placer
+from nodeyard.testing.conformance.zones import Zones
+from nodeyard.testing.relay.options import redirected
+from nodeyard.testing.relay.server import Relay
+from nodeyard.testing.relay.traffic import Traffic
 from nodeyard.util.files import remove_tree
-from nodeyard.util.text import listed, quote, suggestion
+from nodeyard.util.text import quote, suggestion
 from nodeyard.util.units import format_duration
 
 T = TypeVar("T")
 U = TypeVar("U")
 A = TypeVarTuple("A")
 Listed = Callable[[], dict[str, Instance]]
-
-# How much longer to wait for an instance that a faulty driver lists late, such as once it runs.
-_LATE_LISTING_SECONDS = 60.0
 
 
 class Harness(AbstractContextManager["Harness"]):
@@ -60,10 +64,13 @@ class Harness(AbstractContextManager["Harness"]):
         *,
         label: str | None = None,
         instances: int = 5,
+        intercept: str | None = None,
         clock: Clock | None = None,
     ) -> None:
         self.provider = provider
-        self.chosen_label = _chosen_label(config, provider, label)
+        self.labels = _chosen_labels(config, provider, label)
+        """The labels to check. Most cases launch only the first."""
+        self.chosen_label = next(iter(self.labels), None)
         self.installation = f"check{random_nonce()}"
         self.clock = clock or SystemClock()
         self.settings = config.providers[provider].settings
@@ -75,25 +82,36 @@ class Harness(AbstractContextManager["Harness"]):
         self.config = configs.isolated(only, self._directory)
         self.most_instances = instances
         self._serials = itertools.count(1)
-        self.unseen: set[str] = set()
-        """Ids returned by launches that no listing has yet shown with the harness's tags."""
-        self._uncertain = False
         self._settled = self.clock.monotonic()
         """The time from which listings must show every instance that was launched."""
         self.halted: str | None = None
         """Why it is unsafe to launch anything more, if it is."""
-        self.proven_clean = True
-        try:
-            self.adapter = self.new_adapter()
-        except ConfigError:
-            remove_tree(self._directory)
-            raise
-        self.policy = provider_policy(self.adapter, self.adapter.config)
-        self.driver, self.launcher = self.adapter.driver, self.adapter.launcher
-        self.deleter, self.quota = self.adapter.deleter, self.adapter.quota
-        self.inventory = self.adapter.inventory
-        """The driver's inventory, or None if it has none or it is disabled."""
+        self.machines = 0
+        """How many instances the kit has made, counting launches whose outcome is unknown."""
+        self.most_machines: float = math.inf
+        self.refused: LaunchSpec | None = None
+        """The last launch that met NoCapacity."""
+        self.untried: list[str] = []
+        """What cases had to leave out, for the summary."""
+        self._zones: dict[str, Zones] = {}
         self._placer: Placer | None = None
+        self.traffic = Traffic()
+        self.relay = Relay(self.traffic) if intercept else None
+        self.cleanup = Cleanup(self)
+        with ExitStack() as failing:
+            failing.callback(remove_tree, self._directory)
+            if self.relay and intercept:
+                failing.callback(self.relay.close)
+                self.config = redirected(self.config, provider, intercept, self.relay.in_front_of)
+            self._use(self.new_adapter())
+            failing.pop_all()
+        self.policy = provider_policy(self.adapter, self.adapter.config)
+
+    def _use(self, adapter: DriverAdapter) -> None:
+        self.adapter, self.driver, self.launcher = adapter, adapter.driver, adapter.launcher
+        self.deleter, self.quota = adapter.deleter, adapter.quota
+        self.inventory = adapter.inventory
+        """The driver's inventory, or None if it has none or it is disabled."""
 
     @property
     def label(self) -> str:
@@ -104,13 +122,14 @@ class Harness(AbstractContextManager["Harness"]):
     def __exit__(self, *_: object) -> None:
         """Clean up after an interruption. The driver's files stay if anything may be left."""
         try:
-            if not self.proven_clean:
-                with suppress(Breach, DriverError):
-                    self.clean_up()
+            with suppress(Breach, DriverError):
+                self.clean_up()
         finally:
             with suppress(Breach, DriverError):
                 self.call("close", self.driver.close)
-        if self.proven_clean and not self.unseen:
+            if self.relay:
+                self.relay.close()
+        if not self.cleanup.is_needed and not self.cleanup.left:
             with suppress(OSError):
                 remove_tree(self._directory)
 
@@ -123,12 +142,35 @@ class Harness(AbstractContextManager["Harness"]):
         adapter.apply_config(adapter.config)
         return adapter
 
+    @contextmanager
+    def restarted(self) -> Iterator[None]:
+        """Make calls to a new driver object, which has not logged in or cached anything."""
+        usual = self.adapter
+        self._use(self.new_adapter())
+        try:
+            with closing(self.driver):
+                yield
+        finally:
+            self._use(usual)
+
+    @contextmanager
+    def using(self, label: str) -> Iterator[None]:
+        """Launch another label. Clean up before and after, since capacity is counted by label."""
+        self.clean_up()
+        usual, self.chosen_label = self.chosen_label, label
+        try:
+            yield
+            self.clean_up()
+        finally:
+            self.chosen_label = usual
+
     # Calls
 
     def call(
         self, what: str, work: Callable[[*A], T], *args: *A, seconds: float | None = None
     ) -> T:
-        return driver_calls.call(self.driver, what, lambda: work(*args), seconds)
+        tap = None if self.relay else self.traffic.tap
+        return driver_calls.call(self.driver, what, lambda: work(*args), seconds, tap)
 
     def call_on_missing(
         self, target: str, what: str, work: Callable[[*A], object], *args: *A
@@ -154,13 +196,13 @@ class Harness(AbstractContextManager["Harness"]):
 
     def observe(self, installation: str | None = None) -> Listing:
         """List the instances, as the harness or another installation sees them."""
-        return self.call("list_instances", self.launcher.observe, installation or self.installation)
+        seen = self.call("list_instances", self.launcher.observe, installation or self.installation)
+        self.cleanup.note_listing((*seen.ours, *seen.foreign))
+        return seen
 
     def listing(self) -> dict[str, Instance]:
         seen = self.observe()
-        found = {instance.id: instance for instance in (*seen.ours, *seen.foreign)}
-        self.unseen -= {key for key, instance in found.items() if self._is_tagged(instance)}
-        return found
+        return {instance.id: instance for instance in (*seen.ours, *seen.foreign)}
 
     def all_resources(self) -> list[Resource]:
         return self.call(
@@ -169,7 +211,7 @@ class Harness(AbstractContextManager["Harness"]):
 
     def resources(self) -> list[Resource]:
         """Return the side resources that carry the harness's tags."""
-        return [resource for resource in self.all_resources() if self._is_tagged(resource)]
+        return list(filter(self.cleanup.is_tagged, self.all_resources()))
 
     def hosts(self, installation: str | None = None) -> list[Host]:
         """List the hosts, as the harness or another installation sees them."""
@@ -186,7 +228,7 @@ class Harness(AbstractContextManager["Harness"]):
             tags=owner.tags() | {LABEL_TAG: self.label},
             label=self.label,
             options=self.driver.labels[self.label],
-            zone=None if self.inventory else next(iter(self.zones), None),
+            zone=self.zones_for(self.label).choose() if placed else None,
         )
         if not self.inventory or not placed:
             return spec
@@ -214,19 +256,31 @@ class Harness(AbstractContextManager["Harness"]):
     def zones(self) -> tuple[str, ...]:
         return self.call("zones", self.adapter.zones)
 
+    def zones_for(self, label: str) -> Zones:
+        if label not in self._zones:
+            self._zones[label] = Zones(() if self.inventory else self.zones)
+        return self._zones[label]
+
     def prepare(self, spec: LaunchSpec) -> None:
-        self.proven_clean = False
-        self.until(
-            lambda: self.call("prepare", self.launcher.prepare, spec),
-            self.policy.launch_timeout,
-            "prepare did not return True",
-        )
+        self.cleanup.is_needed = True
+        with self._noting_refusal(spec):
+            self.until(
+                lambda: self.call("prepare", self.launcher.prepare, spec),
+                self.policy.launch_timeout,
+                "prepare did not return True",
+            )
 
     def launch(self, spec: LaunchSpec) -> str:
         """Prepare and launch. Return the instance's id."""
         self.prepare(spec)
+        return self.launch_prepared(spec)
+
+    def launch_prepared(self, spec: LaunchSpec) -> str:
+        self.require_budget()
+        since = len(self.traffic.writes)
         try:
-            result = self.call("launch", self.launcher.launch, spec)
+            with self._noting_refusal(spec):
+                result = self.call("launch", self.launcher.launch, spec)
         except Refusal:
             raise
         except BaseException:
@@ -236,17 +290,37 @@ class Harness(AbstractContextManager["Harness"]):
         if not isinstance(instance_id, str) or not instance_id:
             self.note_launch(None)
             raise Breach(f"launch returned {quote(result)}: return the new instance's id, as text")
-        self.note_launch(instance_id)
+        self.note_launch(instance_id, spec)
+        self.cleanup.creations.learn(instance_id, since)
         return instance_id
 
-    def note_launch(self, instance_id: str | None) -> None:
+    def require_budget(self, machines: int = 1) -> None:
+        if self.machines + machines > self.most_machines:
+            raise Skipped(f"the kit said that it would make at most {self.most_machines} machines")
+
+    def note_launch(self, instance_id: str | None, spec: LaunchSpec | None = None) -> None:
         """Record a launch. Pass None as the id if its outcome is unknown."""
-        self.proven_clean = False
-        self._settled = self.clock.monotonic() + self.policy.listing_lag
+        self.machines += 1
+        self.cleanup.is_needed = True
+        self.restart_lag()
         if instance_id is None:
-            self._uncertain = True
+            self.cleanup.is_uncertain = True
         else:
-            self.unseen.add(instance_id)
+            self.cleanup.unseen[instance_id] = spec
+        if spec:
+            self.zones_for(spec.label).filled[spec.zone] += 1
+
+    @contextmanager
+    def _noting_refusal(self, spec: LaunchSpec) -> Iterator[None]:
+        try:
+            yield
+        except NoCapacity:
+            self.refused = spec
+            raise
+
+    def restart_lag(self) -> None:
+        """Note that something may just have been created, and may not be listed yet."""
+        self._settled = self.clock.monotonic() + self.policy.listing_lag
 
     def settle(self) -> None:
         """Wait out the listing lag of the last launch."""
@@ -266,6 +340,7 @@ class Harness(AbstractContextManager["Harness"]):
         return lacking
 
     def delete(self, instance: Instance) -> None:
+        self.cleanup.note_delete(instance.id)
         with suppress(NotFound):
             self.call("delete", self.deleter.delete, instance)
 
@@ -290,7 +365,7 @@ class Harness(AbstractContextManager["Harness"]):
         if instance := self.poll(lambda: self.listing().get(instance_id), lag):
             # Cases delete the instance that this returns, so its tags must prove its owner.
             require(
-                self._is_tagged(instance),
+                self.cleanup.is_tagged(instance),
                 f"launch returned {instance_id}, which is listed without the launch's tags: store "
                 "all of `spec.tags` unchanged in the call that creates the instance, list them, "
                 "and return that very instance's id",
@@ -302,72 +377,29 @@ class Harness(AbstractContextManager["Harness"]):
             "the id that launch returns; or raise `listing_lag`"
         )
 
-    # Cleaning up
-
-    def leftovers(self) -> list[Instance | Resource]:
-        """Return everything that the harness created and the provider still lists."""
-        found = self.listing().values()
-        instances = [each for each in found if self._is_tagged(each)]
-        return [*instances, *self.resources()]
-
     def clean_up(self) -> None:
-        """Delete everything that the harness created, until two listings show none of it."""
+        """Remove everything that the cases have made."""
         self._placer = None
-        if self.proven_clean:
-            return
-        if self._uncertain:
-            self.settle()
-        self.poll(
-            lambda: self.unseen <= self.listing().keys(),
-            self.policy.listing_lag + _LATE_LISTING_SECONDS,
-        )
-        clean_looks, left = 0, list[Instance | Resource]()
-
-        def look() -> bool:
-            nonlocal clean_looks, left
-            left = self.leftovers()
-            clean_looks = 0 if left else clean_looks + 1
-            self._delete_all(left)
-            return clean_looks >= 2
-
-        timeout = self.policy.delete_timeout + self.policy.listing_lag
-        if not self.poll(look, timeout):
-            raise Breach(
-                f"{listed(each.id for each in left) or 'something'} is still listed after deletes "
-                f"for {format_duration(timeout)}: make the driver delete it, and leave it out of "
-                f"listings once it has gone; `nodeyard provider purge` can then remove what "
-                f"installation {self.installation} left"
-            )
-        self._uncertain, self.proven_clean = False, True
-
-    def _delete_all(self, things: list[Instance | Resource]) -> None:
-        instances = [each for each in things if isinstance(each, Instance)]
-        order = self.deleter.resource_order
-        # Other cases check these errors. Here it only matters that the objects disappear.
-        for instance in instances:
-            with suppress(DriverError):
-                self.delete(instance)
-        resources = [] if instances else [each for each in things if isinstance(each, Resource)]
-        for resource in sorted(resources, key=lambda each: [*order, each.kind].index(each.kind)):
-            with suppress(DriverError):
-                self.call("delete_resource", self.deleter.delete_resource, resource)
-
-    def _is_tagged(self, thing: Instance | Resource) -> bool:
-        return thing.tags.get(INSTALLATION_TAG, "").startswith(self.installation)
+        for zones in self._zones.values():
+            zones.empty()
+        self.cleanup.run()
 
 
-def _chosen_label(config: Config, provider: str, label: str | None) -> str | None:
+def _chosen_labels(config: Config, provider: str, label: str | None) -> list[str]:
     if provider not in config.providers:
         cause = f"there is no provider {quote(provider)}{suggestion(provider, config.providers)}"
     elif not (labels := config.providers[provider].labels):
         driver = config.providers[provider].driver
         if label is None and (driver.scaler or driver.uploader):
-            return None
+            return []
         cause = f"provider {provider} has no label to launch"
     elif label is not None and label not in labels:
         cause = f"provider {provider} has no label {quote(label)}{suggestion(label, labels)}"
-    elif image := config.providers[provider].image_of(label or next(iter(labels))):
-        cause = f"only a server knows which version of {image} to boot; name another label"
     else:
-        return label or next(iter(labels))
+        images = {each: config.providers[provider].image_of(each) for each in labels}
+        wanted = [label] if label else list(labels)
+        if usable := [each for each in wanted if not images[each]]:
+            return usable
+        image = images[wanted[0]]
+        cause = f"only a server knows which version of {image} to boot; name another label"
     raise ConfigError(Problem(config.path, None, cause))

@@ -2,7 +2,7 @@
 
 import math
 
-from nodeyard.sdk import DriverError, Instance, LaunchSpec, Refusal, State
+from nodeyard.sdk import DriverError, Instance, LaunchSpec, NoCapacity, Refusal, State
 from nodeyard.sdk.errors import DefaultKeysRefused
 from nodeyard.testing.conformance.driver_calls import describe
 from nodeyard.testing.conformance.harness import Harness
@@ -24,6 +24,15 @@ def settled(harness: Harness, instance_id: str) -> Instance:
     return harness.until(look, harness.policy.launch_timeout, "it neither ran nor failed")
 
 
+def require_capacity(harness: Harness, spec: LaunchSpec, instance: Instance) -> Instance:
+    """Return the instance, or raise NoCapacity if the provider accepted it and then had none."""
+    if instance.state is State.FAILED and isinstance(instance.error, NoCapacity):
+        harness.refused = spec
+        harness.zones_for(spec.label).filled[spec.zone] -= 1
+        raise NoCapacity(str(instance.error))
+    return instance
+
+
 def ready(harness: Harness, spec: LaunchSpec | None = None) -> Instance:
     """Launch an instance, and return it once it is ready to be leased."""
     spec = spec or harness.spec()
@@ -33,7 +42,7 @@ def ready(harness: Harness, spec: LaunchSpec | None = None) -> Instance:
 
     def look() -> Instance | None:
         nonlocal refused_since
-        instance = harness.listed(instance_id)
+        instance = require_capacity(harness, spec, harness.listed(instance_id))
         require(instance.state is not State.FAILED, f"its instance failed: {instance.error}")
         if instance.state is not State.RUNNING:
             return None

@@ -49,7 +49,7 @@ def launched_is_listed(harness: Harness) -> None:
 def tags_survive(harness: Harness) -> None:
     """An instance is listed with all the tags that it was launched with."""
     spec = harness.spec()
-    _require_tags(started(harness, spec), spec)
+    require_tags(started(harness, spec), spec)
 
 
 def becomes_ready(harness: Harness) -> None:
@@ -67,8 +67,8 @@ def becomes_ready(harness: Harness) -> None:
         harness.call("assign", harness.launcher.assign, instance, holder)
 
 
-def listings_are_complete(harness: Harness) -> None:
-    """Every listing shows every instance."""
+def listings_are_complete(harness: Harness) -> str:
+    """Repeated listings show all of the instances that the kit has at once."""
     ids = {started(harness).id for _ in range(most_at_once(harness, 2))}
     for _ in range(3):
         shown = ids - set(harness.missing(ids))
@@ -77,12 +77,13 @@ def listings_are_complete(harness: Harness) -> None:
             f"a listing showed {len(shown)} of {len(ids)} instances: follow every page, and raise "
             "rather than return a part, since a missing instance is treated as deleted",
         )
+    return f"tried with {len(ids)} instances"
 
 
 def others_are_listed(harness: Harness) -> None:
     """Another installation's instances are listed too, with their own tags."""
     spec = harness.spec(installation=f"{harness.installation}x")
-    _require_tags(started(harness, spec), spec)
+    require_tags(started(harness, spec), spec)
 
 
 def outlives_the_driver(harness: Harness) -> None:
@@ -104,7 +105,7 @@ def outlives_the_driver(harness: Harness) -> None:
 
 
 def delete_is_exact(harness: Harness) -> None:
-    """A delete removes exactly the given instance, and no other."""
+    """A delete removes the given instance, and none of the kit's others."""
     instances = [started(harness) for _ in range(min(most_at_once(harness, 2), 3))]
     # Delete the middle one first, to catch a driver that deletes the oldest or the newest.
     while instances:
@@ -136,7 +137,7 @@ def delete_twice(harness: Harness) -> None:
 
 
 def delete_unknown(harness: Harness) -> None:
-    """Deleting an instance that never existed is harmless, and affects no other."""
+    """Deleting an instance that never existed is harmless, and spares the kit's own."""
     bystander = started(harness)
     unknown = replace(
         bystander, id=unknown_id_like(bystander.id), tags=harness.spec(placed=False).tags
@@ -149,7 +150,7 @@ def delete_unknown(harness: Harness) -> None:
 
 
 def ids_are_not_reused(harness: Harness) -> None:
-    """A new instance does not get the id of one that has gone."""
+    """The next instance does not get the id of one that has just gone."""
     first = started(harness)
     destroy(harness, first)
     harness.clean_up()
@@ -168,12 +169,13 @@ def longest_names(harness: Harness) -> None:
         LABEL_TAG: "Label.with_all-kinds".ljust(limits.NAME_LENGTH, "Z"),
     }
     spec = replace(spec, name=spec.name.ljust(_LONGEST_NAME, "9"), tags={**spec.tags, **tags})
-    _require_tags(started(harness, spec), spec)
+    require_tags(started(harness, spec), spec)
 
 
 def concurrent_calls(harness: Harness) -> None:
-    """Launches, listings and deletes can be made from several threads at once."""
+    """Launches, listings and deletes work from a few threads at once."""
     specs = [harness.spec() for _ in range(most_at_once(harness, 2))]
+    harness.require_budget(len(specs))
 
     def launch_or_list(spec: LaunchSpec | None) -> str:
         return harness.launch(spec) if spec else str(len(harness.listing()))
@@ -186,12 +188,12 @@ def concurrent_calls(harness: Harness) -> None:
     )
     instances = [harness.listed(instance_id) for instance_id in ids]
     for instance, spec in zip(instances, specs, strict=True):
-        _require_tags(instance, spec)
+        require_tags(instance, spec)
     harness.together(partial(destroy, harness), instances)
 
 
 def errors_are_typed(harness: Harness) -> None:
-    """An error that leaves the outcome unknown is never classified as a refusal."""
+    """`classify` does not call a time-out, a reset or an unknown exception a refusal."""
     for error in (TimeoutError("timed out"), ConnectionResetError("reset"), RuntimeError("odd")):
         typed = harness.driver.classify(error)
         require(
@@ -206,7 +208,7 @@ def errors_are_typed(harness: Harness) -> None:
 
 
 def deadlines_are_kept(harness: Harness) -> None:
-    """A call that runs out of time ends at its deadline, and a listing then raises."""
+    """With almost no time, a listing, a probe and a delete end promptly, and hide nothing."""
     instance = started(harness)
 
     def hurried_listing() -> dict[str, Instance]:
@@ -223,6 +225,7 @@ def deadlines_are_kept(harness: Harness) -> None:
             "a listing that ran out of time came back without the instance, which would be "
             "treated as deleted: let the error be raised",
         )
+    harness.cleanup.note_delete(instance.id)
     for what, work in (
         ("list_instances", partial(harness.launcher.observe, harness.installation)),
         ("probe", partial(harness.launcher.probe, instance)),
@@ -240,7 +243,7 @@ def unknown_id_like(known: str) -> str:
     return changed if changed != known else unknown_id_like(known)
 
 
-def _require_tags(instance: Instance, spec: LaunchSpec) -> None:
+def require_tags(instance: Instance, spec: LaunchSpec) -> None:
     for name, value in spec.tags.items():
         require(
             instance.tags.get(name) == value,
@@ -262,7 +265,6 @@ ESSENTIAL = (listing_works, launched_is_listed, tags_survive)
 """If one of these fails, the kit cannot find its instances, so it launches no more."""
 
 CASES = (
-    *ESSENTIAL,
     becomes_ready,
     listings_are_complete,
     others_are_listed,

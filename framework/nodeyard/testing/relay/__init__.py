@@ -1,0 +1,1 @@
+"""Watches a driver's HTTP requests, and breaks chosen ones. It knows no particular cloud."""
