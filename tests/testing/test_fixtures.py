@@ -65,6 +65,36 @@ def test_nodes_that_cannot_be_deleted_are_an_error(tmp_path, monkeypatch):
         server.client.acquire("small")
 
 
+@pytest.mark.parametrize("delete_time", ["0s", "0.3s"])
+def test_nothing_is_left_after_a_lease_that_lost_its_node(delete_time):
+    label = {"ports": 1, "address": True}
+    section = {"driver": "fake", "options": {"delete-time": delete_time}, "labels": {"a": label}}
+    pace = {"poll-interval": "0.2s", "idle-poll-interval": "0.2s"}
+    with Server({"providers": {"p": section | pace}}) as server:
+        lease, cloud = server.client.acquire("a"), server.driver("p").cloud
+        cloud.vanish(lease.nodes[0].instance_id)
+        while server.client.get_lease(lease.id).state == "active":
+            pass
+    assert cloud.things() == []
+
+
+def test_what_a_lost_node_leaves_and_cannot_be_deleted_is_an_error(tmp_path, monkeypatch):
+    def lose_a_node(server):
+        lease = server.client.acquire("a")
+        server.driver("p").cloud.vanish(lease.nodes[0].instance_id)
+        eventually(lambda: server.client.get_lease(lease.id).state == "failed")
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    section = {"driver": "mine", "labels": {"a": {"ports": 1}}}
+    section |= {"delete-timeout": "0.3s", "idle-poll-interval": "0.1s"}
+    driver = driver_with("deleter", FakeDriver, delete_resource=lambda self, resource: None)
+    with (
+        pytest.raises(RuntimeError, match=r"port port-1 of installation .* could not be deleted"),
+        Server({"providers": {"p": section}}, drivers={"mine": driver}) as server,
+    ):
+        lose_a_node(server)
+
+
 def test_an_unrelated_pytest_run_imports_nothing_but_the_plugin(tmp_path):
     (tmp_path / "test_other.py").write_text("""
 import sys

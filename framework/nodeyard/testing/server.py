@@ -1,6 +1,7 @@
 """A Nodeyard server that runs for the length of one test."""
 
 import secrets
+import time
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from typing import Self
@@ -11,13 +12,15 @@ from nodeyard.engine.clusters import cluster_config, workers
 from nodeyard.engine.control import admin, configuration
 from nodeyard.engine.images import versions
 from nodeyard.engine.leases import leases
+from nodeyard.engine.reconcile import orphans
 from nodeyard.engine.stacks import commit
 from nodeyard.engine.state import State
 from nodeyard.sdk import Driver
 from nodeyard.testing import configs
 from nodeyard.util.files import remove_tree
-from nodeyard.util.text import plural
+from nodeyard.util.text import listed, plural
 
+_POLL_SECONDS = 0.02
 _FAKE = {
     "providers": {
         "sandbox": {
@@ -77,20 +80,53 @@ class Server:
         return self._server.engine.coordinator.adapters[provider].driver
 
     def close(self) -> None:
-        """Delete every node and image, and stop. Raises RuntimeError if a node remains."""
+        """Delete every node and image, and stop. Raises RuntimeError if anything remains."""
         if self._closed:
             return
         self._closed = True
         with closing(self._server), self.client:
             self._server.command(_delete_everything)
             self._server.wait_until_idle(self._delete_timeout)
+            leaks = self._wait_for_leaks()
             status = self.client.status()
-        if left := sum(status.nodes.values()):
+        nodes = sum(status.nodes.values())
+        if left := [plural(nodes, "node")] * bool(nodes) + leaks:
             raise RuntimeError(
-                f"{plural(left, 'node')} of installation {status.installation} could not be "
+                f"{listed(left)} of installation {status.installation} could not be "
                 f"deleted; its store is kept in {self._directory}"
             )
         remove_tree(self._directory)
+
+    def _wait_for_leaks(self) -> list[str]:
+        """Have the engine find and delete what has no node, and return what it could not.
+
+        A lost node has no record any more, but its side resources or even its instance may remain.
+        """
+        deadline = time.monotonic() + self._delete_timeout
+        is_listed, leaks = False, list[str]()
+
+        def look(state: State) -> None:
+            nonlocal is_listed, leaks
+            working = [each for each in state.providers.values() if not each.fault]
+            is_listed = not any(each.polling.asked for each in working)
+            leaks = []
+            for provider in state.providers.values():
+                orphans.mark_leaks_deletable(state, provider)  # however many there are
+                for orphan in provider.orphans.values():
+                    leaks += orphans.describe(orphan.observed) if not orphan.stray else []
+
+        self._server.command(_list_everything)
+        while True:
+            self._server.command(look)
+            if (is_listed and not leaks) or time.monotonic() > deadline:
+                return leaks
+            time.sleep(_POLL_SECONDS)
+
+
+def _list_everything(state: State) -> None:
+    for name, provider in state.providers.items():
+        if provider.configured:
+            admin.ask_for_listing(state, name)
 
 
 def _delete_everything(state: State) -> None:
