@@ -3,15 +3,16 @@
 import json
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from nodeyard.sdk import Command, DriverError
+from nodeyard.sdk import Command, DriverError, NoCapacity, State
 from nodeyard.testing import DriverConformance, VirtualClock, configs
 from nodeyard.testing.conformance import commands, hosts, sequences, single_calls
 from nodeyard.testing.conformance.harness import Harness
-from nodeyard.testing.conformance.runner import run_all, run_case
+from nodeyard.testing.conformance.runner import HTTP_CASES, run_all, run_case
 from nodeyard_fake import FakeDriver
 from nodeyard_local.driver import LocalDriver
 from tests.support.simulation import driver_with, provider
@@ -30,7 +31,9 @@ SLOW_CLOUD = provider(
 )
 FEWER_LOOKS = {"poll-interval": "10s"}
 HOST_CASES = [case.__name__ for case in hosts.CASES if case is not hosts.group_is_shared]
-NO_LOGIN = ["credential_expires", *(case.__name__ for case in commands.CASES)]
+# The fake has no login and no HTTP, and these providers have one label.
+NO_LOGIN = ["credential_expires", "other_labels_work"]
+NO_LOGIN += [case.__name__ for case in (*commands.CASES, *HTTP_CASES)]
 
 
 def cloud_with_hosts(inventory=True):
@@ -136,7 +139,7 @@ def test_a_neighbours_instance_is_left_alone_even_if_launch_returns_its_id(harne
     results, left = check(harness_for(driver_with("launcher", launch=launch)))
     assert "return that very instance's id" in results["launched_is_listed"].detail
     assert [thing.tags for thing in left] == [{"owner": "production"}]
-    assert f"launch returned {left[0].id}" in results["nothing_is_left"].detail
+    assert f"{left[0].id} was returned by launch" in results["nothing_is_left"].detail
 
 
 @pytest.mark.parametrize("fault", BROKEN)
@@ -146,9 +149,7 @@ def test_a_broken_driver_is_caught_and_told_what_to_fix(harness_for, fault):
     assert results[case].outcome == "failed"
     assert cure in results[case].detail
     # All that is provably the kit's is deleted, and it owns up to any instance that is not.
-    assert bool(left) == (
-        fault in ("never deletes", "leaves ports untagged", "drops tags", "lists from memory")
-    )
+    assert bool(left) == (fault in ("never deletes", "leaves ports untagged", "lists from memory"))
     if any(thing.kind == "server" for thing in left):
         assert results["nothing_is_left"].outcome == "failed"
 
@@ -207,6 +208,27 @@ def test_a_driver_that_makes_up_the_status_of_a_lost_command_is_caught(harness_f
     assert f"its status was {made_up}: raise DriverError" in result.detail
 
 
+@pytest.mark.parametrize("late", [False, True])
+def test_a_full_first_zone_raises_no_alarm(harness_for, late):
+    def launch(self, spec):
+        if spec.zone != "a":
+            return FakeDriver.launcher.launch(self, spec)
+        if not late:
+            raise NoCapacity("the zone is full")
+        doomed.add(made := FakeDriver.launcher.launch(self, spec).id)
+        return made
+
+    def list_instances(self):
+        failed = {"state": State.FAILED, "error": NoCapacity("no valid host")}
+        for each in FakeDriver.launcher.list_instances(self):
+            yield replace(each, **failed) if each.id in doomed else each
+
+    doomed = set()
+    driver = driver_with("launcher", launch=launch, list_instances=list_instances)
+    results, left = check(harness_for(driver, SLOW_CLOUD | FEWER_LOOKS))
+    assert (not_passed(results), left) == (dict.fromkeys(NO_LOGIN + HOST_CASES, "skipped"), [])
+
+
 def test_the_kit_fills_no_warm_pool(tmp_path):
     given = {"providers": {"p": provider()}, "labels": {"small": {"min-ready": 2}}}
     with Harness(configs.load(given, tmp_path, {}), "p", clock=VirtualClock()) as harness:
@@ -224,13 +246,10 @@ def test_the_command_prints_a_checklist_and_leaves_a_running_servers_nodes_alone
     client = yard.fake().start().client
     lease, before = client.acquire("small"), yard.instances()
     lines = yard.cli("driver", "check", "sandbox").stdout.splitlines()
-    assert "ok    Every listing shows every instance." in lines
+    assert "        tried with 5 instances" in lines
+    assert "ok    Nothing that the kit knows it made is left at the provider." in lines
     assert "        the label small makes no side resources" in lines
-    assert lines[-3:] == [
-        "ok    Nothing that these cases made is left at the provider.",
-        "",
-        "26 passed, 0 failed, 16 skipped",
-    ]
+    assert lines[-1] == "27 passed, 0 failed, 22 skipped"
     assert (yard.instances(), client.get_lease(lease.id).state, client.status().alarms) == (
         before,
         "active",

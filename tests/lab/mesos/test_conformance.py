@@ -18,6 +18,8 @@ class Hurried(MesosDriver):
 
 
 class TestMesos(DriverConformance):
+    intercept = "marathon.servers"
+
     @classmethod
     def setup_class(cls):
         cls.mesos = mesos = StandIn()

@@ -27,7 +27,7 @@ def blind_spots(harness: Harness, results: Iterable[Result]) -> list[str]:
     if harness.relay:
         spots.append("What other calls, such as finish and delete_resource, do on a fault.")
     else:
-        spots.append("A 5xx or a 429 that is wrongly reported: it needs --intercept.")
+        spots.append("A 5xx or a 429 that is hidden or wrongly reported: it needs --intercept.")
     labels = harness.adapter.config.labels
     if others := [label for label in labels if label not in harness.labels]:
         spots.append(f"Bugs in labels that it did not launch: {', '.join(others)}.")

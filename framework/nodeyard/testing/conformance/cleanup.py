@@ -38,6 +38,7 @@ class Cleanup:
         self._accounted: set[str] = set()
         self._claimed: set[str] = set()
         """What the kit is known to have made, although it lacks the tags."""
+        self._owners: set[Owner | None] = set()
         self._model: Instance | None = None
 
     def note_listing(self, instances: Iterable[Instance]) -> None:
@@ -47,6 +48,7 @@ class Cleanup:
         for each in filter(self.is_tagged, found):
             self.unseen.pop(each.id, None)
             self._model = each
+            self._owners.add(Owner.of(each.tags))
             if each.id not in self._accounted or each.id in self._undeleted:
                 self._accounted.add(each.id)
                 self._undeleted[each.id] = each
@@ -110,11 +112,14 @@ class Cleanup:
 
         def look() -> bool:
             nonlocal clean_looks, left
-            if self.unseen:
+            is_settled = harness.is_settled
+            if self.unseen and is_settled:
                 self._claim_untagged(made)
             left = self.leftovers()
             clean_looks = 0 if left else clean_looks + 1
             self._delete_all(left)
+            if (self.unseen or self._undeleted) and not is_settled:
+                return False
             if self.unseen.keys() - made.keys() and clock.monotonic() < late:
                 return False
             if not any(isinstance(each, Instance) for each in left):
@@ -130,7 +135,7 @@ class Cleanup:
             self.note_delete(each.id)
             creation = made.get(each.id) or side.get(each.id)
             if not (creation and self._removed_directly(creation)):
-                self.left[each.id] = "is still listed: delete it at the provider"
+                self.left[each.id] = "is still listed: make the driver delete it, or do so by hand"
         raise Breach(
             f"{', '.join(each.id for each in left)} was still listed after deletes for "
             f"{format_duration(timeout)}: make the driver delete it, and leave it out of listings "
@@ -138,14 +143,9 @@ class Cleanup:
         )
 
     def _claim_untagged(self, made: dict[str, Creation]) -> None:
-        listing = self._harness.listing()
-        owners = {Owner.of(each.tags) for each in listing.values()}
-        for key in self.unseen.keys() & listing.keys():
-            spec = self.unseen.pop(key)
+        for key in self._harness.listing().keys() & self.unseen.keys():
             self._accounted.add(key)
-            # If another instance has the launch's tags, launch has returned the wrong id.
-            is_proven = key in made or (spec is not None and Owner.of(spec.tags) not in owners)
-            if is_proven and self._is_new(key):
+            if self._is_proven(key, self.unseen.pop(key), made):
                 self._claimed.add(key)
             else:
                 self.left[key] = (
@@ -156,11 +156,14 @@ class Cleanup:
     def _delete_hidden(self, made: dict[str, Creation]) -> None:
         """Delete instances that were never listed, or that left the listing with no delete."""
         hidden = {key: self._as_listed(key, spec) for key, spec in self.unseen.items()}
+        doubtful = {
+            key for key, spec in self.unseen.items() if not self._is_proven(key, spec, made)
+        }
         hidden |= self._undeleted
         self.unseen.clear()
         for key, instance in hidden.items():
             self.note_delete(key)
-            if not self._is_new(key):
+            if key in doubtful:
                 self.left[key] = "was never listed: delete it at the provider if the kit created it"
             elif not (
                 self._deleted_blindly(instance)
@@ -218,6 +221,12 @@ class Cleanup:
 
     def _is_claimed(self, thing: Instance | Resource) -> bool:
         return thing.id in self._claimed and Owner.of(thing.tags) is None
+
+    def _is_proven(self, key: str, spec: LaunchSpec | None, made: dict[str, Creation]) -> bool:
+        """Say whether the kit made an instance that no listing has shown with its tags."""
+        # If another instance has had the launch's tags, launch has returned the wrong id.
+        is_its_own = spec is not None and Owner.of(spec.tags) not in self._owners
+        return (key in made or is_its_own) and self._is_new(key)
 
     def _is_new(self, key: str) -> bool:
         return self._strangers is not None and key not in self._strangers

@@ -61,7 +61,9 @@ def _break_delete(
     harness.listing()
     outcome = trials.attempt("delete", partial(harness.deleter.delete, instance), planned, usual)
     error, ending = outcome.error, told(outcome, "delete")
-    is_untouched = bool(outcome.watch.broken) and not harness.traffic.accepted_writes(outcome.watch.exchanges)
+    is_untouched = bool(outcome.watch.broken) and not harness.traffic.accepted_writes(
+        outcome.watch.exchanges
+    )
     # If the kit cannot tell the driver's writes from its reads, any request may have deleted it.
     is_untouched &= bool(harness.traffic.accepted_writes(usual.exchanges))
     found = harness.listing().get(instance.id)

@@ -322,6 +322,10 @@ class Harness(AbstractContextManager["Harness"]):
         """Note that something may just have been created, and may not be listed yet."""
         self._settled = self.clock.monotonic() + self.policy.listing_lag
 
+    @property
+    def is_settled(self) -> bool:
+        return self.clock.monotonic() >= self._settled
+
     def settle(self) -> None:
         """Wait out the listing lag of the last launch."""
         self.clock.sleep(max(self._settled - self.clock.monotonic(), 0))
@@ -333,7 +337,7 @@ class Harness(AbstractContextManager["Harness"]):
             found = (listing or self.listing)()
             return [key for key in ids if key not in found or found[key].state is State.DELETING]
 
-        early = self.clock.monotonic() < self._settled
+        early = not self.is_settled
         if (lacking := look()) and early:
             self.settle()
             return look()

@@ -19,6 +19,7 @@ from nodeyard.testing.conformance.trials import (
     listing_requests,
     record,
     require_rate_limited,
+    require_recovery,
     require_relay,
     told,
 )
@@ -202,6 +203,8 @@ def _break_launch(harness: Harness, trials: Trials, planned: Break, usual: Recor
     if isinstance(outcome.error, NoCapacity) and not outcome.watch.broken:
         harness.refused = spec
         raise outcome.error
+    if any(each.repeats for each in outcome.watch.exchanges):
+        harness.untried.append("Whether the cloud honours the ClientToken of a repeated launch.")
     returned = getattr(outcome.result, "id", outcome.result)
     writes = harness.traffic.accepted_writes(outcome.watch.exchanges)
     creations = harness.cleanup.creations
@@ -305,3 +308,5 @@ def _break_prepare(harness: Harness, trials: Trials, planned: Break, usual: Reco
             )
     harness.cleanup.is_uncertain |= bool(harness.traffic.accepted_writes(watch.broken)) and not made
     require_rate_limited(harness, outcome, "prepare")
+    if outcome.error and not planned.step.writes:
+        require_recovery(harness, partial(harness.call, "prepare", prepare))

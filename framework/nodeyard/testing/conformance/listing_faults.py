@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
 
-from nodeyard.sdk import DriverError, Instance, Resource, State
-from nodeyard.testing.conformance.driver_calls import describe
+from nodeyard.sdk import Instance, Resource, State
 from nodeyard.testing.conformance.harness import Harness
 from nodeyard.testing.conformance.instances import ready
 from nodeyard.testing.conformance.outcomes import Breach, Skipped, require
@@ -19,6 +18,7 @@ from nodeyard.testing.conformance.trials import (
     listing_requests,
     record,
     require_rate_limited,
+    require_recovery,
 )
 from nodeyard.testing.relay.exchanges import Exchange
 from nodeyard.testing.relay.traffic import Break, Watch
@@ -124,23 +124,12 @@ def _break_listing(
 
 
 def _require_recovery(harness: Harness, what: str, ids: set[str]) -> None:
-    causes: list[DriverError] = []
+    def look() -> None:
+        if lacking := ids - _listed(harness, what).keys():
+            cause = f"after the fault was over, {what} still lacked {min(lacking)}"
+            raise Finding("error remembered", f"{cause}: cache no failure")
 
-    def look() -> bool:
-        try:
-            lacking = ids - _listed(harness, what).keys()
-        except DriverError as error:
-            causes.append(error)
-            return False
-        if lacking:
-            raise Finding(
-                "error remembered",
-                f"after the fault was over, {what} still lacked {min(lacking)}: cache no failure",
-            )
-        return True
-
-    if not harness.poll(look, harness.policy.call_timeout):
-        raise Finding("no recovery", f"after the fault was over, {describe(causes[-1])}")
+    require_recovery(harness, look)
 
 
 def _read(harness: Harness, what: str) -> dict[str, Instance | Resource]:

@@ -131,6 +131,23 @@ def require_rate_limited(harness: Harness, outcome: Outcome, what: str) -> None:
         )
 
 
+def require_recovery(harness: Harness, call: Callable[[], object]) -> None:
+    """Require that a call works again. A driver may hold back for a while after an error."""
+    errors: list[DriverError] = []
+
+    def works() -> bool:
+        try:
+            call()
+        except DriverError as error:
+            errors.append(error)
+            return False
+        return True
+
+    if not harness.poll(works, harness.policy.call_timeout):
+        cause = f"after the fault was over, {describe(errors[-1])}"
+        raise Finding("no recovery", f"{cause}: cache no failure")
+
+
 @dataclass
 class Trials:
     """Runs one trial for each way to break each request, and collects what they find."""

@@ -43,6 +43,8 @@ class Exchange:
     """The scheme and address of the cloud, if the request came through a relay."""
     fault: Fault | None = None
     delivered: bool = True
+    repeats: "Exchange | None" = None
+    """An earlier request with the same client token, whose reply this one gets."""
     status: int | None = None
     """The cloud's own status, whatever the driver was told. None if the kit saw no reply."""
     reply_headers: Headers = field(default_factory=list)

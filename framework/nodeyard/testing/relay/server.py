@@ -125,6 +125,9 @@ class Relay:
             await driver.reply(*error_reply(exchange))
 
     async def _pass_on(self, exchange: Exchange, driver: "_Peer") -> None:
+        if first := exchange.repeats:
+            await driver.reply(200, without(first.reply_headers, "connection"), first.reply)
+            return
         edit = self._traffic.current and self._traffic.current.edit_reply
         async with self._sent(exchange) as cloud:
             assert exchange.status

@@ -49,6 +49,8 @@ class Watch:
     edit_reply: Callable[[Exchange], bytes] | None = None
     """Returns the body to give the driver in place of the cloud's."""
     exchanges: list[Exchange] = field(default_factory=list)
+    unfinished: Exchange | None = None
+    """A request whose body the driver is still giving to `http.client`."""
 
     @property
     def broken(self) -> list[Exchange]:
@@ -58,8 +60,18 @@ class Watch:
         number = 1 + sum(each.name == exchange.name for each in self.exchanges)
         self.exchanges.append(exchange)
         self.edit_request(exchange)
-        if (planned := self.planned) is None or planned.step.name != exchange.name:
-            return
+        if self.planned and self.planned.step.name == exchange.name:
+            self._break(exchange, number, self.planned)
+            self._honour_client_token(exchange)
+
+    def _honour_client_token(self, exchange: Exchange) -> None:
+        """AWS carries out a repeat with the same ClientToken only once. Its stand-ins may not."""
+        if {"Action", "ClientToken"} <= (sent := exchange.sent).keys():
+            done = (each for each in self.exchanges if each.status == 200 and each.sent == sent)
+            exchange.repeats = next(done, None)
+            exchange.delivered &= exchange.repeats is None
+
+    def _break(self, exchange: Exchange, number: int, planned: Break) -> None:
         # After a lost reply, a repeat gets the cloud's answer, such as "that name is taken".
         once = planned.fault is Fault.HANG or (
             planned.fault is Fault.LOSE_REPLY and planned.step.writes
@@ -122,14 +134,17 @@ class Traffic:
         """
         if (watch := self.current) is None or not isinstance(data, bytes):
             return
-        if not (line := _REQUEST_LINE.match(data)):
-            if watch.exchanges:
-                watch.exchanges[-1].body += data
+        if line := _REQUEST_LINE.match(data):
+            head, _, data = data.partition(b"\r\n\r\n")
+            lines = (each.partition(": ") for each in head.decode("latin-1").split("\r\n")[1:])
+            headers = [(name, value) for name, _, value in lines]
+            watch.unfinished = Exchange(line[1].decode(), line[2].decode("latin-1"), headers)
+        if (exchange := watch.unfinished) is None:
             return
-        head, _, body = data.partition(b"\r\n\r\n")
-        lines = (each.partition(": ") for each in head.decode("latin-1").split("\r\n")[1:])
-        headers = [(name, value) for name, _, value in lines]
-        exchange = Exchange(line[1].decode(), line[2].decode("latin-1"), headers, body)
+        exchange.body += data
+        if len(exchange.body) < int(exchange.header("content-length") or 0):
+            return
+        watch.unfinished = None
         exchange.ended.set()
         self.admit(exchange)
         if exchange.fault:
