@@ -5,7 +5,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from urllib.parse import urlencode
 
@@ -114,6 +114,8 @@ class Api:
         choice = choose(
             self._options.kubeconfig, old.choice.context if old else self._options.context
         )
+        if server := self._options.server:
+            choice = replace(choice, cluster=choice.cluster.model_copy(update={"server": server}))
         if old and choice == old.choice and choice.user.plugin and not self._refused:
             life = old.login.expires_at - self._context.clock.time()
             if life > _REREAD_SECONDS:

@@ -156,6 +156,7 @@ class KubernetesDriver(KubernetesBase):
         parts = {
             "kubeconfig": options.kubeconfig,
             "context": options.context,
+            "server": options.server,
             "namespace": options.namespace,
         }
         return ", ".join(f"{name} {value}" for name, value in parts.items() if value)

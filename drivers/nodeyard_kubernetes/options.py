@@ -103,6 +103,8 @@ class KubernetesOptions(Options):
     """By default `$KUBECONFIG`, then `~/.kube/config`, then the server's own service account."""
     context: _Text | None = None
     """The kubeconfig's current context by default."""
+    server: Annotated[str, Field(pattern=r"^https?://[^\s@?#]+$")] | None = None
+    """The API server's URL, in place of the kubeconfig's, like `kubectl --server`."""
     namespace: Annotated[str, AfterValidator(_namespace)] | None = None
     """Where the pods go. It must exist. A provider that makes only namespaces needs none."""
     inventory: bool = False

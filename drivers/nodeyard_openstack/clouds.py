@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import yaml
 from openstack.config import loader
@@ -36,8 +37,14 @@ def read_region(options: OpenStackOptions, conceal: Callable[[str], None]) -> Cl
         )
         for cloud in config.cloud_config["clouds"].values():
             _conceal_secrets(cloud, conceal)
+        urls: dict[str, Any] = {
+            f"{service.replace('-', '_')}_endpoint_override": url
+            for service, url in options.endpoints.items()
+        }
+        if "identity" in options.endpoints:
+            urls["auth"] = {"auth_url": options.endpoints["identity"]}
         # As the SDK's default, "" stands for the cloud's first region.
-        return config.get_one(options.cloud, region_name=options.region or "")
+        return config.get_one(options.cloud, region_name=options.region or "", **urls)
     except Exception as error:  # the SDK checks little, so a misshapen file can raise anything
         raise Rejected(f"cannot use the cloud {options.cloud} from {source}: {error}") from None
 

@@ -39,6 +39,8 @@ def _names_no_host(zone: str) -> str:
 _Text = Annotated[str, Field(max_length=255), BeforeValidator(_as_text)]
 _Name = Annotated[str, Field(min_length=1, max_length=255), BeforeValidator(_as_text)]
 _Key = Annotated[str, Field(pattern=r"^[A-Za-z0-9_:. -]{1,255}$"), AfterValidator(_not_ours)]
+_Service = Literal["identity", "compute", "network", "block-storage", "image", "placement"]
+_Url = Annotated[str, Field(pattern=r"^https?://[^\s@?#]+$", max_length=2048)]
 _Zone = Annotated[
     str,
     Field(pattern=r"^[^\x00-\x1f]{1,255}$"),
@@ -53,6 +55,8 @@ class OpenStackOptions(Options):
     region: _Name | None = None
     clouds_file: ConfigPath | None = None
     """The clouds.yaml to read. By default it is found as other OpenStack tools find it."""
+    endpoints: dict[_Service, _Url] = Field(default_factory=dict)
+    """URLs by service type, in place of the catalog's. `identity` replaces the `auth_url`."""
     zones: Annotated[list[_Zone], Field(max_length=100)] | None = None
     """Availability zones, best first. By default all; with [], Nova chooses for each server."""
     identity_file: ConfigPath | None = None

@@ -3,10 +3,12 @@
 Requests are sent raw, because the SDK's methods drop filters, hide faults and add extra calls.
 """
 
+import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import urlsplit
 
 import requests
 from keystoneauth1 import exceptions as keystone
@@ -27,9 +29,18 @@ _PROXIES = {
     "Placement": "placement",
     "Keystone": "identity",
 }
+# A catalog may give these services' URLs without the version, of which each has only one.
+_VERSIONS = {"Neutron": "v2.0", "Glance": "v2", "Keystone": "v3"}
 # From 2.47 a server names its flavor's size. From 2.69 a cell that is down shows in listings.
 _OLDEST_NOVA, _NEWEST_NOVA = (2, 47), (2, 69)
 _CONNECTIONS = 32
+
+
+class _TooManyRequests(Exception):
+    """A 429. The libraries would swallow their own error for it while they discover a service."""
+
+    def __init__(self, reply: requests.Response) -> None:
+        self.reply = reply
 
 
 class _ThrottledAdapter(TCPKeepAliveAdapter):
@@ -42,7 +53,10 @@ class _ThrottledAdapter(TCPKeepAliveAdapter):
     def send(self, request: requests.PreparedRequest, *args: Any, **how: Any) -> requests.Response:
         self._context.throttle()
         how["timeout"] = self._context.remaining()
-        return super().send(request, *args, **how)
+        reply: requests.Response = super().send(request, *args, **how)
+        if reply.status_code == 429:
+            raise _TooManyRequests(reply)
+        return reply
 
 
 class Session:
@@ -111,6 +125,12 @@ class Session:
 
     def _find(self, service: str) -> tuple[Proxy, str | None]:
         proxy = getattr(self._connection, _PROXIES[service])
+        if version := _VERSIONS.get(service):
+            # If discovery fails, the SDK keeps the bare URL for good. Every request would then
+            # get a 404, which says that a port or an image has gone.
+            url = proxy.get_endpoint().rstrip("/")
+            if not re.search(r"/v\d[\d.]*(/|$)", urlsplit(url).path):
+                proxy.endpoint_override = f"{url}/{version}"
         if service != "Nova":
             return proxy, None
         endpoint = proxy.get_endpoint_data()
@@ -128,6 +148,8 @@ class Session:
     def _typed(self, service: str) -> Iterator[None]:
         try:
             yield
+        except _TooManyRequests as error:
+            raise self._failure(service, error.reply) from None
         except keystone.HttpError as error:
             if error.response is None:
                 raise DriverError(f"{service} failed: {error}") from None

@@ -1,16 +1,19 @@
 """The conformance kit, with the least rights that the docs give."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from nodeyard.testing import configs
 from nodeyard.testing.conformance import clusters, commands, hosts, images
 from nodeyard.testing.conformance.harness import Harness
-from nodeyard.testing.conformance.runner import CASES, run_case
+from nodeyard.testing.conformance.runner import CASES, HTTP_CASES, run_case
+from nodeyard_kubernetes.kubeconfig import choose
+from nodeyard_kubernetes.login import _authority
 from tests.lab.kubernetes.cluster import NAMESPACE, SMALL, Place, least_rights
 
-NEVER = {"side_resources", "zones_are_heeded", "keys_are_granted"}
+NEVER = {"side_resources", "other_labels_work", "zones_are_heeded", "keys_are_granted"}
 NEVER |= {case.__name__ for case in (*images.CASES, *clusters.CASES)}  # these rights manage nothing
 NEVER |= {case.__name__ for case in hosts.CASES}  # nor show hosts
 SKIPPED = {
@@ -36,7 +39,7 @@ def test_the_driver_conforms(kind, place, tmp_path_factory):
     if kind == "namespaces":
         options = {"kubeconfig": least_rights(place, kind), "namespace": None}
         shared = place.section({"sandbox": NAMESPACE}, options, **{"poll-interval": "0.5s"})
-    *cases, nothing_is_left = CASES
+    *cases, nothing_is_left = (case for case in CASES if case not in HTTP_CASES)
     waiting = iter(cases[::-1])  # the longest come last
 
     def lane(config):
@@ -56,7 +59,28 @@ def test_the_driver_conforms(kind, place, tmp_path_factory):
 
     assert [f"{each.name}: {each.detail}" for each in results if each.outcome == "failed"] == []
     assert {each.name for each in results if each.outcome == "skipped"} == SKIPPED[kind]
-    assert {each.name for each in results} == {case.__name__ for case in CASES}
+    assert {each.name for each in results} == {x.__name__ for x in (*cases, nothing_is_left)}
+
+
+def test_the_driver_survives_faults(place, tmp_path, monkeypatch):
+    """The relay reaches the API server over TLS, and passes on the WebSocket of a command."""
+    kubeconfig = least_rights(place, "pods")
+    cluster = choose(Path(kubeconfig), None).cluster
+    authority = tmp_path / "authority.pem"
+    authority.write_bytes(_authority(cluster))
+    monkeypatch.setenv("SSL_CERT_FILE", str(authority))
+    section = place.section({"small": SMALL}, {"kubeconfig": kubeconfig, "server": cluster.server})
+    config = configs.load({"providers": {"k8s": section}}, tmp_path, {})
+
+    def run(case):
+        with Harness(config, "k8s", intercept="server") as harness:
+            return run_case(harness, case)
+
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(run, (*HTTP_CASES[::-1], commands.commands_run)))
+    assert [each.detail for each in results if each.outcome == "failed"] == []
+    # A pod cannot be stopped.
+    assert [each.name for each in results if each.outcome == "skipped"] == ["stopped_is_listed"]
 
 
 def test_the_manager_conforms(place, tmp_path):

@@ -1,14 +1,17 @@
 """The conformance kit, on the real control plane."""
 
 import getpass
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
+from nodeyard.sdk import DriverError
 from nodeyard.testing import DriverConformance, configs
 from nodeyard.testing.conformance import capabilities, commands, hosts
 from nodeyard.testing.conformance.harness import Harness
 from nodeyard.testing.conformance.runner import run_case
+from nodeyard.testing.relay.exchanges import Fault
+from nodeyard.testing.relay.traffic import Break, Step, Watch
 from tests.support.openstack import AS_ADMIN, EVERYTHING, Project, console_with, provider, quota
 from tests.support.sshd import Sshd, make_key
 
@@ -26,6 +29,7 @@ class TestServers(DriverConformance):
     """Five servers take two pages. They have no ports, which are slow to make here."""
 
     instances = 6
+    intercept = "endpoints"
 
     @classmethod
     def setup_class(cls):
@@ -39,7 +43,9 @@ class TestServers(DriverConformance):
     @classmethod
     def _opened_on_the_lab(cls, openstack_lab, openstack_projects):
         member, admin = openstack_projects
-        cls.config = {"providers": {"p": provider(openstack_lab)}}
+        services = ("identity", "compute", "image")
+        endpoints = {each: member.service(each).get_endpoint() for each in services}
+        cls.config = {"providers": {"p": provider(openstack_lab, options={"endpoints": endpoints})}}
         with quota(admin, member, "compute", instances=5):
             super().setup_class()
             yield
@@ -71,6 +77,18 @@ def test_the_cases_that_need_a_guest(with_guests, case, tmp_path):
 @pytest.mark.parametrize("case", [capabilities.side_resources, capabilities.quota_counts_others])
 def test_the_cases_that_need_side_resources(openstack_lab, project, case, tmp_path):
     assert outcome_of(case, provider(openstack_lab, {"small": EVERYTHING}), tmp_path) == PASSED
+
+
+def test_a_failed_discovery_of_neutron_is_not_remembered(openstack_lab, project, tmp_path):
+    url = project.service("network").get_endpoint().removesuffix("/").removesuffix("/v2.0")
+    section = provider(openstack_lab, options={"endpoints": {"network": url}})
+    config = configs.load({"providers": {"p": section}}, tmp_path, {})
+    watch = Watch(planned=Break(Step("GET /", 1, False), Fault.FAIL, False))
+    with Harness(config, "p", intercept="endpoints") as harness:
+        with harness.traffic.watching(watch), suppress(DriverError):
+            harness.driver.ports.all()
+        assert watch.broken
+        assert harness.driver.ports.on("no-such-server") == []
 
 
 def test_the_cases_that_need_an_admin(openstack_lab, admin, tmp_path):
