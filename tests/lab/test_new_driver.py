@@ -13,9 +13,9 @@ def test_a_generated_driver_installs_passes_the_kit_and_serves_a_lease(wheel, tm
 
     call(nodeyard, "driver", "new", "acme-cloud", cwd=tmp_path)
     call(programs / "pip", "install", "--quiet", ".[test]", cwd=package)
-    assert "20 passed, 29 skipped" in call(programs / "pytest", cwd=package)
+    assert "20 passed, 30 skipped" in call(programs / "pytest", cwd=package)
     report = call(nodeyard, "driver", "check", "-c", "nodeyard.yaml", "example", cwd=package)
-    assert report.endswith("20 passed, 0 failed, 29 skipped\n")
+    assert report.endswith("20 passed, 0 failed, 30 skipped\n")
     listed = json.loads(call(nodeyard, "driver", "list", "--json"))["items"][0]
     assert (listed["name"], listed["distribution"]) == ("acme-cloud", "nodeyard-acme-cloud")
 

@@ -28,7 +28,7 @@ def test_it_passes_the_conformance_kit_and_leaves_the_machines_as_they_were(lab)
     yard = lab.configure({"m1": one.machine(slots=2), "m2": two.machine()})
     checked = yard.spawn("driver", "check", "lab")
     report = checked.communicate(timeout=280)[0].decode()
-    assert report.endswith("32 passed, 0 failed, 17 skipped\n"), report
+    assert report.endswith("32 passed, 0 failed, 18 skipped\n"), report
     assert "the driver lists no side resources" in report
     for machine in (one, two):
         assert (list(machine.nodes.iterdir()), machine.authorized_keys.read_text()) == ([], keys)

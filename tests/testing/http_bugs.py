@@ -105,6 +105,13 @@ def pages_until_a_short_one(self, kind, **query):
         after = items[-1]["id"]
 
 
+def without_states(is_dropped):
+    def pages(self, kind, **query):
+        return [x for x in CloudDriver.pages(self, kind, **query) if not is_dropped(x["status"])]
+
+    return pages
+
+
 def token_or_none(self):
     with suppress(OSError):
         return CloudDriver.token.func(self)
@@ -234,6 +241,16 @@ BUGS = {
         STOPPED,
         "stopped instances left out: when the cloud calls",
     ),
+    "drops failed instances": (
+        driver(pages=without_states(lambda state: state == "error")),
+        STOPPED,
+        "'error', the driver lists it no more",
+    ),
+    "ignores the rate limit": (
+        driver(wait_for_turn=lambda self: None),
+        "requests_are_throttled",
+        "call `self.context.throttle()`",
+    ),
     "never lists its volumes": (
         deleter(list_resources=NodeDeleter.list_resources),
         INSPECT,
@@ -302,5 +319,8 @@ CORRECT = {
     "retries with a client token": retrying((OSError, DriverError), client_token=True),
     "falls back within a launch": launcher(launch=try_a_full_zone_first),
     "caches its listing": launcher(list_instances=cached_for_a_second),
+    "keeps only the states that its cloud has": driver(
+        pages=without_states(lambda state: state not in ("running", "stopped"))
+    ),
     "stops at a short page": driver(pages=pages_until_a_short_one),
 }

@@ -98,6 +98,7 @@ class CloudDriver(Driver):
         return self.request(method, path, body, {"Authorization": self.token})
 
     def request(self, method, path, body, headers):
+        self.wait_for_turn()
         url = urlsplit(self.options.url)
         with closing(HTTPConnection(url.netloc, timeout=self.timeout())) as connection:
             connection.request(method, url.path + path, body and json.dumps(body), headers)
@@ -106,6 +107,9 @@ class CloudDriver(Driver):
         if reply.status >= 400:
             raise self.error(reply.status)(f"the cloud answered {reply.status}")
         return json.loads(content)
+
+    def wait_for_turn(self):
+        self.context.throttle()
 
     def timeout(self):
         return self.context.remaining()

@@ -249,7 +249,7 @@ def test_the_command_prints_a_checklist_and_leaves_a_running_servers_nodes_alone
     assert "        tried with 5 instances" in lines
     assert "ok    Nothing that the kit knows it made is left at the provider." in lines
     assert "        the label small makes no side resources" in lines
-    assert lines[-1] == "27 passed, 0 failed, 22 skipped"
+    assert lines[-1] == "27 passed, 0 failed, 23 skipped"
     assert (yard.instances(), client.get_lease(lease.id).state, client.status().alarms) == (
         before,
         "active",

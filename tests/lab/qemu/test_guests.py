@@ -182,5 +182,5 @@ def test_it_passes_the_conformance_kit(yard, first):
     first.configure(yard, directory=str(directory))
     check = yard.spawn("driver", "check", "lab", "--instances", 2)
     report = check.communicate(timeout=2 * BOOT_SECONDS)[0].decode()
-    assert report.endswith("33 passed, 0 failed, 16 skipped\n"), report
+    assert report.endswith("33 passed, 0 failed, 17 skipped\n"), report
     assert leftovers(directory) == []

@@ -1,26 +1,58 @@
 """Keeps track of what the kit has made, and removes it even if the driver loses some of it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Any, Protocol, TypeVar
 
-from nodeyard.sdk import DriverError, Instance, LaunchSpec, NotFound, Owner, Resource, State
+from nodeyard.engine.state.policy import ProviderPolicy
+from nodeyard.sdk import (
+    Clock,
+    DriverError,
+    Instance,
+    LaunchSpec,
+    NodeDeleter,
+    NotFound,
+    Owner,
+    Resource,
+    State,
+)
 from nodeyard.sdk.ownership import INSTALLATION_TAG
 from nodeyard.testing.conformance.creations import Creation, Creations
 from nodeyard.testing.conformance.outcomes import Breach
+from nodeyard.testing.relay.server import Relay
+from nodeyard.testing.relay.traffic import Traffic
 from nodeyard.util.units import format_duration
 
-if TYPE_CHECKING:
-    from nodeyard.testing.conformance.harness import Harness
+T = TypeVar("T")
 
 # How much longer to wait for an instance that a faulty driver lists late, such as once it runs.
 _LATE_LISTING_SECONDS = 60.0
 
 
+class _Harness(Protocol):
+    """What the clean-up uses of the harness that owns it."""
+
+    installation: str
+    clock: Clock
+    policy: ProviderPolicy
+    deleter: NodeDeleter
+    traffic: Traffic
+    relay: Relay | None
+
+    @property
+    def is_settled(self) -> bool: ...
+    def settle(self) -> None: ...
+    def poll(self, look: Callable[[], T | None], seconds: float) -> T | None: ...
+    def call(self, what: str, work: Callable[[Any], T], argument: Any, /) -> T: ...
+    def listing(self) -> dict[str, Instance]: ...
+    def all_resources(self) -> list[Resource]: ...
+    def delete(self, instance: Instance) -> None: ...
+
+
 class Cleanup:
     """The kit deletes only what it can show that it made: by tags, or by the reply to a launch."""
 
-    def __init__(self, harness: "Harness") -> None:
+    def __init__(self, harness: _Harness) -> None:
         self._harness = harness
         self.creations = Creations(harness.traffic, harness.installation)
         self.unseen: dict[str, LaunchSpec | None] = {}

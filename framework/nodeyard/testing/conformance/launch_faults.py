@@ -2,7 +2,10 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
+from typing import Any
+from unittest.mock import patch
 
 from nodeyard.sdk import Instance, LaunchSpec, NoCapacity, Owner, Refusal, State
 from nodeyard.sdk.ownership import NODE_TAG
@@ -45,6 +48,32 @@ def creations_are_tagged(harness: Harness) -> str:
                 _inspect_launch(harness)
                 tried.append(label)
     return f"read the requests that launch {', '.join(tried)}"
+
+
+def requests_are_throttled(harness: Harness) -> None:
+    """Requests: a listing, a launch and a delete each wait for the provider's rate limit."""
+    listing_requests(harness)
+    context, waits = harness.driver.context, list[object]()
+    throttle = context.throttle
+
+    def counted(*arguments: Any, **keywords: Any) -> None:
+        waits.append(None)
+        throttle(*arguments, **keywords)
+
+    def check(what: str, work: Callable[[], object]) -> None:
+        waits.clear()
+        if (exchanges := record(harness, work).exchanges) and not waits:
+            raise Breach(
+                f"{what} sent {exchanges[0].name} and ignored the provider's `rate`: call "
+                "`self.context.throttle()` before each request"
+            )
+
+    spec, ids = harness.spec(), list[str]()
+    with patch.object(context, "throttle", counted), harness.restarted():
+        check("list_instances", harness.listing)
+        harness.prepare(spec)
+        check("launch", lambda: ids.append(harness.launch_prepared(spec)))
+        check("delete", partial(harness.delete, harness.listed(ids[0])))
 
 
 def launch_survives_faults(harness: Harness) -> str:

@@ -8,7 +8,7 @@ from functools import partial
 from nodeyard.sdk import Instance, Resource, State
 from nodeyard.testing.conformance.harness import Harness
 from nodeyard.testing.conformance.instances import ready
-from nodeyard.testing.conformance.outcomes import Breach, Skipped, require
+from nodeyard.testing.conformance.outcomes import Breach, Skipped
 from nodeyard.testing.conformance.trials import (
     Finding,
     Outcome,
@@ -25,7 +25,9 @@ from nodeyard.testing.relay.traffic import Break, Watch
 
 _STATE_KEY = re.compile("(?i)state|status|phase|power")
 _RUNNING_WORDS = ("running", "active", "started", "online", "on", "up", "poweredon")
-_STOPPED_WORDS = ("stopped", "shutoff", "off", "stopping")
+_STOPPED_WORDS = ("stopped", "shutoff", "off", "offline", "poweredoff")
+_OTHER_WORDS = ("stopping", "paused", "error", "failed")
+_NO_STATE = "nonesuch"
 _INSTANCES = re.compile("(?i)instance|server|machine|vm|droplet|pod|node")
 
 
@@ -71,23 +73,35 @@ def stopped_is_listed(harness: Harness) -> str:
         for path, value in each.answered.items()
         if _STATE_KEY.search(path) and value.lower() in _RUNNING_WORDS
     }
-    understood = None
-    for stopped in _STOPPED_WORDS if words else ():
-        edit = partial(_with_state, instance.id, words, stopped)
-        outcome = edited_listing(harness, Watch(edit_reply=edit))
-        if outcome.error:  # this cloud may have no such state
-            continue
-        found = outcome.result.get(instance.id)
-        require(
-            found and found.state is not State.DELETING,
-            f"stopped instances left out: when the cloud calls {instance.id} '{stopped}', the "
-            f"driver lists it {'as DELETING' if found else 'no more'}, so its holder would lose "
-            "it: list instances in every state, and this one as STOPPED",
+    states = _states_by_word(harness, instance.id, words) if words else {}
+    dropped = [word for word, state in states.items() if state in (None, State.DELETING)]
+    understood = next((word for word in _STOPPED_WORDS if states.get(word) is State.STOPPED), None)
+    # A driver may keep only the states that its cloud has, if stopped is among them.
+    if dropped and not (_NO_STATE in dropped and set(_STOPPED_WORDS) - set(dropped)):
+        raise Breach(
+            f"stopped instances left out: when the cloud calls {instance.id} '{dropped[0]}', the "
+            f"driver lists it {'as DELETING' if states[dropped[0]] else 'no more'}, so Nodeyard "
+            "would treat it as gone: list instances in every state"
         )
-        understood = understood or (found.state is State.STOPPED and stopped)
     if not understood:
         raise Skipped("the kit could not make the cloud's reply say that an instance has stopped")
     return f"tried by changing the state to '{understood}' in the cloud's reply"
+
+
+def _states_by_word(harness: Harness, key: str, running: set[str]) -> dict[str, State | None]:
+    """Return how the driver lists an instance when the cloud has each word for its state."""
+    states: dict[str, State | None] = {}
+    with harness.restarted():
+        for word in (*_STOPPED_WORDS, *_OTHER_WORDS, _NO_STATE):
+            watch = Watch(edit_reply=partial(_with_state, key, running, word))
+            outcome = attempt(
+                harness, "list_instances", partial(_read, harness, "list_instances"), watch
+            )
+            if not watch.exchanges:  # it answered from its cache
+                outcome = edited_listing(harness, watch)
+            if not outcome.error:  # otherwise this cloud has no such state
+                states[word] = found.state if (found := outcome.result.get(key)) else None
+    return states
 
 
 def _break_listings(
@@ -152,7 +166,7 @@ def _require_no_state_filter(name: str, requests: list[Exchange]) -> None:
     sent = " ".join(f"{key}={value}" for x in requests for key, value in x.sent.items()).lower()
     words = set(re.findall("[a-z]+", sent))
     asks_for_running = re.search(r"[=,:\"' ](running|active)\b(?!=)", sent)
-    asks_for_stopped = words & {*_STOPPED_WORDS, "paused", "exited", "failed"}
+    asks_for_stopped = words & {*_STOPPED_WORDS, "exited"}
     if _STATE_KEY.search(sent) and asks_for_running and not asks_for_stopped:
         raise Breach(
             f"stopped instances left out: {name} asks only for some states, such as "

@@ -27,7 +27,7 @@ def _most_machines(harness: Harness, at_once: int) -> int:
     labels, has = len(harness.labels), capabilities(type(harness.driver))
     few = min(at_once, 3)
     single_calls = 11 + few + 2 * at_once
-    commands, sequences, requests = 5, 4, labels + 2
+    commands, sequences, requests = 5, 4, labels + 3
     faults = labels + launch_faults.MOST_TRIAL_MACHINES + few + delete_faults.MOST_MACHINES
     return sum(
         (

@@ -47,6 +47,7 @@ def nothing_is_left(harness: Harness) -> None:
 
 HTTP_CASES: tuple[Case, ...] = (
     launch_faults.creations_are_tagged,
+    launch_faults.requests_are_throttled,
     listing_faults.stopped_is_listed,
     paging.pages_are_followed,
     listing_faults.listing_survives_faults,
