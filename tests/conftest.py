@@ -15,6 +15,18 @@ from tests.support.simulation import Simulation, provider  # noqa: E402
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# No test may find real credentials for AWS, or ask the metadata address for them.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ |= {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ACCESS_KEY_ID": "testing",
+    "AWS_SECRET_ACCESS_KEY": "testing",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
+}
+
 # A run in the background starts with these ignored, and every child would inherit that.
 # A child does not inherit a handler.
 for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):

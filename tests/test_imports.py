@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.support.processes import NODEYARD, PATIENCE
 
-SERVERS = {"fastapi", "uvicorn", "numpy", "openstack", "kubernetes", "nodeyard.server"}
+SERVERS = {"fastapi", "uvicorn", "numpy", "boto3", "openstack", "kubernetes", "nodeyard.server"}
 SLOW = {"pydantic", "httpx", "urllib3", "urllib.request", "rich", "websockets", "asyncio"}
 HEAVY = SERVERS | SLOW | {"tarfile", "importlib.metadata"}
 

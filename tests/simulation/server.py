@@ -256,6 +256,7 @@ class Server(Simulation):
                 for label, given in options.items()
                 if "ready-command" in given
             }
+            prices = {label: given.pop("price") for label, given in options.items() if "price" in given}
             configs[name] = ProviderConfig(
                 each,
                 self._driver,
@@ -264,6 +265,7 @@ class Server(Simulation):
                 limits,
                 frozenset(key for key, image in settings.images.items() if name in image.providers),
                 commands,
+                prices,
             )
         return Config(self._path, settings, configs, [], set())
 

@@ -27,8 +27,13 @@ class DiskImages:
         origin = _nearest(self._lineage(name), "username")
         return (origin.text() or _USER, origin) if origin else (_USER, self._root)
 
-    def convert(self, name: str, user: Value, providers: dict[str, Value]) -> dict[str, Any]:
-        """Convert an image. `user` is a value that refers to it, and `providers` receive it."""
+    def convert(
+        self, name: str, user: Value, providers: dict[str, Value], formats: tuple[str, ...]
+    ) -> dict[str, Any]:
+        """Convert an image. `user` is a value that refers to it, and `providers` receive it.
+
+        If one of them takes only certain formats, those are `formats`.
+        """
         lineage = self._lineage(name)
         self._used.update(entry["name"].text() or "" for entry in lineage)
         image = Draft(lineage[0] if lineage else user)
@@ -37,6 +42,9 @@ class DiskImages:
         longest = max(timeouts, key=lambda timeout: timeout.number() or 0)
         image.put("upload-timeout", amounts.duration(longest.number()), longest)
         _take_format(image, lineage)
+        if formats and image.values.get("format", _FORMAT) not in formats:
+            image.put("format", formats[0], user)
+            image.entry.note(f"its format is now {formats[0]}, which one of its providers needs")
         abstract = [entry["abstract"].flag() for entry in lineage]
         if not any(abstract[:1]):
             self._take_build(image, name, lineage)

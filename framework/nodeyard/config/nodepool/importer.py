@@ -8,7 +8,7 @@ from typing import Any
 
 from nodeyard.config.errors import ConfigError, Problem
 from nodeyard.config.loading import FindDriver, load_config
-from nodeyard.config.nodepool import amounts, kubernetes, names, openstack, writer
+from nodeyard.config.nodepool import amounts, aws, kubernetes, names, openstack, writer
 from nodeyard.config.nodepool.disk_images import DiskImages
 from nodeyard.config.nodepool.drafts import Draft
 from nodeyard.config.nodepool.notes import Note
@@ -51,7 +51,7 @@ def _pools(root: Value, disk_images: DiskImages, find_driver: FindDriver) -> lis
     found, machines = [], Machines()
     for name, provider in root["providers"].named().items():
         driver = provider["driver"].text() or "openstack"
-        if driver not in ("openstack", "kubernetes", "static"):
+        if driver not in ("aws", "openstack", "kubernetes", "static"):
             provider.leave_out(f"the driver {quote(driver)} is not imported")
             continue
         if provider["images"] and not provider["pools"]:
@@ -64,8 +64,8 @@ def _pools(root: Value, disk_images: DiskImages, find_driver: FindDriver) -> lis
             continue
         if name.startswith("fake"):
             provider.note("Nodepool fakes a provider with such a name; this one is real")
-        if driver == "openstack":
-            openstack.convert(pools, disk_images)
+        if driver in ("aws", "openstack"):
+            (aws if driver == "aws" else openstack).convert(pools, disk_images)
         else:
             for pool in pools:
                 (machines.convert if driver == "static" else kubernetes.convert)(pool)
@@ -108,12 +108,18 @@ def _images(pools: dict[str, Pool], disk_images: DiskImages) -> dict[str, Any]:
     entries = [(name, disk_images.entries.get(name) or user) for name, user in users.items()]
     final = dict(zip(users, names.rename(entries, taken), strict=True))
     providers: dict[str, dict[str, Value]] = {name: {} for name in users}
+    formats: dict[str, tuple[str, ...]] = {}
     for provider, pool in pools.items():
         for name in pool.uploads:
             providers[name][provider] = pool.provider
+            if pool.driver.uploader and pool.driver.uploader.formats:
+                formats[name] = pool.driver.uploader.formats
         for label, name in pool.boots.items():
             pool.labels[label].values["image"] = final[name]
-    found = {final[name]: disk_images.convert(name, users[name], providers[name]) for name in users}
+    found = {
+        final[name]: disk_images.convert(name, users[name], providers[name], formats.get(name, ()))
+        for name in users
+    }
     disk_images.leave_out_unused()
     return found
 

@@ -26,7 +26,12 @@ _REASONS = {
     "post-upload-hook": "an image's `check` runs on a node instead, and needs another command",
     "ignore-provider-quota": "a provider's quota always counts",
     "meta metadata": "an uploaded image cannot be given properties",
-    "dynamic-instance-properties dynamic-labels": "a lease's details do not reach the instance",
+    "dynamic-instance-properties dynamic-labels dynamic-tags": (
+        "of a lease's details, only its id and tenant can reach the instance, with `tag-holders`"
+    ),
+    "object-storage import-method image-format image-import-timeout": (
+        "images are written directly to EBS snapshots"
+    ),
     "extra-resources default-label-extra-resources": (
         "Nodepool only counted these, while a label's `resources` are requested for its pod"
     ),

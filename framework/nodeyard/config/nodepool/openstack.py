@@ -1,6 +1,6 @@
 """Converts Nodepool's OpenStack providers."""
 
-from nodeyard.config.nodepool import amounts
+from nodeyard.config.nodepool import amounts, provider_images
 from nodeyard.config.nodepool.disk_images import DiskImages
 from nodeyard.config.nodepool.drafts import Draft
 from nodeyard.config.nodepool.pools import LIMITS, Pool
@@ -10,7 +10,6 @@ from nodeyard.config.nodepool.values import Value
 _SECONDS_BETWEEN_CALLS = 1
 _LAUNCH_SECONDS, _BOOT_SECONDS = 3600, 60
 _VOLUME_GIBIBYTES = 50
-_OVER_SSH = ("ssh", "network_cli")
 
 
 def convert(pools: list[Pool], images: DiskImages) -> None:
@@ -30,20 +29,20 @@ def convert(pools: list[Pool], images: DiskImages) -> None:
             else:
                 image = _take_cloud_image(label, cloud_images)
             _take_server(label, pool.entry)
-            excuse = _take_login(label, image, pool.entry)
+            checking = entry["host-key-checking"] or pool.entry["host-key-checking"]
+            excuse = provider_images.take_login(label, image, checking)
+            if image:
+                label.put(
+                    "config-drive", image["config-drive"].flag() or None, image["config-drive"]
+                )
             if not pool.add_label(name, label):
                 continue
             unprobed += [excuse] if excuse else []
             if own:
-                pool.boots[name] = own
-                pool.uploads[own] = image or entry["diskimage"]
-                if not image:
-                    entry["diskimage"].note(
-                        "now uploaded here, though the provider did not list it"
-                    )
-        _take_probe(pool, unprobed)
-    _take_uploads(pools, uploads)
-    _leave_out_unused(pools, cloud_images)
+                provider_images.boot_upload(pool, name, own, image)
+        provider_images.take_probe(pool, unprobed)
+    provider_images.take_uploads(pools, uploads)
+    provider_images.leave_out_unused(pools, cloud_images)
 
 
 def _take_settings(pool: Pool) -> None:
@@ -108,60 +107,3 @@ def _take_server(label: Draft, pool: Value) -> None:
     label.copy("key-pair", entry["key-name"])
     label.copy("metadata", entry["instance-properties"], Value.text_mapping)
     label.copy("user-data", entry["userdata"])
-
-
-def _take_login(label: Draft, image: Value | None, pool: Value) -> Value | None:
-    """Copy the login settings. Return the value that turns the SSH check off, if any does."""
-    checking = label.entry["host-key-checking"] or pool["host-key-checking"]
-    excuse = checking if checking.flag() is False else None
-    if excuse:
-        label.put("host-key-checking", False, excuse)
-    if not image:
-        return excuse
-    label.put("config-drive", image["config-drive"].flag() or None, image["config-drive"])
-    kind = image["connection-type"]
-    if (kind.text() or "ssh") != "ssh":
-        kind.note("left out: an OpenStack node's connection always has the type `ssh`")
-    if (kind.text() or "ssh") not in _OVER_SSH:
-        return kind
-    label.copy("ssh-port", image["connection-port"], Value.number)
-    return excuse
-
-
-def _take_probe(pool: Pool, unprobed: list[Value]) -> None:
-    if unprobed and len(unprobed) == len(pool.labels):
-        pool.settings.put("ready-check", "none", unprobed[0])
-        return
-    for excuse in unprobed:
-        excuse.note(
-            "these nodes are now ready only once SSH answers, as the pool's others are; if it "
-            "never does, move their labels to a provider with `ready-check: none`"
-        )
-
-
-def _take_uploads(pools: list[Pool], uploads: dict[str, Value]) -> None:
-    """Assign each image that no label boots to the first pool, unless it is paused."""
-    booted = {name for pool in pools for name in pool.uploads}
-    for name, entry in uploads.items():
-        paused = entry["pause"].flag()
-        if name in booted and paused:
-            entry["pause"].leave_out("uploads to one provider cannot be paused")
-        elif paused:
-            entry.leave_out("it is paused, and no label boots it")
-        elif name not in booted:
-            pools[0].uploads[name] = entry
-            for key in ("config-drive", "connection-type", "connection-port"):
-                if entry[key]:
-                    entry[key].leave_out("no label here boots the image")
-
-
-def _leave_out_unused(pools: list[Pool], cloud_images: dict[str, Value]) -> None:
-    used = {
-        label.entry["cloud-image"].text()
-        for pool in pools
-        for name, label in pool.labels.items()
-        if name not in pool.boots
-    }
-    for name, entry in cloud_images.items():
-        if name not in used:
-            entry.leave_out("no label here boots it")
