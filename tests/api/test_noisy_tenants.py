@@ -34,7 +34,7 @@ def as_user(server, tenant):
 
 
 def test_past_its_rate_a_tenant_gets_429_but_can_still_keep_and_release_its_nodes(
-    server, monkeypatch
+    server, monkeypatch, caplog
 ):
     monkeypatch.setattr(limits, "BURST_SECONDS", 6000)
     with as_user(server, "slow") as slow, as_user(server, "blue") as blue:
@@ -44,6 +44,7 @@ def test_past_its_rate_a_tenant_gets_429_but_can_still_keep_and_release_its_node
         assert (refusal.status_code, refusal.headers["Retry-After"]) == (429, "1")
         assert refusal.json()["code"] == "too-many-requests"
         assert "the `request-rate` of tenant slow" in refusal.json()["detail"]
+        assert "tenant slow is over its request-rate" in caplog.text
         assert blue.get("/v1/whoami").is_success
         eventually(lambda: slow.post(f"/v1/leases/{lease}/renew").is_success)
         assert slow.delete(f"/v1/leases/{lease}").is_success

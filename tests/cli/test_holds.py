@@ -9,7 +9,7 @@ from tests.support.gitlab import BUILD_FAILURE, Try
 from tests.support.processes import Yard, eventually, nodeyard
 from tests.support.teams import as_a_user
 
-CUT = "1d was asked for, but a hold is limited to the tenant's longest lease, 2h"
+CUT = "1d was asked for, but the tenant's holds are limited to 2h"
 
 
 @pytest.fixture(scope="module")

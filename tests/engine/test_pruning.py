@@ -22,7 +22,7 @@ def reachable(root):
 
 
 def test_memory_and_the_store_stay_flat(simulate, monkeypatch):
-    monkeypatch.setattr(limits, "EVENTS_KEPT", 50)
+    monkeypatch.setattr(limits, "EVENTS_KEPT", 25)
     monkeypatch.setattr(leases, "KEPT_SECONDS", 600)
     yard = Stacks(simulate({"lab": lab(idle_poll_interval="10m")}, {"small": {"min-ready": 1}}))
     sim = yard.sim

@@ -1,6 +1,7 @@
 """Limits each tenant's rate of requests and its open requests, and ends abandoned ones."""
 
 import asyncio
+import math
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -13,6 +14,7 @@ from nodeyard.api.http.protocol import DISCONNECTED, ON_DISCONNECT
 from nodeyard.engine.state.caller import Caller
 from nodeyard.engine.state.errors import Refused
 from nodeyard.runtime.allowance import Allowance, Meter, meter
+from nodeyard.runtime.logs import log
 from nodeyard.runtime.loop import EngineLoop
 from nodeyard.services.leases import is_vital
 from nodeyard.util import limits
@@ -31,6 +33,7 @@ class RequestLimits:
         self._refusing = Holdings()
         self._exempt = Holdings()
         """The paths of the releases and renewals under way. Their duplicates are not exempt."""
+        self._logged_at: dict[str, float] = {}
         self._allowances: dict[str, Allowance] = {}
 
     async def serve(
@@ -56,13 +59,24 @@ class RequestLimits:
             await own.run(_while_wanted(scope, respond))
 
     async def _admit(self, caller: Caller, allowance: Allowance) -> None:
-        if allowance.wait() <= _LONGEST_DELAY:
+        if (wait := allowance.wait()) and not self._is_logged(caller.account):
+            message = "%s is over its request-rate of %g/s, so its requests are delayed or refused"
+            log.warning(message, caller.account_name, allowance.rate)
+        if wait <= _LONGEST_DELAY:
             await allowance.take()
             return
         with self._refusing.holding(caller.account):
             await asyncio.sleep(min(self._refusing[caller.account] / _REFUSALS_A_SECOND, 20))
         limit = f"the `request-rate` of {caller.account_name} is {allowance.rate:g}/s"
         raise Refused("too-many-requests", f"there are too many requests: {limit}; try again later")
+
+    def _is_logged(self, account: str) -> bool:
+        """Say whether the log has had a line about this account within a minute, or note one."""
+        now = self._engine.coordinator.clock.monotonic()
+        if now < self._logged_at.get(account, -math.inf) + 60:
+            return True
+        self._logged_at[account] = now
+        return False
 
     def _allowance_of(self, caller: Caller) -> Allowance:
         rate = self._engine.state.policy.tenant(caller.account).request_rate

@@ -158,6 +158,7 @@ def _tenant_row(tenant: Tenant) -> output.Row:
         "LONGEST LEASE": longest and format_duration(longest),
         "STACKS": "yes" if tenant.stacks else "no",
         "LABELS": "(all)" if tenant.labels is None else listed(tenant.labels) or "(none)",
+        "WAITING": tenant.waiting,
         "USED": tenant_usage(tenant),
     }
 

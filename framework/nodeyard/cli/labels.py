@@ -18,7 +18,8 @@ def list_labels(client: Client, as_json: AsJson = False) -> None:
 
 def _size(source: LabelSource) -> str:
     amounts = (item for item in (source.cost or {}).items() if item != ("instances", 1))
-    return ", ".join(f"{format_amount(name, amount)} {name}" for name, amount in amounts)
+    texts = (f"{format_amount(name, amount)} {name}" for name, amount in amounts)
+    return ", ".join("1 core" if text == "1 cores" else text for text in texts)
 
 
 def _row(label: Label) -> output.Row:

@@ -353,6 +353,7 @@ class Tenant(_Response):
     longest_lease_seconds: float | None
     stacks: bool
     share: float = 1
+    waiting: int = 0
     request_rate: float | None = None
     longest_hold_seconds: float | None = None
     longest_queue_timeout_seconds: float | None = None

@@ -68,6 +68,7 @@ def tenant_view(state: State, name: str) -> wire.Tenant:
         policy,
         name=name,
         used=used,
+        waiting=queue.size if (queue := state.queue.tenants.get(name)) else 0,
         longest_lease_seconds=policy.longest_lease,
         longest_hold_seconds=min(policy.longest_hold, policy.longest_lease or policy.longest_hold),
         longest_queue_timeout_seconds=state.policy.longest_queue_timeout(name),

@@ -109,6 +109,8 @@ class _Sender(Service):
             cause = engine.coordinator.factory.redact(str(error))
             is_old = self._failures and now > event.time + limits.WEBHOOK_SECONDS
             self._failures += 1
+            if self._failures < _FAILURES_BEFORE_ALARM:
+                log.warning("webhook %s did not take event %s: %s", name, event.id, cause)
             if self._failures >= _FAILURES_BEFORE_ALARM:
                 await engine.own_command(partial(cursors.set_failure, name=name, cause=cause))
             if not (error.is_final or is_old):

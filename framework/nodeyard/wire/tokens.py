@@ -70,6 +70,7 @@ class Tenant(View):
     longest_lease_seconds: Amount | None
     stacks: bool
     share: Amount = Field(description="Its weight in fair share.")
+    waiting: int = Field(description="How many of its leases are waiting for capacity.")
     request_rate: Amount = Field(description="The most requests a second, on average.")
     longest_hold_seconds: Amount
     longest_queue_timeout_seconds: Amount

@@ -51,13 +51,13 @@ def test_another_deadline_of_the_node_is_not_taken_for_a_hold(simulate):
             86_400,
             7200,
             7200,
-            "1d was asked for, but a hold is limited to the tenant's longest lease",
+            "1d was asked for, but the tenant's holds are limited to",
         ),
         (
             86_400,
             600,
             3600,
-            "1d was asked for, but a hold is limited to the tenant's longest lease",
+            "1d was asked for, but the tenant's holds are limited to",
         ),
     ],
 )

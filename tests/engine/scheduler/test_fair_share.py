@@ -202,10 +202,10 @@ def test_an_explanation_says_when_fairness_is_the_cause_and_names_only_what_may_
     sim = simulate(limits={"instances": 4})
     sim.active({"small": 3}, tenant="red"), sim.active(tenant="blue")
     own, theirs = sim.lease(tenant="red"), sim.lease(tenant="blue")
-    cause = "Fair share puts other tenants first: tenant red uses 75% of the instances with a share"
-    assert f"{cause} of 1, and tenant blue uses 25% of the instances" in sim.explain(own)
+    cause = "Fair share puts other tenants first. Tenant red (share 1) uses 75% of the instances."
+    assert f"{cause} Tenant blue (share 1) uses 25% of the instances." in sim.explain(own)
     told = sim.explain(own, RED)
-    assert f"{cause} of 1, and another tenant that is waiting uses less for its share." in told
+    assert f"{cause} Another waiting tenant uses less for its share." in told
     assert "blue" not in told
     assert theirs not in told
     assert "No lease is ahead of it." in sim.explain(theirs)

@@ -137,7 +137,7 @@ def test_an_explanation_names_nothing_of_another_tenants(tenants):
     assert all(each in sim.explain(own) for each in theirs)
     told = sim.explain(own, RED)
     assert not any(each in told for each in theirs)
-    assert "ahead of it: another tenant's (priority 50)" in told
+    assert "ahead of it: another tenant's lease (priority 50)" in told
     assert "Held by: other tenants (1)" in told
 
 
@@ -216,6 +216,17 @@ def test_a_tenant_that_leaves_the_config_is_not_freed_of_its_limits(tenants):
     assert len(sim.calls("create server")) == 1
     with pytest.raises(Refused, match="tenant red is not in the config"):
         permissions.authorize_hold(sim.state, RED, sim.node_of(held).id, 60)
+
+
+def test_a_waiting_lease_is_not_served_once_its_tenant_has_lost_the_label(tenants):
+    cloud = {"cloud": provider(LABELS, limits={"instances": 1})}
+    sim = tenants(cloud)
+    holder, waiting = sim.active(tenant="blue"), sim.lease("large", tenant="red", restricted=True)
+    sim.sections["tenants"]["red"] = {"labels": ["small"]}
+    sim.reload(cloud)
+    sim.release(holder)
+    sim.until_state(waiting, "failed")
+    assert sim.reason_of(waiting) == "tenant red may no longer have the label large"
 
 
 def test_a_cheap_provider_that_is_too_small_costs_a_lease_no_turn(tenants):

@@ -69,7 +69,7 @@ def test_a_hold_shows_its_end_before_and_after(yard, visit):
 @pytest.mark.parametrize(
     ("earlier", "asked", "cause"),
     [
-        (None, "1d", "1d was asked for, but a hold is limited to the tenant's longest lease, 2h."),
+        (None, "1d", "1d was asked for, but the tenant's holds are limited to 2h."),
         ("2h", "5m", "5m was asked for, but the node already has a longer hold"),
     ],
 )

@@ -4,6 +4,7 @@ import copy
 from collections import Counter
 from collections.abc import Iterator
 
+from nodeyard.engine.leases import pending
 from nodeyard.engine.scheduler import feasibility, tenant_limits
 from nodeyard.engine.state import State
 from nodeyard.engine.state.lease_queue import whole_shape
@@ -53,8 +54,8 @@ def _on_provider(provider: Provider, wanted: ProviderPolicy) -> Iterator[str]:
     for resource in shortfall(used, wanted.limits):
         if wanted.limits[resource] != provider.policy.limits.get(resource):
             yield (
-                f"launch nothing on {provider.name} until its use of {resource} falls from "
-                f"{format_amount(resource, used[resource])} to below its new limit"
+                f"launch nothing on {provider.name} while it is over its new limit on {resource}, "
+                f"of which it uses {format_amount(resource, used[resource])}"
             )
 
 
@@ -74,10 +75,9 @@ def _on_waiting_leases(state: State, policy: Policy) -> Iterator[str]:
         lease = line[0].lease
         tenant = tenant_limits.limited(after, lease.tenant)
         shape = whole_shape(lease.request, after.excluded_for(lease), tenant)
-        if after.tenant_was_removed(lease):
-            causes[f"tenant {lease.tenant} is no longer in the config"] += len(line)
-        elif cause := feasibility.why_never(after, shape):
-            causes[cause] += len(line)
+        never = feasibility.why_never(after, shape)
+        found = (pending.why_tenant_may_not_have(after, each.lease) or never for each in line)
+        causes.update(filter(None, found))
     for cause, count in causes.most_common(20):
         yield f"refuse {plural(count, 'waiting lease')} {_LATER}: {cause}"
     if rest := sum(count for _, count in causes.most_common()[20:]):
@@ -98,6 +98,8 @@ def _with_policy(state: State, policy: Policy) -> State:
 
 
 def _on_tenants(state: State, policy: Policy) -> Iterator[str]:
+    if state.policy.tenants and not policy.tenants:
+        yield "lift the limits and rules of every tenant, because the config lists no tenants"
     named = {*state.policy.tenants, *(each.tenant for each in state.tokens.values() if each.tenant)}
     for tenant in sorted(named):
         if policy.omits_tenant(tenant) and not state.policy.omits_tenant(tenant):

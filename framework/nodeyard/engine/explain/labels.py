@@ -54,7 +54,7 @@ def describe(state: State, caller: Caller, label: str) -> Label:
         total += count
         cause = None if count else provider.block_reason(label)
         if not (count or cause):
-            cause = f"tenant {caller.owner} is at its limit" if room else "it has no free capacity"
+            cause = f"tenant {caller.owner} is at its limit" if room else _why_full(provider, label)
         source = Source(
             provider=provider.name,
             cost=provider.quota.costs.get(label),
@@ -91,6 +91,12 @@ def _room(provider: Provider, label: str) -> int:
     if count and (draft := offer.draft(None, Horizon.SOON)):
         return len(provider.hosts.place(draft, label, min(count, _MOST_ON_HOSTS)))
     return count
+
+
+def _why_full(provider: Provider, label: str) -> str:
+    free = provider.ledger.available(Account.SPARE)
+    is_reserved = provider.reserved and how_many(provider.charges(label), free, 1)
+    return "waiting leases have reserved what is free" if is_reserved else "it has no free capacity"
 
 
 def _finite(count: int) -> int | None:

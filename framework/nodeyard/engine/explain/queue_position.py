@@ -9,10 +9,10 @@ from nodeyard.engine.state import State
 from nodeyard.engine.state.caller import Caller
 from nodeyard.engine.state.lease_queue import Waiter, count_ahead
 from nodeyard.engine.state.ledger import WHOLE
-from nodeyard.util.text import listed, plural
+from nodeyard.util.text import plural
 
 _MAX_NAMED = 5
-_HIDDEN = "another tenant's"
+_HIDDEN = "another tenant's lease"
 
 
 def in_order(state: State) -> list[Waiter]:
@@ -84,20 +84,17 @@ def _why_others_go_first(
 ) -> str:
     def use(name: str) -> str:
         fraction, key = fair_share.dominant(name)
-        share = f"a share of {state.policy.tenant(name).share:g}"
+        subject = f"Tenant {name} (share {state.policy.tenant(name).share:g})"
         if key is None:
-            return f"has {share}"
+            return f"{subject} uses nothing that is limited."
         scope, resource = key
         of_label = "" if scope == WHOLE else f" of label {scope}"
-        return f"uses {fraction:.0%} of the {resource}{of_label} with {share}"
+        return f"{subject} uses {fraction:.0%} of the {resource}{of_label}."
 
     is_close = all(fair_share.use[each] >= fair_share.use[tenant] for each in favoured)
     if caller.sees_all:
-        others = listed(f"tenant {name} {use(name)}" for name in favoured)
+        others = [use(name) for name in favoured[:_MAX_NAMED]]
     else:
-        amount = "about as much" if is_close else "less"
-        others = f"another tenant that is waiting uses {amount} for its share"
-    turns = f" Tenant {tenant} has had more so far." if is_close else ""
-    return (
-        f"Fair share puts other tenants first: tenant {tenant} {use(tenant)}, and {others}.{turns}"
-    )
+        others = [f"Another waiting tenant uses {'as much' if is_close else 'less'} for its share."]
+    turns = ["Tenants that use about as much take turns."] * is_close
+    return " ".join(["Fair share puts other tenants first.", use(tenant), *others, *turns])

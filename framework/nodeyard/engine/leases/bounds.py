@@ -27,7 +27,7 @@ def refuse_if_past_a_bound(state: State, tenant: str, request: Request, shape: S
     if request.queue_timeout and request.queue_timeout > longest:
         raise Refused(
             "tenant-limit",
-            f"a queue time-out of {format_duration(request.queue_timeout)} is too long: the "
+            f"a queue timeout of {format_duration(request.queue_timeout)} is too long: the "
             f"`longest-queue-timeout` of tenant {tenant} is {format_duration(longest)}",
         )
     queue = state.queue.tenants.get(tenant)

@@ -29,8 +29,8 @@ def review(state: State, lease: Lease) -> None:
         leases.close(state, lease, LeaseState.FAILED, cause)
         return
     state.book_host(lease, needed=not own)
-    if state.tenant_was_removed(lease):
-        _reject(state, lease, f"tenant {lease.tenant} is no longer in the config")
+    if cause := why_tenant_may_not_have(state, lease):
+        _reject(state, lease, cause)
     elif missing := Counter(lease.request.nodes) - Counter(node.label for node in own):
         _enqueue(state, lease, own, missing)
     elif not all(_is_confirmed_ready(state, node) for node in own):
@@ -50,6 +50,17 @@ def review(state: State, lease: Lease) -> None:
             grants.request(state, node)
     else:
         _activate(state, lease, own)
+
+
+def why_tenant_may_not_have(state: State, lease: Lease) -> str | None:
+    """Say which of its tenant's rules a waiting lease breaks, since the config has changed."""
+    if state.tenant_was_removed(lease):
+        return f"tenant {lease.tenant} is no longer in the config"
+    allowed = state.policy.tenant(lease.tenant).labels
+    for label in lease.request.nodes if lease.restricted and allowed is not None else ():
+        if label not in (allowed or ()):
+            return f"tenant {lease.tenant} may no longer have the label {label}"
+    return None
 
 
 def recheck_feasibility(state: State) -> None:

@@ -80,10 +80,14 @@ class LaunchQueue:
 
 
 class CallQueue:
-    """Nodes that wait for a check or a delete. Each tenant's are taken in order of arrival."""
+    """Nodes that wait for a check or a delete. Each tenant's are taken in order of arrival.
+
+    Warm nodes and leaks have no tenant and no turn. Each waits for the nodes that came before it.
+    """
 
     def __init__(self) -> None:
-        self._lines: OrderedDict[str | None, OrderedDict[Owner, None]] = OrderedDict()
+        self._lines: OrderedDict[str | None, OrderedDict[Owner, int]] = OrderedDict()
+        self._arrivals = itertools.count()
         self._tenants: dict[Owner, str | None] = {}
 
     def __contains__(self, owner: Owner) -> bool:
@@ -96,7 +100,7 @@ class CallQueue:
         if self._tenants.get(owner, tenant) != tenant:
             self.remove(owner)
         self._tenants[owner] = tenant
-        self._lines.setdefault(tenant, OrderedDict())[owner] = None
+        self._lines.setdefault(tenant, OrderedDict()).setdefault(owner, next(self._arrivals))
 
     def remove(self, owner: Owner) -> None:
         if owner in self._tenants:
@@ -106,7 +110,9 @@ class CallQueue:
                 del self._lines[tenant]
 
     def take(self) -> Owner:
-        tenant, line = next(iter(self._lines.items()))
+        in_turn = next((each for each in self._lines if each is not None), None)
+        fronts = (each for each in (in_turn, None) if each in self._lines)
+        tenant = min(fronts, key=lambda each: next(iter(self._lines[each].values())))
         self._lines.move_to_end(tenant)
-        self.remove(owner := next(iter(line)))
+        self.remove(owner := next(iter(self._lines[tenant])))
         return owner
