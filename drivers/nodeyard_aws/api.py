@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import boto3
-from botocore import exceptions
+import botocore.session
+from botocore import exceptions, loaders
 from botocore.config import Config
 
 from nodeyard.sdk import AuthFailed, Context, DriverError, Refusal, Rejected
@@ -17,6 +18,8 @@ Record = dict[str, Any]
 EC2, EBS, PRICING, QUOTAS, STS = "ec2", "ebs", "pricing", "service-quotas", "sts"
 
 _PRICING_REGION = "us-east-1"
+# The model of EC2's API is large and slow to read, so all providers share one copy.
+_MODELS = loaders.create_loader()
 _CONFIG = Config(
     # A retry would hide that an earlier attempt may have taken effect.
     retries={"mode": "standard", "total_max_attempts": 1},
@@ -40,6 +43,12 @@ def tags_of(record: Record) -> dict[str, str]:
 
 def without_none(record: Record) -> Record:
     return {key: value for key, value in record.items() if value is not None}
+
+
+def _new_session(profile: str | None) -> Any:
+    session = botocore.session.get_session()
+    session.register_component("data_loader", _MODELS)
+    return boto3.Session(botocore_session=session, profile_name=profile)
 
 
 class Api:
@@ -108,7 +117,7 @@ class Api:
         with self._lock:
             if service not in self._clients:
                 options = self._options
-                self._session = self._session or boto3.Session(profile_name=options.profile)
+                self._session = self._session or _new_session(options.profile)
                 region = _PRICING_REGION if service == PRICING else options.region
                 client = self._session.client(
                     service, region_name=region, endpoint_url=options.endpoint, config=_CONFIG

@@ -147,3 +147,28 @@ def test_a_file_that_shrinks_fails_although_the_driver_swallows_the_error(
     with pytest.raises(Rejected, match="shrank"):
         uploader.upload(spec)
     assert cloud.things() == []
+
+
+def test_publishing_is_repeated_until_it_gives_an_id_and_only_after_the_checksum(
+    uploader_with, spec
+):
+    answers = [None, None]
+
+    def publish(self, spec, image_id):
+        return answers.pop() if answers else Fake.publish(self, spec, image_id)
+
+    uploader, cloud = uploader_with(options={"needs_publishing": True}, publish=publish)
+    uploader.upload(spec)
+    assert (answers, [each.published for each in cloud.things()]) == ([], [True])
+    cloud.behave(faults={"corrupt_segment": 1})
+    with pytest.raises(DriverError, match="checksum"):
+        uploader.upload(spec)
+    assert len(calls(cloud, "publish image")) == 1
+
+
+def test_an_upload_that_cannot_be_published_is_removed(uploader_with, spec):
+    uploader, cloud = uploader_with(options={"needs_publishing": True})
+    cloud.fail("publish image", Rejected("no"))
+    with pytest.raises(Rejected):
+        uploader.upload(spec)
+    assert cloud.things() == []

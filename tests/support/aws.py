@@ -49,6 +49,7 @@ class StandIn:
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
         self.backend = ec2_backends[DEFAULT_ACCOUNT_ID][REGION]
         self.ec2 = boto3.client("ec2", region_name=REGION, endpoint_url=self.url)
+        self._types = {}
         self.reset()
         vpc = self.backend.create_vpc("10.0.0.0/16").id
         self.subnets = [
@@ -120,10 +121,15 @@ class StandIn:
         with self._lock:
             own = getattr(self, f"_{action}", None)
             response = self.refuse(action, parameters) or (own and own(parameters))
+            response = response or self._types.get(body)
             response = response or self._ask_moto(request, action, parameters, body)
+            if action == "DescribeInstanceTypes" and response.status_code == 200:
+                self._types[body] = response
         return response(environ, start_response)
 
     def _ask_moto(self, request, action, parameters, body):
+        if action == "DescribeInstanceTypes":  # moto takes many seconds to list every size
+            body = body.replace(b"%2A", b"%2A.large")
         if self.page_size:
             body = re.sub(rb"MaxResults=\d+", b"MaxResults=%d" % self.page_size, body)
         headers = {key: each for key, each in request.headers if key != "Content-Length"}

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from tools.docs import api, commands, configuration, limits, metrics
+from tools.docs import api, commands, configuration, limits, metrics, python
 
 FOLDER = Path(__file__).parents[2] / "docs/reference"
 PAGES: dict[str, Callable[[str], str]] = {
@@ -12,4 +12,5 @@ PAGES: dict[str, Callable[[str], str]] = {
     "configuration.md": configuration.update,
     "limits.md": limits.update,
     "metrics.md": metrics.update,
+    "python.md": python.update,
 }

@@ -29,7 +29,7 @@ for key; do grep -qxF -e "$key" "$file" || printf '%s\\n' "$key" >> "$file"; don
 class NodeLauncher(Capability, ABC):
     """Starts instances and lists them.
 
-    The framework calls `prepare` until it returns True, and then `launch` once. When a listing
+    The framework calls `prepare` until it returns True, and then `launch`. When a listing
     shows the instance running, it calls `finish` and then `probe` until each returns True. No
     method should wait for the provider, because the framework handles retries and deadlines.
     """
@@ -50,8 +50,9 @@ class NodeLauncher(Capability, ABC):
     def launch(self, spec: LaunchSpec) -> str | Instance:
         """Start an instance that carries `spec.tags`, and return its id without waiting.
 
-        It is called at most once for a spec. Do not resend a request that may have arrived. Return
-        the whole `Instance` if you have it, which saves waiting for a listing.
+        It is called again for the same spec only after it has raised `RateLimited`, which promises
+        that nothing was created. Do not resend a request that may have arrived. Return the whole
+        `Instance` if you have it, which saves waiting for a listing.
         """
 
     @abstractmethod

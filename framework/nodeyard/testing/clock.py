@@ -13,12 +13,15 @@ class VirtualClock:
         self._lock = threading.Lock()
 
     def monotonic(self) -> float:
+        """Return the seconds on the monotonic clock, from which deadlines are measured."""
         return self._monotonic
 
     def time(self) -> float:
+        """Return the seconds since the Unix epoch on the wall clock."""
         return self._monotonic + self._wall_offset
 
     def sleep(self, seconds: float) -> None:
+        """Advance both clocks, and return at once."""
         self.advance(seconds)
 
     def advance(self, seconds: float) -> None:

@@ -1,6 +1,5 @@
 """`nodeyard run`, with moto as a stand-in for AWS and an sshd as a stand-in for the guest."""
 
-import getpass
 import os
 import signal
 from pathlib import Path
@@ -9,28 +8,10 @@ import pytest
 
 from tests.support.aws import ec2_error
 from tests.support.processes import PATIENCE, eventually
-from tests.support.sshd import Sshd, make_key
+from tests.support.sshd import make_key
 
 # The first run waits until its flag is removed. A later one prints its input.
 TWICE = 'if mkdir "$0"; then cat; echo started; while [ -d "$0" ]; do sleep 0.1; done; else cat; fi'
-
-
-@pytest.fixture
-def guest(aws, yard, tmp_path):
-    sshd = Sshd(tmp_path / "guest", make_key(tmp_path / "key"))
-    aws.host_keys, aws.prices = [sshd.host_key], {"m5.large": 0.096}
-    login = {"user": getpass.getuser(), "ssh-port": sshd.port, "markets": ["spot", "on-demand"]}
-    section = {
-        "driver": "aws",
-        "poll-interval": "0.1s",
-        "idle-poll-interval": "0.5s",
-        "launch-retries": 0,
-        "options": aws.options(**{"identity-file": "key", "listing-lag": "0.2s"}),
-        "labels": {"small": aws.label(**login)},
-    }
-    yard.configure({"ec2": section})
-    yield sshd
-    sshd.stop()
 
 
 def test_a_job_runs_on_demand_when_there_is_no_spot_capacity(aws, yard, guest):
@@ -55,7 +36,9 @@ def test_a_node_shows_its_variant_price_and_pinned_key_and_another_key_is_refuse
     assert node.connection.host_keys == [guest.host_key.removesuffix(" test")]
     assert "m5.large/on-demand  0.096/h" in yard.cli("node", "list").stdout
     aws.host_keys = [make_key(yard.directory / "another")]
-    assert "host key" in yard.cli("run", "small", "--", "true", status=125).stderr
+    yard.client.create_lease("small")
+    eventually(lambda: any("host key" in each.reason.lower() for each in yard.client.nodes()))
+    assert [each.state for each in yard.client.nodes()] == ["in-use", "launching"]
 
 
 @pytest.mark.parametrize("has_server", [False, True], ids=["direct", "durable"])

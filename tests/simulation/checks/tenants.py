@@ -17,6 +17,8 @@ class FairTurns(Order):
         self.contested_since = self.server.now
 
     def answered(self, batch, records, first):
+        # A lease can expire later in the batch, after its node has counted against its tenant.
+        self.just_left = {event.tenant for event in batch.events if event.kind == "lease.expired"}
         super().answered(batch, records, first)
         if len(self.server.state.queue.tenants) < 2:
             self.contested_since = self.server.now
@@ -32,7 +34,7 @@ class FairTurns(Order):
         if other.restricted != lease.restricted and state.admin_only_providers():
             return
         live = [each for each in state.nodes.values() if each.state != "deleting"]
-        if any(each.tenant == lease.tenant for each in live):
+        if lease.tenant in self.just_left or any(each.tenant == lease.tenant for each in live):
             return
         had = sum(each.tenant == other.tenant and each not in fresh for each in live)
         limits = [each.policy.limits.get("instances") for each in state.providers.values()]

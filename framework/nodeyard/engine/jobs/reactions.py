@@ -55,7 +55,7 @@ def review_changed(state: State) -> None:
 def node_reclaimed(state: State, node: Node) -> None:
     # A timer, because ending a job can release the lease that is about to be told of the loss.
     for job in state.jobs.dependants.get(key_of(node), {}).values():
-        if not access.is_left_alone(state, job):
+        if not (job.node_was_lost or access.is_left_alone(state, job)):
             state.after(0, ("reclaimed", job.id), jobs.lose_to_provider, job, node)
 
 

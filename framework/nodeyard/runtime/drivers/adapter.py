@@ -285,6 +285,8 @@ class DriverAdapter:
                     )
                     for each in checked_listing(self.launcher.list_notices(), Notice)
                 }
+        except RateLimited:
+            return None
         except DriverError as error:
             self.context.log.warning("notices cannot be listed: %s", self.sanitizer.error(error))
             return None
