@@ -43,6 +43,8 @@ def read_region(options: OpenStackOptions, conceal: Callable[[str], None]) -> Cl
         }
         if "identity" in options.endpoints:
             urls["auth"] = {"auth_url": options.endpoints["identity"]}
+        if "image" in options.endpoints:
+            urls["image_api_version"] = "2"  # Glance names no version at a URL that has one
         # As the SDK's default, "" stands for the cloud's first region.
         return config.get_one(options.cloud, region_name=options.region or "", **urls)
     except Exception as error:  # the SDK checks little, so a misshapen file can raise anything

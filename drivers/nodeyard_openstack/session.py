@@ -128,7 +128,7 @@ class Session:
         if version := _VERSIONS.get(service):
             # If discovery fails, the SDK keeps the bare URL for good. Every request would then
             # get a 404, which says that a port or an image has gone.
-            url = proxy.get_endpoint().rstrip("/")
+            url = str(Proxy.get_endpoint(proxy)).rstrip("/")  # Keystone's proxy redefines it
             if not re.search(r"/v\d[\d.]*(/|$)", urlsplit(url).path):
                 proxy.endpoint_override = f"{url}/{version}"
         if service != "Nova":

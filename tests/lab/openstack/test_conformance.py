@@ -4,6 +4,7 @@ import getpass
 from contextlib import closing, suppress
 
 import pytest
+from openstack.proxy import Proxy
 
 from nodeyard.sdk import DriverError
 from nodeyard.testing import DriverConformance, configs
@@ -44,7 +45,7 @@ class TestServers(DriverConformance):
     def _opened_on_the_lab(cls, openstack_lab, openstack_projects):
         member, admin = openstack_projects
         services = ("identity", "compute", "image")
-        endpoints = {each: member.service(each).get_endpoint() for each in services}
+        endpoints = {each: Proxy.get_endpoint(member.service(each)) for each in services}
         cls.config = {"providers": {"p": provider(openstack_lab, options={"endpoints": endpoints})}}
         with quota(admin, member, "compute", instances=5):
             super().setup_class()
