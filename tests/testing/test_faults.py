@@ -3,7 +3,7 @@
 import inspect
 import json
 import re
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from typer.testing import CliRunner
@@ -176,6 +176,14 @@ def test_the_kit_stops_at_the_number_that_it_announced(harness_for, cloud):
         harness.most_machines = 7
         assert not failures(run_all(harness))
     assert cloud.made == 7
+
+
+def test_an_interrupted_run_says_what_is_left(harness_for, cloud, caplog):
+    with suppress(KeyboardInterrupt), harness_for(BUGS["never deletes"][0], None) as harness:
+        key = harness.launch(harness.spec())
+        raise KeyboardInterrupt
+    assert key in cloud.ids()
+    assert f"{key} is still listed" in caplog.text
 
 
 def test_instances_beyond_the_first_page_are_removed_without_the_relay(harness_for, cloud):

@@ -17,7 +17,7 @@ from nodeyard.runtime.coordinator import random_nonce
 from nodeyard.runtime.drivers.adapter import DriverAdapter
 from nodeyard.runtime.drivers.factory import DriverFactory
 from nodeyard.runtime.drivers.policies import provider_policy
-from nodeyard.runtime.logs import start_logging
+from nodeyard.runtime.logs import log, start_logging
 from nodeyard.sdk import (
     Clock,
     DriverError,
@@ -119,7 +119,7 @@ class Harness(AbstractContextManager["Harness"]):
             raise Skipped("the provider has no label to launch")
         return self.chosen_label
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *exception: object) -> None:
         """Clean up after an interruption. The driver's files stay if anything may be left."""
         try:
             with suppress(Breach, DriverError):
@@ -129,6 +129,10 @@ class Harness(AbstractContextManager["Harness"]):
                 self.call("close", self.driver.close)
             if self.relay:
                 self.relay.close()
+        if any(exception) and (self.cleanup.is_needed or self.cleanup.left):
+            # The last case, which reports this, has not run.
+            left = self.cleanup.report(self.cleanup.left)
+            log.warning("%s", left or f"what installation {self.installation} made may be left")
         if not self.cleanup.is_needed and not self.cleanup.left:
             with suppress(OSError):
                 remove_tree(self._directory)

@@ -33,7 +33,8 @@ def _most_machines(harness: Harness, at_once: int) -> int:
         (
             single_calls + commands + sequences + requests + labels - 1,
             faults if harness.relay else 0,
-            at_once + 2 if harness.quota else 0,
+            at_once + 3 if harness.quota else 0,
+            2 if "zones" in has else 0,  # a case starts again when a zone turns out to be full
             2 if harness.policy.has_resources else 0,
             5 if harness.inventory else 1 + 2 * bool(harness.launcher.group_types),
             len({"console", "credential"}.intersection(has)),
