@@ -11,6 +11,7 @@ from nodeyard.sdk import (
     NodeDeleter,
     NodeLauncher,
     NotFound,
+    Notice,
     Process,
     State,
     Unsupported,
@@ -40,6 +41,9 @@ class KubernetesLauncher(NodeLauncher):
     def list_instances(self) -> Iterable[Instance]:
         pods = self.driver.pods.instances() if self.driver.options.namespace else []
         return pods + self._namespaces()
+
+    def list_notices(self) -> Iterable[Notice]:
+        return self.driver.pods.notices
 
     def finish(self, spec: LaunchSpec, instance: Instance) -> bool:
         if instance.connection and instance.connection.type == NAMESPACE:

@@ -84,3 +84,17 @@ def _containers(status: Json) -> list[Json]:
 
 def _words(source: Json) -> str:
     return ": ".join(filter(None, (source.get("reason"), source.get("message"))))
+
+
+def disruption(pod: Json) -> str | None:
+    """Say why the cluster is taking the pod back, if it is being preempted or drained.
+
+    A kubelet's eviction does not count, because the job's own use of memory or disk can cause it.
+    """
+    if not pod["metadata"].get("deletionTimestamp"):
+        return None
+    for each in pod.get("status", {}).get("conditions") or ():
+        is_target = (each["type"], each["status"]) == ("DisruptionTarget", "True")
+        if is_target and each.get("reason") in ("PreemptionByScheduler", "EvictionByEvictionAPI"):
+            return ": ".join(filter(None, (each["reason"], each.get("message"))))
+    return None

@@ -9,6 +9,7 @@ from nodeyard.sdk import (
     Instance,
     LaunchSpec,
     NotFound,
+    Notice,
     Owner,
     QuotaExceeded,
     RateLimited,
@@ -19,7 +20,7 @@ from nodeyard_kubernetes import manifests, workdir
 from nodeyard_kubernetes.api import Api, Json
 from nodeyard_kubernetes.errors import Conflict
 from nodeyard_kubernetes.footprint import Footprint
-from nodeyard_kubernetes.health import pod_state
+from nodeyard_kubernetes.health import disruption, pod_state
 from nodeyard_kubernetes.options import CONTAINER
 
 POD = "kubernetes-pod"
@@ -37,6 +38,8 @@ class Pods:
         """The resource footprint of each pod in the last listing, by id."""
         self.dead_hosts: list[str] = []
         """An alarm for each unreachable host that had a Nodeyard pod in the last listing."""
+        self.notices: list[Notice] = []
+        """A notice for each pod in the last listing that the cluster is taking back."""
         self.unreachable_hosts: Collection[str] = ()
         """The names of the hosts that the inventory last found unreachable."""
 
@@ -58,13 +61,17 @@ class Pods:
     def instances(self) -> list[Instance]:
         host_problem, footprints = functools.cache(self._host_problem), {}
 
+        notices = []
+
         def convert(pod: Json) -> Instance:
+            if reason := disruption(pod):
+                notices.append(Notice(instance_id=pod["metadata"]["uid"], reason=reason))
             footprint = footprints[pod["metadata"]["uid"]] = Footprint.of(pod)
             is_a_node = Owner.of(pod["metadata"].get("labels", {}))
             return self._instance(pod, footprint, host_problem if is_a_node else lambda host: None)
 
         instances = self._api.items(self._path, convert)
-        self.footprints = footprints
+        self.footprints, self.notices = footprints, notices
         self.dead_hosts = sorted(
             {str(each.error) for each in instances if each.state is State.UNKNOWN}
         )

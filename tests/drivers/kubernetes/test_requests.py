@@ -18,6 +18,7 @@ from nodeyard.sdk import (
     Unsupported,
 )
 from nodeyard.testing import VirtualClock
+from nodeyard_kubernetes import health
 from tests.lab.kubernetes.stand_in import HANG_UP, Answer, StandIn, page, refusal
 
 POD = Instance(
@@ -242,3 +243,10 @@ def test_a_server_that_cannot_end_a_commands_input_is_refused(server):
     with pytest.raises(Unsupported, match=r"Kubernetes 1\.30"):
         server.provider().start(POD, "echo", "an-argument", A="a-value")
     assert "an-argument" not in str(server.requests[0].query)
+
+
+def test_only_a_pod_that_is_preempted_or_drained_has_a_notice():
+    by_kubelet = PREEMPTED | {"reason": "TerminationByKubelet"}
+    pods = [pod("a", running(each), deletionTimestamp="now") for each in (PREEMPTED, by_kubelet)]
+    found = map(health.disruption, [*pods, pod("a", running(PREEMPTED))])
+    assert list(found) == ["PreemptionByScheduler", None, None]
