@@ -5,7 +5,7 @@ from contextlib import suppress
 from nodeyard.config.plugins import capabilities
 from nodeyard.sdk import DriverError
 from nodeyard.testing.conformance import delete_faults, launch_faults
-from nodeyard.testing.conformance.capacity import most_at_once
+from nodeyard.testing.conformance.capacity import free_quota, is_allowed
 from nodeyard.testing.conformance.harness import Harness
 from nodeyard.testing.conformance.outcomes import Breach, Skipped
 from nodeyard.util.text import plural
@@ -18,7 +18,9 @@ def announce(harness: Harness) -> str:
         return "it will make no machine"
     at_once = harness.most_instances
     with suppress(Breach, Skipped, DriverError):  # the first case reports these
-        at_once = most_at_once(harness)
+        # Only the config's limits count, because free capacity can grow during the run.
+        cost = free_quota(harness)[1]
+        at_once = next((n for n in range(at_once, 0, -1) if is_allowed(harness, n, cost)), 0)
     harness.most_machines = total = _most_machines(harness, at_once)
     return f"it will make at most {plural(total, 'machine')}, and keep up to {at_once:,} at a time"
 
@@ -33,7 +35,7 @@ def _most_machines(harness: Harness, at_once: int) -> int:
         (
             single_calls + commands + sequences + requests + labels - 1,
             faults if harness.relay else 0,
-            at_once + 3 if harness.quota else 0,
+            at_once + 2 if harness.quota else 0,
             2 if "zones" in has else 0,  # a case starts again when a zone turns out to be full
             2 if harness.policy.has_resources else 0,
             5 if harness.inventory else 1 + 2 * bool(harness.launcher.group_types),

@@ -65,7 +65,7 @@ class Exchange:
     def path(self) -> str:
         return urlsplit(self.target).path
 
-    @property
+    @cached_property
     def action(self) -> str | None:
         """The operation, for an API that names it in a header, a form or a JSON-RPC body."""
         sent = self.sent
@@ -78,7 +78,7 @@ class Exchange:
         )
         return next((x for x in found if x and re.fullmatch(r"[A-Za-z][\w.-]{0,63}", x)), None)
 
-    @property
+    @cached_property
     def may_write(self) -> bool:
         if self._is_dry_run:
             return False
@@ -98,7 +98,7 @@ class Exchange:
         in_fields = any(key.lower().endswith("signature") for key in self.sent)
         return in_fields or bool(re.search(r"(?i)signature=|\bsig\w*=\(", signed))
 
-    @property
+    @cached_property
     def sent(self) -> Fields:
         return dict(parse_qsl(urlsplit(self.target).query)) | fields_of(self.body)
 
