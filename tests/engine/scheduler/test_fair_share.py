@@ -269,3 +269,18 @@ def test_a_better_priority_reserves_even_while_its_tenants_own_nodes_are_in_the_
     sim.lease({"small": 4}, tenant="red", priority=1)
     sim.lease(tenant="blue")
     assert in_use(sim) == {"red": 1}
+
+
+def test_a_lease_behind_its_tenants_own_still_keeps_that_tenants_later_ones_behind_it(simulate):
+    labels = {
+        "small": {},
+        "gpu": {"limits": {"instances": 1}},
+        "rare": {"limits": {"instances": 1}},
+    }
+    sim = simulate(labels=labels, limits={"instances": 4})
+    sim.active("gpu", tenant="red"), sim.active("rare", tenant="blue")
+    sim.lease("rare", tenant="blue"), sim.lease("gpu", tenant="red")
+    sim.lease({"gpu": 1, "small": 2}, tenant="red")
+    later = sim.lease(tenant="red")
+    sim.run(30)
+    assert sim.state_of(later) == "pending"

@@ -73,6 +73,7 @@ def allocate(state: State) -> None:
         else:
             limits.reserve(waiter, candidates, is_promised=outcome is _Outcome.EVICTING)
         if outcome is _Outcome.BLOCKED:
+            _wait_behind_own_leases(offers, limits, waiter, cursor)
             _note_exhausted_labels(offers, limits, waiter, cursor)
         else:
             cursor.go_on_behind(waiter)
@@ -173,8 +174,20 @@ def _reserve_within_tenant(group: list[Offer], waiter: Waiter, cursor: Cursor) -
     for offer in group:
         need = offer.need({label: n for label, n in waiter.shape.wanted if offer.makes(label)})
         _note_shortages(offer, waiter, need)
-        # A lease that lacks no amount lacks hosts, on which all of its needs depend.
-        cursor.kept[offer.provider].update(_ever_short_of(offer, waiter, need) or need)
+        # A lease that lacks no amount may lack hosts, on which all of its needs depend.
+        on_hosts = need if offer.provider.policy.has_hosts else {}
+        cursor.kept[offer.provider].update(_ever_short_of(offer, waiter, need) or on_hosts)
+
+
+def _wait_behind_own_leases(
+    offers: list[Offer], limits: TenantLimits, waiter: Waiter, cursor: Cursor
+) -> None:
+    """On providers that its tenant's earlier leases keep it from, keep the later ones behind it."""
+    if closed := [offer for offer in offers if not cursor.may_use(offer, waiter.shape)]:
+        candidates = limits.affordable(waiter, list(groups(closed, waiter.shape)))
+        for group, shares in _best_to_wait_for(candidates, waiter.shape):
+            if shares:
+                _reserve_within_tenant(group, waiter, cursor)
 
 
 def _best_launch(candidates: list[list[Offer]], waiter: Waiter) -> tuple[list[Share] | None, bool]:
