@@ -37,6 +37,7 @@ function nodeFacts(node) {
   return facts([
     ["Label", node.label],
     ["Provider", node.provider],
+    ["Variant", node.variant],
     ["Zone", node.zone],
     ["Host", node.host],
     ["Instance", node.instance_id],
@@ -46,6 +47,8 @@ function nodeFacts(node) {
     ["Lease", idLink(node.lease)],
     ["Tenant", node.tenant],
     ["Costs", cost.join(", ")],
+    ["Price", node.price != null && `${node.price} an hour`],
+    ["Notice", node.notice && `its provider will take it back: ${node.notice.reason}`],
     ["Hold ends", node.hold && (node.hold.unconfirmed ? "not until it is confirmed" : `in ${until(node.hold.expires_at)}`)],
     ["Created", moment(node.created_at)],
   ]);
