@@ -81,6 +81,12 @@ class Catalog:
     def image(self, label: AwsLabel, image_id: str | None = None) -> Record:
         """Return the AMI to boot, or raise Rejected. `image_id` is that of an upload."""
         name, types = image_id or label.image, self.types_for(label)
+        if not any(
+            all(_boots({"Architecture": it}, t) for t in types) for it in ("x86_64", "arm64")
+        ):
+            raise Rejected(
+                "no image can boot all of its instance types, as their architectures differ"
+            )
         if _AMI.fullmatch(name):
             found = self._images(Filters=filters({"image-id": name}))
             if not found:

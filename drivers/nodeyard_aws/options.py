@@ -1,5 +1,6 @@
 """The AWS driver's keys in the config."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretBytes, model_validator
@@ -37,24 +38,48 @@ def _fits_ec2(data: SecretBytes) -> SecretBytes:
     return data
 
 
+def _as_account(value: object) -> object:
+    """A shorter number has lost its leading zeros, and the framework then passes it as written."""
+    return str(value) if type(value) is int and value >= 10**11 else value
+
+
+def _like(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"expected {expected}")
+        return text
+
+    return AfterValidator(check)
+
+
 _ONE_OR_MORE = BeforeValidator(_as_list), AfterValidator(_without_repeats)
 _Architecture = Literal["x86_64", "arm64"]
 _Name = Annotated[str, Field(min_length=1, max_length=255)]
-_Subnet = Annotated[str, Field(pattern=r"^subnet-[0-9a-f]{8,17}$")]
-_Group = Annotated[str, Field(pattern=r"^sg-[0-9a-f]{8,17}$")]
-_Type = Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]{0,30}\.[a-z0-9-]{1,30}$")]
+_Subnet = Annotated[str, _like(r"subnet-[0-9a-f]{8,17}", "a subnet's id, such as subnet-0a1b2c3d")]
+_Group = Annotated[str, _like(r"sg-[0-9a-f]{8,17}", "a group's id, such as sg-0a1b2c3d")]
+_Type = Annotated[str, _like(r"[a-z][a-z0-9-]{0,30}\.[a-z0-9-]{1,30}", "a type such as m6i.large")]
 _Owner = Annotated[
-    str, Field(pattern=r"^([0-9]{12}|self|amazon|aws-marketplace)$"), BeforeValidator(_as_text)
+    str,
+    _like(r"[0-9]{12}|self|amazon|aws-marketplace", "12 digits, self, amazon or aws-marketplace"),
+    BeforeValidator(_as_account),
 ]
 _Key = Annotated[str, Field(min_length=1, max_length=128), AfterValidator(_not_reserved)]
 _Value = Annotated[str, Field(max_length=256), BeforeValidator(_as_text)]
 
 
 class AwsOptions(Options):
-    region: Annotated[str, Field(pattern=r"^[a-z0-9-]{1,63}$")]
+    region: Annotated[
+        str,
+        _like(r"(?!.*[0-9][a-z]$)[a-z0-9-]{1,63}", "a region such as eu-west-1, and not a zone"),
+    ]
     profile: _Name | None = None
     """A profile in ~/.aws. By default, credentials are found as other AWS tools find them."""
-    endpoint: Annotated[str, Field(pattern=r"^https?://[^\s@]+$", max_length=2000)] | None = None
+    endpoint: (
+        Annotated[
+            str, _like(r"https?://[^\s@]{1,2000}", "an http:// or https:// URL with no login")
+        ]
+        | None
+    ) = None
     """A URL that gets all requests in place of AWS."""
     subnets: Annotated[list[_Subnet], Field(max_length=100), *_ONE_OR_MORE] = Field(default=[])
     """Where to launch, best first. By default, the subnets of the default VPC."""

@@ -10,7 +10,7 @@ import pytest
 
 from nodeyard.sdk import Command, DriverError, NoCapacity, State
 from nodeyard.testing import DriverConformance, VirtualClock, configs
-from nodeyard.testing.conformance import commands, hosts, sequences, single_calls
+from nodeyard.testing.conformance import capabilities, commands, hosts, sequences, single_calls
 from nodeyard.testing.conformance.harness import Harness
 from nodeyard.testing.conformance.runner import HTTP_CASES, run_all, run_case
 from nodeyard_fake import FakeDriver
@@ -94,6 +94,41 @@ def test_a_probe_may_raise_to_say_why_it_waits(harness_for):
     with harness_for(driver_with("launcher", probe=probe)) as harness:
         began = harness.driver.cloud.now()
         assert run_case(harness, single_calls.becomes_ready).outcome == "passed"
+
+
+VARIED = provider({"small": {"variants": {name: {} for name in "abcdef"}}})
+
+
+def test_some_variants_are_launched_and_the_rest_are_named(harness_for):
+    with harness_for(FakeDriver, VARIED) as harness:
+        result = run_case(harness, capabilities.other_labels_work)
+    assert result.detail == "tried small as b, small as c, small as f"
+    assert harness.untried == ["Bugs in these variants of small: d, e."]
+
+
+def test_a_listing_that_leaves_out_a_variant_is_caught(harness_for):
+    hidden = set()
+
+    def launch(self, spec):
+        made = FakeDriver.launcher.launch(self, spec)
+        hidden.update([getattr(made, "id", made)] * (spec.variant == "f"))
+        return made
+
+    def list_instances(self):
+        return [each for each in FakeDriver.launcher.list_instances(self) if each.id not in hidden]
+
+    driver = driver_with("launcher", launch=launch, list_instances=list_instances)
+    with harness_for(driver, VARIED) as harness:
+        result = run_case(harness, capabilities.other_labels_work)
+    assert result.outcome == "failed"
+    assert "with the label small as f, instance" in result.detail
+
+
+def test_notices_that_cannot_be_listed_are_caught(harness_for):
+    with harness_for(driver_with("launcher", list_notices=lambda self: {}["notices"])) as harness:
+        result = run_case(harness, single_calls.becomes_ready)
+    assert result.outcome == "failed"
+    assert "list_notices raised KeyError" in result.detail
 
 
 def flickering(self):

@@ -19,7 +19,9 @@ def list_labels(client: Client, as_json: AsJson = False) -> None:
 
 
 def _size(source: LabelSource) -> str:
-    amounts = (item for item in (source.cost or {}).items() if item != ("instances", 1))
+    # A resource such as `standard-spot-cores` only counts the same cores for a quota.
+    cost = {name: n for name, n in (source.cost or {}).items() if not name.endswith("-cores")}
+    amounts = (item for item in cost.items() if item != ("instances", 1))
     texts = (f"{format_amount(name, amount)} {name}" for name, amount in amounts)
     return ", ".join("1 core" if text == "1 cores" else text for text in texts)
 

@@ -38,7 +38,9 @@ def _row(node: Node) -> output.Row:
         "HOST": node.host,
         "ADDRESS": node.connection.address if node.connection else None,
         "AGE": output.age(node.created_at),
-        "REASON": node.reason,
+        "REASON": f"its provider will take it back: {node.notice.reason}"
+        if node.notice and node.state != "deleting"
+        else node.reason,
     }
 
 
@@ -67,7 +69,7 @@ def show(client: Client, node_id: NodeId, as_json: AsJson = False) -> None:
     if link := node.connection:
         access = {"Connection": link.type, "Address": link.address, "Port": link.port}
         access["User"] = link.user
-        access |= {key.capitalize(): text for key, text in link.details.items()}
+        access |= {key.replace("_", " ").capitalize(): text for key, text in link.details.items()}
     output.fields(
         ("Node", node.id),
         ("State", f"{node.state} ({node.reason})"),

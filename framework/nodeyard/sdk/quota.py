@@ -78,7 +78,7 @@ class QuotaSupport(Capability, ABC):
     def price(self, label: str, options: Any) -> float | None:
         """Return what one node of this label costs for an hour, or None if that is unknown.
 
-        Do not raise because a price cannot be read, or the label could not be launched.
+        If the price cannot be read, return None. An exception would stop the label's launches.
         """
         return None
 

@@ -50,11 +50,12 @@ def describe(state: State, caller: Caller, label: str) -> Label:
     left, sources, total = tenant_limits.available(state, caller.owner), [], 0
     for provider in (each for each in _usable(state, caller) if label in each.policy.labels):
         limits = {(WHOLE, resource): amount for resource, amount in left.items()}
-        rooms = [
-            (v.charges, _room(provider, label, v.charges)) for v in provider.open_variants(label)
-        ]
+        rooms = [(v, _room(provider, label, v.charges)) for v in provider.open_variants(label)]
+        fitting = (v for v, room in rooms if how_many(v.charges, limits, room))
+        variant = next(fitting, rooms[0][0])  # which the next node would be
         # A lease's nodes are booked as one variant, so the one with the most capacity counts.
-        each, room = max(rooms, key=lambda pair: how_many(pair[0], limits, pair[1]))
+        most, room = max(rooms, key=lambda pair: how_many(pair[0].charges, limits, pair[1]))
+        each = most.charges
         count = how_many(each, limits, room)
         left = subtract(left, scale({key[1]: n for key, n in each.items()}, count))
         total += count
@@ -64,7 +65,7 @@ def describe(state: State, caller: Caller, label: str) -> Label:
         source = Source(
             provider=provider.name,
             cost=provider.quota.costs.get(label),
-            price=provider.variants(label)[0].price,
+            price=variant.price,
             variants=[each.name for each in provider.variants(label) if each.name],
             image=provider.policy.labels[label].image,
             warm=len(provider.spares[label].ready) if provider.is_open else 0,
@@ -102,6 +103,8 @@ def _room(provider: Provider, label: str, cost: Charges) -> int:
 
 
 def _why_full(provider: Provider, label: str) -> str:
+    if not provider.quota_known:
+        return "it has not reported its quota yet"
     free = provider.ledger.available(Account.SPARE)
     is_reserved = provider.reserved and how_many(provider.charges(label), free, 1)
     return "waiting leases have reserved what is free" if is_reserved else "it has no free capacity"

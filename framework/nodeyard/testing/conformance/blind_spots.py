@@ -31,6 +31,8 @@ def blind_spots(harness: Harness, results: Iterable[Result]) -> list[str]:
     labels = harness.adapter.config.labels
     if others := [label for label in labels if label not in harness.labels]:
         spots.append(f"Bugs in labels that it did not launch: {', '.join(others)}.")
+    if harness.policy.has_notices:
+        spots.append("Whether a notice comes when it should: the kit cannot cause one.")
     spots += dict.fromkeys(harness.untried)
     spots.append("What the cloud makes unasked and the driver does not list, such as a boot disk.")
     return [harness.factory.redact(each) for each in spots]

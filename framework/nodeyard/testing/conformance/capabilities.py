@@ -29,6 +29,9 @@ from nodeyard.testing.conformance.harness import Harness
 from nodeyard.testing.conformance.instances import ready, settled, started
 from nodeyard.testing.conformance.outcomes import Breach, Skipped, require
 from nodeyard.testing.conformance.single_calls import require_tags
+from nodeyard.util.text import listed
+
+_OTHER_VARIANTS = 3
 
 
 def quota_is_readable(harness: Harness) -> None:
@@ -101,26 +104,43 @@ def side_resources(harness: Harness) -> None:
 
 
 def other_labels_work(harness: Harness) -> str:
-    """Labels: each other label becomes ready with its tags and side resources, and is removed."""
+    """Labels: each other label or variant becomes ready with its tags, and is removed."""
     tried = []
-    for label in harness.labels[1:]:
-        with harness.using(label):
+    for label, variant in other_kinds(harness):
+        name = f"{label} as {variant}" if variant else label
+        with harness.using(label, variant):
             try:
                 most_at_once(harness)
                 _check_label(harness)
             except Skipped as cause:
-                harness.untried.append(f"Bugs in the label {label}, because {cause}.")
+                harness.untried.append(f"Bugs in the label {name}, because {cause}.")
                 continue
             except Breach as breach:
-                raise Breach(f"with the label {label}, {breach}") from None
+                raise Breach(f"with the label {name}, {breach}") from None
             except DriverError as error:
+                if isinstance(error, NoCapacity | QuotaExceeded) and variant:
+                    harness.untried.append(f"Bugs in the label {name}, which has no capacity.")
+                    continue
                 if isinstance(error, NoCapacity):
                     raise
-                raise Breach(f"with the label {label}, {describe(error)}") from None
-        tried.append(label)
+                raise Breach(f"with the label {name}, {describe(error)}") from None
+        tried.append(name)
     if not tried:
-        raise Skipped("there is no other label that the kit may launch")
+        raise Skipped("there is no other label or variant that the kit may launch")
     return f"tried {', '.join(tried)}"
+
+
+def other_kinds(harness: Harness) -> list[tuple[str, str | None]]:
+    """Return the labels and variants that the other cases do not launch. None is the first."""
+    kinds: list[tuple[str, str | None]] = []
+    for label in harness.labels:
+        others = harness.variants_of(label)[1:]
+        # Each costs a machine. The last often differs most, as on demand does from spot.
+        chosen = dict.fromkeys([*others[: _OTHER_VARIANTS - 1], *others[-1:]])
+        if left_out := [each for each in others if each not in chosen]:
+            harness.untried.append(f"Bugs in these variants of {label}: {listed(left_out)}.")
+        kinds += [(label, None), *((label, each) for each in chosen)]
+    return kinds[1:]
 
 
 def _check_label(harness: Harness) -> bool:

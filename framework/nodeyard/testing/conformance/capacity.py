@@ -32,4 +32,6 @@ def free_quota(harness: Harness) -> tuple[dict[str, float], Amounts]:
     harness.quota.invalidate()
     quota = harness.call("reading the quota", harness.quota.snapshot, harness.observe())
     require(harness.label in quota.costs, f"cost failed: {quota.unpriced.get(harness.label)}")
-    return subtract(quota.limits, quota.foreign), quota.costs[harness.label]
+    costs = {each.name: each.cost for each in quota.variants.get(harness.label, ())}
+    cost = costs.get(harness.chosen_variant or "", quota.costs[harness.label])
+    return subtract(quota.limits, quota.foreign), cost

@@ -71,6 +71,9 @@ class Harness(AbstractContextManager["Harness"]):
         self.labels = _chosen_labels(config, provider, label)
         """The labels to check. Most cases launch only the first."""
         self.chosen_label = next(iter(self.labels), None)
+        self.chosen_variant: str | None = None
+        """None stands for the label's first variant, if it has any."""
+        self._variants: dict[str, list[str]] = {}
         self.installation = f"check{random_nonce()}"
         self.clock = clock or SystemClock()
         self.settings = config.providers[provider].settings
@@ -158,15 +161,22 @@ class Harness(AbstractContextManager["Harness"]):
             self._use(usual)
 
     @contextmanager
-    def using(self, label: str) -> Iterator[None]:
+    def using(self, label: str, variant: str | None = None) -> Iterator[None]:
         """Launch another label. Clean up before and after, since capacity is counted by label."""
         self.clean_up()
-        usual, self.chosen_label = self.chosen_label, label
+        usual, self.chosen_label, self.chosen_variant = self.chosen_label, label, variant
         try:
             yield
             self.clean_up()
         finally:
-            self.chosen_label = usual
+            self.chosen_label, self.chosen_variant = usual, None
+
+    def variants_of(self, label: str) -> list[str]:
+        if label not in self._variants and (quota := self.quota):
+            options = self.driver.labels[label]
+            found = self.call("variants", lambda: list(quota.variants(label, options)))
+            self._variants[label] = [each.name for each in found]
+        return self._variants.get(label, [])
 
     # Calls
 
@@ -232,6 +242,7 @@ class Harness(AbstractContextManager["Harness"]):
             tags=owner.tags() | {LABEL_TAG: self.label},
             label=self.label,
             options=self.driver.labels[self.label],
+            variant=self.chosen_variant or next(iter(self.variants_of(self.label)), None),
             zone=self.zones_for(self.label).choose() if placed else None,
         )
         if not self.inventory or not placed:

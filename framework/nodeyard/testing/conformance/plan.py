@@ -5,6 +5,7 @@ from contextlib import suppress
 from nodeyard.config.plugins import capabilities
 from nodeyard.sdk import DriverError
 from nodeyard.testing.conformance import delete_faults, launch_faults
+from nodeyard.testing.conformance.capabilities import other_kinds
 from nodeyard.testing.conformance.capacity import free_quota, is_allowed
 from nodeyard.testing.conformance.harness import Harness
 from nodeyard.testing.conformance.outcomes import Breach, Skipped
@@ -16,12 +17,13 @@ def announce(harness: Harness) -> str:
     if not harness.labels:
         harness.most_machines = 0
         return "it will make no machine"
-    at_once = harness.most_instances
+    at_once, others = harness.most_instances, len(harness.labels) - 1
     with suppress(Breach, Skipped, DriverError):  # the first case reports these
         # Only the config's limits count, because free capacity can grow during the run.
         cost = free_quota(harness)[1]
         at_once = next((n for n in range(at_once, 0, -1) if is_allowed(harness, n, cost)), 0)
-    harness.most_machines = total = _most_machines(harness, at_once)
+        others = len(other_kinds(harness))
+    harness.most_machines = total = _most_machines(harness, at_once) + others
     return f"it will make at most {plural(total, 'machine')}, and keep up to {at_once:,} at a time"
 
 
@@ -33,7 +35,7 @@ def _most_machines(harness: Harness, at_once: int) -> int:
     faults = labels + launch_faults.MOST_TRIAL_MACHINES + few + delete_faults.MOST_MACHINES
     return sum(
         (
-            single_calls + commands + sequences + requests + labels - 1,
+            single_calls + commands + sequences + requests,
             faults if harness.relay else 0,
             at_once + 2 if harness.quota else 0,
             2 if "zones" in has else 0,  # a case starts again when a zone turns out to be full

@@ -6,7 +6,8 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
-from nodeyard.sdk import DriverError, Holder, Instance, LaunchSpec, NotFound, Owner, Refusal
+from nodeyard.sdk import DriverError, Holder, Instance, LaunchSpec, NotFound, Notice, Owner, Refusal
+from nodeyard.sdk.capability import checked_listing
 from nodeyard.sdk.errors import DefaultKeysRefused
 from nodeyard.sdk.ownership import LABEL_TAG, NODE_TAG
 from nodeyard.testing.conformance.capacity import most_at_once
@@ -53,8 +54,10 @@ def tags_survive(harness: Harness) -> None:
 
 
 def becomes_ready(harness: Harness) -> None:
-    """An instance reaches the running state, and passes the probe."""
+    """An instance reaches the running state and passes the probe, and notices can be listed."""
     instance = ready(harness)
+    notices = harness.launcher.list_notices
+    harness.call("list_notices", lambda: list(checked_listing(notices(), Notice)))
     if harness.settings.ready_check != "none":
         again = probe(harness, instance)
         require(

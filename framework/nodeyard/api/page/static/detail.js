@@ -47,7 +47,7 @@ function nodeFacts(node) {
     ["Lease", idLink(node.lease)],
     ["Tenant", node.tenant],
     ["Costs", cost.join(", ")],
-    ["Price", node.price != null && `${node.price} an hour`],
+    ["Price", node.price == null ? null : `${node.price} an hour`],
     ["Notice", node.notice && `its provider will take it back: ${node.notice.reason}`],
     ["Hold ends", node.hold && (node.hold.unconfirmed ? "not until it is confirmed" : `in ${until(node.hold.expires_at)}`)],
     ["Created", moment(node.created_at)],
