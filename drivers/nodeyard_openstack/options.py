@@ -39,6 +39,8 @@ def _names_no_host(zone: str) -> str:
 _Text = Annotated[str, Field(max_length=255), BeforeValidator(_as_text)]
 _Name = Annotated[str, Field(min_length=1, max_length=255), BeforeValidator(_as_text)]
 _Key = Annotated[str, Field(pattern=r"^[A-Za-z0-9_:. -]{1,255}$"), AfterValidator(_not_ours)]
+_Service = Literal["identity", "compute", "network", "block-storage", "image", "placement"]
+_Url = Annotated[str, Field(pattern=r"^https?://[^\s@?#]+$", max_length=2048)]
 _Zone = Annotated[
     str,
     Field(pattern=r"^[^\x00-\x1f]{1,255}$"),
@@ -53,6 +55,8 @@ class OpenStackOptions(Options):
     region: _Name | None = None
     clouds_file: ConfigPath | None = None
     """The clouds.yaml to read. By default it is found as other OpenStack tools find it."""
+    endpoints: dict[_Service, _Url] = Field(default_factory=dict)
+    """URLs by service type, in place of the catalog's. `identity` replaces the `auth_url`."""
     zones: Annotated[list[_Zone], Field(max_length=100)] | None = None
     """Availability zones, best first. By default all; with [], Nova chooses for each server."""
     identity_file: ConfigPath | None = None
@@ -64,6 +68,8 @@ class OpenStackOptions(Options):
     """Let Nodeyard choose each server's host. The account must be an admin's."""
     rack_key: _Name = "rack"
     """The key of host aggregates' metadata that names a host's rack."""
+    tag_holders: bool = False
+    """Add the holder's tenant and lease to a server's metadata when it is handed over."""
     image_import: bool = False
     """Upload images through Glance's import workflow."""
     image_checksum: Literal["sha512", "sha256", "md5", "none"] = "sha512"
@@ -72,9 +78,11 @@ class OpenStackOptions(Options):
 
 class OpenStackLabel(Options):
     image: _Name
-    """A name or an id."""
+    """A name or an id, or a pattern with `*` or `?` for the newest image that matches."""
     flavor: _Name | None = None
     """A name or an id. Without it, the least flavor that has `cores`, `memory` and `disk`."""
+    fallback_flavors: list[_Name] = Field(default_factory=list, max_length=16)
+    """Flavors to use, in this order, when the first has no capacity."""
     cores: Annotated[int, Field(ge=1, le=100_000)] | None = None
     memory: Size | None = None
     disk: Size | None = None
@@ -101,6 +109,9 @@ class OpenStackLabel(Options):
         sized = any(amount is not None for amount in (self.cores, self.memory, self.disk))
         if sized == (self.flavor is not None):
             raise ValueError("give either a flavor, or the minimum cores, memory or disk")
+        flavors = [self.flavor, *self.fallback_flavors]
+        if self.fallback_flavors and (not self.flavor or len(set(flavors)) < len(flavors)):
+            raise ValueError("fallback-flavors needs a flavor, and each must be a different one")
         if self.networks == [] and (self.floating_ip or self.security_groups):
             raise ValueError("a floating IP or a security group needs a network")
         if self.volume_type and not self.boot_volume:
