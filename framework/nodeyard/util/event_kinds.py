@@ -15,6 +15,8 @@ _BY_SUBJECT = {
     "leaked notice",
     "provider": "paused resumed suspended rate-limited variant-full draining removed "
     "purging purged",
+    "runner": "wanted started connected busy removing failed gone abandoned",
+    "runner-pool": "draining removed",
     "stack": "planned member-lost deleted",
     "store": "restored confirmed",
     "token": "created rotated enabled revoked",
