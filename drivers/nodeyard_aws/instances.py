@@ -81,7 +81,9 @@ def _block_devices(label: AwsLabel, image: Record) -> list[Record]:
     if image.get("RootDeviceType") == "ebs":
         volumes[image["RootDeviceName"]] = label.root_volume
     volumes |= {volume.device: volume for volume in label.volumes}
-    return [{"DeviceName": name, "Ebs": _ebs(each, own.get(name))} for name, each in volumes.items()]
+    return [
+        {"DeviceName": name, "Ebs": _ebs(each, own.get(name))} for name, each in volumes.items()
+    ]
 
 
 def _ebs(volume: RootVolume, usual_size: int | None) -> Record:

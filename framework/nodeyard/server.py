@@ -100,6 +100,8 @@ class Server:
                     yield engine
                 finally:
                     engine.begin_stopping()
+                    for finish in engine.before_stopping:
+                        await finish()
 
 
 async def _serve_as_replica(config: Config, log_level: int) -> None:

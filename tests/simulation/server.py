@@ -256,7 +256,9 @@ class Server(Simulation):
                 for label, given in options.items()
                 if "ready-command" in given
             }
-            prices = {label: given.pop("price") for label, given in options.items() if "price" in given}
+            prices = {
+                label: given.pop("price") for label, given in options.items() if "price" in given
+            }
             configs[name] = ProviderConfig(
                 each,
                 self._driver,

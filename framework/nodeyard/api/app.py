@@ -24,6 +24,7 @@ from nodeyard.api.routes import (
     nodes,
     overview,
     providers,
+    runners,
     stacks,
     store,
     tokens,
@@ -41,6 +42,7 @@ from nodeyard.services.jobs.service import JobService
 from nodeyard.services.leases import LeaseService
 from nodeyard.services.nodes import NodeService
 from nodeyard.services.providers import ProviderService
+from nodeyard.services.runners.tasks import RunnerTasks
 from nodeyard.services.stacks import StackService
 from nodeyard.services.tokens import TokenService
 from nodeyard.services.webhooks import Webhooks
@@ -86,6 +88,9 @@ def create_app(
         webhooks = Webhooks(engine)
         webhooks.start()
         reloader.after_reload.append(webhooks.start)
+        runner_tasks = RunnerTasks(engine, followers)
+        runner_tasks.start()
+        reloader.after_reload.append(runner_tasks.after_reload)
     with _READING_ROUTES:
         routes = create_routes(engine, authenticator, followers, reloader, temporary)
     return RequestGuard(routes, authenticator, RequestLimits(engine))
@@ -116,6 +121,7 @@ def create_routes(
     hosts.add_routes(tagged("hosts"), HostService(engine))
     stacks.add_routes(tagged("stacks"), StackService(engine))
     clusters.add_routes(tagged("clusters"), ClusterService(engine))
+    runners.add_routes(tagged("runners"), engine)
     images.add_routes(tagged("images"), ImageService(engine))
     overview.add_routes(tagged("overview"), engine)
     config.add_routes(tagged("config"), reloader, temporary)

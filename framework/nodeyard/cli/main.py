@@ -32,6 +32,7 @@ COMMANDS = {
     "stack": ("stacks.app", "Manage stacks, which are sets of nodes placed by rules."),
     "host": ("hosts.app", "List hosts, and disable them for maintenance."),
     "cluster": ("clusters.app", "Inspect and resize clusters."),
+    "runner": ("runners.app", "List the runner pools for GitHub Actions and Gitea."),
     "image": ("images.app", "Add, build and roll back disk images."),
     "ansible": ("ansible.app", "Give Ansible the nodes of a lease or a stack."),
     "gitlab": ("gitlab.app", "Act as GitLab Runner's custom executor."),

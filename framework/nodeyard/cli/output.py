@@ -32,7 +32,7 @@ _COLOURS = {
     **dict.fromkeys(("failed", "expired", "failing", "degraded", "dead"), "red"),
     **dict.fromkeys(("suspended", "unusable", "missing", "rate-limited"), "red"),
     **dict.fromkeys(("lost", "timed-out"), "red"),
-    **dict.fromkeys(("in-use", "running"), "cyan"),
+    **dict.fromkeys(("in-use", "running", "busy"), "cyan"),
     "succeeded": "green",
 }
 

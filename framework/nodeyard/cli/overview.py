@@ -43,7 +43,9 @@ def status(client: Client, as_json: AsJson = False) -> None:
 @targeted()
 def explain(
     client: Client,
-    identifier: Annotated[str, typer.Argument(metavar="ID", help="A lease or a node.")],
+    identifier: Annotated[
+        str, typer.Argument(metavar="ID", help="A lease, a node, a runner or a runner pool.")
+    ],
     as_json: AsJson = False,
 ) -> None:
     """Explain why a lease is waiting or has failed, or what happened to a node."""

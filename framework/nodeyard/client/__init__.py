@@ -43,6 +43,8 @@ from nodeyard.client.types import (
     ProviderLabel,
     Purge,
     Reload,
+    Runner,
+    RunnerPool,
     Scaling,
     SignInLink,
     Stack,
@@ -52,6 +54,7 @@ from nodeyard.client.types import (
     Token,
     Upload,
     Usage,
+    WorkflowJob,
 )
 
 __all__ = [
@@ -95,6 +98,8 @@ __all__ = [
     "Purge",
     "Reload",
     "RemoteProcess",
+    "Runner",
+    "RunnerPool",
     "Scaling",
     "SignInLink",
     "Stack",
@@ -105,4 +110,5 @@ __all__ = [
     "Unreachable",
     "Upload",
     "Usage",
+    "WorkflowJob",
 ]

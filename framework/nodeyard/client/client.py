@@ -17,6 +17,7 @@ from nodeyard.client.calls.installation import _Installation
 from nodeyard.client.calls.leases import _Leases
 from nodeyard.client.calls.nodes import _Nodes
 from nodeyard.client.calls.providers import _Providers
+from nodeyard.client.calls.runners import _Runners
 from nodeyard.client.calls.stacks import _Stacks
 from nodeyard.client.errors import BadConfig, LeaseLost, Unreachable
 from nodeyard.client.transport import Transport
@@ -28,7 +29,17 @@ _DEFAULT_URL = "http://127.0.0.1:8642"
 
 
 class Client(
-    _Leases, _Nodes, _Work, _Stacks, _Hosts, _Clusters, _Images, _Providers, _Installation, _Access
+    _Leases,
+    _Nodes,
+    _Work,
+    _Stacks,
+    _Hosts,
+    _Clusters,
+    _Runners,
+    _Images,
+    _Providers,
+    _Installation,
+    _Access,
 ):
     """Thread-safe. Use it in a `with` block, or `close` it.
 

@@ -198,6 +198,38 @@ class Purge(_Response):
     items: list[Leftover]
 
 
+class WorkflowJob(_Response):
+    name: str | None
+    repository: str | None
+    url: str | None
+    result: str | None
+
+
+class Runner(_Response):
+    name: str
+    state: str
+    reason: str
+    lease: str
+    node: str | None
+    job: str | None
+    workflow_job: WorkflowJob | None
+    created_at: datetime
+
+
+class RunnerPool(_Response):
+    name: str
+    forge: str
+    url: str
+    label: str | None
+    tenant: str
+    state: str
+    reason: str | None
+    demand: int | None
+    max: int
+    min_idle: int
+    runners: list[Runner]
+
+
 class ClusterHost(_Response):
     name: str | None
     id: str | None

@@ -32,6 +32,7 @@ def faults(settings: Settings, drivers: Mapping[str, type[Driver]]) -> Iterator[
         for label in (label for label in tenant.labels or () if label not in made):
             cause = f"no provider makes the label {quote(label)}{suggestion(label, made)}"
             yield ("tenants", name, "labels"), cause
+    yield from _runner_faults(settings, made)
     for name, webhook in settings.webhooks.items():
         if settings.tenants and webhook.tenant not in (None, "default", *settings.tenants):
             hint = suggestion(webhook.tenant or "", settings.tenants)
@@ -56,3 +57,16 @@ def faults(settings: Settings, drivers: Mapping[str, type[Driver]]) -> Iterator[
                     "checks a new version would join the cluster and could be deleted while "
                     "running work; add a label there that boots it and joins no cluster",
                 )
+
+
+def _runner_faults(settings: Settings, made: set[str]) -> Iterator[tuple[Place, str]]:
+    for name, pool in settings.runners.items():
+        label, tenant = pool.label, settings.tenants.get(pool.tenant)
+        if label not in made:
+            cause = f"no provider makes the label {quote(label)}{suggestion(label, made)}"
+            yield ("runners", name, "label"), cause
+        elif tenant and tenant.labels is not None and label not in tenant.labels:
+            yield ("runners", name, "label"), f"tenant {pool.tenant} may not have this label"
+        if settings.tenants and not tenant:
+            hint = suggestion(pool.tenant, settings.tenants) or "; give the pool a `tenant`"
+            yield ("runners", name), f"there is no tenant {quote(pool.tenant)}{hint}"

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
+from nodeyard.config.runners import RunnerSettings
 from nodeyard.config.webhooks import WebhookSettings
 from nodeyard.sdk import ConfigPath, Duration, Limits, Options, Rate, Secret
 from nodeyard.sdk.options import NOT_BOOLEAN
@@ -296,6 +297,11 @@ class Settings(Options):
     images: dict[_Name, ImageSettings] = Field(default_factory=dict)
     tenants: dict[_Name, TenantSettings] = Field(default_factory=dict)
     """Once any is listed, users of the others get no new nodes."""
+
+    runners: Annotated[dict[_Name, RunnerSettings], Field(max_length=limits.RUNNER_POOLS)] = Field(
+        default_factory=dict
+    )
+    """The runner pools. Workflows put a pool's name in `runs-on`."""
 
     log_format: Literal["text", "json"] = "text"
     """With `json`, each line of the server's log is a JSON object."""

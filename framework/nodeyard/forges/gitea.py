@@ -2,8 +2,8 @@
 
 import json
 import math
-import time
 from collections.abc import Collection
+from time import sleep
 from typing import Generic, TypeVar
 from urllib.parse import urlsplit
 
@@ -105,7 +105,9 @@ class Gitea(Forge):
     def read(self, capacity: int, runners: Collection[str]) -> Reading:
         jobs = self._whole(_List[_Job], "jobs?status=queued&status=in_progress")
         listed = self._whole(_List[_Runner], "runners")
-        waiting = sum(job.status == "queued" and set(job.labels or ()) == {self.pool} for job in jobs)
+        waiting = sum(
+            job.status == "queued" and set(job.labels or ()) == {self.pool} for job in jobs
+        )
         builds = {job.runner_name: self._build(job) for job in jobs if job.runner_name}
         return Reading(
             demand=waiting + sum(name in builds for name in runners),
@@ -127,7 +129,10 @@ class Gitea(Forge):
         return Registration(id=str(login.id), credential=credential, secret=login.token)
 
     def look_up(self, runner_id: str) -> Sighting:
-        if self._call("GET", f"runners/{runner_id}", may_be_gone=True).expect(200, 404).status == 200:
+        if (
+            self._call("GET", f"runners/{runner_id}", may_be_gone=True).expect(200, 404).status
+            == 200
+        ):
             return Sighting(is_registered=True)
         # Gitea deletes an ephemeral runner when its build ends.
         failed = (job for job in self._latest_failures() if str(job.runner_id) == runner_id)
@@ -145,7 +150,7 @@ class Gitea(Forge):
         self._refuse_if_busy(ids)
         if credential:
             self._take_labels_away(credential)
-            time.sleep(_FETCH_SECONDS)
+            sleep(_FETCH_SECONDS)
             self._refuse_if_busy(ids)
         for each in ids:
             self._call("DELETE", f"runners/{each}", may_be_gone=True).expect(204, 404)

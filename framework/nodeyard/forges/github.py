@@ -185,7 +185,9 @@ class GitHub(Forge):
         group = _DEFAULT_GROUP
         if name := self.options.group:
             if not (groups := self._find("_apis/runtime/runnergroups/", groupName=name)):
-                raise NeedsOperator(f"GitHub has no runner group {name}; correct the pool's `group`")
+                raise NeedsOperator(
+                    f"GitHub has no runner group {name}; correct the pool's `group`"
+                )
             group = int(groups[0])
         if found := self._find(_SETS, runnerGroupId=group, name=self.pool):
             return found[0]
@@ -221,11 +223,15 @@ class GitHub(Forge):
             name=item.job_display_name,
             repository=repository,
             url=f"{parts.scheme}://{parts.netloc}/{repository}/actions/runs/{item.workflow_run_id}",
-            result=(item.result or "ended").lower() if item.message_type == "JobCompleted" else None,
+            result=(item.result or "ended").lower()
+            if item.message_type == "JobCompleted"
+            else None,
         )
 
     def _find(self, path: str, **query: object) -> list[str]:
-        return [str(each.id) for each in self._call("GET", path, **query).read(replies.Things).value]
+        return [
+            str(each.id) for each in self._call("GET", path, **query).read(replies.Things).value
+        ]
 
     def _call(self, method: str, path: str, body: object = None, **query: object) -> Reply:
         if self._is_closed and method == "POST":

@@ -91,7 +91,9 @@ class Login:
             cure = "GitHub does not accept the pool's `token`; create a new one, and reload"
             raise NeedsOperator(f"{cure} ({reply.complaint()})")
         if reply.status in (403, 404):
-            cure = f"check the pool's `url`; a classic token needs the scope {_CLASSIC_SCOPES[kind]}"
+            cure = (
+                f"check the pool's `url`; a classic token needs the scope {_CLASSIC_SCOPES[kind]}"
+            )
             if kind in _PERMISSIONS:
                 cure += f", and an app or a fine-grained token write access to {_PERMISSIONS[kind]}"
             raise NeedsOperator(f"{cure} ({reply.complaint()})")

@@ -10,6 +10,7 @@ from nodeyard.model import records
 from nodeyard.model.ids import serial_of
 from nodeyard.model.job_records import Job, JobLog
 from nodeyard.model.records import Record
+from nodeyard.model.runner_records import Runner, RunnerPoolRecord
 from nodeyard.model.token_records import Token
 
 R = TypeVar("R", bound=Record)
@@ -30,6 +31,8 @@ _PREFIXES: dict[type, str] = {
     records.Upload: "uploads",
     Job: "jobs",
     JobLog: "job-logs",
+    RunnerPoolRecord: "runner-pools",
+    Runner: "runners",
     Token: "tokens",
     records.WebhookRecord: "webhooks",
     records.Event: "events",
@@ -37,7 +40,7 @@ _PREFIXES: dict[type, str] = {
 _ADAPTERS: dict[str, TypeAdapter[Any]] = {
     prefix: TypeAdapter(kind) for kind, prefix in _PREFIXES.items()
 }
-_NUMBERED = (records.Node, records.Lease, records.WorkerRecord, Job)
+_NUMBERED = (records.Node, records.Lease, records.WorkerRecord, Job, Runner)
 
 
 @dataclass

@@ -10,6 +10,7 @@ class LeaseKind(enum.Enum):
     STACK_MEMBER = enum.auto()
     CLUSTER_WORKER = enum.auto()
     IMAGE_CHECK = enum.auto()
+    RUNNER = enum.auto()
 
     @property
     def is_managed(self) -> bool:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from nodeyard.model.job_records import Job, JobLog
 from nodeyard.model.lease_kinds import LeaseKind
+from nodeyard.model.runner_records import Runner, RunnerPoolRecord
 from nodeyard.model.token_records import Token
 from nodeyard.placement.problem import Booking
 from nodeyard.placement.stack import StackSpec
@@ -204,9 +205,10 @@ class Lease:
     ends_with_server: bool = False
     """Whether its holder runs the server in its own process, so that both end together."""
     lasting: bool = False
-    """Whether it is a managed lease (of a cluster, a stack or an image), which never expires."""
+    """Whether it is a managed lease (of a stack or a runner, for example), which never expires."""
     checks: str | None = None
     """The id of the upload that its node tests."""
+    runner_pool: str | None = None
     site: Site | None = None
     created_by: str | None = None
     """The token that asked for it."""
@@ -221,6 +223,8 @@ class Lease:
     def kind(self) -> LeaseKind:
         if not self.lasting:
             return LeaseKind.CLIENT
+        if self.runner_pool:
+            return LeaseKind.RUNNER
         if self.site:
             return LeaseKind.STACK_MEMBER
         return LeaseKind.IMAGE_CHECK if self.checks else LeaseKind.CLUSTER_WORKER
@@ -437,6 +441,8 @@ Record = (
     | Upload
     | Job
     | JobLog
+    | Runner
+    | RunnerPoolRecord
     | Token
     | WebhookRecord
     | Term

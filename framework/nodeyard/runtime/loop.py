@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
@@ -65,6 +65,8 @@ class EngineLoop:
         self.coordinator = coordinator
         self.metrics = Metrics(lambda: self.state)
         self.stopping = False
+        self.before_stopping: list[Callable[[], Awaitable[None]]] = []
+        """What a server on SQLite waits for when it stops in good order."""
         self._loop = asyncio.get_running_loop()
         self._workers = ThreadPool()
         self._inbox = Inbox(coordinator)

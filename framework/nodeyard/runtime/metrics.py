@@ -13,6 +13,7 @@ from nodeyard.engine.explain.quota_usage import usage_of
 from nodeyard.engine.state import State
 from nodeyard.engine.state.ledger import WHOLE
 from nodeyard.model.records import Event, LeaseState, NodeState
+from nodeyard.model.runner_records import RunnerState
 
 _BUCKETS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 20, 40, 60, 120, 300, 600, 1800)
 
@@ -93,6 +94,26 @@ class _Gauges(Collector):
                 for by in ("ours", "leaked", "foreign"):
                     used.add_metric([name, resource, by], getattr(usage, by))
         yield from (nodes, up, states, limit, used)
+        yield from _runner_gauges(state)
+
+
+def _runner_gauges(state: State) -> Iterator[Metric]:
+    demand = _gauge("runner_demand", "Jobs that wait for a runner pool or run in it.", "pool")
+    up = _gauge("runner_pool_up", "Whether a runner pool can read its forge.", "pool")
+    runners = _gauge("runners", "Runners.", "pool", "state")
+    pools = state.runners.pools.values()
+    for pool in (each for each in pools if not each.is_draining):
+        up.add_metric([pool.name], pool.demand is not None)
+        if pool.demand is not None:
+            demand.add_metric([pool.name], pool.demand)
+    # A pool that has moved has the same name as the one that is draining.
+    counts = collections.Counter(
+        (pool.name, runner.state) for pool in pools for runner in pool.runners.values()
+    )
+    for name in dict.fromkeys(pool.name for pool in pools):
+        for runner_state in RunnerState:
+            runners.add_metric([name, runner_state], counts[name, runner_state])
+    yield from (demand, up, runners)
 
 
 def _gauge(name: str, text: str, *labels: str, value: float | None = None) -> GaugeMetricFamily:

@@ -1,7 +1,6 @@
 """The conformance kit with its relay, against moto as a stand-in for AWS."""
 
 import getpass
-import json
 
 from tests.support.sshd import Sshd, make_key
 
@@ -19,7 +18,8 @@ def test_the_driver_passes_the_kit_with_the_relay(aws, yard, tmp_path):
     }
     check = ("driver", "check", "ec2", "--intercept", "endpoint", "--instances", 2, "--json")
     try:
-        import subprocess, time
+        import subprocess
+
         from tests.support.processes import NODEYARD
 
         yard.configure({"ec2": section})

@@ -4,6 +4,7 @@ import copy
 from collections import Counter
 from collections.abc import Iterator
 
+from nodeyard.engine.explain import runner_pools
 from nodeyard.engine.leases import pending
 from nodeyard.engine.scheduler import feasibility, tenant_limits
 from nodeyard.engine.state import State
@@ -36,7 +37,7 @@ def describe(state: State, policy: Policy) -> list[str]:
             )
     for effects in (_on_warm_pools, _on_waiting_leases, _on_tenants, _on_clusters_and_images):
         found += effects(state, policy)
-    return found
+    return [*found, *runner_pools.config_effects(state, policy)]
 
 
 def _on_provider(provider: Provider, wanted: ProviderPolicy) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
-from nodeyard.engine.explain import queue_position
+from nodeyard.engine.explain import queue_position, runner_pools
 from nodeyard.engine.explain.holders import Holders
 from nodeyard.engine.leases import leases
 from nodeyard.engine.nodes import holds
@@ -14,6 +14,7 @@ from nodeyard.engine.state.caller import Caller
 from nodeyard.engine.state.errors import Refused
 from nodeyard.engine.state.lease_queue import Waiter
 from nodeyard.engine.state.provider import Provider
+from nodeyard.engine.state.runners import RunnerPool
 from nodeyard.engine.state.timers import CONFIG_GRACE
 from nodeyard.model.records import Event, Lease, LeaseState, Node, NodeState
 from nodeyard.sdk import shortfall
@@ -41,6 +42,11 @@ class Explanation:
 
 def explain(state: State, identifier: str, caller: Caller) -> Explanation:
     """Explain a lease or a node, without naming anything that the caller may not see."""
+    for pool in runner_pools.visible(state, caller):
+        if pool.name == identifier:
+            return _explain_pool(state, pool, caller)
+        named = (each.id for each in pool.runners.values() if each.name == identifier)
+        identifier = next(named, identifier)
     history = state.journal.history.oldest_first(caller)
     events = [event for event in history if identifier in (event.lease, event.node)][-_MAX_EVENTS:]
     if (lease := state.leases.get(identifier)) and caller.sees(lease.tenant):
@@ -52,6 +58,16 @@ def explain(state: State, identifier: str, caller: Caller) -> Explanation:
     if events:
         return Explanation(f"Only the history of {identifier} is left.", [], events)
     raise Refused("not-found", f"there is no lease or node {quote(identifier)}")
+
+
+def _explain_pool(state: State, pool: RunnerPool, caller: Caller) -> Explanation:
+    details = list(runner_pools.details(state, pool))
+    own = filter(None, map(state.leases.get, pool.runners))
+    if lease := next((each for each in own if each.state is LeaseState.PENDING), None):
+        details += lease_details(state, lease, Holders(state, caller))
+    history = state.journal.history.oldest_first(caller)
+    events = [event for event in history if event.details.get("pool") == pool.name]
+    return Explanation(runner_pools.summary(state, pool), details, events[-_MAX_EVENTS:])
 
 
 def _node_details(state: State, node: Node) -> list[str]:
@@ -72,7 +88,8 @@ def _node_details(state: State, node: Node) -> list[str]:
 
 
 def lease_details(state: State, lease: Lease, holders: Holders) -> list[str]:
-    details = []
+    runner = state.runners.by_lease.get(lease.id)
+    details = list(runner_pools.describe_runner(state, runner)) if runner else []
     if waiter := state.queue.waiters.get(lease.id):
         details += queue_position.describe(state, waiter, holders.caller)
         if shortages := _tenant_shortages(state, waiter, holders):

@@ -1,5 +1,6 @@
 """The config and driver capabilities that the engine uses. Times are in seconds."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -111,6 +112,25 @@ class ImagePolicy:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class RunnerPolicy:
+    """The defaults describe a runner pool that is in the store but not in the config."""
+
+    name: str
+    forge: str = ""
+    url: str = ""
+    label: str = ""
+    tenant: str = ""
+    command: Sequence[str] = ()
+    max: int = 0
+    min_idle: int = 0
+    idle_time: float = 0.0
+    connect_timeout: float = 300.0
+    longest_job: float = math.inf
+    hold_on_failure: float | None = None
+    allow_admins_only: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class TenantPolicy:
     """The defaults describe a tenant that is not in the config."""
 
@@ -140,6 +160,8 @@ class Policy:
     """False for a temporary server (a lone `nodeyard run`), which changes no cluster or image."""
     tenants: Mapping[str, TenantPolicy]
     webhooks: Sequence[str] = ()
+    runners: Mapping[str, RunnerPolicy] = field(default_factory=dict)
+    """By the id of the pool."""
 
     def tenant(self, name: str) -> TenantPolicy:
         return self.tenants.get(name, _UNLISTED)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-IMAGES, WARM_POOLS = "images", "warm pools"
-FEATURES = (IMAGES, WARM_POOLS)
+IMAGES, WARM_POOLS, RUNNERS = "images", "warm pools", "runner pools"
+FEATURES = (IMAGES, WARM_POOLS, RUNNERS)
 """The features that are quarantined as a whole when no single record caused the bug."""
 
 

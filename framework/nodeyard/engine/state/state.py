@@ -19,6 +19,7 @@ from nodeyard.engine.state.ledger import Account
 from nodeyard.engine.state.node_status import IndexEntry, NodeStatus
 from nodeyard.engine.state.policy import Policy
 from nodeyard.engine.state.provider import Provider
+from nodeyard.engine.state.runners import RunnerTable
 from nodeyard.engine.state.stacks import Stack
 from nodeyard.engine.state.tenant_leases import TenantLeases
 from nodeyard.engine.state.timers import Slot, Timers
@@ -84,6 +85,7 @@ class State:
         self.versions: dict[str, Version] = {}
         self.uploads: dict[str, Upload] = {}
         self.jobs = JobTable()
+        self.runners = RunnerTable()
         self.tokens: dict[str, Token] = {}
         """By identity, oldest first."""
         self.tokens_by_digest: dict[str, Token] = {}

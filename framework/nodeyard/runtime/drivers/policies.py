@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+from dataclasses import fields
 
 from nodeyard.config.loading import ProviderConfig
 from nodeyard.config.plugins import overrides
+from nodeyard.config.runners import RunnerSettings
 from nodeyard.config.settings import Settings, TenantSettings
 from nodeyard.engine.state.policy import (
     ClusterPolicy,
@@ -13,6 +15,7 @@ from nodeyard.engine.state.policy import (
     Policy,
     ProviderLabel,
     ProviderPolicy,
+    RunnerPolicy,
     TenantPolicy,
     WarmPool,
 )
@@ -40,7 +43,15 @@ def engine_policy(
         permanent=permanent,
         tenants={name: _tenant(each) for name, each in settings.tenants.items()},
         webhooks=tuple(settings.webhooks),
+        runners={
+            each.pool_id(name): _runners(name, each) for name, each in settings.runners.items()
+        },
     )
+
+
+def _runners(name: str, settings: RunnerSettings) -> RunnerPolicy:
+    given = dict(settings) | {"name": name, "command": tuple(settings.command or ())}
+    return RunnerPolicy(**{each.name: given[each.name] for each in fields(RunnerPolicy)})
 
 
 def provider_policy(adapter: DriverAdapter, config: ProviderConfig) -> ProviderPolicy:

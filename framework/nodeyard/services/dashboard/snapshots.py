@@ -7,7 +7,7 @@ from nodeyard.engine.state import State
 from nodeyard.engine.state.errors import Refused
 from nodeyard.runtime.loop import ANY_CHANGE, EngineLoop
 from nodeyard.services import overview
-from nodeyard.services.dashboard import cards, details, hosts, jobs, tables
+from nodeyard.services.dashboard import cards, details, hosts, jobs, runners, tables
 from nodeyard.services.dashboard.filters import ROWS, Filters, Json
 from nodeyard.services.tokens import tenant_view, tenants_seen_by
 from nodeyard.util.text import quote, suggestion
@@ -43,6 +43,7 @@ VIEWS: dict[str, Callable[[State, Filters], Json]] = {
     "images": tables.images,
     "events": tables.events,
     "hosts": hosts.hosts,
+    "runners": runners.runners,
 }
 
 

@@ -30,6 +30,8 @@ _STATE, _TENANT = attrgetter("state"), attrgetter("tenant")
 def _holder(state: State, lease: Lease) -> str | None:
     if lease.site:
         return f"member {lease.site.member} of stack {lease.site.stack}"
+    if lease.runner_pool:
+        return f"a runner of pool {lease.runner_pool}"
     if lease.checks:
         upload = state.uploads.get(lease.checks)
         return f"the check of image {upload.version}" if upload else "the check of an image"

@@ -12,6 +12,7 @@ from contextlib import closing, suppress
 from itertools import takewhile
 
 from nodeyard.engine.jobs import jobs, retention
+from nodeyard.engine.runners import reports
 from nodeyard.engine.state.errors import Refused
 from nodeyard.model.job_records import Job, JobState
 from nodeyard.runtime.coordinator import Unavailable
@@ -269,4 +270,8 @@ class Follower:
                 limit = min(limit, _STOPPED_SECONDS)
             if now - self._failing_since >= limit:
                 cause = f"could not be reached for {format_duration(limit)}: {stopped or error}"
-                await self._handle.lose_contact(f"node {job.node} {cause}")
+                if self._handle.is_runner() and not stopped:
+                    # Losing the job would kill it, although its build needs only the forge.
+                    await self._handle.change(reports.unreachable, f"node {job.node} {cause}")
+                else:
+                    await self._handle.lose_contact(f"node {job.node} {cause}")

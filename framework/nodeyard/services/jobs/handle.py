@@ -145,6 +145,10 @@ class JobHandle:
         adapter = self.engine.coordinator.adapters.get(self.job.provider)
         return adapter.config.settings.unreachable_timeout if adapter else math.inf
 
+    def is_runner(self) -> bool:
+        runner = self.engine.state.runners.by_lease.get(self.job.lease or "")
+        return bool(runner and runner.job == self.id)
+
     def is_provider_failing(self) -> bool:
         return bool(self.engine.state.find_provider(self.job.provider).fault)
 

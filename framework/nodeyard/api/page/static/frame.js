@@ -10,11 +10,12 @@ import { jobs } from "./jobs.js";
 import { overview } from "./overview.js";
 import { empty } from "./parts.js";
 import { isSameList, linkTo } from "./place.js";
+import { runners } from "./runners.js";
 import { stacks } from "./stacks.js";
 import { events, leases, nodes, queue } from "./tables.js";
 import { theme } from "./theme.js";
 
-export const VIEWS = { overview, queue, leases, nodes, jobs, stacks, clusters, images, events, hosts };
+export const VIEWS = { overview, queue, leases, nodes, jobs, stacks, clusters, images, events, hosts, runners };
 const NOT_FOR_TENANTS = ["clusters", "hosts"];
 // The old rows stay for this long after a change of filter, so that typing does not flicker.
 const OLD_ROWS_MILLISECONDS = 1000;

@@ -5,11 +5,11 @@ import { moment, number, since } from "./format.js";
 import { here, linkWith } from "./place.js";
 
 const TONES = {
-  good: ["ok", "ready", "active", "serving", "alive", "succeeded"],
-  busy: ["in-use", "running"],
+  good: ["ok", "ready", "active", "serving", "alive", "succeeded", "idle"],
+  busy: ["in-use", "running", "busy"],
   passing: [
     "pending", "launching", "starting", "changing", "moving", "joining", "building", "uploading",
-    "checking", "cordoning", "uncordoning", "draining", "unplaced",
+    "checking", "cordoning", "uncordoning", "draining", "unplaced", "waiting", "registering",
   ],
   aside: ["held", "paused", "rate-limited", "suspect", "unknown", "closed", "disabled", "unchecked"],
   bad: ["failed", "failing", "suspended", "missing", "degraded", "dead", "timed-out", "lost"],

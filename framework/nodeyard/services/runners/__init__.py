@@ -1,0 +1,1 @@
+"""Runner pools: making the calls that the engine asks for, and showing the pools."""
