@@ -5,7 +5,7 @@ PACKAGING := setup.cfg setup.py $(wildcard drivers/*/__init__.py)
 
 .PHONY: run soak soak-simulation soak-real test test-lab test-slow test-programs test-etcd test-kubernetes test-openstack test-qemu \
 	lane-of-large-labs lane-of-the-rest bench bench-speed bench-tenants bench-placement bench-jobs bench-images \
-	bench-vms bench-web docs lint format compiled
+	bench-runners bench-vms bench-web docs lint format compiled
 
 # Lease a node on this machine, run a command on it, and release it.
 run: $(VENV)/.installed
@@ -59,6 +59,7 @@ bench:
 	$(MAKE) bench-tenants
 	$(MAKE) bench-placement
 	$(MAKE) bench-jobs
+	$(MAKE) bench-runners
 	$(MAKE) bench-images
 	$(MAKE) bench-vms
 	$(MAKE) bench-web
@@ -75,6 +76,9 @@ bench-placement: compiled
 
 bench-jobs: compiled
 	$(BIN)/python -m benchmarks.jobs
+
+bench-runners: compiled
+	$(BIN)/python -m benchmarks.runners
 
 bench-images: compiled
 	$(BIN)/python -m benchmarks.image_upload

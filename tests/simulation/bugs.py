@@ -8,6 +8,7 @@ from nodeyard.engine.jobs import access, jobs, retention
 from nodeyard.engine.leases import bounds, grants, launch, leases
 from nodeyard.engine.nodes import nodes, notices, rechecks
 from nodeyard.engine.reconcile import instances, orphans, renamed_providers, restore_guard
+from nodeyard.engine.runners import removal, scaling
 from nodeyard.engine.scheduler import allocator, fair_share
 from nodeyard.engine.stacks import drafts
 from nodeyard.engine.state import lease_queue
@@ -238,3 +239,16 @@ def a_fallback_is_booked_at_the_cost_of_the_best_variant(patch):
 
 def notices_are_ignored(patch):
     patch.setattr(notices, "update", lambda *_: None)
+
+
+def the_forge_alone_says_whether_a_runner_is_busy(patch):
+    patch.setattr(removal, "_is_all_known", lambda *_: True)
+
+
+def a_runners_node_is_released_before_its_removal(patch):
+    patch.setattr(removal, "_can_have_no_build", lambda *_: True)
+    patch.setattr(removal, "_CHECK_SECONDS", 0)
+
+
+def runners_that_are_leaving_do_not_count(patch):
+    patch.setattr(scaling, "places_taken", lambda state, pool: 0)

@@ -26,6 +26,7 @@ from tests.simulation.checks.order import Order
 from tests.simulation.checks.ownership import Ownership
 from tests.simulation.checks.placement import FullHosts, StackRules
 from tests.simulation.checks.readiness import Readiness
+from tests.simulation.checks.runners import RunningBuilds
 from tests.simulation.checks.tenants import Bounds, FairTurns
 from tests.simulation.checks.work import ClusterWork, ImageUse
 from tests.simulation.faults import Faults
@@ -33,6 +34,7 @@ from tests.simulation.flood import ENDED_LEASES, EVENTS_KEPT, Flood
 from tests.simulation.job_clients import JobClients
 from tests.simulation.market import Market
 from tests.simulation.mishaps import Mishaps
+from tests.simulation.runner_pools import Workflows
 from tests.simulation.server import Server, Unanswered
 from tests.simulation.settling import Settling
 from tests.simulation.witness import Witness
@@ -55,7 +57,7 @@ PROMISES = (
     FairTurns,
     Bounds,
 )
-CHECKS = (*PROMISES, FullHosts, StackRules, ClusterWork, ImageUse, Notices, Variants)
+CHECKS = (*PROMISES, FullHosts, StackRules, ClusterWork, ImageUse, Notices, Variants, RunningBuilds)
 ACTIONS = 40
 _PAUSES = [0, 0, 0.015, 0.5, 3, 10, 20, 60]
 
@@ -84,8 +86,8 @@ class Outcome:
         )
 
 
-def run(seed, slices=True, jobs=True, flood=True, market=True):
-    world, broken, message = World(seed, jobs, flood, market), None, "all is well"
+def run(seed, slices=True, jobs=True, flood=True, market=True, runners=True):
+    world, broken, message = World(seed, jobs, flood, market, runners), None, "all is well"
     # Only a large fleet has its listings taken in slices, and these are small.
     size = patch.object(instances, "_CHUNK_SIZE", 1 if slices and seed % 2 else 1000)
     bounds = patch.multiple(limits, ENDED_LEASES=ENDED_LEASES, EVENTS_KEPT=EVENTS_KEPT)
@@ -122,6 +124,9 @@ def _play(server):
     clients = JobClients(server, actions, mishaps)
     if world.has("jobs"):
         clients.begin()
+    workflows = Workflows(server, witness) if world.has("runners") else None
+    if workflows:
+        workflows.begin()
     if world.has("heartbeats"):
         actions.send_heartbeats()
     if world.has("images"):
@@ -140,6 +145,8 @@ def _play(server):
             _attempt(server, Flood(server, actions).act)
         if world.has("market"):
             _attempt(server, Market(server, witness, actions).act)
+        if workflows:
+            workflows.act()
         _attempt(server, action)
         server.run(rng.choice(_PAUSES))
         server.tell("stepped")

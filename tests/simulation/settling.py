@@ -34,6 +34,9 @@ class Settling:
         self._until("the stacks are whole", self._why_not_whole)
         for name in list(self.server.state.stacks):
             self.actions.delete_stack(name)
+        if forge := self.witness.forge:
+            self._until("every workflow has run", lambda: forge.results().count(None), "runners")
+            self._until("no runner is left", self._runners_left, "runners")
         if self.world.has("images"):
             number = self.actions.add_version(GOOD)
             self._until("a new version serves", lambda: self._why_not_serving(number))
@@ -46,6 +49,11 @@ class Settling:
         if self._files() and self.world.has("failed-commits"):
             self.server.restart()  # a file whose commit has failed stays until the next start
         self._until("no image file is left", self._files)
+
+    def _runners_left(self):
+        # A restored store does not know the runners that were registered after its backup.
+        on_forge = () if self.witness.has_restored else sorted(self.witness.forge.registered)
+        return [*self.server.state.runners.by_lease, *on_forge]
 
     def _serve_a_last_lease(self):
         server = self.server
@@ -81,7 +89,7 @@ class Settling:
         server.log("THE FAULTS STOP")
         server.calm, self._calm_since = True, server.now
         config = self.world.calm_config(
-            pools={"booted": {"min-ready": 1}} if self._keeps_warm else {}
+            pools={"booted": {"min-ready": 1}} if self._keeps_warm else {}, runners=True
         )
         server.tell("ordering", "reload")
         server.reload(config)
@@ -242,6 +250,7 @@ class Settling:
             "nodes": list(state.nodes),
             "open leases": [each.id for each in state.leases.values() if each.closed_at is None],
             "open jobs": list(state.jobs.open),
+            "runner pools": list(state.runners.pools),
             "alarms": list(state.journal.alarms),
             "indexes": [
                 *state.members,

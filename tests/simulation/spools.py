@@ -24,6 +24,9 @@ class Process:
         """None while it runs."""
         return self._status if self._server.now >= self._ends_at else None
 
+    def exit(self, status):
+        self._ends_at, self._status = self._server.now, status
+
     def stop(self, force):
         if self.status is None:
             self.was_stopped = True

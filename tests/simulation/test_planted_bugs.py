@@ -46,6 +46,9 @@ BUGS = {
     bugs.a_version_serves_before_a_node_has_booted_it: ("images", {"images", "pools"}),
     bugs.a_fallback_is_booked_at_the_cost_of_the_best_variant: ("variants", {"market"}),
     bugs.notices_are_ignored: ("notices", {"market", "pools"}),
+    bugs.the_forge_alone_says_whether_a_runner_is_busy: ("runners", {"runners"}),
+    bugs.a_runners_node_is_released_before_its_removal: ("runners", {"runners"}),
+    bugs.runners_that_are_leaving_do_not_count: ("runners", {"runners"}),
 }
 MOST_SEEDS = 60
 
@@ -57,7 +60,7 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
     worlds = map(World, range(10_000))
     seeds = (world.seed for world in worlds if needs <= {world.theme, *world.on})
     # These features change the course of a run, which could make a seed miss another bug.
-    play = partial(run, jobs="jobs" in needs, flood="flood" in needs, market="market" in needs)
+    play = partial(run, **{each: each in needs for each in ("jobs", "flood", "market", "runners")})
     with monkeypatch.context() as patch:
         bug(patch)
         outcomes = map(play, islice(seeds, MOST_SEEDS))

@@ -18,6 +18,8 @@ class Witness:
         """The leases whose holders renew them in good time, and mean to go on."""
         self.kept_until = {}
         """By lease, until when a detached job has stood in for its holder."""
+        self.forge = None
+        """The stand-in for a forge, in a seed that has a runner pool."""
         self.processes = {}
         """By node and key, the command that a job has really started."""
         self.doomed = set()

@@ -5,6 +5,7 @@ from functools import cache
 
 from nodeyard.sdk import DriverError
 from nodeyard_fake import FakeDriver
+from tests.support.runner_pools import pool
 from tests.support.simulation import PLAIN_DRIVER, driver_with, provider
 from tests.support.stacks import hosts
 
@@ -82,7 +83,7 @@ RULES = [
 ]
 LAUNCH_TIMEOUT, DELETE_TIMEOUT, DEAD_AFTER, QUEUE_TIMEOUT = 180, 240, 60, 600
 HEARTBEAT_SECONDS = 25
-_JOBS_SHARE, _FLOOD_SHARE, _MARKET_SHARE = 0.25, 0.15, 0.25
+_JOBS_SHARE, _FLOOD_SHARE, _MARKET_SHARE, _RUNNERS_SHARE = 0.25, 0.15, 0.25, 0.2
 VARIANTS = {
     "spot": {"cores": 1, "list-price": 0.1},
     "on-demand": {"cores": 3, "list-price": 0.5},
@@ -92,7 +93,7 @@ RENAMED = "-renamed"
 
 
 class World:
-    def __init__(self, seed, jobs=True, flood=True, market=True):
+    def __init__(self, seed, jobs=True, flood=True, market=True, runners=True):
         self.seed = seed
         self.random = rng = random.Random(seed)
         self.on = {name for name, share in (FEATURES | FAULTS).items() if rng.random() < share}
@@ -129,6 +130,17 @@ class World:
             self.on.add("market")
             for section in self._providers.values():
                 self._add_market(section)
+        self.runners_random = draw = random.Random(f"runners {seed}")
+        self.runner_pool = None
+        # The runners' jobs have a follower of their own, so these seeds have no other jobs.
+        if runners and draw.random() < _RUNNERS_SHARE and not self.has("jobs"):
+            self.on.add("runners")
+            self.runner_pool = pool(
+                max=draw.choice([1, 2, 4]),
+                min_idle=draw.choice([0, 0, 1]),
+                idle_time="20s",
+                connect_timeout="1m",
+            )
 
     def has(self, name):
         return name in self.on
@@ -136,15 +148,17 @@ class World:
     def describe(self):
         features, faults = (
             [name for name in kind if name in self.on]
-            for kind in ([*FEATURES, "jobs", "flood", "market"], FAULTS)
+            for kind in ([*FEATURES, "jobs", "flood", "market", "runners"], FAULTS)
         )
         return f"theme: {self.theme}; features: {', '.join(features)}\nfaults: {', '.join(faults)}"
 
-    def calm_config(self, pools):
+    def calm_config(self, pools, runners=False):
         """Return the config for settling, in which nothing comes due by itself."""
         config = self.config() | {"labels": pools}
         for image in config.get("images", {}).values():
             image.pop("rebuild-age", None)
+        if config.pop("runners", None) and runners:
+            config["runners"] = {"ci": self.runner_pool | {"min-idle": 0}}
         return config
 
     def config(self):
@@ -156,6 +170,8 @@ class World:
             config["clusters"] = {"ci": cluster}
         if self.has("images"):
             config["images"] = {"ubuntu": self.image | {"providers": self.names}}
+        if self.has("runners"):
+            config["runners"] = {"ci": self.runner_pool}
         return config
 
     def renamed_config(self, names):
@@ -187,6 +203,8 @@ class World:
                     config.pop("clusters", None)
             case 4:
                 config.pop(rng.choice(["clusters", "images"]), None)
+            case 5:
+                config.pop("runners", None)
         if "images" in config:
             served = [each for each in providers if rng.random() < 0.9] or list(providers)
             config["images"] = {"ubuntu": self.image | {"providers": served}}

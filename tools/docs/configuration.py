@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from nodeyard.config.runners import RunnerSettings
 from nodeyard.config.settings import (
     LabelSettings,
     LeaseSettings,
@@ -20,6 +21,7 @@ _TABLES: dict[str, type[Options]] = {
     "label": LabelSettings,
     "provider": ProviderSettings,
     "provider's label": ProviderLabelSettings,
+    "runner pool": RunnerSettings,
     "webhook": WebhookSettings,
 }
 

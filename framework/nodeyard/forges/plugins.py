@@ -1,5 +1,6 @@
 """Finding a forge by its name."""
 
+from functools import cache
 from importlib.metadata import entry_points
 
 from nodeyard.forges.base import GROUP, Forge
@@ -7,6 +8,7 @@ from nodeyard.util import plugin_loader
 from nodeyard.util.text import listed, quote
 
 
+@cache
 def load_forge(name: str) -> type[Forge]:
     """Raises ValueError, whose message says what to do."""
     points = entry_points(group=GROUP)

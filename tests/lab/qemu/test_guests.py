@@ -1,6 +1,7 @@
 """Real Debian guests. One of them boots, and all the others resume from its snapshot."""
 
 import json
+import subprocess
 import time
 from contextlib import ExitStack, closing
 from types import SimpleNamespace
@@ -9,6 +10,8 @@ import pytest
 
 from tests.support import jobs, ports
 from tests.support.etcd import Etcd
+from tests.support.forges import pools
+from tests.support.forges.gitea import Gitea
 from tests.support.guests import guest_image
 from tests.support.installing import call
 from tests.support.processes import Yard, eventually
@@ -104,6 +107,31 @@ def test_a_job_runs_on_through_a_failover(tmp_path, first):
     providers = first.providers(directory=str(first.new_host(tmp_path / "host")))
     with Etcd(tmp_path) as etcd:
         jobs.check_through_failover(tmp_path, etcd.url("jobs"), providers, "vm", BOOT_SECONDS)
+
+
+def test_a_job_of_a_real_gitea_runs_in_a_guest(yard, first):
+    directory = first.new_host(yard.directory / "host")
+    with ExitStack() as undo:
+        gitea = undo.enter_context(closing(Gitea()))
+        command = ["python3", "-c", pools.RUNNER.read_text(), "gitea"]
+        settings = pools.pool("gitea", gitea.organization("acme"), gitea.token, command=command)
+        settings |= {"label": "vm", "allow-admins-only": False, "connect-timeout": "10m"}
+        providers = first.providers(directory=str(directory))
+        yard.configure(providers, runners={"small": settings}).start()
+        gitea.push_workflow("acme", "grep -q QEMU /sys/class/dmi/id/sys_vendor")
+
+        # The guest has no way out, so a tunnel leads from its loopback to Gitea.
+        (runner,) = eventually(lambda: pools.runners(yard, "starting"), BOOT_SECONDS)
+        (config := yard.directory / "ssh_config").write_text(yard.cli("ssh-config").stdout)
+        forward = f"{gitea.port}:127.0.0.1:{gitea.port}"
+        ssh = subprocess.Popen(["ssh", "-F", config, "-N", "-R", forward, runner.node])
+        undo.enter_context(ssh)
+        undo.callback(ssh.kill)
+
+        eventually(lambda: gitea.results("acme") in (["success"], ["failure"]), BOOT_SECONDS)
+        assert gitea.results("acme") == ["success"]
+        eventually(lambda: not (pools.runners(yard) or leftovers(directory)), BOOT_SECONDS)
+        assert gitea.runners("acme") == []
 
 
 def test_a_developer_works_on_a_guest_through_the_server(yard, first):

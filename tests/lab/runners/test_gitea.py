@@ -27,14 +27,10 @@ def test_a_matrix_of_20_runs_through_a_pool_of_5_although_the_server_is_killed(
 ):
     url, seen, gate = gitea.organization("matrix"), tmp_path / "seen", tmp_path / "gate"
     seen.mkdir()
-    pools.configure(yard, small=pool("gitea", url, gitea.token, max=5)).start()
+    pools.start(pools.configure(yard, small=pool("gitea", url, gitea.token, max=5)))
     step = f"cp .runner {seen}/$NODEYARD_NODE; until test -e {gate}; do sleep 0.2; done"
     gitea.push_workflow("matrix", step, 20)
-
-    def described():
-        return [each for each in pools.runners(yard, "busy") if each.workflow_job.url]
-
-    eventually(lambda: len(described()) == 5, LONG)
+    eventually(lambda: len(pools.described_runners(yard)) == 5, LONG)
     arguments, listing = pools.all_arguments(), yard.cli("runner", "list").stdout
     assert "matrix/app" in listing
     assert f"{url}/app/actions/runs/1/jobs/" in listing
@@ -43,11 +39,11 @@ def test_a_matrix_of_20_runs_through_a_pool_of_5_although_the_server_is_killed(
 
     # The first kill comes while five jobs run, and the second while runners come and go.
     yard.kill()
-    yard.restart()
+    pools.start(yard)
     gate.touch()
     eventually(lambda: gitea.results("matrix").count("success") >= 8, LONG)
     yard.kill()
-    yard.restart()
+    pools.start(yard)
 
     eventually(lambda: gitea.results("matrix") == ["success"] * 20, LONG)
     pools.wait_until_empty(yard)
@@ -64,7 +60,7 @@ def test_a_matrix_of_20_runs_through_a_pool_of_5_although_the_server_is_killed(
 def test_a_repositorys_pool_holds_a_failed_jobs_node_and_removes_its_idle_runner(gitea, yard):
     url, token = f"{gitea.organization('failing')}/app", gitea.new_token("write:repository")
     settings = pool("gitea", url, token, hold_on_failure="1h", min_idle=1)
-    pools.configure(yard, small=settings).start()
+    pools.start(pools.configure(yard, small=settings))
     gitea.push_workflow("failing", "exit 3")
 
     (held,) = eventually(lambda: list(yard.client.nodes(state="held")), LONG)
@@ -81,7 +77,7 @@ def test_a_repositorys_pool_holds_a_failed_jobs_node_and_removes_its_idle_runner
 
 def test_a_wrong_token_or_a_missing_permission_raises_an_alarm_that_names_the_cure(gitea, yard):
     url = gitea.organization("locked")
-    pools.configure(yard, small=pool("gitea", url, "0123456789abcdef" * 2)).start()
+    pools.start(pools.configure(yard, small=pool("gitea", url, "0123456789abcdef" * 2)))
     assert "does not know the pool's `token`" in pools.alarm(yard, "forge")
 
     pools.configure(yard, small=pool("gitea", url, gitea.new_token("read:user"))).reload()

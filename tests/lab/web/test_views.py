@@ -18,6 +18,7 @@ SIGNS = {
     "images": "debian:1",
     "events": "lease.pending",
     "hosts": "metal-6",
+    "runners": "No runner pools",
 }
 # Press j down the rows and k back up, and note which row has the focus after each key.
 WALK = """stops => {

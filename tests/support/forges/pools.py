@@ -4,7 +4,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from tests.support.processes import PATIENCE, eventually
+from tests.support.processes import PATIENCE, ROOT, eventually
 
 RUNNER = Path(__file__).with_name("runner.py")
 LONG = 5 * PATIENCE
@@ -14,14 +14,30 @@ def pool(forge, url, token, **more):
     command = [sys.executable, "-S", str(RUNNER), forge]
     settings = {"forge": forge, "url": url, "token": token, "label": "box", "command": command}
     settings |= {"allow-admins-only": True, "poll-interval": "0.3s", "idle-time": "1s"}
+    # A kill can leave a runner that never starts, and only this deadline replaces it.
+    settings["connect-timeout"] = "40s"
     return settings | {key.replace("_", "-"): value for key, value in more.items()}
 
 
 def configure(yard, labels=None, **pools):
-    """The nodes are local ones, and small enough that any machine has room for many."""
     box = {"memory": "256MiB"}
-    here = {"driver": "local", "idle-poll-interval": "0.5s", "labels": {"box": box}}
+    here = {"driver": "boxes", "idle-poll-interval": "0.5s", "labels": {"box": box}}
     return yard.configure({"here": here}, runners=pools, labels=labels or {})
+
+
+def start(yard):
+    """Start the server, with the driver `boxes` installed."""
+    info = yard.directory / "site/boxes-1.dist-info"
+    info.mkdir(parents=True, exist_ok=True)
+    (info / "METADATA").write_text("Name: boxes\nVersion: 1\n")
+    points = "[nodeyard.drivers]\nboxes = tests.support.forges.boxes:Boxes\n"
+    (info / "entry_points.txt").write_text(points)
+    return yard.start({"PYTHONPATH": f"{info.parent}:{ROOT}"})
+
+
+def described_runners(yard):
+    """Return the busy runners whose jobs the forge has reported."""
+    return [each for each in runners(yard, "busy") if each.workflow_job.url]
 
 
 def runners(yard, state=None):

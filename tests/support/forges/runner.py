@@ -1,8 +1,8 @@
 """A stand-in for both forges' runner programs: `python3 runner.py github|gitea`.
 
 It takes its credential where the real program does, prints the same lines, runs one job and exits.
-On Gitea it speaks the real protocol, and runs the `run:` lines of the job. It uses only the standard
-library, so that it also runs in a guest.
+On Gitea it speaks the real protocol, and runs the `run:` lines of the job. It uses only the
+standard library, so that it also runs in a guest.
 """
 
 import base64

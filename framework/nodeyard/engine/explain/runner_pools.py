@@ -39,7 +39,8 @@ def details(state: State, pool: RunnerPool) -> Iterator[str]:
         yield f"{pool.record.url} has {plural(pool.demand, 'waiting or running job')} for it."
     counts = Counter(runner.state for runner in pool.runners.values())
     if counts:
-        yield f"Its runners: {listed(f'{counts[each]} {each}' for each in RunnerState if counts[each])}."
+        parts = (f"{counts[each]} {each}" for each in RunnerState if counts[each])
+        yield f"Its runners: {listed(parts)}."
     if (pool.demand or 0) > most and scaling.places_taken(state, pool) >= most:
         yield f"Jobs wait because the pool has reached its `max` of {most}."
     if pool.grow_at > state.now:
@@ -68,6 +69,7 @@ def config_effects(state: State, policy: Policy) -> Iterator[str]:
                 "its forge, after five minutes at the earliest"
             )
         elif old and new and free and runners.recipe_of(old) != runners.recipe_of(new):
-            yield f"replace {plural(free, 'runner')} without a job in pool {pool.name}, and {finish}"
+            unused = f"{plural(free, 'runner')} without a job"
+            yield f"replace {unused} in pool {pool.name}, and {finish}"
         elif old and new and new.max < min(old.max, busy + free):
             yield f"shrink runner pool {pool.name} to {plural(new.max, 'runner')}, and {finish}"

@@ -54,7 +54,7 @@ def create(
             cause = f"the image of {label} has no version, and only `nodeyard serve` can add one"
             raise Refused("unservable", f"this lease can never be served: {cause}")
     bounds.refuse_if_queue_is_full(state, tenant if restricted else None)
-    if restricted:
+    if restricted and not managed:
         bounds.refuse_if_past_a_bound(state, tenant, request, shape)
     lease = Lease(
         id=state.issue_id("l"),
