@@ -134,12 +134,11 @@ class Stage:
                 report(readings.failed, "no answer")
             return
         names = set(readings.names_to_count(self.server.state, pool)) - self.hidden
-        seen = [job for job in self.jobs if not job.runner or job.runner in names]
-        demand = sum(not job.result for job in seen)
+        demand = sum(not job.result and job.runner in (None, *names) for job in self.jobs)
         builds = {
             job.runner: Build(name="test", url="https://forge.test/run", result=job.result)
-            for job in seen
-            if job.runner and not (job.result and self.lists_runners)
+            for job in self.jobs
+            if job.runner not in (None, *self.hidden) and not (job.result and self.lists_runners)
         }
         online = {
             name: name in self.programs and self.programs[name].has_connected

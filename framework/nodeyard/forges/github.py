@@ -146,7 +146,7 @@ class GitHub(Forge):
         self._end_session()
         if "scale_set" in self.memo:
             self._call("DELETE", self._set).expect(204, 404)
-            del self.memo["scale_set"]
+            self.memo = {}
 
     @property
     def _set(self) -> str:
@@ -176,10 +176,10 @@ class GitHub(Forge):
         self._session = None
         if session := self.memo.get("session"):
             reply = self._call("DELETE", f"{self._set}/sessions/{session}")
-            # The status for a session that has expired is not documented.
+            # An expired session gets some 4xx, but so may a live one in an outage. Keep its id.
             if reply.status == 401 or not 400 <= reply.status < 500:
                 reply.expect(204)
-            self.memo.pop("session", None)
+                self.memo.pop("session", None)
 
     def _find_or_create_set(self) -> str:
         group = _DEFAULT_GROUP

@@ -4,6 +4,8 @@ import pytest
 
 from nodeyard.config.errors import ConfigError
 from nodeyard.engine.explain import config_effects
+from nodeyard.engine.runners import reports
+from nodeyard.forges.facts import Build
 from nodeyard.engine.state.caller import Caller
 from nodeyard.engine.state.errors import Refused
 from nodeyard.model.token_records import Role
@@ -27,12 +29,21 @@ def effects(sim, **pools):
 
 @pytest.mark.parametrize("ticks", range(1, 14))
 def test_a_restart_at_any_step_loses_no_job_and_leaves_nothing(tmp_path, ticks):
-    sim = PoolSimulation(tmp_path, connect_timeout="1m")
+    sim = PoolSimulation(tmp_path)
     sim.forge.queue(2, seconds=4)
     sim.play(2 * ticks)
     sim.restart()
     sim.finish()
     assert sim.forge.results() == ["succeeded"] * 2
+    assert sim.kinds("runner.failed") == []
+
+
+def test_a_runner_keeps_its_job_although_the_forge_has_reported_an_earlier_ones_end(tmp_path):
+    sim = PoolSimulation(tmp_path, min_idle=1, max=1)
+    sim.play_until(lambda: sim.runners("idle"))
+    sim.do(reports.see_build, sim.runners()[0], Build(result="canceled"))
+    sim.forge.queue(seconds=500)
+    sim.play_until(lambda: sim.forge.results() == ["succeeded"])
 
 
 def test_a_removed_pool_lets_its_job_finish_and_takes_no_other(tmp_path):

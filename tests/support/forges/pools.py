@@ -14,8 +14,6 @@ def pool(forge, url, token, **more):
     command = [sys.executable, "-S", str(RUNNER), forge]
     settings = {"forge": forge, "url": url, "token": token, "label": "box", "command": command}
     settings |= {"allow-admins-only": True, "poll-interval": "0.3s", "idle-time": "1s"}
-    # A kill can leave a runner that never starts, and only this deadline replaces it.
-    settings["connect-timeout"] = "40s"
     return settings | {key.replace("_", "-"): value for key, value in more.items()}
 
 

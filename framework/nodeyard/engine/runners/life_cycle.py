@@ -5,11 +5,13 @@ from nodeyard.engine.runners import removal, runners
 from nodeyard.engine.state import State
 from nodeyard.engine.state.policy import RunnerPolicy
 from nodeyard.engine.state.runners import RunnerPool
+from nodeyard.model.ids import serial_of
+from nodeyard.model.job_records import Job, JobState
 from nodeyard.model.records import LeaseState
 from nodeyard.model.runner_records import Runner, RunnerState, Step
 from nodeyard.util.units import format_duration
 
-_CLEAN_UP_SECONDS = 60.0
+_CLEAN_UP_SECONDS, _RESUME_SECONDS = 60.0, 15.0
 # A runner that is too old may connect, and be turned away a moment later.
 _PROVEN_SECONDS = 30.0
 
@@ -64,7 +66,6 @@ def _review_registered(
     elif runner.state is RunnerState.BUSY:
         if runner.build and runner.build.result:
             if has_lasted(_CLEAN_UP_SECONDS):
-                runner.is_overdue = True
                 runners.retire(state, runner, "its job has ended, but its program did not exit")
         elif has_lasted(policy.longest_job):
             runner.is_overdue = True
@@ -73,9 +74,17 @@ def _review_registered(
     elif runner.state is RunnerState.IDLE:
         if pool.failures and status.since > pool.grow_at - 1 and has_lasted(_PROVEN_SECONDS):
             runners.forgive(state, pool)
+    elif job and _may_be_unsent(state, job):
+        if has_lasted(_RESUME_SECONDS):
+            runners.retire(state, runner, "the server stopped while it was being started")
     elif has_lasted(policy.connect_timeout):
         cause = (
             f"it did not connect within {format_duration(policy.connect_timeout)}; check that "
             f"nodes of the label {policy.label} can reach {pool.record.url}"
         )
         runners.retire(state, runner, cause, is_failure=True)
+
+
+def _may_be_unsent(state: State, job: Job) -> bool:
+    """Say whether the credential may have been lost with an earlier term. The node will tell."""
+    return job.state is JobState.STARTING and serial_of(job.id) < state.term.first

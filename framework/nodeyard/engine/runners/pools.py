@@ -120,6 +120,8 @@ def troubles(state: State, pool: RunnerPool) -> tuple[str | None, str | None]:
         for lease_id, status in pool.statuses.items()
         if status.failed_removals >= FAILURES_BEFORE_ALARM
     )
+    if pool.is_draining and not (pool.runners or pool.record.memo):
+        return None, None
     failure = None if pool.is_draining else pool.last_failure
     return pool.forge_fault or next(stuck, None), failure or _long_wait(state, pool)
 

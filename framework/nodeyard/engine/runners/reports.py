@@ -68,6 +68,8 @@ def removal_refused(state: State, runner: Runner) -> None:
     status = state.runners.status_of(runner)
     status.failed_removals, status.removal_fault = 0, "the forge says that it has a job"
     status.retry_at = state.now + _BUSY_SECONDS
+    if runner.build and runner.build.result and runners.is_running(state, runner):
+        runner.build = None  # that build was cancelled before it began, and it has taken another
     see_build(state, runner, Build())
 
 
@@ -133,7 +135,9 @@ def see_build(state: State, runner: Runner, seen: Build) -> None:
     if runner.state is RunnerState.BUSY:
         if build.result and not (before and before.result):
             pool.statuses[runner.id].since = state.now  # its time to clean up begins
-    elif runners.is_running(state, runner) and not runner.is_overdue and _has_node(state, runner):
+    elif runner.state is RunnerState.REMOVING and (runner.is_overdue or build.result):
+        return
+    elif runners.is_running(state, runner) and _has_node(state, runner):
         runners.move(state, runner, RunnerState.BUSY, "it has taken a job")
 
 
