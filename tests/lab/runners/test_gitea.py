@@ -63,7 +63,7 @@ def test_a_repositorys_pool_holds_a_failed_jobs_node_and_removes_its_idle_runner
     pools.start(pools.configure(yard, small=settings))
     gitea.push_workflow("failing", "exit 3")
 
-    (held,) = eventually(lambda: list(yard.client.nodes(state="held")), LONG)
+    (held,) = eventually(lambda: list(yard.client.nodes(states=["held"])), LONG)
     assert f"{url}/actions/runs/1/jobs/0" in held.hold.reason
     yard.client.delete_node(held.id)
 
