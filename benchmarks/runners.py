@@ -55,7 +55,9 @@ def main() -> None:
         ours, plain = [], []
         for _ in range(rounds):
             ours.append(time_to_start(yard, stamp, lambda: github.queue("small")))
-            plain.append(time_to_start(yard, stamp, lambda: subprocess.check_call(ssh, cwd=scratch)))
+            plain.append(
+                time_to_start(yard, stamp, lambda: subprocess.check_call(ssh, cwd=scratch))
+            )
         mine, theirs = statistics.median(ours), statistics.median(plain)
         print(f"From a queued job to its runner: median {mine:.3f} s, slowest {max(ours):.3f} s")
         print(f"From starting ssh to its command: median {theirs:.3f} s, ratio {mine / theirs:.2f}")

@@ -21,7 +21,9 @@ class Workflows:
 
     def act(self):
         rng, forge = self.random, self.forge
-        match rng.choices(["push", "cancel", "outage", "hide", "kill", ""], [4, 1, 1, 1, 0.5, 6])[0]:
+        match rng.choices(["push", "cancel", "outage", "hide", "kill", ""], [4, 1, 1, 1, 0.5, 6])[
+            0
+        ]:
             case "push":
                 outcome = rng.choice(["succeeded", "succeeded", "failed"])
                 forge.queue(rng.choice([1, 1, 3]), rng.choice([0, 20, 200]), outcome)

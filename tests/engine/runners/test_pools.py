@@ -5,9 +5,9 @@ import pytest
 from nodeyard.config.errors import ConfigError
 from nodeyard.engine.explain import config_effects
 from nodeyard.engine.runners import reports
-from nodeyard.forges.facts import Build
 from nodeyard.engine.state.caller import Caller
 from nodeyard.engine.state.errors import Refused
+from nodeyard.forges.facts import Build
 from nodeyard.model.token_records import Role
 from tests.support.runner_pools import PoolSimulation, pool
 from tests.support.simulation import provider
@@ -150,7 +150,11 @@ def test_a_provider_for_admins_serves_a_pool_only_if_the_pool_says_so(tmp_path):
         ({"url": "https://me:hunter2@forge.test/acme"}, "with no login"),
         ({"forge": "github", "token": None}, "either a `token` or an `app`"),
         (
-            {"forge": "github", "token": None, "app": {"id": 1, "installation": 7, "key": "hunter2"}},
+            {
+                "forge": "github",
+                "token": None,
+                "app": {"id": 1, "installation": 7, "key": "hunter2"},
+            },
             "must be an RSA private key",
         ),
     ],

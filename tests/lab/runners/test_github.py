@@ -50,7 +50,9 @@ def test_a_matrix_of_20_runs_through_a_pool_of_5_although_the_server_is_killed(
 
 def test_a_runner_that_exits_at_once_raises_an_alarm_that_quotes_it(github, yard):
     command = ["sh", "-c", "echo Runner version v2.1 is deprecated >&2"]
-    pools.start(pools.configure(yard, small=pool("github", github.url, github.token, command=command)))
+    pools.start(
+        pools.configure(yard, small=pool("github", github.url, github.token, command=command))
+    )
     job = github.queue("small")
     alarm = pools.alarm(yard, "runner-pool")
     assert "exited with status 0 before it took a job" in alarm

@@ -10,7 +10,9 @@ from nodeyard_local.machine import host_name
 class _Launcher(LocalLauncher):
     def launch(self, spec):
         cores = {str(core): 1 for core in os.sched_getaffinity(0)}
-        return super().launch(replace(spec, host=host_name([]), allocation={"cpumem": {"cpu_map": cores}}))
+        return super().launch(
+            replace(spec, host=host_name([]), allocation={"cpumem": {"cpu_map": cores}})
+        )
 
 
 class Boxes(LocalDriver):

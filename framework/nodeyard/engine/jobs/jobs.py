@@ -65,7 +65,9 @@ def create(state: State, caller: Caller, node_id: str, request: Request) -> Job:
     node = permissions.find_node(state, caller, node_id)
     lease, hold = state.open_lease(node), request.hold_on_failure
     if request.releases and lease and lease.kind.is_managed:
-        message = f"node {node.id} is a stack's, a cluster's or a runner's, so a job cannot release it"
+        message = (
+            f"node {node.id} is a stack's, a cluster's or a runner's, so a job cannot release it"
+        )
         raise Refused("wrong-state", message)
     if hold:
         hold = permissions.authorize_hold(state, caller, node.id, hold)

@@ -32,7 +32,7 @@ def recover(state: State, stored: Stored) -> None:
             name = runner.pool.partition("@")[0]
             record = RunnerPoolRecord(id=runner.pool, name=name, forge="", url="", tenant="")
             pools[runner.pool] = RunnerPool(record)
-        state.runners.add(runner, state.now)
+        runners.recover(state, runner)
         if is_active(state):
             with blaming(RUNNERS):
                 _resume(state, runner)

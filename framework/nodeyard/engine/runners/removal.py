@@ -1,7 +1,7 @@
 """Removes a runner from its forge, and releases its node once it can have no build.
 
 That is known if its program has exited, or if the forge has agreed to remove it and its own output
-then shows no build that still runs. Nothing else releases the node, except the pool's `longest-job`.
+then shows no build that still runs. Only the pool's `longest-job` releases the node otherwise.
 """
 
 from nodeyard.engine.leases import leases

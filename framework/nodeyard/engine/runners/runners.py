@@ -74,6 +74,10 @@ def _wake(state: State, feature: str, pool_id: str) -> None:
     state.runners.mark(pool_id)
 
 
+def recover(state: State, runner: Runner) -> None:
+    state.runners.add(runner, state.now)
+
+
 def add(state: State, pool: RunnerPool, runner: Runner) -> None:
     state.runners.add(runner, state.now)
     state.journal.save(runner)

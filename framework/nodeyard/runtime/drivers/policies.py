@@ -50,7 +50,8 @@ def engine_policy(
 
 
 def _runners(name: str, settings: RunnerSettings) -> RunnerPolicy:
-    given = dict(settings) | {"name": name, "command": tuple(settings.command or ())}
+    given = dict(settings)
+    given.update(name=name, command=tuple(settings.command or ()))
     return RunnerPolicy(**{each.name: given[each.name] for each in fields(RunnerPolicy)})
 
 
