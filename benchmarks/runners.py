@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 from benchmarks.jobs import STOCK, Race, wait_for_warm_node
@@ -33,7 +34,7 @@ def time_to_start(yard: Yard, stamp: Path, start: Callable[[], object]) -> float
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=9)
     rounds = parser.parse_args().rounds
     with ExitStack() as opened:
         scratch = Path(opened.enter_context(tempfile.TemporaryDirectory()))
@@ -52,12 +53,11 @@ def main() -> None:
             runners={"small": pool | {"command": ["sh", "-c", runner]}},
         ).start()
         ssh = [*shlex.split(Race(yard, machine).ssh), note_time]
+        run_ssh = partial(subprocess.run, ssh, cwd=scratch, check=True, capture_output=True)
         ours, plain = [], []
         for _ in range(rounds):
             ours.append(time_to_start(yard, stamp, lambda: github.queue("small")))
-            plain.append(
-                time_to_start(yard, stamp, lambda: subprocess.check_call(ssh, cwd=scratch))
-            )
+            plain.append(time_to_start(yard, stamp, run_ssh))
         mine, theirs = statistics.median(ours), statistics.median(plain)
         print(f"From a queued job to its runner: median {mine:.3f} s, slowest {max(ours):.3f} s")
         print(f"From starting ssh to its command: median {theirs:.3f} s, ratio {mine / theirs:.2f}")

@@ -79,6 +79,7 @@ ROUTES = {
     "GET /v1/clusters": (OVERSEERS, None),
     "GET /v1/clusters/{name}": (OVERSEERS, None),
     "POST /v1/clusters/{name}/scale": (ADMINS, {"size": 1}),
+    "GET /v1/runner-pools": (EVERYONE, None),
     "GET /v1/images": (EVERYONE, None),
     "GET /v1/images/{name}/versions/{version}": (EVERYONE, None),
     "POST /v1/images/{name}/versions": (ADMINS, {"path": "/nonexistent"}),

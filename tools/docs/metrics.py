@@ -1,7 +1,9 @@
 """The table of metrics, from the `/metrics` of a running server."""
 
+import socket
 import time
 from contextlib import suppress
+from typing import Any
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
@@ -45,7 +47,16 @@ def update(page: str) -> str:
 
 
 def _scrape() -> str:
-    with Server(_CONFIG) as server:
+    # The pool's forge is a port that nothing listens on.
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}/acme"
+        pool = {"forge": "gitea", "url": url, "token": "example", "label": "boots"}
+        return _scrape_with(_CONFIG | {"runners": {"small": pool}})
+
+
+def _scrape_with(config: dict[str, Any]) -> str:
+    with Server(config) as server:
         server.client.acquire("boots")
         with suppress(LeaseFailed):
             server.client.acquire("fails")

@@ -1,6 +1,7 @@
 """What `/metrics` shows."""
 
 import collections
+import math
 import time
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -104,8 +105,7 @@ def _runner_gauges(state: State) -> Iterator[Metric]:
     pools = state.runners.pools.values()
     for pool in (each for each in pools if not each.is_draining):
         up.add_metric([pool.name], pool.demand is not None)
-        if pool.demand is not None:
-            demand.add_metric([pool.name], pool.demand)
+        demand.add_metric([pool.name], math.nan if pool.demand is None else pool.demand)
     # A pool that has moved has the same name as the one that is draining.
     counts = collections.Counter(
         (pool.name, runner.state) for pool in pools for runner in pool.runners.values()

@@ -4,10 +4,14 @@ from contextlib import closing
 
 import pytest
 
+from nodeyard.client import Client
+from nodeyard.config.loading import load_config
+from nodeyard.engine.control import configuration
+from nodeyard.server import BackgroundServer, Server
 from tests.support.forges import pools
 from tests.support.forges.github import GitHub
 from tests.support.forges.pools import LONG, pool
-from tests.support.processes import eventually
+from tests.support.processes import Yard, eventually
 
 pytestmark = pytest.mark.timeout(4 * LONG)
 
@@ -62,3 +66,37 @@ def test_a_runner_that_exits_at_once_raises_an_alarm_that_quotes_it(github, yard
     eventually(lambda: job.result == "succeeded", LONG)
     pools.wait_until_empty(yard)
     assert github.runners == {}
+
+
+def test_a_job_outlives_the_servers_loss_of_contact_with_its_node(github, yard, tmp_path):
+    small, gate = pool("github", github.url, github.token, min_idle=1, max=2), tmp_path / "gate"
+    pools.start(pools.configure(yard, small=small))
+    job = github.queue("small", f"until test -e {gate}; do sleep 0.2; done")
+    eventually(lambda: sorted(each.state for each in pools.runners(yard)) == ["busy", "idle"], LONG)
+    yard.kill()
+    pools.configure(yard, {"unreachable-timeout": "1s"}, small=small)
+    pools.start(yard, BOXES_ARE_OUT_OF_REACH="1")
+
+    # Once the idle runner has been given up, the busy one's time has run out too.
+    eventually(lambda: "could not be reached" in yard.log and "runner.gone" in yard.log, LONG)
+    (busy,) = pools.runners(yard, "busy")
+    assert yard.client.get_job(busy.job).state == "running"
+    gate.touch()
+    eventually(lambda: job.result == "succeeded", LONG)
+
+
+def test_a_pool_that_leaves_the_config_leaves_nothing_on_github(github, monkeypatch, tmp_path):
+    monkeypatch.setattr(configuration, "GRACE_SECONDS", 0.1)
+    here = {"driver": "local", "labels": {"box": {"memory": "256MiB"}}}
+    small = pool("github", github.url, github.token, min_idle=1)
+    with closing(Yard(tmp_path)) as yard:
+        yard.configure({"here": here}, runners={"small": small})
+        with closing(BackgroundServer(Server(load_config(yard.config)))) as server:
+            yard.client = Client(server.url, server.token)
+            eventually(lambda: pools.runners(yard, "idle"), LONG)
+            yard.configure({"here": here})
+            yard.client.reload()
+            eventually(lambda: not list(yard.client.runner_pools()), LONG)
+            pools.wait_until_empty(yard)
+            yard.client.close()
+    assert (github.sets, github.sessions, github.runners) == ({}, {}, {})

@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 
+from nodeyard.sdk import DriverError
 from nodeyard_local.driver import LocalDriver, LocalLauncher
 from nodeyard_local.machine import host_name
 
@@ -13,6 +14,11 @@ class _Launcher(LocalLauncher):
         return super().launch(
             replace(spec, host=host_name([]), allocation={"cpumem": {"cpu_map": cores}})
         )
+
+    def execute(self, instance, command):
+        if "BOXES_ARE_OUT_OF_REACH" in os.environ:
+            raise DriverError("no route to the node")
+        return super().execute(instance, command)
 
 
 class Boxes(LocalDriver):

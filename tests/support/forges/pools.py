@@ -17,20 +17,21 @@ def pool(forge, url, token, **more):
     return settings | {key.replace("_", "-"): value for key, value in more.items()}
 
 
-def configure(yard, labels=None, **pools):
+def configure(yard, provider=None, **pools):
     box = {"memory": "256MiB"}
     here = {"driver": "boxes", "idle-poll-interval": "0.5s", "labels": {"box": box}}
-    return yard.configure({"here": here}, runners=pools, labels=labels or {})
+    here |= provider or {}
+    return yard.configure({"here": here}, runners=pools)
 
 
-def start(yard):
+def start(yard, **env):
     """Start the server, with the driver `boxes` installed."""
     info = yard.directory / "site/boxes-1.dist-info"
     info.mkdir(parents=True, exist_ok=True)
     (info / "METADATA").write_text("Name: boxes\nVersion: 1\n")
     points = "[nodeyard.drivers]\nboxes = tests.support.forges.boxes:Boxes\n"
     (info / "entry_points.txt").write_text(points)
-    return yard.start({"PYTHONPATH": f"{info.parent}:{ROOT}"})
+    return yard.start({"PYTHONPATH": f"{info.parent}:{ROOT}"} | env)
 
 
 def described_runners(yard):
