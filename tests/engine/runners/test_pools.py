@@ -46,6 +46,14 @@ def test_a_runner_keeps_its_job_although_the_forge_has_reported_an_earlier_ones_
     sim.play_until(lambda: sim.forge.results() == ["succeeded"])
 
 
+def test_a_runner_that_loses_its_node_first_is_never_registered(tmp_path):
+    sim = PoolSimulation(tmp_path, min_idle=1)
+    sim.play_until(lambda: sim.runners("registering"))
+    (runner,) = sim.runners()
+    sim.release(runner.id)
+    assert runner.step == "remove"
+
+
 def test_a_removed_pool_lets_its_job_finish_and_takes_no_other(tmp_path):
     sim = busy_and_idle(tmp_path)
     assert effects(sim) == [

@@ -97,6 +97,8 @@ def move(state: State, runner: Runner, target: RunnerState, reason: str) -> None
 def retire(state: State, runner: Runner, reason: str, *, is_failure: bool = False) -> None:
     """Begin to remove the runner. It keeps its node until it is known to have no build."""
     state.runners.status_of(runner).failure = reason if is_failure else None
+    if runner.step is Step.REGISTER:
+        runner.step = None
     move(state, runner, RunnerState.REMOVING, reason)
 
 
