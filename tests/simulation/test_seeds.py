@@ -25,7 +25,9 @@ def test_the_promises_hold_and_all_settles(seed):
 def test_each_theme_feature_and_fault_is_in_several_of_the_fixed_seeds():
     counts = Counter(name for world in map(World, SEEDS) for name in {world.theme, *world.on})
     assert [
-        name for name in (*THEMES, *FEATURES, "jobs", "market", *FAULTS) if counts[name] < 5
+        name
+        for name in (*THEMES, *FEATURES, "jobs", "market", "runners", *FAULTS)
+        if counts[name] < 5
     ] == []
 
 

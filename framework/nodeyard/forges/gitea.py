@@ -98,7 +98,7 @@ class Gitea(Forge):
         if options.app or options.group:
             raise ValueError("`app` and `group` are for GitHub only")
         if not options.token:
-            raise ValueError("the key 'token' is missing")
+            raise ValueError("the key 'token' is missing or empty")
         token_of(options)
         _split(options)
 

@@ -54,6 +54,16 @@ def test_a_runner_that_loses_its_node_first_is_never_registered(tmp_path):
     assert runner.step == "remove"
 
 
+def test_a_job_goes_on_although_the_node_never_confirms_its_runners_start(tmp_path):
+    sim = PoolSimulation(tmp_path)
+    sim.forge.queue(seconds=1000)
+    sim.play_until(lambda: sim.forge.programs)
+    sim.forge._follow = lambda job: None
+    sim.play(900)
+    assert [job.state for job in sim.state.jobs.open.values()] == ["starting"]
+    assert sim.runners("busy")
+
+
 def test_a_removed_pool_lets_its_job_finish_and_takes_no_other(tmp_path):
     sim = busy_and_idle(tmp_path)
     assert effects(sim) == [

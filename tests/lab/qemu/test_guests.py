@@ -122,7 +122,8 @@ def test_a_job_of_a_real_gitea_runs_in_a_guest(yard, first):
 
         # The guest has no way out, so a tunnel leads from its loopback to Gitea.
         (runner,) = eventually(lambda: pools.runners(yard, "starting"), BOOT_SECONDS)
-        (config := yard.directory / "ssh_config").write_text(yard.cli("ssh-config").stdout)
+        config = yard.directory / "ssh_config"
+        config.write_text(yard.cli("ssh-config", runner.node).stdout)
         forward = f"{gitea.port}:127.0.0.1:{gitea.port}"
         ssh = subprocess.Popen(["ssh", "-F", config, "-N", "-R", forward, runner.node])
         undo.enter_context(ssh)

@@ -130,7 +130,8 @@ class Order(Check):
 
     def _is_not_coming_back(self, node):
         lease, hold = self.server.state.open_lease(node), node.hold
-        is_kept = lease and (lease.unconfirmed or (lease.lasting and not lease.checks))
+        is_passing = lease and (lease.checks or lease.runner_pool)
+        is_kept = lease and (lease.unconfirmed or (lease.lasting and not is_passing))
         is_held = hold and (hold.unconfirmed or hold.duration > QUEUE_TIMEOUT)
         return node.state != "deleting" and (is_kept or is_held)
 

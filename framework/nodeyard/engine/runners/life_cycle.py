@@ -1,5 +1,6 @@
 """Moves a runner on when its lease, its job or a deadline calls for that."""
 
+from nodeyard.engine.jobs import jobs
 from nodeyard.engine.leases import leases
 from nodeyard.engine.runners import removal, runners
 from nodeyard.engine.state import State
@@ -17,6 +18,11 @@ _PROVEN_SECONDS = 30.0
 
 
 def review(state: State, pool: RunnerPool, runner: Runner, policy: RunnerPolicy) -> None:
+    job = runners.job_of(state, runner)
+    if runner.build and job and job.state is JobState.STARTING and job.spool:
+        # Its node has not confirmed the start. If the job timed out, the build would be killed.
+        jobs.renew(state, job)
+        runners.is_due(state, pool, state.now + job.ttl / 2)
     if runner.state is RunnerState.WAITING:
         _review_waiting(state, pool, runner)
     elif runner.state is not RunnerState.REMOVING:
