@@ -46,10 +46,7 @@ class Progress(enum.StrEnum):
 
 
 class Keys(enum.StrEnum):
-    """The progress of assigning a node to a lease and installing its SSH keys.
-
-    After `none`, no other lease gets the node.
-    """
+    """The progress of assigning a node and its SSH keys. After `none`, no other lease gets it."""
 
     NONE = "none"
     SENT = "sent"

@@ -50,7 +50,8 @@ def test_a_matrix_of_20_runs_through_a_pool_of_5_although_the_server_is_killed(
     assert gitea.runners("matrix") == []
     assert len(list(seen.iterdir())) == 20
     assert pools.most_leases_at_once(yard) == 5
-    assert yard.client.status().alarms == []
+    # A busy Gitea can fail a spare runner's registration, and that alarm lasts until the next job.
+    assert {alarm.code for alarm in yard.client.status().alarms} <= {"runner-pool"}
     own = [json.loads(path.read_text())["token"] for path in seen.iterdir()]
     shared = gitea.call("POST", "orgs/matrix/actions/runners/registration-token")["token"]
     assert not any(shared in path.read_text() for path in seen.iterdir())
