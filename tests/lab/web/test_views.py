@@ -18,6 +18,7 @@ SIGNS = {
     "images": "debian:1",
     "events": "lease.pending",
     "hosts": "metal-6",
+    "runners": "No runner pools",
 }
 # Press j down the rows and k back up, and note which row has the focus after each key.
 WALK = """stops => {
@@ -141,7 +142,7 @@ def test_j_and_k_reach_every_row_of_every_view(scene, visit):
     for view in each_view(page, scene):
         stops = ".alarm, article, tbody tr" if view == "overview" else "tbody tr, .member"
         count, reached = page.locator(f"main :is({stops})").evaluate_all(WALK)
-        assert count > 0 or view == "jobs"
+        assert count > 0 or view in ("jobs", "runners")  # the scene has none
         assert reached == [*range(count), *reversed(range(count - 1))], view
 
 
