@@ -61,7 +61,10 @@ class Api:
         for _ in range(LISTING_TRIES):
             if (found := self._pages(service, path, key, query)) is not None:
                 return found
-        raise DriverError(f"the {key} kept changing while {service} was listing them")
+        raise DriverError(
+            f"the {key} kept changing while {service} was listing them, "
+            "or it keeps naming the same next page"
+        )
 
     def close(self) -> None:
         with self._lock:
@@ -72,7 +75,7 @@ class Api:
     def _pages(
         self, service: str, path: str, key: str, query: dict[str, str]
     ) -> list[Record] | None:
-        """Read all pages. Return None if the item that marks a page's start was deleted."""
+        """Read all pages. Return None if the item that marks a page's start has gone or moved."""
         found: list[Record] = []
         place: dict[str, str] = {}
         while True:
@@ -89,8 +92,11 @@ class Api:
                 following = _marker_after_duplicates(page[key])
                 if following is None or following == place:
                     return found
-            if not following or following == place:
+            if not following:
                 raise DriverError(f"{service} does not say where its next page of {key} starts")
+            # While Nova schedules a server, it has it twice, and it can end two pages in a row.
+            if following == place:
+                return None
             place = following
 
     @contextmanager

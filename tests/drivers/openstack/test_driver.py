@@ -174,6 +174,13 @@ def test_a_listing_that_may_be_partial_fails(driver_on, page, cause):
         driver.launcher(driver).list_instances()
 
 
+def test_a_listing_starts_again_if_one_server_ends_two_pages_in_a_row(driver_on):
+    more = {"servers": [server()], "servers_links": [{"rel": "next", "href": "/?marker=s"}]}
+    pages = iter([more, more, more, {"servers": [server(id="t")]}])
+    driver = driver_on(lambda *_: next(pages))
+    assert [each.id for each in driver.launcher(driver).list_instances()] == ["s", "t"]
+
+
 def test_a_server_that_drops_out_of_the_listing_is_gone_only_once_nova_says_so(driver_on):
     tags = Owner(installation="i", provider="p", node="n").tags()
     kept, deleted = server(metadata=tags), server(id="deleted", metadata=tags)
