@@ -36,7 +36,7 @@ def test_an_admin_lets_a_user_in_over_tls_and_shuts_them_out(yard):
     assert re.search(r"Tenant: +ci, .*\nUsed: +1/3 instances.*\n.*\nNodes: +1 held\n", status)
     assert user("--ca", authority, "web").stdout.startswith(f"{yard.url}/#sign-in=")
 
-    assert re.search(r"ci +100 +30m +no +\(all\) +1/3", yard.cli("tenant", "list").stdout)
+    assert re.search(r"ci +1 +100 +30m +no +\(all\) +0 +1/3", yard.cli("tenant", "list").stdout)
     _, row = yard.cli("node", "list", "--tenant", "ci").stdout.splitlines()
     assert row.split()[1:3] == ["held", "ci"]
     assert re.search(r"lease\.\w+ +l-\S+ +ci +job ", yard.cli("events", "--tenant", "ci").stdout)

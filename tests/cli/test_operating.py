@@ -38,7 +38,7 @@ def test_a_reload_says_what_changes_and_a_dry_run_changes_nothing(yard):
     assert [each.state for each in client.providers()] == ["ok", "ok"]
     assert client.get_lease(waiting.id).reason == "waiting for capacity"
     assert len(yard.json("reload")["changes"]) == 3
-    assert client.provider("west").state == "draining"
+    assert {each.name: each.state for each in client.providers()}["west"] == "draining"
 
 
 def test_a_refused_reload_fails_and_only_a_real_one_raises_the_alarm(yard):
