@@ -127,3 +127,59 @@ def test_a_rate_limit_is_reported_and_an_echoed_token_is_blanked(github):
     with pytest.raises(RateLimited, match=r"rate limit of \*\*\*$") as raised:
         read(connect(github))
     assert raised.value.retry_after == 60
+
+
+def test_a_job_that_is_offered_to_a_pool_with_no_capacity_is_acquired_later_by_any_server(github):
+    read(first := connect(github))
+    job = github.queue("small")
+    assert first.read(0, []).demand == 0
+    first.acknowledge()
+    assert job.state == "queued"
+    assert read(second := connect(github, first.memo)).demand == 1
+    assert "offered" not in second.memo
+
+
+def test_a_failing_acquisition_is_reported_and_tried_again_and_holds_up_no_other_news(github):
+    forge, ours = connect(github), github.queue("small")
+    read(forge)
+    github.interfere = lambda method, path: (500, None) if path.endswith("acquirejobs") else None
+    github.queue("small")
+    assert read(forge, 1).fault is None
+    github.requeue(ours)
+    reading = read(forge)
+    assert reading.demand == 0
+    assert "acquirejobs gave status 500" in reading.fault
+    github.interfere = lambda method, path: None
+    reading = read(forge)
+    assert (reading.demand, reading.fault) == (2, None)
+
+
+def test_jobs_that_are_assigned_without_an_offer_count_also_after_they_are_requeued(github):
+    github.assigns_directly = True
+    jobs = [github.queue("small") for _ in range(7)]
+    forge = connect(github)
+    assert read(forge).demand == 5
+    github.requeue(jobs[0])
+    reading = forge.read(5, [])
+    assert (reading.demand, reading.builds) == (5, {})
+    assert not any(path.endswith("acquirejobs") for _, path in github.requests)
+
+
+def test_a_message_of_an_unknown_type_is_acknowledged_whatever_its_body(github):
+    read(forge := connect(github))
+    message = {"messageId": 99, "messageType": "News", "body": "not JSON"}
+    github.interfere = lambda method, path: (200, message) if method == "GET" else None
+    assert read(forge, 1).demand == 0
+    assert github.requests[-1][1].endswith("/messages/99")
+
+
+def test_a_runner_of_another_scale_set_is_not_removed_by_its_name(github):
+    read(other := connect(github, group="large"))
+    other.register("one")
+    read(forge := connect(github))
+    forge.remove("one", None, None)
+    assert len(github.runners) == 1
+    two = {"count": 2, "value": [{"id": 1}, {"id": 2}]}
+    github.interfere = lambda method, path: (200, two)
+    with pytest.raises(DriverError, match="found 2 with one name"):
+        other.remove("one", None, None)

@@ -27,6 +27,8 @@ class Reading:
     """The builds that are known to have started or ended. A missing one means nothing."""
     online: Mapping[str, bool] | None = None
     """Whether each registered runner has connected, if the forge lists its runners."""
+    fault: str | None = None
+    """Something that keeps failing, although the rest of the reading is good."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

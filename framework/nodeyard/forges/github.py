@@ -23,6 +23,7 @@ _VERSION = "6.0-preview"
 _DEFAULT_GROUP = 1
 # GitHub answers a poll after about 50 seconds.
 _POLL_SECONDS = 120.0
+_FAILED_ACQUISITIONS_TO_REPORT = 3
 
 
 def _url(base: str, path: str, query: dict[str, object]) -> str:
@@ -55,9 +56,9 @@ class GitHub(Forge):
         self._http = Http(options.ca)
         self._login = Login(options, self._http)
         self._session: replies.Session | None = None
-        self._message: replies.Message | None = None
+        self._message: replies.Envelope | None = None
         """The last message, until it is acknowledged."""
-        self._last_id = self._demand = 0
+        self._last_id = self._demand = self._failed_acquisitions = 0
         self._is_closed = False
 
     @classmethod
@@ -77,7 +78,20 @@ class GitHub(Forge):
     def read(self, capacity: int, runners: Collection[str]) -> Reading:
         if not self._session:
             self._open_session()
-            return Reading(demand=self._demand)
+            items = []
+        else:
+            items = self._poll(capacity)
+        self._note_offers(items)
+        fault = self._acquire_offers() if capacity else None
+        builds = {
+            each.runner_name: self._build(each)
+            for kind in ("JobStarted", "JobCompleted")
+            for each in items
+            if each.message_type == kind and each.runner_name
+        }
+        return Reading(demand=self._demand, builds=builds, fault=fault)
+
+    def _poll(self, capacity: int) -> list[replies.Item]:
         headers = {
             "Accept": f"application/json; api-version={_VERSION}",
             "X-ScaleSetMaxCapacity": str(capacity),
@@ -89,25 +103,16 @@ class GitHub(Forge):
             )
         )
         if reply.status == 202:
-            return Reading(demand=self._demand)
+            return []
         if 400 <= reply.status < 500:  # the session, or the scale set, may be gone
             self._session = None
-        message = reply.read(replies.Message)
-        items = message.body if isinstance(message.body, list) else []
-        is_known = message.message_type == "RunnerScaleSetJobMessages"
-        if message.statistics and is_known:
+        self._message = reply.read(replies.Envelope)
+        if self._message.message_type != "RunnerScaleSetJobMessages":
+            return []
+        message = reply.read(replies.JobMessages)
+        if message.statistics:
             self._demand = message.statistics.total_assigned_jobs
-        offered = [each.runner_request_id for each in items if each.message_type == "JobAvailable"]
-        if offered and capacity:
-            self._acquire(offered)
-        self._message = message
-        builds = {
-            each.runner_name: self._build(each)
-            for kind in ("JobStarted", "JobCompleted")
-            for each in items
-            if each.message_type == kind and each.runner_name
-        }
-        return Reading(demand=self._demand, builds=builds)
+        return message.body if isinstance(message.body, list) else []
 
     def acknowledge(self) -> None:
         if message := self._message:
@@ -130,13 +135,17 @@ class GitHub(Forge):
         return Sighting(is_registered=True)
 
     def remove(self, name: str, runner_id: str | None, credential: str | None) -> None:
-        ids = [runner_id] if runner_id else self._find(_AGENTS, agentName=name)
-        for each in ids:
-            reply = self._call("DELETE", f"{_AGENTS}/{each}")
-            if _is(reply, "JobStillRunningException"):
-                raise RunnerBusy("GitHub has given it a job")
-            if not _is(reply, "AgentNotFoundException"):
-                reply.expect(204)
+        if not runner_id:
+            found = self._find(_AGENTS, agentName=name)
+            ours = None, int(self.memo.get("scale_set", 0))
+            if not found or found.runner_scale_set_id not in ours:
+                return
+            runner_id = str(found.id)
+        reply = self._call("DELETE", f"{_AGENTS}/{runner_id}")
+        if _is(reply, "JobStillRunningException"):
+            raise RunnerBusy("GitHub has given it a job")
+        if not _is(reply, "AgentNotFoundException"):
+            reply.expect(204)
 
     def close(self) -> None:
         self._is_closed = True
@@ -166,7 +175,7 @@ class GitHub(Forge):
                 f"other listener or rename the pool ({reply.complaint()})"
             )
         session = reply.read(replies.Session)
-        self.memo = {"scale_set": set_id, "session": session.session_id}
+        self.memo |= {"scale_set": set_id, "session": session.session_id}
         if not session.statistics:
             raise DriverError(f"{reply.request} gave no statistics")
         self._session, self._message, self._last_id = session, None, 0
@@ -184,13 +193,13 @@ class GitHub(Forge):
     def _find_or_create_set(self) -> str:
         group = _DEFAULT_GROUP
         if name := self.options.group:
-            if not (groups := self._find("_apis/runtime/runnergroups/", groupName=name)):
+            if not (found := self._find("_apis/runtime/runnergroups/", groupName=name)):
                 raise NeedsOperator(
                     f"GitHub has no runner group {name}; correct the pool's `group`"
                 )
-            group = int(groups[0])
+            group = found.id
         if found := self._find(_SETS, runnerGroupId=group, name=self.pool):
-            return found[0]
+            return str(found.id)
         body = {
             "name": self.pool,
             "runnerGroupId": group,
@@ -200,7 +209,33 @@ class GitHub(Forge):
         self.memo["scale_set"] = str(self._call("POST", _SETS, body).read(replies.Thing).id)
         return self.memo["scale_set"]
 
-    def _acquire(self, requests: list[int | None]) -> None:
+    def _note_offers(self, items: list[replies.Item]) -> None:
+        """GitHub may offer a job only once, so the memo keeps each offer until it is taken."""
+        offered = dict.fromkeys(self.memo.get("offered", "").split())
+        for each in items:
+            if each.message_type == "JobAvailable" and each.runner_request_id is not None:
+                offered[str(each.runner_request_id)] = None
+            else:
+                offered.pop(str(each.runner_request_id), None)
+        if offered:
+            self.memo["offered"] = " ".join(offered)
+        else:
+            self.memo.pop("offered", None)
+
+    def _acquire_offers(self) -> str | None:
+        """Return the cause if this keeps failing. Jobs that are already ours go on meanwhile."""
+        if offered := self.memo.get("offered"):
+            try:
+                self._acquire([int(each) for each in offered.split()])
+            except DriverError as error:
+                self._failed_acquisitions += 1
+                is_lasting = self._failed_acquisitions >= _FAILED_ACQUISITIONS_TO_REPORT
+                return str(error) if is_lasting else None
+            del self.memo["offered"]
+        self._failed_acquisitions = 0
+        return None
+
+    def _acquire(self, requests: list[int]) -> None:
         base = self._login.connection().url
         url = _url(base, f"{self._set}/acquirejobs", {"api-version": _VERSION})
         self._with_queue(lambda _, login: self._http.send("POST", url, login, requests)).expect(200)
@@ -228,10 +263,12 @@ class GitHub(Forge):
             else None,
         )
 
-    def _find(self, path: str, **query: object) -> list[str]:
-        return [
-            str(each.id) for each in self._call("GET", path, **query).read(replies.Things).value
-        ]
+    def _find(self, path: str, **query: object) -> replies.Thing | None:
+        reply = self._call("GET", path, **query)
+        found = reply.read(replies.Things).value
+        if len(found) > 1:
+            raise DriverError(f"{reply.request} found {len(found)} with one name")
+        return found[0] if found else None
 
     def _call(self, method: str, path: str, body: object = None, **query: object) -> Reply:
         if self._is_closed and method == "POST":

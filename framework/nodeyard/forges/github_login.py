@@ -120,4 +120,5 @@ class Login:
         return reply.read(_Token, 201).token
 
     def _post(self, path: str, login: dict[str, str], body: object = None) -> Reply:
-        return self._http.send("POST", f"{self._api}/{path}", login, body)
+        headers = {} if body else {"Content-Type": "application/vnd.github+json"}
+        return self._http.send("POST", f"{self._api}/{path}", login, body, headers=headers)

@@ -14,6 +14,7 @@ class Thing(_Reply):
     """A runner group, a scale set or a runner."""
 
     id: int
+    runner_scale_set_id: int | None = None
 
 
 class Things(_Reply):
@@ -43,9 +44,14 @@ class Item(_Reply):
     result: str | None = None
 
 
-class Message(_Reply):
+class Envelope(_Reply):
+    """A message of any type."""
+
     message_id: int
     message_type: str
+
+
+class JobMessages(_Reply):
     statistics: Statistics | None = None
     body: Json[list[Item]] | Literal[""] | None = None
 

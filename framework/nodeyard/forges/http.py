@@ -51,6 +51,9 @@ class Reply:
             error = json_object(self.body)
             parts = (str(error[key]) for key in ("typeName", "message") if key in error)
             text = ": ".join(parts) or self.body.decode(errors="replace")
+        # GitHub's support asks for this id.
+        if request_id := self.headers["ActivityId"] or self.headers["X-GitHub-Request-Id"]:
+            text = f"(request {request_id}) {text}"
         for secret in self.secrets:
             text = text.replace(secret, "***")
         text = shorten(printable(" ".join(text[:2000].split())), 400)

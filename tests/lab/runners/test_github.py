@@ -52,14 +52,16 @@ def test_a_matrix_of_20_runs_through_a_pool_of_5_although_the_server_is_killed(
     assert (len(github.sets), github.sessions) == (1, {})
 
 
-def test_a_runner_that_exits_at_once_raises_an_alarm_that_quotes_it(github, yard):
-    command = ["sh", "-c", "echo Runner version v2.1 is deprecated >&2"]
+@pytest.mark.parametrize("status", [0, 7])
+def test_a_runner_that_exits_at_once_raises_an_alarm_that_quotes_it(github, yard, status):
+    github.assigns_directly = True
+    command = ["sh", "-c", f"echo Runner version v2.1 is deprecated >&2; exit {status}"]
     pools.start(
         pools.configure(yard, small=pool("github", github.url, github.token, command=command))
     )
     job = github.queue("small")
     alarm = pools.alarm(yard, "runner-pool")
-    assert "exited with status 0 before it took a job" in alarm
+    assert f"exited with status {status} before it took a job" in alarm
     assert "Runner version v2.1 is deprecated" in alarm
 
     pools.configure(yard, small=pool("github", github.url, github.token)).reload()

@@ -1,8 +1,9 @@
 """A stand-in for GitHub Enterprise Server, written from the source of actions/scaleset at 6ce0259.
 
 It has never been compared with GitHub. That source shows only the client's side, so the rest is a
-guess: the statuses of most errors, and when messages are sent. The routes under `/stand-in/` serve
-the stand-in runner, and are no part of GitHub's protocol.
+guess: the statuses of most errors, and when messages are sent. Where it guesses, it takes the case
+that is harder for a client: a job is offered only once, and a session never expires. The routes
+under `/stand-in/` serve the stand-in runner, and are no part of GitHub's protocol.
 """
 
 import base64
@@ -52,7 +53,9 @@ class GitHub:
         self.app_key = app_key
         """The public key of the app `Iv1.app`, whose installation is 7."""
         self.sets, self.sessions, self.runners, self.jobs = {}, {}, {}, []
-        self.requests = []
+        self.requests, self._queues = [], {}
+        self.assigns_directly = False
+        """Assign jobs up to the listener's capacity without offering them first."""
         self.poll_seconds, self.admin_seconds = 1.0, 3600
         self.interfere = lambda method, path: None
         """It may return a status and a body, which then replace the answer."""
@@ -84,6 +87,14 @@ class GitHub:
             self.jobs.append(job)
             self.changed.notify_all()
         return job
+
+    def requeue(self, job):
+        """Take back a job that no runner has picked up in time, and offer it again."""
+        with self.changed:
+            (scale_set,) = (each for each in self.sets.values() if each["name"] == job.label)
+            self._tell(scale_set, "JobCompleted", job, result="canceled", runnerName="")
+            job.state, job.id = "queued", next(self._ids)
+            self.changed.notify_all()
 
     def answer(self, request):
         self.requests.append((request.method, request.path))
@@ -151,6 +162,7 @@ class GitHub:
         require((body["runnerGroupId"], body["name"]) not in taken, message="it already exists")
         made = body | {"id": next(self._ids)}
         self.sets[made["id"]] = made
+        self._queues[made["id"]] = SimpleNamespace(items=[], message=None, offered=set())
         return 200, made
 
     def _set(self, set_id):
@@ -167,7 +179,7 @@ class GitHub:
             message = f"The scale set already has an active session for owner {other.owner}."
             raise Answer(409, "RunnerScaleSetSessionConflictException", message)
         session = SimpleNamespace(id=str(uuid.uuid4()), owner=request.body["ownerName"])
-        session.set, session.items, session.message, session.offered = scale_set, [], None, set()
+        session.set, session.queue = scale_set, self._queues[scale_set["id"]]
         self.sessions[scale_set["id"]] = session
         return self._refresh_session(request, set_id, session.id)
 
@@ -213,8 +225,20 @@ class GitHub:
         item = {"messageType": kind, "runnerRequestId": job.id, "jobId": f"job-{job.id}"}
         item |= {"ownerName": "acme", "repositoryName": "app", "workflowRunId": 1000 + job.id}
         item |= {"jobDisplayName": job.name, "requestLabels": [job.label], "eventName": "push"}
-        if session := self.sessions.get(scale_set["id"]):
-            session.items.append(item | more)
+        self._queues[scale_set["id"]].items.append(item | more)
+
+    def _assign(self, scale_set, job):
+        job.state = "assigned"
+        self._tell(scale_set, "JobAssigned", job)
+
+    def _hand_out(self, session):
+        for job in self._jobs(session.set, "queued"):
+            if self.assigns_directly:
+                if len(self._jobs(session.set, "assigned", "running")) < self.capacity:
+                    self._assign(session.set, job)
+            elif job.id not in session.queue.offered:
+                session.queue.offered.add(job.id)
+                self._tell(session.set, "JobAvailable", job)
 
     def _poll(self, request, set_id):
         self._check(request, "queue")
@@ -223,36 +247,33 @@ class GitHub:
         deadline = time.monotonic() + self.poll_seconds
         while True:
             session = self._session(set_id, request.query.get("sessionId"))
-            for job in self._jobs(session.set, "queued"):
-                if job.id not in session.offered:
-                    session.offered.add(job.id)
-                    self._tell(session.set, "JobAvailable", job)
-            if session.items and not session.message:
-                items, session.items = session.items[:50], session.items[50:]
-                session.message = {
+            self._hand_out(session)
+            queue = session.queue
+            if queue.items and not queue.message:
+                items, queue.items = queue.items[:50], queue.items[50:]
+                queue.message = {
                     "messageId": next(self._ids),
                     "messageType": "RunnerScaleSetJobMessages",
                     "body": json.dumps(items),
-                    "statistics": self._statistics(session.set),
                 }
-            if session.message:
-                return 200, session.message
+            last_id = int(request.query.get("lastMessageId", 0))
+            if queue.message and queue.message["messageId"] > last_id:
+                return 200, queue.message | {"statistics": self._statistics(session.set)}
             if not self.changed.wait(deadline - time.monotonic()):
                 return 202, None
 
     def _delete_message(self, request, set_id, message_id):
         self._check(request, "queue")
-        session = self._session(set_id, request.query.get("sessionId"))
-        require(session.message and session.message["messageId"] == int(message_id), 404)
-        session.message = None
+        queue = self._session(set_id, request.query.get("sessionId")).queue
+        require(queue.message and queue.message["messageId"] == int(message_id), 404)
+        queue.message = None
         return 204, None
 
     def _acquire(self, request, set_id):
         scale_set = self._set(set_id)
         won = [job for job in self._jobs(scale_set, "queued") if job.id in request.body]
         for job in won:
-            job.state = "assigned"
-            self._tell(scale_set, "JobAssigned", job)
+            self._assign(scale_set, job)
         return listing(job.id for job in won)
 
     # Runners

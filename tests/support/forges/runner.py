@@ -27,7 +27,8 @@ def post(url, body, headers=()):
                 return json.loads(reply.read() or "null")
         except OSError as error:
             if getattr(error, "code", None) in (401, 404):
-                sys.exit(f"the forge does not know this runner: {error}")
+                say(f"the forge does not know this runner: {error}")
+                sys.exit(0 if sys.argv[1] == "github" else 1)  # as the real programs do
             time.sleep(0.5)
 
 

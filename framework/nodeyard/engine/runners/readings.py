@@ -23,7 +23,7 @@ def take(state: State, pool: RunnerPool, reading: Reading) -> None:
     if reading.demand < (pool.demand or 0) - ended:
         pool.fell_at = state.now
     pool.demand, pool.finished = reading.demand, 0
-    pool.failed_readings, pool.forge_fault = 0, None
+    pool.failed_readings, pool.forge_fault = 0, reading.fault
     for runner in pool.runners.values():
         if runner.state is RunnerState.WAITING:
             continue
