@@ -24,11 +24,11 @@ lane-of-large-labs:
 	$(MAKE) -o compiled test-kubernetes
 	$(MAKE) -o compiled test-openstack
 	$(MAKE) -o compiled test-etcd
+	$(MAKE) -o compiled test-qemu
 
 lane-of-the-rest:
 	$(MAKE) -o compiled test-slow
 	$(MAKE) -o compiled test-programs
-	$(MAKE) -o compiled test-qemu
 
 # They need neither root nor a lab. Most start the command, hundreds of times.
 test-slow: compiled
