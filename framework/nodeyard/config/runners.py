@@ -50,7 +50,7 @@ class RunnerSettings(ForgeOptions):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.min_idle > self.max:
-            raise ValueError("min-idle is above max")
+            raise ValueError(f"min-idle is above max: {self.min_idle} is more than {self.max}")
         load_forge(self.forge).check_options(self)
         return self
 

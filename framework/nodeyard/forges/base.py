@@ -18,6 +18,7 @@ from nodeyard.sdk import ConfigPath, DriverError, Duration, Options, Secret
 from nodeyard.util import limits
 
 GROUP = "nodeyard.forges"
+TOKEN_CURE = "save a current token in a file, write `token: {file: NAME}`, and reload"
 
 
 def _check_url(url: str) -> str:
@@ -134,5 +135,5 @@ class Forge(ABC):
 def token_of(options: ForgeOptions) -> str:
     token = options.token.get_secret_value().strip() if options.token else ""
     if not re.fullmatch(r"[!-~]+", token):
-        raise ValueError("the token must be one word of plain ASCII")
+        raise ValueError("the token must be one line of plain ASCII, with no spaces")
     return token

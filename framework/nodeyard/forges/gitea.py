@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import AliasChoices, BaseModel, Field
 
 from nodeyard.forges.base import (
+    TOKEN_CURE,
     Forge,
     ForgeOptions,
     NeedsOperator,
@@ -92,6 +93,7 @@ class Gitea(Forge):
         self._kind = "organization" if len(names) == 1 else "repository"
         scope = "orgs" if len(names) == 1 else "repos"
         self._api = f"{self._root}/api/v1/{scope}/{'/'.join(names)}/actions"
+        self._may_write = False
 
     @classmethod
     def check_options(cls, options: ForgeOptions) -> None:
@@ -103,6 +105,9 @@ class Gitea(Forge):
         _split(options)
 
     def read(self, capacity: int, runners: Collection[str]) -> Reading:
+        if not self._may_write:  # a token that can only read must fail before nodes are leased
+            self._registration_token()
+            self._may_write = True
         jobs = self._whole(_List[_Job], "jobs?status=queued&status=in_progress")
         listed = self._whole(_List[_Runner], "runners")
         waiting = sum(
@@ -116,7 +121,7 @@ class Gitea(Forge):
         )
 
     def register(self, name: str) -> Registration:
-        token = self._call("POST", "runners/registration-token").read(_Token).token
+        token = self._registration_token()
         body = {"name": name, "token": token, "labels": [self.pool], "ephemeral": True}
         reply = self._as_runner("Register", {}, body)
         reply.secrets.append(token)
@@ -154,6 +159,9 @@ class Gitea(Forge):
             self._refuse_if_busy(ids)
         for each in ids:
             self._call("DELETE", f"runners/{each}", may_be_gone=True).expect(204, 404)
+
+    def _registration_token(self) -> str:
+        return self._call("POST", "runners/registration-token").read(_Token).token
 
     def _refuse_if_busy(self, ids: set[str]) -> None:
         running = self._whole(_List[_Job], "jobs?status=in_progress")
@@ -195,11 +203,11 @@ class Gitea(Forge):
         login = {"Authorization": f"token {token_of(self.options)}"}
         reply = self._http.send(method, f"{self._api}/{path}", login)
         cures = {
-            401: "Gitea does not know the pool's `token`; create a new one, and reload",
+            401: f"Gitea does not know the pool's `token`; {TOKEN_CURE}",
             403: f"the pool's `token` must be that of an owner of the {self._kind}, and have the "
-            f"scope write:{self._kind}",
-            404: f"check that the pool's `url` names a {self._kind} that the token can see, that "
-            "Actions are turned on, and that Gitea is 1.25 or later",
+            f"scope write:{self._kind}; also check the pool's `url`",
+            404: f"check that the pool's `url` is right, that the token can see the {self._kind}, "
+            "that Actions are turned on, and that Gitea is 1.25 or later",
         }
         if reply.status in cures and not (may_be_gone and reply.status == 404):
             raise NeedsOperator(f"{cures[reply.status]} ({reply.complaint()})")

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import jwt
 from pydantic import BaseModel, Field
 
-from nodeyard.forges.base import AppOptions, ForgeOptions, NeedsOperator, token_of
+from nodeyard.forges.base import TOKEN_CURE, AppOptions, ForgeOptions, NeedsOperator, token_of
 from nodeyard.forges.http import Http, Reply
 from nodeyard.sdk import DriverError
 
@@ -88,7 +88,7 @@ class Login:
         token = self._installation_token(app) if app else token_of(self._options)
         reply = self._post(f"{kind}/{name}/actions/runners/registration-token", bearer(token))
         if reply.status == 401:
-            cure = "GitHub does not accept the pool's `token`; create a new one, and reload"
+            cure = f"GitHub does not accept the pool's `token`; {TOKEN_CURE}"
             raise NeedsOperator(f"{cure} ({reply.complaint()})")
         if reply.status in (403, 404):
             cure = (

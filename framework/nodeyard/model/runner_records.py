@@ -32,6 +32,9 @@ class RunnerPoolRecord:
     forge: str
     url: str
     tenant: str
+    longest_job: float | None = None
+    hold_on_failure: float | None = None
+    """These two settings still apply to running jobs after the pool has left the config."""
     memo: dict[str, str] = field(default_factory=dict)
     """The ids of what it has on the forge, such as a scale set."""
 

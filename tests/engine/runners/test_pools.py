@@ -67,15 +67,41 @@ def test_a_job_goes_on_although_the_node_never_confirms_its_runners_start(tmp_pa
 def test_a_removed_pool_lets_its_job_finish_and_takes_no_other(tmp_path):
     sim = busy_and_idle(tmp_path)
     assert effects(sim) == [
-        "drain runner pool small of https://forge.test/acme: remove 1 runner without a job, let "
-        "1 running job finish, and then delete the pool from its forge, after five minutes at the "
-        "earliest"
+        "drain runner pool small of https://forge.test/acme: remove 1 runner without a job, and "
+        "let 1 running job finish"
     ]
     sim.set_pools()
     sim.play(20)
     sim.forge.queue()
+    assert "takes no more jobs" in sim.explain("small")
+    assert "`max`" not in sim.explain("small")
     sim.play_until(lambda: not (sim.state.runners.pools or sim.servers()))
     assert (sim.forge.results(), sim.forge.registered) == (["succeeded", None], set())
+
+
+def test_a_removed_pool_still_holds_a_failed_jobs_node(tmp_path):
+    sim = PoolSimulation(tmp_path, hold_on_failure="20m")
+    sim.forge.queue(seconds=100, outcome="failed")
+    sim.play_until(lambda: sim.runners("busy"))
+    sim.set_pools()
+    sim.play(300)
+    assert [bool(node.hold) for node in sim.nodes()] == [True]
+
+
+def test_a_removed_pool_still_ends_a_job_at_its_longest_job(tmp_path):
+    sim = PoolSimulation(tmp_path, longest_job="10m")
+    sim.checks.pop()
+    sim.forge.queue(seconds=5000)
+    sim.play_until(lambda: sim.runners("busy"))
+    sim.set_pools()
+    assert 596 <= sim.play_until(lambda: not sim.nodes("in-use")) <= 604
+
+
+def test_a_runner_is_explained_by_its_name_after_it_has_gone(tmp_path):
+    sim = PoolSimulation(tmp_path)
+    sim.forge.queue()
+    sim.finish()
+    assert "released by its runner pool" in sim.explain(sim.forge.jobs[0].runner)
 
 
 def test_new_settings_replace_only_the_idle_runner(tmp_path):

@@ -81,7 +81,7 @@ def test_a_wrong_token_or_a_missing_permission_raises_an_alarm_that_names_the_cu
     pools.start(pools.configure(yard, small=pool("gitea", url, "0123456789abcdef" * 2)))
     assert "does not know the pool's `token`" in pools.alarm(yard, "forge")
 
-    pools.configure(yard, small=pool("gitea", url, gitea.new_token("read:user"))).reload()
+    pools.configure(yard, small=pool("gitea", url, gitea.new_token("read:organization"))).reload()
     eventually(lambda: "the scope write:organization" in pools.alarm(yard, "forge"))
 
     pools.configure(yard, small=pool("gitea", url, gitea.token)).reload()

@@ -47,7 +47,10 @@ def explain(state: State, identifier: str, caller: Caller) -> Explanation:
             return _explain_pool(state, pool, caller)
         named = (each.id for each in pool.runners.values() if each.name == identifier)
         identifier = next(named, identifier)
-    history = state.journal.history.oldest_first(caller)
+    history = list(state.journal.history.oldest_first(caller))
+    # The name of a runner that has gone is still in its events.
+    leases_of_name = (each.lease for each in history if each.details.get("runner") == identifier)
+    identifier = next(leases_of_name, None) or identifier
     events = [event for event in history if identifier in (event.lease, event.node)][-_MAX_EVENTS:]
     if (lease := state.leases.get(identifier)) and caller.sees(lease.tenant):
         summary = f"Lease {lease.id} is {lease.state}: {lease.reason}."

@@ -33,7 +33,12 @@ def summary(state: State, pool: RunnerPool) -> str:
 
 def details(state: State, pool: RunnerPool) -> Iterator[str]:
     most = pools.policy_of(state, pool).max
-    if pool.demand is None:
+    if pool.is_draining:
+        yield (
+            f"The config no longer has it for {pool.record.url}, so it takes no more jobs. It is "
+            "forgotten once it has no runners and five minutes have passed without a reload."
+        )
+    elif pool.demand is None:
         yield f"It has no current reading of {pool.record.url}, and neither grows nor shrinks."
     else:
         yield f"{pool.record.url} has {plural(pool.demand, 'waiting or running job')} for it."
@@ -41,16 +46,20 @@ def details(state: State, pool: RunnerPool) -> Iterator[str]:
     if counts:
         parts = (f"{counts[each]} {each}" for each in RunnerState if counts[each])
         yield f"Its runners: {listed(parts)}."
+    if pool.is_draining:
+        return
     if (pool.demand or 0) > most and scaling.places_taken(state, pool) >= most:
         yield f"Jobs wait because the pool has reached its `max` of {most}."
     if pool.grow_at > state.now:
         wait = format_duration(round(pool.grow_at - state.now) or 1)
-        yield f"After {plural(pool.failures, 'failure')}, it starts no runner for {wait}."
+        yield f"After {plural(pool.failures, 'failure')}, it starts the next runner in {wait}."
 
 
 def describe_runner(state: State, runner: Runner) -> Iterator[str]:
     pool, build = state.runners.pools[runner.pool], runner.build
-    yield f"Its runner {runner.name}, of pool {pool.name}, is {runner.state}: {runner.reason}."
+    yield f"Runner {runner.name}, of pool {pool.name}, is {runner.state}: {runner.reason}."
+    if runner.state is RunnerState.REMOVING and (fault := pool.statuses[runner.id].removal_fault):
+        yield f"The runner stays on the forge for now, and the server keeps trying: {fault}."
     if build and build.name:
         yield f"The runner's job is {build.name} of {build.repository}: {build.url}"
 
@@ -65,8 +74,7 @@ def config_effects(state: State, policy: Policy) -> Iterator[str]:
         if old and not new:
             yield (
                 f"drain runner pool {pool.name} of {pool.record.url}: remove "
-                f"{plural(free, 'runner')} without a job, {finish}, and then delete the pool from "
-                "its forge, after five minutes at the earliest"
+                f"{plural(free, 'runner')} without a job, and {finish}"
             )
         elif old and new and free and runners.recipe_of(old) != runners.recipe_of(new):
             unused = f"{plural(free, 'runner')} without a job"

@@ -1,5 +1,7 @@
 """A pool's own life: the config, recovery at a start, each review, and its alarms."""
 
+import math
+
 from nodeyard.engine.leases import managed
 from nodeyard.engine.runners import life_cycle, removal, runners, scaling
 from nodeyard.engine.state import State
@@ -14,10 +16,15 @@ from nodeyard.model.runner_records import Runner, RunnerPoolRecord, RunnerState
 
 FAILURES_BEFORE_ALARM = 3
 _ALARMS = ("forge", "runner-pool")
+_STORED_SETTINGS = ("name", "forge", "url", "tenant", "longest_job", "hold_on_failure")
 
 
 def policy_of(state: State, pool: RunnerPool) -> RunnerPolicy:
-    return state.policy.runners.get(pool.id) or RunnerPolicy(name=pool.name)
+    return state.policy.runners.get(pool.id) or RunnerPolicy(
+        name=pool.name,
+        longest_job=pool.record.longest_job or math.inf,
+        hold_on_failure=pool.record.hold_on_failure,
+    )
 
 
 def is_active(state: State) -> bool:
@@ -53,18 +60,22 @@ def apply_config(state: State) -> None:
         return
     pools = state.runners.pools
     for pool_id, policy in state.policy.runners.items():
-        about = {key: getattr(policy, key) for key in ("name", "forge", "url", "tenant")}
+        about = {key: getattr(policy, key) for key in _STORED_SETTINGS}
         memo = pools[pool_id].record.memo if pool_id in pools else {}
         record = RunnerPoolRecord(id=pool_id, memo=memo, **about)
         if pool_id not in pools or pools[pool_id].record != record:
             state.journal.save(record)
         pool = pools.setdefault(pool_id, RunnerPool(record))
         pool.record, pool.is_draining, pool.empty_since = record, False, None
-        pool.grow_at = state.now  # the new config may hold the cure
+        # The new config may hold the cure.
+        pool.grow_at = state.now
+        for status in pool.statuses.values():
+            if status.failed_removals:
+                status.retry_at = state.now
     for pool in pools.values():
         if pool.id not in state.policy.runners and not pool.is_draining:
             pool.is_draining = True
-            _note(state, pool, "draining", "it is no longer in the config")
+            _note(state, pool, "draining", f"the config no longer has it for {pool.record.url}")
 
 
 def mark_all(state: State) -> None:
@@ -103,7 +114,7 @@ def _review(state: State, pool: RunnerPool) -> None:
             pool.empty_since = state.now
             state.journal.save(pool.record)
         if not pool.record.memo:
-            drop(state, pool, "it is no longer in the config, and has nothing on its forge")
+            drop(state, pool, f"it has drained, and has nothing left on {pool.record.url}")
             return
         if runners.is_due(state, pool, pool.empty_since + removal.GIVE_UP_SECONDS):
             drop(state, pool, f"it could not be deleted from {pool.record.url}; delete it by hand")

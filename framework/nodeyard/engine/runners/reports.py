@@ -47,7 +47,7 @@ def registered(state: State, runner: Runner, forge_id: str, program: str) -> Job
 def not_registered(state: State, runner: Runner, cause: str) -> None:
     _end_step(state, runner, Step.REGISTER)
     if runner.state is RunnerState.REGISTERING:
-        reason = f"it could not be registered: {cause}"
+        reason = f"a runner could not be registered: {cause}"
         # Count it now, since the forge may be unable to confirm the removal for a long time.
         runners.count_failure(state, state.runners.pools[runner.pool], reason)
         runners.retire(state, runner, reason)

@@ -46,7 +46,8 @@ class Link:
         if self.current is None:
             raise NeedsOperator(
                 f"it is not in the config, so the server cannot remove what it has on "
-                f"{pool.record.url}; put it back, and then take it out with `nodeyard reload`"
+                f"{pool.record.url}; put the pool back in the config and reload, and then remove "
+                "it and reload again"
             )
         return self.current
 
