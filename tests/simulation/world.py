@@ -138,7 +138,7 @@ class World:
             self.runner_pool = pool(
                 max=draw.choice([1, 2, 4]),
                 min_idle=draw.choice([0, 0, 1]),
-                idle_time="20s",
+                idle_time="19s",  # it ends between two ticks of the forge
                 connect_timeout="1m",
             )
 
