@@ -35,7 +35,7 @@ class Settling:
         for name in list(self.server.state.stacks):
             self.actions.delete_stack(name)
         if forge := self.witness.forge:
-            self._until("every workflow has run", lambda: forge.results().count(None), "runners")
+            self._run_every_workflow(forge)
             self._until("no runner is left", self._runners_left, "runners")
         if self.world.has("images"):
             number = self.actions.add_version(GOOD)
@@ -119,6 +119,15 @@ class Settling:
             with suppress(Refused):
                 self.actions.scale(0)
         return list(cluster.workers)
+
+    def _run_every_workflow(self, forge):
+        """A small pool needs long for its backlog, so the patience is for each job."""
+        while left := forge.results().count(None):
+            self._until(
+                "another workflow has run",
+                lambda: forge.results().count(None) >= left and f"{left} are left",
+                "runners",
+            )
 
     def _until(self, goal, obstacle, name="settling"):
         began, gap = self.server.now, 5

@@ -19,6 +19,8 @@ class FairTurns(Order):
     def answered(self, batch, records, first):
         # A lease can expire later in the batch, after its node has counted against its tenant.
         self.just_left = {event.tenant for event in batch.events if event.kind == "lease.expired"}
+        # A lease can give up a node and take it again in one batch.
+        self.just_freed = {event.node for event in batch.events if event.kind == "node.spare"}
         super().answered(batch, records, first)
         if len(self.server.state.queue.tenants) < 2:
             self.contested_since = self.server.now
@@ -36,7 +38,8 @@ class FairTurns(Order):
         live = [each for each in state.nodes.values() if each.state != "deleting"]
         if lease.tenant in self.just_left or any(each.tenant == lease.tenant for each in live):
             return
-        had = sum(each.tenant == other.tenant and each not in fresh for each in live)
+        kept = (each for each in live if each not in fresh and each.id not in self.just_freed)
+        had = sum(each.tenant == other.tenant for each in kept)
         limits = [each.policy.limits.get("instances") for each in state.providers.values()]
         # Past use can count for at most this fraction of the capacity.
         past = 2 * (self.server.now - self.contested_since) / 3600
