@@ -65,6 +65,10 @@ class Flood:
         async with connect(self._url, self._token) as wire:
             return (await wire.ask("POST", "/v1/leases?wait=600", HOLD))["id"]
 
+    async def idle(self) -> None:
+        await self._at_its_limit()
+        self._under_way.set()
+
     async def shapes(self) -> None:
         await self._at_its_limit()
         wishes = [{"nodes": {"a": 1 + n % 25, "b": 1 + n // 25}} for n in range(500)]
@@ -113,7 +117,8 @@ class Flood:
 
 
 FLOODS = {
-    "shapes": "Has 500 different leases waiting, over its own limit",
+    "idle": "Holds the 600 nodes that it may have, and does nothing",
+    "shapes": "The same, with 500 different leases waiting",
     "queue": "Adds waiting leases",
     "cancels": "Makes and cancels leases",
     "metadata": "The same with full metadata, after 3,000 such leases",

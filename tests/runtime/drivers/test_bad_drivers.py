@@ -80,9 +80,10 @@ def test_a_constructor_that_hangs_is_a_config_error(simulate, monkeypatch, hang)
 
 
 def test_real_threads_that_hang_in_one_driver_leave_another_serving(hang):
+    # On closing, the server waits for the listing that hangs, up to the longest delete-timeout.
     providers = {
-        "stuck": {"driver": "stuck", "labels": {"a": {}}},
-        "odd": {"driver": "odd", "labels": {"b": {}}},
+        "stuck": {"driver": "stuck", "labels": {"a": {}}, "delete-timeout": "10s"},
+        "odd": {"driver": "odd", "labels": {"b": {}}, "delete-timeout": "10s"},
     }
     drivers = {
         "stuck": driver_with("launcher", list_instances=hang),
