@@ -115,12 +115,15 @@ class Order(Check):
                 for label in lease.request.nodes
             ):
                 continue
+            room = self._room(name, lambda each: True)
             for other in self.pending.values():
+                if _lacks(need, room):  # the need only grows
+                    break
                 is_ahead = other is not lease and self._may_go_before(other, lease)
                 if is_ahead and self._is_worth_waiting(name, other):
                     ahead = self._need(name, other, in_part=True)
                     need.update({key: ahead[key] for key in need})
-            if not _lacks(need, self._room(name, lambda each: True)):
+            if not _lacks(need, room):
                 self.fail(f"{lease.id} waits, and {name} has room for it and for all ahead of it")
 
     def _is_worth_waiting(self, name, lease):
