@@ -174,13 +174,18 @@ class Yard:
         return sorted(self.directory.glob("cloud/instances/*"))
 
     def local_files(self):
-        return sorted(self.state_dir.glob("drivers/local/*/*"))
+        return self._of_local_drivers("*/*")
+
+    def _of_local_drivers(self, pattern):
+        """`boxes` is the variant of the local driver that the tests of runners use."""
+        roots = (self.state_dir / "drivers" / name for name in ("local", "boxes"))
+        return sorted(path for root in roots for path in root.glob(pattern))
 
     def close(self):
         for close in reversed(self._closers):
             close()
         # A keeper ends its node when the record goes.
-        for record in self.state_dir.glob("drivers/local/instances/*.json"):
+        for record in self._of_local_drivers("instances/*.json"):
             record.unlink()
         assert not self._log.exists() or "Traceback" not in self.log, self.log
 
