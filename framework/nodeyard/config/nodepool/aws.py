@@ -15,27 +15,18 @@ def convert(pools: list[Pool], images: DiskImages) -> None:
     """Convert the pools of one provider."""
     provider = pools[0].provider
     uploads, cloud_images = provider["diskimages"].named(), provider["cloud-images"].named()
-    for pool in pools:
-        _take_settings(pool)
-        unprobed = []
-        for name, entry in pool.entry["labels"].named().items():
-            label = Draft(entry)
-            if own := entry["diskimage"].text():
-                label.put("image", "unnamed", entry["diskimage"])  # images are named last
-                label.put("user", *images.user(own))
-                image = uploads.get(own)
-            elif image := cloud_images.get(entry["cloud-image"].text() or ""):
-                _take_cloud_image(label, image)
-            if image:
-                label.copy("user", image["username"])
-            _take_instance(label, pool.entry)
-            excuse = provider_images.take_login(label, image, pool.entry["host-key-checking"])
-            if not pool.add_label(name, label):
-                continue
-            unprobed += [excuse] if excuse else []
-            if own:
-                provider_images.boot_upload(pool, name, own, image)
-        provider_images.take_probe(pool, unprobed)
+
+    def take_label(label: Draft, pool: Pool) -> tuple[Value | None, Value | None]:
+        if own := provider_images.take_disk_image(label, images):
+            image = uploads.get(own)
+        elif image := cloud_images.get(label.entry["cloud-image"].text() or ""):
+            _take_cloud_image(label, image)
+        if image:
+            label.copy("user", image["username"])
+        _take_instance(label, pool.entry)
+        return image, provider_images.take_login(label, image, pool.entry["host-key-checking"])
+
+    provider_images.take_pools(pools, _take_settings, take_label)
     provider_images.take_uploads(pools, uploads)
     provider_images.leave_out_unused(pools, cloud_images)
     for pool in pools:

@@ -16,31 +16,19 @@ def convert(pools: list[Pool], images: DiskImages) -> None:
     """Convert the pools of one provider."""
     provider = pools[0].provider
     uploads, cloud_images = provider["diskimages"].named(), provider["cloud-images"].named()
-    for pool in pools:
-        _take_settings(pool)
-        unprobed = []
-        for name, entry in pool.entry["labels"].named().items():
-            label = Draft(entry)
-            _take_flavor(label)
-            if own := entry["diskimage"].text():
-                label.put("image", "unnamed", entry["diskimage"])  # images are named last
-                label.put("user", *images.user(own))
-                image = uploads.get(own)
-            else:
-                image = _take_cloud_image(label, cloud_images)
-            _take_server(label, pool.entry)
-            checking = entry["host-key-checking"] or pool.entry["host-key-checking"]
-            excuse = provider_images.take_login(label, image, checking)
-            if image:
-                label.put(
-                    "config-drive", image["config-drive"].flag() or None, image["config-drive"]
-                )
-            if not pool.add_label(name, label):
-                continue
-            unprobed += [excuse] if excuse else []
-            if own:
-                provider_images.boot_upload(pool, name, own, image)
-        provider_images.take_probe(pool, unprobed)
+
+    def take_label(label: Draft, pool: Pool) -> tuple[Value | None, Value | None]:
+        _take_flavor(label)
+        own = provider_images.take_disk_image(label, images)
+        image = uploads.get(own) if own else _take_cloud_image(label, cloud_images)
+        _take_server(label, pool.entry)
+        checking = label.entry["host-key-checking"] or pool.entry["host-key-checking"]
+        excuse = provider_images.take_login(label, image, checking)
+        if image:
+            label.put("config-drive", image["config-drive"].flag() or None, image["config-drive"])
+        return image, excuse
+
+    provider_images.take_pools(pools, _take_settings, take_label)
     provider_images.take_uploads(pools, uploads)
     provider_images.leave_out_unused(pools, cloud_images)
 

@@ -1,10 +1,41 @@
 """Converts what Nodepool's clouds share: a provider's images, and the logins that they give."""
 
+from collections.abc import Callable
+
+from nodeyard.config.nodepool.disk_images import DiskImages
 from nodeyard.config.nodepool.drafts import Draft
 from nodeyard.config.nodepool.pools import Pool
 from nodeyard.config.nodepool.values import Value
 
 _OVER_SSH = ("ssh", "network_cli")
+
+
+def take_pools(
+    pools: list[Pool],
+    take_settings: Callable[[Pool], None],
+    take_label: Callable[[Draft, Pool], tuple[Value | None, Value | None]],
+) -> None:
+    """`take_label` returns the provider's entry for the image, and the result of `take_login`."""
+    for pool in pools:
+        take_settings(pool)
+        unprobed = []
+        for name, entry in pool.entry["labels"].named().items():
+            label = Draft(entry)
+            image, excuse = take_label(label, pool)
+            if not pool.add_label(name, label):
+                continue
+            unprobed += [excuse] if excuse else []
+            if own := entry["diskimage"].text():
+                boot_upload(pool, name, own, image)
+        take_probe(pool, unprobed)
+
+
+def take_disk_image(label: Draft, images: DiskImages) -> str | None:
+    """Return the name of the disk image that the label boots, if it boots one."""
+    if own := label.entry["diskimage"].text():
+        label.put("image", "unnamed", label.entry["diskimage"])  # images are named last
+        label.put("user", *images.user(own))
+    return own
 
 
 def boot_upload(pool: Pool, label: str, name: str, image: Value | None) -> None:
