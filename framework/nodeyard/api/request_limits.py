@@ -96,8 +96,7 @@ class RequestLimits:
 
 async def _while_wanted(scope: Scope, respond: Callable[[], Awaitable[None]]) -> None:
     """End a wait or a placement search if its client leaves. A change under way still happens."""
-    query = scope["query_string"] if scope["type"] == "http" else b""
-    waits = query.startswith(b"wait=") or (query and "wait" in QueryParams(query))
+    waits = scope["type"] == "http" and "wait" in QueryParams(scope["query_string"])
     if not (waits or (scope.get("method") == "POST" and scope["path"].startswith("/v1/stacks"))):
         await respond()
         return
