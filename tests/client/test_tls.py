@@ -1,6 +1,5 @@
 """Trusting a real server's certificate, and saying what is wrong when that fails."""
 
-import signal
 import ssl
 from contextlib import closing
 
@@ -9,7 +8,7 @@ import pytest
 from nodeyard.client import Client, Unreachable
 from nodeyard.util import limits, state_files
 from tests.support.certificates import issue, secure
-from tests.support.processes import Yard, eventually
+from tests.support.processes import Yard
 
 # A test that waited so long would be stopped, so these show that a mistake is not retried.
 FOR_EVER = 1e6
@@ -126,8 +125,8 @@ def test_a_config_leads_to_exactly_the_served_certificate_whatever_it_names(yard
             assert lease.run(["echo", "hello"]).stdout == b"hello\n"
         before = copy.read_text()
         issue(yard.directory / "server.pem", "DNS:yard.example", authority)
-        yard.server.send_signal(signal.SIGHUP)
-        eventually(lambda: copy.read_text() != before)
+        client.reload()  # unlike a signal, this waits until the server has written the copy
+        assert copy.read_text() != before
         assert idle.whoami().role == "admin"
     # That chain has the authority of the one that is served, which is not enough.
     copy.write_text(before)
