@@ -9,6 +9,7 @@ from nodeyard.sdk import (
     Context,
     Driver,
     DriverError,
+    Estimate,
     Holder,
     Instance,
     LaunchSpec,
@@ -26,6 +27,7 @@ from nodeyard.sdk import (
     add,
     is_image_pattern,
     newest_image,
+    subtract,
 )
 from nodeyard_fake.cloud import HOST_FAULT, QUOTA_FAULT, FakeCloud
 from nodeyard_fake.cluster import FakeScaler
@@ -66,6 +68,10 @@ def _side_resources(label: FakeLabel) -> Iterator[tuple[str, Amounts]]:
 
 def _full_cost(label: FakeLabel) -> Amounts:
     return add(_server_cost(label), *(cost for _, cost in _side_resources(label)))
+
+
+def _variants(made: Mapping[str, FakeLabel]) -> list[Variant]:
+    return [Variant(name=n, cost=_full_cost(v), price=v.list_price) for n, v in made.items()]
 
 
 def _typed(fault: str) -> DriverError:
@@ -204,8 +210,7 @@ class FakeQuota(QuotaSupport):
         return options.list_price
 
     def variants(self, label: str, options: FakeLabel) -> Sequence[Variant]:
-        made = {name: _as_variant(options, name) for name in options.variants}
-        return [Variant(name=n, cost=_full_cost(v), price=v.list_price) for n, v in made.items()]
+        return _variants({name: _as_variant(options, name) for name in options.variants})
 
     def foreign_usage(self, listing: Listing) -> Amounts:
         cloud = self.driver.cloud
@@ -249,6 +254,18 @@ class FakeDriver(Driver):
         self.cloud = cloud
         """The simulated cloud. A test may replace it before the first call."""
         self._reused = cloud if cloud is _clouds.get(context) else None
+
+    @classmethod
+    def estimate(cls, options: FakeOptions, labels: Mapping[str, FakeLabel]) -> Estimate:
+        return Estimate(
+            variants={
+                name: _variants({n: _as_variant(each, n) for n in each.variants} or {name: each})
+                for name, each in labels.items()
+            },
+            limits=subtract(options.quota, options.foreign),
+            boot_time=options.boot_time if "boot_time" in options.model_fields_set else None,
+            delete_time=options.delete_time,
+        )
 
     def location(self) -> str:
         # Use only the directory's name, so that a test setup can be moved as a whole.

@@ -15,6 +15,7 @@ from nodeyard.sdk import (
     Context,
     Driver,
     DriverError,
+    Estimate,
     Host,
     HostInventory,
     Instance,
@@ -31,6 +32,7 @@ from nodeyard.sdk import (
     Size,
     State,
     Unsupported,
+    Variant,
     WindowSize,
     add,
     connect_tcp,
@@ -215,6 +217,13 @@ class LocalDriver(Driver):
                 f"jobs left files that the server's user cannot remove; remove {pattern} as root"
             )
         return alarms
+
+    @classmethod
+    def estimate(cls, options: LocalOptions, labels: Mapping[str, LocalLabel]) -> Estimate:
+        costs = {
+            name: {"cores": each.cores, "memory": each.memory} for name, each in labels.items()
+        }
+        return Estimate(variants={name: [Variant(name=name, cost=costs[name])] for name in costs})
 
     def location(self) -> str:
         return str(self.options.directory or "")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from nodeyard.sdk import (
     Amounts,
+    Estimate,
     Instance,
     LaunchSpec,
     Listing,
@@ -17,6 +18,7 @@ from nodeyard.sdk import (
     Rejected,
     Resource,
     State,
+    Variant,
     subtract,
 )
 from nodeyard_mesos import resources
@@ -137,6 +139,11 @@ class MesosDriver(MesosBase):
             raise ValueError("with labels, `mesos` needs `role`, whose quota it reads")
         if options.inventory and not options.mesos:
             raise ValueError("`inventory` needs `mesos`, the masters that list the agents")
+
+    @classmethod
+    def estimate(cls, options: MesosOptions, labels: Mapping[str, MesosLabel]) -> Estimate:
+        costs = {name: resources.cost(resources.asked_by(each)) for name, each in labels.items()}
+        return Estimate(variants={name: [Variant(name=name, cost=costs[name])] for name in costs})
 
     def location(self) -> str:
         """Name only the group, so that servers can be replaced. The framework id guards moves."""

@@ -9,6 +9,7 @@ from nodeyard.sdk import (
     Context,
     Driver,
     DriverError,
+    Estimate,
     Holder,
     Host,
     HostInventory,
@@ -19,6 +20,7 @@ from nodeyard.sdk import (
     NodeLauncher,
     QuotaSupport,
     Refusal,
+    Variant,
     add,
 )
 from nodeyard_qemu import guest, instances, keys, launching, network, tasks
@@ -166,6 +168,11 @@ class QemuDriver(Driver):
         super().__init__(options, labels, context)
         self.hosts = Hypervisors(options, context)
         self.poll_interval = 1.0 if options.hosts else 0.25
+
+    @classmethod
+    def estimate(cls, options: QemuOptions, labels: Mapping[str, QemuLabel]) -> Estimate:
+        variants = {name: [Variant(name=name, cost=each.cost)] for name, each in labels.items()}
+        return Estimate(variants=variants)
 
     def alarms(self) -> Iterable[str]:
         return filter(None, (host.problem for host in self.hosts.all()))

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from nodeyard.config.labels import LabelSettings
 from nodeyard.config.runners import RunnerSettings
 from nodeyard.config.settings import (
-    LabelSettings,
     LeaseSettings,
     ProviderLabelSettings,
     ProviderSettings,

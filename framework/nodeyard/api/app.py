@@ -28,6 +28,7 @@ from nodeyard.api.routes import (
     stacks,
     store,
     tokens,
+    usage,
 )
 from nodeyard.runtime.coordinator import Unavailable
 from nodeyard.runtime.loop import EngineLoop
@@ -45,6 +46,7 @@ from nodeyard.services.providers import ProviderService
 from nodeyard.services.runners.tasks import RunnerTasks
 from nodeyard.services.stacks import StackService
 from nodeyard.services.tokens import TokenService
+from nodeyard.services.usage import UsageService
 from nodeyard.services.webhooks import Webhooks
 from nodeyard.wire.problem import Problem
 
@@ -124,6 +126,7 @@ def create_routes(
     runners.add_routes(tagged("runners"), engine)
     images.add_routes(tagged("images"), ImageService(engine))
     overview.add_routes(tagged("overview"), engine)
+    usage.add_routes(tagged("usage"), UsageService(engine))
     config.add_routes(tagged("config"), reloader, temporary)
     store.add_routes(tagged("store"), engine)
     tokens.add_routes(tagged("access"), TokenService(engine), authenticator)

@@ -23,6 +23,7 @@ from nodeyard.util.fair_part import Holdings, past_fair_part
 _LONGEST_DELAY = 1.0
 # A client that ignores a refusal and asks again at once would otherwise keep the server busy.
 _REFUSALS_A_SECOND = 200
+_LONG_WORK = {"POST": "/v1/stacks", "GET": "/v1/usage"}
 _LEASE_PATH = re.compile(r"/v1/leases/([^/]+)(/renew)?")
 
 
@@ -95,9 +96,10 @@ class RequestLimits:
 
 
 async def _while_wanted(scope: Scope, respond: Callable[[], Awaitable[None]]) -> None:
-    """End a wait or a placement search if its client leaves. A change under way still happens."""
+    """End a wait or a long piece of work if its client leaves. A change under way still happens."""
     waits = scope["type"] == "http" and "wait" in QueryParams(scope["query_string"])
-    if not (waits or (scope.get("method") == "POST" and scope["path"].startswith("/v1/stacks"))):
+    long_work = _LONG_WORK.get(scope.get("method", ""))
+    if not (waits or (long_work and scope["path"].startswith(long_work))):
         await respond()
         return
     with suppress(TimeoutError):

@@ -19,6 +19,8 @@ COMMANDS = {
     "status": ("overview.status", "Show alarms, providers, and counts of leases and nodes."),
     "explain": ("overview.explain", "Explain the state of a lease or a node."),
     "events": ("overview.events", "Show the latest events, or follow them."),
+    "usage": ("usage.app", "Show who used what and what it cost, or export that history."),
+    "replay": ("replay.replay", "Try a config on a workload, on a virtual clock."),
     "whoami": ("access.whoami", "Show your token's name, role and tenant."),
     "web": ("access.web", "Print a link that signs in to the web page."),
     "plan": ("plan.plan", "Work out where a stack would go on the hosts in a file."),
@@ -76,6 +78,8 @@ def _load(name: str) -> Any:
         holder.add_typer(found, name=name, help=summary)
     elif name == "run":
         holder.command(name, cls=import_module("nodeyard.cli.terminal").TakesCommand)(found)
+    elif name == "replay":
+        holder.command(name, cls=import_module("nodeyard.cli.replay").OptionalFile)(found)
     else:
         holder.command(name)(found)
     return typer.main.get_group(holder).commands[name]

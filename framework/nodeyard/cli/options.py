@@ -5,7 +5,7 @@ import inspect
 import os
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -164,6 +164,13 @@ class Target:
         return state_dir_of(self.config, os.environ)
 
 
+def _refuse_own_options(context: typer.Context, names: Collection[str]) -> None:
+    for each in context.command.params:
+        source = context.get_parameter_source(each.name or "")
+        if each.name in names and source and source.name == "COMMANDLINE":
+            context.fail(f"{each.opts[0]} cannot come before `{context.invoked_subcommand}`")
+
+
 def targeted(failure_status: int = REFUSED) -> Callable[[Command], Command]:
     """Give a command -c, --url, --token and --ca, which may also come before its name.
 
@@ -186,6 +193,10 @@ def targeted(failure_status: int = REFUSED) -> Callable[[Command], Command]:
             target = Target(
                 config or outer.config, url or outer.url, token or outer.token, ca or outer.ca
             )
+            if context.invoked_subcommand:  # a group's own command gives way, and passes these on
+                context.find_root().obj = target
+                _refuse_own_options(context, arguments)
+                return
             with reported(failure_status):
                 if first.annotation is Client:
                     with target.connect() as client:

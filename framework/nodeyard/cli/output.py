@@ -80,9 +80,11 @@ def table(
     rows: Iterable[Sequence[object]],
     empty: str = "",
     optional: Collection[str] = (),
+    right: Collection[str] = (),
 ) -> None:
     """Print columns. Only the last one wraps, and only on a terminal.
 
+    The columns in `right` hold figures, and are aligned to the right.
     An `optional` column is left out if every cell is empty or names the default tenant.
     """
     cells = [[printable("-" if cell is None else str(cell)) for cell in row] for row in rows]
@@ -96,6 +98,10 @@ def table(
         if column[0] not in optional or not _DEFAULT_CELLS.issuperset(column[1:])
     ]
     widths = [max(map(len, column)) for column in columns]
+    columns = [
+        tuple(cell.rjust(width) for cell in column) if column[0] in right else column
+        for column, width in zip(columns, widths, strict=True)
+    ]
     indent = sum(width + 2 for width in widths[:-1])
     on_terminal = sys.stdout.isatty()
     space = shutil.get_terminal_size().columns - indent if on_terminal else 0

@@ -17,7 +17,7 @@ from nodeyard.client import Client, Event
 
 @targeted()
 def status(client: Client, as_json: AsJson = False) -> None:
-    """Show alarms, providers, and how many leases and nodes there are."""
+    """Show alarms, providers, warm pools, and how many leases and nodes there are."""
     found = client.status()
     if as_json:
         output.print_json(found)
@@ -34,6 +34,12 @@ def status(client: Client, as_json: AsJson = False) -> None:
     )
     output.say()
     provider_tables(found.providers)
+    if found.warm_pools:
+        output.say()
+        output.table(
+            ("WARM POOL", "SIZE", "READY", "LAUNCHING", "WHY"),
+            ((p.label, p.size, p.ready, p.launching, p.reason) for p in found.warm_pools),
+        )
     if found.alarms:
         output.say()
         rows = ((alarm.code, output.age(alarm.since), alarm.message) for alarm in found.alarms)

@@ -10,6 +10,7 @@ import typer
 
 from nodeyard.cli import holds, output, temporary_server, terminal
 from nodeyard.cli.failures import OWN_FAILURE, BadInput, interrupt_on_signals
+from nodeyard.cli.kept_input import KeptInput
 from nodeyard.cli.options import (
     Exclude,
     GitIgnore,
@@ -28,7 +29,6 @@ from nodeyard.cli.options import (
     targeted,
 )
 from nodeyard.cli.progress import LeaseProgress
-from nodeyard.cli.replay import Replay
 from nodeyard.client import ActiveLease, APIError, Client, CommandFailed, Node
 from nodeyard.client.calls.base import new_key
 from nodeyard.client.file_selection import check_exclusions
@@ -111,7 +111,7 @@ def run(
     interrupt_on_signals()
     # This is slow to import, and the wait for the lease has time to spare.
     threading.Thread(target=import_module, args=["websockets.sync.client"]).start()
-    stdin = Replay(terminal.read_input()) if retries else None
+    stdin = KeptInput(terminal.read_input()) if retries else None
 
     def work(client: Client, lease: ActiveLease, hosted: bool, may_retry: bool) -> int:
         first, *others = lease.nodes
@@ -168,7 +168,9 @@ class _Reclaimed(Exception):
     """The provider took the job's node back, and the job can be run again."""
 
 
-def _raise_if_reclaimed(client: Client, lease: ActiveLease, stdin: Replay, error: APIError) -> None:
+def _raise_if_reclaimed(
+    client: Client, lease: ActiveLease, stdin: KeptInput, error: APIError
+) -> None:
     """Only the job's record decides, since any other loss may hide the command's own result."""
     jobs = client.jobs(node=lease.nodes[0].id)
     if not any(job.reclaimed for job in jobs):

@@ -54,8 +54,10 @@ from nodeyard.client.types import (
     Token,
     Upload,
     Usage,
+    WarmPool,
     WorkflowJob,
 )
+from nodeyard.client.usage_types import PastLease, PastNodes, UsageFigures, UsageGroup, UsageReport
 
 __all__ = [
     "APIError",
@@ -93,6 +95,8 @@ __all__ = [
     "Node",
     "NodeyardError",
     "Notice",
+    "PastLease",
+    "PastNodes",
     "Provider",
     "ProviderLabel",
     "Purge",
@@ -110,5 +114,9 @@ __all__ = [
     "Unreachable",
     "Upload",
     "Usage",
+    "UsageFigures",
+    "UsageGroup",
+    "UsageReport",
+    "WarmPool",
     "WorkflowJob",
 ]

@@ -19,6 +19,7 @@ from nodeyard.client.calls.nodes import _Nodes
 from nodeyard.client.calls.providers import _Providers
 from nodeyard.client.calls.runners import _Runners
 from nodeyard.client.calls.stacks import _Stacks
+from nodeyard.client.calls.usage import _Usage
 from nodeyard.client.errors import BadConfig, LeaseLost, Unreachable
 from nodeyard.client.transport import Transport
 from nodeyard.client.types import Lease, Node
@@ -39,6 +40,7 @@ class Client(
     _Images,
     _Providers,
     _Installation,
+    _Usage,
     _Access,
 ):
     """Thread-safe. Use it in a `with` block, or `close` it.

@@ -154,6 +154,14 @@ class Alarm(_Response):
     since: datetime
 
 
+class WarmPool(_Response):
+    label: str
+    size: int
+    ready: int
+    launching: int
+    reason: str
+
+
 class Status(_Response):
     version: str
     installation: str
@@ -161,6 +169,7 @@ class Status(_Response):
     leases: dict[str, int]
     nodes: dict[str, int]
     providers: list[Provider]
+    warm_pools: list[WarmPool]
     alarms: list[Alarm]
 
 

@@ -34,6 +34,11 @@ class ProviderConfig:
     prices: dict[str, float] = field(default_factory=dict)
     """The `price` of each label that has one."""
 
+    @property
+    def admins_only(self) -> bool:
+        given = self.settings.admins_only
+        return bool(self.driver.admins_only if given is None else given)
+
     def image_of(self, label: str) -> str | None:
         """Return the image that the label boots, if it is one that Nodeyard uploads."""
         image = getattr(self.labels[label], "image", None)

@@ -25,9 +25,11 @@ def faults(settings: Settings, drivers: Mapping[str, type[Driver]]) -> Iterator[
         if (label := cluster.label) is not None and label not in made:
             cause = f"no provider makes the label {quote(label)}{suggestion(label, made)}"
             yield ("clusters", name, "label"), cause
-        elif label in settings.labels and settings.labels[label].min_ready:
+        elif label in settings.labels:
+            pool = settings.labels[label].model_dump(by_alias=True)
             cause = f"warm nodes would join cluster {name}, and could be deleted while running work"
-            yield ("labels", label, "min-ready"), f"{cause}; raise the cluster's min-size"
+            for key in filter(pool.get, ("min-ready", "schedule", "auto-ready")):
+                yield ("labels", label, key), f"{cause}; raise the cluster's min-size"
     for name, tenant in settings.tenants.items():
         for label in (label for label in tenant.labels or () if label not in made):
             cause = f"no provider makes the label {quote(label)}{suggestion(label, made)}"

@@ -8,13 +8,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
+from nodeyard.config.labels import LabelSettings
 from nodeyard.config.runners import RunnerSettings
+from nodeyard.config.values import Percentage, Period
 from nodeyard.config.webhooks import WebhookSettings
-from nodeyard.sdk import ConfigPath, Duration, Limits, Options, Rate, Secret
+from nodeyard.sdk import ConfigPath, Limits, Options, Rate, Secret, Size
 from nodeyard.sdk.options import NOT_BOOLEAN
 from nodeyard.util import limits
 from nodeyard.util.state_files import default_state_dir
 from nodeyard.util.text import quote
+from nodeyard.util.units import parse_duration
 
 # Names become provider tags, so they follow the strictest provider's rule, that of Kubernetes.
 _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?")
@@ -63,12 +66,6 @@ def check_store(store: str) -> str:
     )
 
 
-def _read_share(text: object) -> float:
-    if not (match := re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]+)?) ?%", str(text).strip())):
-        raise ValueError(f"{quote(text)} is not a percentage, such as 10%")
-    return float(match[1]) / 100
-
-
 def _without_repeats(names: list[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
@@ -81,23 +78,6 @@ _Command = Annotated[
     str, Field(min_length=1, max_length=limits.COMMAND_LENGTH, pattern=r"^[^\x00]*$")
 ]
 _Name = Annotated[str, AfterValidator(check_name)]
-_Period = Annotated[Duration, Field(gt=0)]
-_Share = Annotated[
-    float,
-    Field(ge=0, le=1),
-    BeforeValidator(_read_share),
-    WithJsonSchema({"type": "string", "examples": ["10%"]}),
-]
-
-
-class LabelSettings(Options):
-    min_ready: Annotated[int, Field(ge=0, le=limits.MIN_READY), NOT_BOOLEAN] = 0
-    """How many nodes to keep warm, over all providers."""
-    max_ready_age: _Period | None = None
-    """A warm node is replaced this long after it became ready."""
-
-    description: Annotated[str, Field(max_length=limits.TEXT_LENGTH)] | None = None
-    """What the label is, for the users who run `nodeyard label list`."""
 
 
 class ProviderLabelSettings(Options):
@@ -118,15 +98,15 @@ class PlacementSettings(Options):
         default_factory=dict
     )
     """A ratio for each resource. If the provider has one too, the lower counts."""
-    standby: Annotated[_Share, Field(lt=1)] = 0.0
+    standby: Annotated[Percentage, Field(lt=1)] = 0.0
     """The share of each host that is kept free."""
     liveness: Literal["driver", "heartbeat"] = "driver"
     """With `heartbeat`, a host must also post to the API to count as alive."""
-    suspect_after: _Period = 30.0
+    suspect_after: Period = 30.0
     """A host that sends no heartbeat for this long gets nothing new."""
-    dead_after: _Period = 300.0
+    dead_after: Period = 300.0
     """A stack's member is replaced once its host has been suspect, or it has failed, so long."""
-    max_silent: _Share = 0.4
+    max_silent: Percentage = 0.4
     """While a larger share of the hosts is suspect, none is taken for dead."""
 
 
@@ -149,17 +129,17 @@ class ProviderSettings(Options):
     """How many launches run at once; also how many probes, and how many deletes."""
     launch_retries: Annotated[int, Field(ge=0, le=1000), NOT_BOOLEAN] = 3
     """How often a lease tries again here after a failed launch."""
-    launch_timeout: _Period = 600.0
+    launch_timeout: Period = 600.0
     """From a node's first call until it is ready."""
-    delete_timeout: _Period = 600.0
+    delete_timeout: Period = 600.0
     """After this a node that is not gone raises an alarm."""
-    call_timeout: _Period = 60.0
+    call_timeout: Period = 60.0
     """For one call to the driver."""
-    unreachable_timeout: _Period = 120.0
+    unreachable_timeout: Period = 120.0
     """A job is lost once the server has not reached its node for this long."""
-    poll_interval: _Period | None = None
+    poll_interval: Period | None = None
     """The shortest time between listings while something is changing."""
-    idle_poll_interval: _Period | None = None
+    idle_poll_interval: Period | None = None
     """The time between listings while nothing is."""
     placement: PlacementSettings = PlacementSettings()
     admins_only: bool | None = None
@@ -173,7 +153,7 @@ class TenantSettings(Options):
     """The labels that its users may ask for; by default, all."""
     best_priority: _Priority = 100
     """The lowest number that its users may give as a priority."""
-    longest_lease: _Period | None = None
+    longest_lease: Period | None = None
     """Its leases end this long after they became active, however they are renewed."""
     stacks: bool | None = None
     """Whether its users may apply stacks. By default they may, unless it has a longest lease."""
@@ -184,10 +164,10 @@ class TenantSettings(Options):
     request_rate: Rate = 200.0
     """The most requests from its users and viewers, on average."""
 
-    longest_hold: _Period = 7 * 86_400.0
+    longest_hold: Period = 7 * 86_400.0
     """Its users' holds are shortened to this."""
 
-    longest_queue_timeout: _Period | None = None
+    longest_queue_timeout: Period | None = None
     """The most that its users may ask for; by default a day, or the server's own if longer."""
 
 
@@ -199,8 +179,20 @@ class TlsSettings(Options):
 
 
 class LeaseSettings(Options):
-    ttl: _Period = 3600.0
-    queue_timeout: _Period = 3600.0
+    ttl: Period = 3600.0
+    queue_timeout: Period = 3600.0
+
+
+class UsageSettings(Options):
+    keep: Annotated[
+        float,
+        Field(ge=86_400),
+        BeforeValidator(lambda value: parse_duration(value, limits.USAGE_SECONDS)),
+        WithJsonSchema({"type": "string", "examples": ["400d"]}),
+    ] = 400 * 86_400.0
+    """How long the usage history is kept."""
+    max_size: Annotated[Size, Field(le=limits.USAGE_BYTES)] = 64 << 20
+    """The most of the store that each tenant's details take. Past it, old days keep only totals."""
 
 
 class ClusterSettings(Options):
@@ -210,12 +202,12 @@ class ClusterSettings(Options):
     """What workers are made from. Without it, the cluster only gives advice."""
     min_size: _Size = 0
     max_size: _Size = limits.CLUSTER_SIZE
-    join_timeout: _Period = 600.0
+    join_timeout: Period = 600.0
     """A node that has not become a host in this time is replaced."""
-    cordon_pause: _Period = 10.0
+    cordon_pause: Period = 10.0
     """How long a cordoned host must stay empty before it is deleted."""
     autoscale: bool = False
-    idle_time: _Period = 600.0
+    idle_time: Period = 600.0
     """With autoscaling, an empty host goes after this long."""
 
     @model_validator(mode="after")
@@ -233,14 +225,14 @@ class ImageSettings(Options):
     format: Literal["qcow2", "raw", "vmdk", "vhd", "vhdx", "vdi", "iso"] = "qcow2"
     keep: Annotated[int, Field(ge=1, le=limits.VERSIONS_KEPT), NOT_BOOLEAN] = 2
     """How many good versions stay on each provider."""
-    upload_timeout: _Period = 7200.0
+    upload_timeout: Period = 7200.0
     check: _Command | None = None
     """A shell command that must succeed on a node of each new version."""
-    check_timeout: _Period = 600.0
+    check_timeout: Period = 600.0
     build: _Command | None = None
     """A shell command that writes a new version to $NODEYARD_OUTPUT."""
-    build_timeout: _Period = 14_400.0
-    rebuild_age: _Period | None = None
+    build_timeout: Period = 14_400.0
+    rebuild_age: Period | None = None
     """A build starts this long after the newest version was begun."""
 
     @model_validator(mode="after")
@@ -290,6 +282,8 @@ class Settings(Options):
     """Listen beyond loopback without `tls`, as behind a proxy that adds it."""
     leases: LeaseSettings = LeaseSettings()
     """The defaults for leases."""
+    usage: UsageSettings = UsageSettings()
+    """The bounds of the history behind `nodeyard usage`."""
     labels: dict[_Name, LabelSettings] = Field(default_factory=dict)
     """Warm pools, and the labels' descriptions."""
     providers: dict[_Name, ProviderSettings] = Field(default_factory=dict)

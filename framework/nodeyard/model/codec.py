@@ -7,11 +7,14 @@ from typing import Any, TypeVar, cast
 from pydantic import TypeAdapter, ValidationError
 
 from nodeyard.model import records
+from nodeyard.model.demand_records import Demand
 from nodeyard.model.ids import serial_of
+from nodeyard.model.image_records import ImageRecord, Upload, Version
 from nodeyard.model.job_records import Job, JobLog
 from nodeyard.model.records import Record
 from nodeyard.model.runner_records import Runner, RunnerPoolRecord
 from nodeyard.model.token_records import Token
+from nodeyard.model.usage_records import UsageBlock, UsageEntry, UsageIndex
 
 R = TypeVar("R", bound=Record)
 
@@ -26,15 +29,19 @@ _PREFIXES: dict[type, str] = {
     records.WorkerRecord: "workers",
     records.StackRecord: "stacks",
     records.HostRecord: "hosts",
-    records.ImageRecord: "images",
-    records.Version: "versions",
-    records.Upload: "uploads",
+    ImageRecord: "images",
+    Version: "versions",
+    Upload: "uploads",
     Job: "jobs",
     JobLog: "job-logs",
     RunnerPoolRecord: "runner-pools",
     Runner: "runners",
     Token: "tokens",
     records.WebhookRecord: "webhooks",
+    UsageEntry: "usage-entries",
+    UsageIndex: "usage-indexes",
+    UsageBlock: "usage",
+    Demand: "demand",
     records.Event: "events",
 }
 _ADAPTERS: dict[str, TypeAdapter[Any]] = {

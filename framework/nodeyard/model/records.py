@@ -1,17 +1,20 @@
 """Stored records. Their field names are the store's format, so a new field needs a default.
 
-Times are seconds since the epoch. A running engine only displays them; its deadlines use the
-monotonic clock.
+Times are seconds since the epoch. A running engine takes no deadline from them; its deadlines use
+the monotonic clock.
 """
 
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from nodeyard.model.demand_records import Demand
+from nodeyard.model.image_records import ImageRecord, Upload, Version
 from nodeyard.model.job_records import Job, JobLog
 from nodeyard.model.lease_kinds import LeaseKind
 from nodeyard.model.runner_records import Runner, RunnerPoolRecord
 from nodeyard.model.token_records import Token
+from nodeyard.model.usage_records import Meter, Served, UsageBlock, UsageEntry, UsageIndex
 from nodeyard.placement.problem import Booking
 from nodeyard.placement.stack import StackSpec
 from nodeyard.sdk import Connection, Notice, Owner
@@ -126,6 +129,8 @@ class Node:
     price: float | None = None
     """For an hour, as it was when the node was created."""
     notice: Notice | None = None
+    meter: Meter | None = None
+    """Its running time that is not in the usage history yet."""
 
     @property
     def is_stopped(self) -> bool:
@@ -215,6 +220,8 @@ class Lease:
     """When it reaches its tenant's `longest-lease` limit."""
     unconfirmed: bool = False
     """Whether the lease was restored from a backup. If so, it does not expire until confirmed."""
+    served: Served | None = None
+    """How it was served. It moves to the usage history when the lease is closed."""
 
     @property
     def kind(self) -> LeaseKind:
@@ -325,69 +332,6 @@ class HostRecord:
 
 
 @dataclass(kw_only=True, slots=True)
-class ImageRecord:
-    id: str
-    last_number: int = 0
-    renewed_at: float = 0.0
-    """When its newest version was begun."""
-
-
-@dataclass(kw_only=True, slots=True)
-class Version:
-    id: str
-    """`IMAGE:NUMBER`."""
-    image: str
-    number: int
-    serial: int
-    """Orders the versions of all images by creation."""
-    format: str
-    created_at: float
-    key: str | None = None
-    building: bool = False
-    build_failure: str | None = None
-    folder: str | None = None
-    """Where its file is, under the state directory's `images`, until it has been sent."""
-    size: int = 0
-    stamp: int = 0
-    """The file's modification time, in nanoseconds."""
-    pending: list[str] = field(default_factory=list)
-    """The providers on which it has neither failed nor come into service."""
-    tries: dict[str, int] = field(default_factory=dict)
-    failures: dict[str, str] = field(default_factory=dict)
-    withdrawn: bool = False
-
-    @property
-    def failure(self) -> str | None:
-        """The causes of the version's build failure or upload failures, as one message."""
-        causes = "; ".join(f"on {name}, {cause}" for name, cause in self.failures.items())
-        return self.build_failure or causes or None
-
-
-class UploadState(enum.StrEnum):
-    SENDING = "uploading"
-    CHECKING = "checking"
-    READY = "ready"
-    DELETING = "deleting"
-
-
-@dataclass(kw_only=True, slots=True)
-class Upload:
-    """One attempt to upload a version to a provider. It is stored before the first call."""
-
-    id: str
-    version: str
-    image: str
-    provider: str
-    state: UploadState = UploadState.SENDING
-    reason: str = "it is being sent"
-    image_id: str | None = None
-    lease: str | None = None
-    """The lease of the node that checks it."""
-    checked: bool = False
-    """Whether a node has tested it. An upload that no label boots is ready without a test."""
-
-
-@dataclass(kw_only=True, slots=True)
 class WebhookRecord:
     id: str
     after: int
@@ -442,6 +386,10 @@ Record = (
     | RunnerPoolRecord
     | Token
     | WebhookRecord
+    | UsageEntry
+    | UsageIndex
+    | UsageBlock
+    | Demand
     | Term
     | Installation
     | Event

@@ -51,6 +51,10 @@ class Meter:
         self._paid = _SECONDS_OF_A_REQUEST
         await self._allowance.take()
 
+    def wait(self) -> float:
+        """Return the seconds until the tenant has paid for the time that it has taken."""
+        return self._allowance.wait()
+
     @contextmanager
     def running(self) -> Iterator[None]:
         began = time.thread_time()

@@ -6,7 +6,7 @@ It has no thread of its own. The server drives it from the event loop, and tests
 import base64
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from nodeyard.config.errors import ConfigError, Problem
@@ -21,6 +21,7 @@ from nodeyard.engine.state.quarantine import FEATURES, Bug, blaming
 from nodeyard.model import codec
 from nodeyard.model.job_records import Job, JobLog
 from nodeyard.model.records import ClusterRecord, Lease, Node, ProviderRecord, StackRecord
+from nodeyard.model.usage_records import UsageBlock
 from nodeyard.runtime.drivers.adapter import DriverAdapter
 from nodeyard.runtime.drivers.factory import DriverFactory, Setup
 from nodeyard.runtime.images.builder import Builder
@@ -37,6 +38,7 @@ COPY_MESSAGE = (
 )
 UNAVAILABLE_MESSAGE = "the server cannot use its store; the server's log says why"
 _LONG_CALLS = (Launch, Build, SendImage)
+_READ_ON_DEMAND = [codec.key_for(kind, "") for kind in (JobLog, UsageBlock)]
 _BLAMABLE = (Lease, Node, Job, StackRecord, ClusterRecord, ProviderRecord)
 
 
@@ -121,7 +123,7 @@ class Coordinator:
     def state_now(self) -> State:
         """Return the state with `now` brought up to date, for an answer that counts down."""
         if not self.is_copy:  # a copy's deadlines do not run
-            self.state.set_time(self.clock.monotonic(), self.state.journal.wall)
+            self.state.set_time_for_reading(self.clock.monotonic())
         return self.state
 
     def recover(self) -> None:
@@ -150,9 +152,8 @@ class Coordinator:
     def _read_state(self, *, is_restored: bool) -> State:
         # Draining providers are no longer in the config. Recover with them, then remove them.
         providers = {name: self._policies[name] for name in self.adapters}
-        items, logs = without_stamp(self._store.read()), codec.key_for(JobLog, "")
         state = recovery.recover(
-            codec.decode(item for item in items if not item[0].startswith(logs)),
+            codec.decode(without_stamp(self._store.read_except(_READ_ON_DEMAND))),
             dataclasses.replace(self._policy, providers=providers),
             nonce=self._nonce(),
             now=self.clock.monotonic(),
@@ -169,6 +170,15 @@ class Coordinator:
     def read_job_log(self, job_id: str) -> JobLog | None:
         stored = codec.decode(self._store.read(codec.key_for(JobLog, job_id)))
         return next((each for each in stored.all(JobLog) if each.id == job_id), None)
+
+    def read_usage(self, keys: Collection[str]) -> codec.Stored:
+        if not self.available:
+            raise Unavailable(UNAVAILABLE_MESSAGE)
+        try:
+            return codec.decode(self._store.get(keys).items())
+        except StoreError as error:
+            log.error("the usage history cannot be read: %s", error)
+            raise Unavailable(UNAVAILABLE_MESSAGE) from None
 
     def run_batch(self, apply: Callable[[State], None]) -> Batch:
         """Let `apply` give the engine commands and call results, and commit the changes.

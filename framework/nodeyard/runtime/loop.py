@@ -63,7 +63,7 @@ class EngineLoop:
 
     def __init__(self, coordinator: Coordinator) -> None:
         self.coordinator = coordinator
-        self.metrics = Metrics(lambda: self.state)
+        self.metrics = Metrics(coordinator.state_now)
         self.stopping = False
         self.before_stopping: list[Callable[[], Awaitable[None]]] = []
         """What a server on SQLite waits for when it stops in good order."""

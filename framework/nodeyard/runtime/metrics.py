@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from nodeyard.engine.explain.quota_usage import usage_of
@@ -36,6 +36,13 @@ class Metrics:
             ["provider", "label", "kind"],
             registry=registry,
         )
+        self._wait_seconds = Histogram(
+            "nodeyard_lease_wait_seconds",
+            "Time from asking for a lease until it is active, by warm or cold start.",
+            ["label", "start"],
+            buckets=(*_BUCKETS, 3600),
+            registry=registry,
+        )
         self._events = Counter("nodeyard_events", "Events.", ["kind"], registry=registry)
         self._counter_of = cache(self._events.labels)
 
@@ -46,6 +53,9 @@ class Metrics:
         elif event.kind == "node.ready" and "seconds" in event.details:
             seconds = float(event.details["seconds"])
             self._launch_seconds.labels(event.provider, event.label).observe(seconds)
+        elif event.kind == "lease.active":
+            histogram = self._wait_seconds.labels(event.label or "", event.details["start"])
+            histogram.observe(float(event.details["seconds"]))
 
     def render(self) -> bytes:
         return generate_latest(self._registry)
@@ -96,6 +106,20 @@ class _Gauges(Collector):
                     used.add_metric([name, resource, by], getattr(usage, by))
         yield from (nodes, up, states, limit, used)
         yield from _runner_gauges(state)
+        yield from _usage(state)
+
+
+def _usage(state: State) -> Iterator[Metric]:
+    sizes = _gauge("warm_pool_size", "How many warm nodes a label should have now.", "label")
+    for label, pool in state.pools.sizes.items():
+        sizes.add_metric([label], pool.size)
+    names = ["provider", "label", "phase"]
+    seconds = CounterMetricFamily("nodeyard_node_seconds", "Nodes' running time.", labels=names)
+    cost = CounterMetricFamily("nodeyard_cost", "That time at the nodes' prices.", labels=names)
+    for key, counter in state.usage.counters.items():
+        for family, amount in zip((seconds, cost), counter.at(state.now), strict=True):
+            family.add_metric(key, amount)
+    yield from (sizes, seconds, cost)
 
 
 def _runner_gauges(state: State) -> Iterator[Metric]:

@@ -17,6 +17,7 @@ from nodeyard.sdk.errors import (
     Rejected,
     Unsupported,
 )
+from nodeyard.sdk.estimate import Estimate
 from nodeyard.sdk.first_boot import FirstBoot
 from nodeyard.sdk.hosts import Host, Survey, Workload
 from nodeyard.sdk.http import before_any_change, http_error, json_object, retry_after
@@ -75,6 +76,7 @@ __all__ = [
     "Driver",
     "DriverError",
     "Duration",
+    "Estimate",
     "FirstBoot",
     "Holder",
     "Host",

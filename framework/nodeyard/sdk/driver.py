@@ -7,6 +7,7 @@ from typing import Any, ClassVar, final
 from nodeyard.sdk.context import Context
 from nodeyard.sdk.deleter import NodeDeleter
 from nodeyard.sdk.errors import DriverError, RateLimited, TimedOut
+from nodeyard.sdk.estimate import Estimate
 from nodeyard.sdk.inventory import HostInventory
 from nodeyard.sdk.launcher import NodeLauncher
 from nodeyard.sdk.options import Options
@@ -57,6 +58,14 @@ class Driver:
     @classmethod
     def check_options(cls, options: Any, labels: Mapping[str, Any]) -> None:
         """Raise ValueError if a provider's options conflict with each other or with its labels."""
+
+    @classmethod
+    def estimate(cls, options: Any, labels: Mapping[str, Any]) -> Estimate:
+        """Return what the options alone say about sizes, prices and times, without any I/O.
+
+        `nodeyard replay` uses this, and takes whatever is left out from its workload.
+        """
+        return Estimate()
 
     def location(self) -> str:
         """Return where the instances are, such as a cloud and region, from the options alone.

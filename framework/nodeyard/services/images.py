@@ -10,7 +10,7 @@ from nodeyard.engine.state import State
 from nodeyard.engine.state.calls import SendImage
 from nodeyard.engine.state.errors import Refused
 from nodeyard.model.codec import key_for
-from nodeyard.model.records import UploadState, Version
+from nodeyard.model.image_records import UploadState, Version
 from nodeyard.runtime.coordinator import Unavailable
 from nodeyard.services.base import Service
 from nodeyard.services.paging import Paging, chosen_states

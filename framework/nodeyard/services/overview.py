@@ -4,7 +4,7 @@ from collections import Counter
 
 from nodeyard import __version__
 from nodeyard.engine.auth import tokens
-from nodeyard.engine.explain import explanations, labels
+from nodeyard.engine.explain import explanations, labels, warm_pools
 from nodeyard.engine.leases import names
 from nodeyard.engine.state import State
 from nodeyard.engine.state.caller import Caller
@@ -35,6 +35,7 @@ def status(state: State, caller: Caller) -> wire.Status:
         leases={each: leases[each] for each in LeaseState},
         nodes=nodes,
         providers=[provider_view(provider) for provider in state.providers.values()],
+        warm_pools=list(map(wire.WarmPool.of, warm_pools.describe_all(state, caller))),
         alarms=[wire.Alarm.of(alarm) for alarm in alarms],
     )
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 FORMAT_VERSION = 1
+LAST_CHARACTER = "\U0010ffff"
 
 
 class StoreError(Exception):
@@ -53,6 +54,14 @@ class Store(ABC):
         """Yield the items whose keys start with `prefix`, in the order of their keys."""
 
     @abstractmethod
+    def read_except(self, prefixes: Collection[str]) -> Iterator[tuple[str, str]]:
+        """Yield all items but those under `prefixes`, which cost no time however large they are."""
+
+    @abstractmethod
+    def get(self, keys: Collection[str]) -> dict[str, str]:
+        """Return the values of those `keys` that exist. At most 120 keys may be given."""
+
+    @abstractmethod
     def commit(self, changes: Mapping[str, str | None]) -> None:
         """Write all of `changes` or none, durably. None deletes a key."""
 
@@ -93,6 +102,15 @@ class LastingStore(Records, Store):
 
     @abstractmethod
     def set_format(self, version: int) -> None: ...
+
+
+def ranges_around(prefixes: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Yield the start and the end of each range of keys that has none of the prefixes."""
+    start = ""
+    for prefix in sorted(prefixes):
+        yield start, prefix
+        start = prefix + LAST_CHARACTER
+    yield start, LAST_CHARACTER
 
 
 def check_format(name: object, version: int) -> None:

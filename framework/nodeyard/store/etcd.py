@@ -14,6 +14,7 @@ from typing import Any
 
 from nodeyard.store.base import (
     FORMAT_VERSION,
+    LAST_CHARACTER,
     LastingStore,
     Leader,
     Snapshot,
@@ -21,6 +22,7 @@ from nodeyard.store.base import (
     StoreError,
     StoreMissing,
     check_format,
+    ranges_around,
 )
 from nodeyard.store.gateway import Gateway, Item, Unreachable, delete, end_of, put
 
@@ -79,18 +81,21 @@ class EtcdSnapshot(Snapshot):
             raise StoreError(f"{self.name} is damaged: its staged batch is incomplete") from None
 
     def read(self, prefix: str = "", start: str = "") -> Iterator[tuple[str, str]]:
+        return self._between(max(prefix, start), prefix + LAST_CHARACTER, not (prefix or start))
+
+    def read_except(self, prefixes: Collection[str]) -> Iterator[tuple[str, str]]:
+        for start, end in ranges_around(prefixes):
+            yield from self._between(start, end, grow=True)
+
+    def _between(self, start: str, end: str, grow: bool) -> Iterator[tuple[str, str]]:
         pending, under = self.pending(), self._records
-        items = self._gateway.range(
-            under + prefix.encode(),
-            self._revision,
-            start=under + start.encode(),
-            grow=not (prefix or start),
-        )
+        first, last = under + start.encode(), under + end.encode()
+        items = self._gateway.range(under, self._revision, start=first, end=last, grow=grow)
         stored = (item for item in self._joined(items) if item[0] not in pending)
         staged = sorted(
             (key, value)
             for key, value in pending.items()
-            if value is not None and key.startswith(prefix) and key >= start
+            if value is not None and start <= key < end
         )
         return heapq.merge(stored, staged)
 
@@ -131,7 +136,9 @@ class EtcdStore(LastingStore):
         self._closed, self._leads_until = threading.Event(), -math.inf
         self._writes, self._fence = count(), 0
         self._multipart: set[str] | None = None
-        """The records that may be split over several keys, or None until a full read."""
+        """The records that may be split over several keys, or None until `read_except` has run."""
+        self._unread: tuple[str, ...] = ()
+        """The prefixes that it left out, under which any record may be split."""
 
         seen = EtcdSnapshot(gateway, must_exist=not create, any_format=any_format)
         self.name, self.identity, self.fingerprint = seen.name, seen.identity, seen.fingerprint
@@ -158,8 +165,12 @@ class EtcdStore(LastingStore):
 
     def read(self, prefix: str = "", start: str = "") -> Iterator[tuple[str, str]]:
         self._recover()
-        items = self._snapshot().read(prefix, start)
-        return items if prefix or start else self._tracking_multipart(items, self._fence)
+        return self._snapshot().read(prefix, start)
+
+    def read_except(self, prefixes: Collection[str]) -> Iterator[tuple[str, str]]:
+        self._recover()
+        self._unread = tuple(prefixes)
+        return self._tracking_multipart(self._snapshot().read_except(prefixes), self._fence)
 
     def _tracking_multipart(
         self, items: Iterable[tuple[str, str]], fence: int
@@ -253,7 +264,8 @@ class EtcdStore(LastingStore):
             steps = [(put(k, part), len(part)) for k, part in zip(keys, parts, strict=False)]
             if self._multipart is not None and len(parts) > 1:
                 self._multipart.add(name)
-            if not parts or self._multipart is None or name in self._multipart:
+            is_unknown = self._multipart is None or name.startswith(self._unread)
+            if not parts or is_unknown or name in (self._multipart or ()):
                 # Delete any further parts that a longer, older value left behind.
                 steps.append((delete(keys[len(parts)], key + b"\1"), 0))
             for operation, length in steps:

@@ -156,6 +156,7 @@ class Gateway:
         revision: int = 0,
         *,
         start: bytes = b"",
+        end: bytes = b"",
         page: int = 500,
         keys_only: bool = False,
         grow: bool = False,
@@ -167,7 +168,7 @@ class Gateway:
         start = max(start, prefix)
         how = {"revision": revision, "limit": page, "keys_only": keys_only}
         while True:
-            answer = self.call("kv/range", _span(start, end_of(prefix)) | how)
+            answer = self.call("kv/range", _span(start, end or end_of(prefix)) | how)
             size = 0
             for item in _items(answer):
                 start, size = item.key + b"\0", size + len(item.value)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from nodeyard.store.base import (
     FORMAT_VERSION,
+    LAST_CHARACTER,
     LastingStore,
     Leader,
     Records,
@@ -18,6 +19,7 @@ from nodeyard.store.base import (
     StoreError,
     StoreMissing,
     check_format,
+    ranges_around,
 )
 from nodeyard.store.exports import write_export
 from nodeyard.store.identity import fingerprint
@@ -40,10 +42,13 @@ class _File(Records):
             raise StoreMissing(f"there is no store at {self._path}")
 
     def read(self, prefix: str = "", start: str = "") -> Iterator[tuple[str, str]]:
+        return self._between(max(prefix, start), prefix + LAST_CHARACTER)
+
+    def _between(self, start: str, end: str) -> Iterator[tuple[str, str]]:
         with self._as_store_errors():
             yield from self._db.execute(
                 "SELECT key, value FROM records WHERE key >= ? AND key < ? ORDER BY key",
-                (max(prefix, start), prefix + "\U0010ffff"),
+                (start, end),
             )
 
     def get(self, keys: Collection[str]) -> dict[str, str]:
@@ -123,6 +128,10 @@ class SQLiteStore(_File, LastingStore):
             self._files = {name: os.stat(name) for name in names}
             self._rescued = ""
             self._opened = opened.pop_all()
+
+    def read_except(self, prefixes: Collection[str]) -> Iterator[tuple[str, str]]:
+        for start, end in ranges_around(prefixes):
+            yield from self._between(start, end)
 
     def check_in_place(self) -> None:
         """Raise if a file was deleted or replaced, since SQLite keeps writing to the old one."""

@@ -51,7 +51,7 @@ def parse_size(value: object) -> int:
     return int(number * _BYTES[unit.lower() or "b"])
 
 
-def parse_duration(value: object) -> float:
+def parse_duration(value: object, longest: float = limits.DURATION_SECONDS) -> float:
     """Return seconds, from one term (`90s`) or several (`1h30m`)."""
     text, position, seconds = str(value), 0, 0.0
     while position == 0 or position < len(text):
@@ -63,10 +63,23 @@ def parse_duration(value: object) -> float:
             raise ValueError(f"{number} needs a unit, such as {number}s or {number}m")
         seconds += float(number) * _unit_seconds(unit or "s")
         position = match.end()
-    if seconds > limits.DURATION_SECONDS:
-        longest = format_duration(limits.DURATION_SECONDS)
-        raise ValueError(f"{quote(value)} is longer than the limit of {longest}")
+    if seconds > longest:
+        raise ValueError(f"{quote(value)} is longer than the limit of {format_duration(longest)}")
     return seconds
+
+
+def parse_past_time(text: str, now: float) -> float:
+    """Return a timestamp, from how long ago it was or from ISO 8601, which is in UTC by default."""
+    if not re.match(r"\s*\d{4}-", text):
+        return now - parse_duration(text, limits.USAGE_SECONDS)
+    try:
+        moment = datetime.fromisoformat(text.strip())
+        if not 1970 <= moment.year < 3000:
+            raise ValueError
+    except ValueError:
+        forms = "2026-11-01 or 2026-11-01T08:00:00+01:00"
+        raise ValueError(f"{quote(text)} is not a time; write one such as {forms}") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def parse_rate(value: object) -> float:

@@ -14,6 +14,14 @@ class Alarm(View):
     since: Time
 
 
+class WarmPool(View):
+    label: str
+    size: int = Field(description="How many warm nodes it should have now.")
+    ready: int
+    launching: int
+    reason: str = Field(description="Why it has this size, in words that may change.")
+
+
 class Status(View):
     version: str
     installation: str
@@ -21,6 +29,7 @@ class Status(View):
     leases: dict[LeaseState, int]
     nodes: dict[NodeState, int]
     providers: list[Provider]
+    warm_pools: list[WarmPool]
     alarms: list[Alarm]
 
 

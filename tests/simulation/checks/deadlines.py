@@ -2,7 +2,8 @@
 
 import math
 
-from nodeyard.model.records import Lease, Node, Upload
+from nodeyard.model.image_records import Upload
+from nodeyard.model.records import Lease, Node
 from tests.simulation.checks.base import Check
 from tests.simulation.world import DELETE_TIMEOUT, LAUNCH_TIMEOUT, QUEUE_TIMEOUT
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nodeyard.config.errors import ConfigError, Problem
+from nodeyard.config.labels import LabelSettings
 from nodeyard.config.loading import FindDriver, load_config
 from nodeyard.config.nodepool import amounts, aws, kubernetes, names, openstack, writer
 from nodeyard.config.nodepool.disk_images import DiskImages
@@ -16,7 +17,6 @@ from nodeyard.config.nodepool.pools import LIMITS, LimitsDraft, Pool, pools_of
 from nodeyard.config.nodepool.static import Machines
 from nodeyard.config.nodepool.values import Value, read_file
 from nodeyard.config.plugins import PluginError, load_driver
-from nodeyard.config.settings import LabelSettings
 from nodeyard.util.text import quote
 
 

@@ -16,7 +16,7 @@ _STALL_SECONDS = 2.0
 
 
 def begin(state: State, now: float, wall: float) -> None:
-    stalled = now - max(state.timers.next_due(), state.now) > _STALL_SECONDS
+    stalled = now - max(state.timers.next_due(), state.batch_time) > _STALL_SECONDS
     state.set_time(now, wall)
     if stalled:
         deadlines.extend_after_stall(state)

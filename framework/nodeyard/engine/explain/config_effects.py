@@ -10,7 +10,8 @@ from nodeyard.engine.scheduler import feasibility, tenant_limits
 from nodeyard.engine.state import State
 from nodeyard.engine.state.lease_queue import whole_shape
 from nodeyard.engine.state.ledger import WHOLE
-from nodeyard.engine.state.policy import Policy, ProviderPolicy
+from nodeyard.engine.state.policy import Policy, ProviderPolicy, WarmPool
+from nodeyard.engine.state.pool_sizes import PoolSize
 from nodeyard.engine.state.provider import Provider
 from nodeyard.model.records import NodeState, ProviderRecord
 from nodeyard.sdk import shortfall
@@ -35,7 +36,8 @@ def describe(state: State, policy: Policy) -> list[str]:
                 f"drain provider {name}: delete {plural(unused, 'unused node')}, and keep "
                 f"{plural(used, 'node')} in use until released"
             )
-    for effects in (_on_warm_pools, _on_waiting_leases, _on_tenants, _on_clusters_and_images):
+    kinds = (_on_warm_pools, _on_waiting_leases, _on_tenants, _on_clusters_and_images, _on_usage)
+    for effects in kinds:
         found += effects(state, policy)
     return [*found, *runner_pools.config_effects(state, policy)]
 
@@ -63,9 +65,15 @@ def _on_provider(provider: Provider, wanted: ProviderPolicy) -> Iterator[str]:
 def _on_warm_pools(state: State, policy: Policy) -> Iterator[str]:
     staying = [each for name, each in state.providers.items() if name in policy.providers]
     for label, pool in policy.pools.items():
-        old = state.policy.pools.get(label)
-        surplus = sum(len(each.spares.get(label, ())) for each in staying) - pool.min_ready
-        if surplus and pool.min_ready != (old.min_ready if old else 0):
+        old, size = state.pools.sizes.get(label, PoolSize()), pool.min_ready_at(state.journal.wall)
+        count = sum(len(each.spares.get(label, ())) for each in staying)
+        surplus = count - size
+        if auto := pool.auto_ready:
+            if auto != state.policy.pools.get(label, WarmPool()).auto_ready:
+                nodes = plural(max(auto.max, size), f"warm {label} node")
+                yield f"keep up to {nodes}, for the new `auto-ready`"
+            surplus = min(surplus, 0)
+        if surplus and (size != old.min_ready or (old.forecast and not auto)):
             nodes = plural(abs(surplus), f"warm {label} node")
             yield f"{'delete' if surplus > 0 else 'launch up to'} {nodes}, for the new `min-ready`"
 
@@ -110,6 +118,15 @@ def _on_tenants(state: State, policy: Policy) -> Iterator[str]:
                 f"refuse new leases and renewals from the users of tenant {tenant}, and let "
                 f"{plural(count, 'active lease')} expire"
             )
+
+
+def _on_usage(state: State, policy: Policy) -> Iterator[str]:
+    days = {day for tenant in state.usage.tenants.values() for day in tenant.index.days}
+    if (
+        policy.usage.days < state.policy.usage.days
+        and (old := len(days) - policy.usage.days - 1) > 0
+    ):
+        yield f"delete the oldest {plural(old, 'day')} of the usage history, within a day"
 
 
 def _on_clusters_and_images(state: State, policy: Policy) -> Iterator[str]:

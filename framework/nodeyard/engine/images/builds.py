@@ -6,7 +6,7 @@ from nodeyard.engine.images import uploads, versions
 from nodeyard.engine.state import State
 from nodeyard.engine.state.calls import AnyCall, Build, ImageFile
 from nodeyard.engine.state.errors import Refused
-from nodeyard.model.records import Version
+from nodeyard.model.image_records import Version
 from nodeyard.sdk import DriverError
 
 _RETRY_SECONDS = 3600.0

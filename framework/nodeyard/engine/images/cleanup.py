@@ -5,7 +5,7 @@ from nodeyard.engine.state import State
 from nodeyard.engine.state.calls import CleanUpImages, CleanUpResult, Lane
 from nodeyard.engine.state.provider import Provider
 from nodeyard.model.ids import was_issued
-from nodeyard.model.records import Upload, UploadState
+from nodeyard.model.image_records import Upload, UploadState
 from nodeyard.sdk import DriverError, RateLimited
 from nodeyard.util.text import listed
 

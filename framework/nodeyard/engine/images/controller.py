@@ -9,7 +9,8 @@ from nodeyard.engine.state.calls import AnyCall, SendImage
 from nodeyard.engine.state.provider import Provider
 from nodeyard.engine.state.quarantine import IMAGES, blaming
 from nodeyard.model.codec import Stored
-from nodeyard.model.records import Lease, LeaseState, UploadState
+from nodeyard.model.image_records import UploadState
+from nodeyard.model.records import Lease, LeaseState
 from nodeyard.util.text import listed
 
 

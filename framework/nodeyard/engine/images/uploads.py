@@ -9,7 +9,8 @@ from nodeyard.engine.state.calls import ImageFile, Lane, NotStarted, SendImage
 from nodeyard.engine.state.provider import Provider
 from nodeyard.engine.state.timers import Slot
 from nodeyard.model.codec import Stored
-from nodeyard.model.records import LeaseState, Upload, UploadState, Version
+from nodeyard.model.image_records import Upload, UploadState, Version
+from nodeyard.model.records import LeaseState
 from nodeyard.sdk import DriverError, Refusal
 
 _CONCURRENT_UPLOADS = 4

@@ -8,7 +8,8 @@ from nodeyard.engine.state import State
 from nodeyard.engine.state.calls import CheckImage
 from nodeyard.engine.state.errors import Refused
 from nodeyard.engine.state.provider import Provider
-from nodeyard.model.records import LeaseState, Request, Upload, UploadState
+from nodeyard.model.image_records import Upload, UploadState
+from nodeyard.model.records import LeaseState, Request
 from nodeyard.sdk import DriverError, RateLimited, Unsupported
 
 _QUEUE_TIMEOUT_SECONDS = 86_400.0

@@ -8,7 +8,7 @@ from nodeyard.engine.state.policy import ImagePolicy
 from nodeyard.engine.state.quarantine import IMAGES
 from nodeyard.model.codec import Stored
 from nodeyard.model.ids import serial_of
-from nodeyard.model.records import ImageRecord, Upload, UploadState, Version
+from nodeyard.model.image_records import ImageRecord, Upload, UploadState, Version
 from nodeyard.util.text import listed, quote, suggestion
 
 _FAILED_KEPT = 10

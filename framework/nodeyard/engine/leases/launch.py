@@ -289,6 +289,8 @@ def _make_ready(
     status.ready_since, status.tries, status.error = state.now, 0, None
     timing = {} if status.launch_began is None else {"seconds": state.now - status.launch_began}
     nodes.move(state, node, NodeState.READY, reason, **timing)
+    if timing:
+        state.hooks.node_booted(state, node, timing["seconds"])
     nodes.start_age_timer(state, node)
     _clear_failures(state, provider, node.label)
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from nodeyard.engine.leases import bounds, names
 from nodeyard.engine.nodes import nodes
@@ -77,6 +78,7 @@ def create(
     wanted = listed(f"{count} {label}" for label, count in request.nodes.items())
     _note(state, lease, "pending", f"asked for {wanted}")
     state.after(lease.queue_timeout, deadline(lease), time_out, lease)
+    state.hooks.lease_created(state, lease)
     return lease
 
 
@@ -231,6 +233,7 @@ def close(state: State, lease: Lease, outcome: LeaseState, reason: str) -> None:
     state.index_lost_nodes(lease)
     state.book_host(lease, needed=False)
     state.lease_changed(lease)
+    state.hooks.lease_closed(state, lease, was_pending)
     if state.queue.remove(lease):
         state.dirty.mark_allocation()
     for node in state.nodes_of(lease):
@@ -252,10 +255,10 @@ def set_reason(state: State, lease: Lease, reason: str) -> None:
         state.journal.save(lease)
 
 
-def move(state: State, lease: Lease, target: LeaseState, reason: str) -> None:
+def move(state: State, lease: Lease, target: LeaseState, reason: str, **about: Any) -> None:
     state.move_lease(lease, target, reason)
-    _note(state, lease, target, reason)
+    _note(state, lease, target, reason, **about)
 
 
-def _note(state: State, lease: Lease, what: str, message: str) -> None:
-    state.journal.note(f"lease.{what}", message, lease=lease.id, tenant=lease.tenant)
+def _note(state: State, lease: Lease, what: str, message: str, **about: Any) -> None:
+    state.journal.note(f"lease.{what}", message, lease=lease.id, tenant=lease.tenant, **about)

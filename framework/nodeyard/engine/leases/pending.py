@@ -2,6 +2,8 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
 
 from nodeyard.engine.leases import grants, leases
 from nodeyard.engine.nodes import nodes, rechecks
@@ -11,6 +13,7 @@ from nodeyard.engine.state.caller import ADMIN
 from nodeyard.engine.state.lease_queue import whole_shape
 from nodeyard.model.ids import serial_of
 from nodeyard.model.records import Deadline, Lease, LeaseState, Node, NodeState
+from nodeyard.model.usage_records import LeasePart, Served
 from nodeyard.util.text import plural
 
 _CONFIRM_SECONDS = 60.0
@@ -87,11 +90,43 @@ def _activate(state: State, lease: Lease, own: list[Node]) -> None:
     role = f", as {lease.site.member} of stack {lease.site.stack}" if lease.site else ""
     for node in own:
         nodes.move(state, node, NodeState.IN_USE, f"handed to lease {lease.id}{role}")
-    leases.move(state, lease, LeaseState.ACTIVE, f"it has {plural(len(own), 'node')}{role}")
+    lease.served = served = _how_served(state, lease, own)
+    leases.move(
+        state,
+        lease,
+        LeaseState.ACTIVE,
+        f"it has {plural(len(own), 'node')}{role}",
+        label=own[0].label if len(lease.request.nodes) == 1 else None,
+        details={"seconds": served.wait, "start": "warm" if served.is_warm else "cold"},
+    )
+    state.hooks.lease_served(state, lease)
     leases.expire_in(state, lease, lease.ttl)
     if not lease.kind.is_managed and (longest := state.policy.tenant(lease.tenant).longest_lease):
         end = Deadline(duration=longest, expires_at=state.journal.wall + longest)
         leases.end_in(state, lease, end, longest)
+
+
+def _how_served(state: State, lease: Lease, own: list[Node]) -> Served:
+    """A start is warm if all of the nodes were ready when the lease was asked for."""
+    asked, parts = lease.created_at, []
+    by_source = attrgetter("label", "provider")
+    for (label, provider), group in groupby(sorted(own, key=by_source), by_source):
+        same = list(group)
+        boots = (max((node.ready_at or 0.0) - node.created_at, 0.0) for node in same)
+        part = LeasePart(
+            label=label,
+            count=len(same),
+            provider=provider,
+            cost=same[0].cost,
+            price=same[0].price,
+            boot_time=round(sum(boots) / len(same), 3),
+        )
+        parts.append(part)
+    return Served(
+        wait=round(max(state.journal.wall - asked, 0.0), 3),
+        is_warm=all(node.created_at < asked >= (node.ready_at or 0.0) for node in own),
+        parts=tuple(parts),
+    )
 
 
 def _why_replan(state: State, lease: Lease, own: list[Node]) -> str | None:

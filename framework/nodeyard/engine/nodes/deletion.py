@@ -44,6 +44,8 @@ def finished(state: State, call: Remove, result: bool | DriverError) -> None:
     provider = state.providers[call.provider]
     provider.polling.last_activity = state.now
     error, node = result if isinstance(result, DriverError) else None, call.owner.node
+    if call.observed.instances and (status := state.statuses.get(node)) and not status.misses:
+        status.existed_at = state.now
     if call.keep_console and not error and node in state.nodes:
         state.statuses[node].keep_console = False
         if result is True:

@@ -11,7 +11,8 @@ from nodeyard.engine.state.hosts import Health
 from nodeyard.engine.state.provider import Provider
 from nodeyard.engine.state.timers import Slot
 from nodeyard.engine.state.variants import LabelVariant
-from nodeyard.model.records import Lease, LeaseState, Node, NodeState, Progress, UploadState
+from nodeyard.model.image_records import UploadState
+from nodeyard.model.records import Lease, LeaseState, Node, NodeState, Progress
 from nodeyard.model.transitions import is_legal
 from nodeyard.placement.problem import Booking
 from nodeyard.util.units import format_duration

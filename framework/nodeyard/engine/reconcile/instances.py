@@ -252,6 +252,7 @@ def _sighted(
         status.call = None  # the instance exists, so the hung call's result is not needed
     status.visible_after = min(status.visible_after, state.now)
     if node.state is NodeState.DELETING:
+        status.existed_at = state.now
         deletion.request(state, provider, state.owner(node), observed)
     elif node.notice and _may_give_up(state, provider, node):
         _give_up(state, node, NoCapacity(notices.describe(node.notice)))

@@ -19,6 +19,7 @@ from nodeyard.util.text import listed, plural, printable, shorten
 
 # More leaks than this, if they also outnumber the nodes, suggest a bug, so deletion halts.
 UNUSUAL_LEAKS = 10
+_COUNTED_SECONDS = 600.0
 
 
 def reconcile(state: State, provider: Provider, seen: Observation, ids: Iterable[str]) -> None:
@@ -73,17 +74,30 @@ def _update_orphans(
             provider.orphans[node_id] = Orphan(observed, stray, state.now)
             provider.polling.last_activity = state.now
         orphan = provider.orphans[node_id]
-        orphan.observed, orphan.misses = observed, 0
+        if orphan.observed.instances and not observed.instances:
+            _count_use(state, provider, orphan)
+        orphan.observed, orphan.misses, orphan.last_seen = observed, 0, state.now
         orphan.sightings += 1
+        if orphan.counted_until is None or state.now >= orphan.counted_until + _COUNTED_SECONDS:
+            _count_use(state, provider, orphan)
     for node_id, orphan in list(provider.orphans.items()):
         unknown = orphan.observed.resources and not seen.has_resources
         if node_id not in seen.ours and not unknown:
             orphan.misses += 1
         if orphan.misses >= 2:
+            _count_use(state, provider, orphan)
             del provider.orphans[node_id]
             deletion.cancel(provider, owner_of(state, provider, node_id))
         elif orphan.misses or orphan.sightings == 1:
             provider.polling.needs_recheck = True
+
+
+def _count_use(state: State, provider: Provider, orphan: Orphan) -> None:
+    """The provider bills for a leak, so the time for which it was listed is part of the usage."""
+    since, orphan.counted_until = orphan.counted_until, orphan.last_seen
+    if since is not None and since < orphan.last_seen and not orphan.stray:
+        for instance in orphan.observed.instances:
+            state.hooks.leak_ran(state, provider, instance, since, orphan.last_seen)
 
 
 def _handle_strays(state: State, provider: Provider) -> None:

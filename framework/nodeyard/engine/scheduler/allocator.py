@@ -127,7 +127,7 @@ def _try_to_serve(
     shares = next(filter(None, (fit(group, shape, Horizon.WARM) for group in candidates)), None)
     shares, awaited = (shares, False) if shares else _best_launch(candidates, waiter)
     if shares:
-        _assign(state, lease, shape, shares)
+        _assign(state, lease, shape, warm_pools.sparing_launches(state, shape, shares))
         return _Outcome.SERVED
 
     if not awaited:

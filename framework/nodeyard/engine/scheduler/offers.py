@@ -140,7 +140,7 @@ class Offer:
             return 0
         spares = self.provider.spares[label]
         # While listings fail, a node that is still launching cannot become ready.
-        if horizon is Horizon.WARM or self.provider.fault:
+        if horizon is Horizon.WARM or self.provider.fault or label in shape.ready_only:
             free = max(len(spares.ready) - self.reserved_spares[label], 0)
             return min(free, len(self.spares(shape, label, zone).ready))
         return min(self.unreserved_spares(label), len(self.spares(shape, label, zone)))

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 
 from nodeyard.engine.nodes import nodes, zones
-from nodeyard.engine.scheduler.offers import Horizon, Offer, how_many
+from nodeyard.engine.scheduler.offers import Horizon, Offer, Share, fit, how_many
 from nodeyard.engine.state import State
+from nodeyard.engine.state.lease_queue import Shape
 from nodeyard.engine.state.provider import Provider
 from nodeyard.engine.state.spare_nodes import SpareNodes
 from nodeyard.model.records import Node
@@ -24,20 +26,40 @@ def eviction_order(*pools: SpareNodes) -> Iterator[Node]:
 
 
 def balance(state: State, offers: Sequence[Offer]) -> None:
-    """Launch or delete spare nodes until each label has its `min-ready`."""
+    """Launch or delete spare nodes until each label's pool has its size."""
     serving = [offer.provider for offer in offers]
     paused = [provider for provider in state.providers.values() if provider.record.paused]
     wanted = state.queue.labels()
-    for label, pool in state.policy.pools.items():
-        lacking = pool.min_ready - _count(serving, label)
-        if lacking > 0:
-            _fill(state, offers, label, lacking)
-        elif pool.min_ready and (stale := _stale(state, serving, label, pool.min_ready)):
-            _rotate(state, offers, label, pool.min_ready, stale)
+    for label, pool in state.pools.sizes.items():
+        count, pool.is_short = _count(serving, label), False
+        if count < pool.size:
+            _fill(state, offers, label, pool.size - count)
+            pool.is_short = _count(serving, label) < pool.size
+        elif pool.most and (stale := _stale(state, serving, label, pool.most)):
+            _rotate(state, offers, label, pool.size, stale)
         elif label not in wanted:
-            _trim(state, serving, label, -lacking)
+            _trim(state, serving, label, count - pool.most)
         if paused:
-            _trim(state, paused, label, _count(paused, label) - pool.min_ready)
+            _trim(state, paused, label, _count(paused, label) - pool.most)
+
+
+def sparing_launches(state: State, shape: Shape, shares: list[Share]) -> list[Share]:
+    """Have a lease launch its own nodes where it would take those that `auto-ready` is launching.
+
+    Its start is cold either way, and those nodes can give the next leases a warm one.
+    """
+    labels = frozenset(
+        share.label
+        for share in shares
+        if share.spares > len(share.offer.spares(shape, share.label, share.zone).ready)
+        and (auto := state.policy.pools[share.label].auto_ready)
+        and not auto.take_booting
+        and _count([*state.providers.values()], share.label) <= state.pools.sizes[share.label].size
+    )
+    if not labels:
+        return shares
+    group = list(dict.fromkeys(share.offer for share in shares))
+    return fit(group, replace(shape, ready_only=labels), Horizon.NOW) or shares
 
 
 def _count(providers: Sequence[Provider], label: str) -> int:

@@ -13,7 +13,7 @@ from nodeyard.engine.state.policy import Policy
 from nodeyard.engine.state.provider import Provider
 from nodeyard.model.codec import Stored
 from nodeyard.model.records import Lease, Node
-from nodeyard.sdk import DriverError
+from nodeyard.sdk import DriverError, Instance
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -78,6 +78,18 @@ class Hooks(Generic[S]):
     """An operator has resumed a provider or confirmed the store."""
     lease_changed: Hook[[S, Lease], None]
     """The lease's state has changed, or the state, health or host of its node."""
+    lease_created: Hook[[S, Lease], None]
+    lease_served: Hook[[S, Lease], None]
+    lease_closed: Hook[[S, Lease, bool], None]
+    """The last argument says whether it was still pending."""
+    node_changed: Hook[[S, Node], None]
+    """The node is being saved. What this changes in its record is saved too."""
+    node_booted: Hook[[S, Node, float], None]
+    """The last argument is how long that took."""
+    node_gone: Hook[[S, Node], None]
+    """The node's record is about to be dropped."""
+    leak_ran: Hook[[S, Provider, Instance, float, float], None]
+    """A leaked instance has existed between these two times."""
     node_displaced: Hook[[S, Node], None]
     """The node's instance is on a different host than planned."""
     node_reclaimed: Hook[[S, Node], None]

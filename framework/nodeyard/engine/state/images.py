@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from nodeyard.engine.state.calls import AnyCall
-from nodeyard.model.records import Upload
+from nodeyard.model.image_records import Upload
 
 
 @dataclass(slots=True)

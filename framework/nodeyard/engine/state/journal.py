@@ -38,7 +38,7 @@ class Alarm:
 class Journal:
     def __init__(self) -> None:
         self.wall = 0.0
-        """The wall clock, for records. No decision may read it."""
+        """The wall clock, for records and for the time of day. No deadline may use it."""
         self.actor: str | None = None
         """The token whose command is being carried out."""
         self.batch = Batch()

@@ -34,6 +34,8 @@ class Shape:
     """Whether the lease is for a stack member, whose placement is already decided."""
     tenant: str | None = None
     """Its tenant, if that has limits."""
+    ready_only: frozenset[str] = frozenset()
+    """The labels of which it takes no spare node that is still launching."""
 
     @property
     def takes_spares(self) -> bool:

@@ -38,6 +38,10 @@ class NodeStatus:
     refused_since: float | None = None
     """Since when every probe has found that it refuses the keys of the server's user."""
     ready_since: float = 0.0
+    phase_began: float = 0.0
+    """When the phase of its meter began."""
+    existed_at: float = -math.inf
+    """The latest sign that the instance existed. It is kept up only while it is being deleted."""
     probed_at: float = -math.inf
     """When it last passed a probe. It is reset when a lease is given the ready node."""
     failed_probes: int = 0

@@ -5,13 +5,33 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nodeyard.sdk import Amounts
+from nodeyard.util.schedule import Schedule
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class AutoReady:
+    target: float
+    max: int
+    take_booting: bool
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class WarmPool:
     min_ready: int = 0
+    schedule: Schedule | None = None
+    auto_ready: AutoReady | None = None
     max_ready_age: float | None = None
     description: str | None = None
+
+    def min_ready_at(self, wall: float) -> int:
+        scheduled = self.schedule.value_at(wall) if self.schedule else None
+        return self.min_ready if scheduled is None else scheduled
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class UsagePolicy:
+    days: int
+    max_size: float
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -159,6 +179,7 @@ class Policy:
     permanent: bool
     """False for a temporary server (a lone `nodeyard run`), which changes no cluster or image."""
     tenants: Mapping[str, TenantPolicy]
+    usage: UsagePolicy
     webhooks: Sequence[str] = ()
     runners: Mapping[str, RunnerPolicy] = field(default_factory=dict)
     """By the id of the pool."""

@@ -13,7 +13,8 @@ from nodeyard.engine.state.ledger import WHOLE, Charges, Ledger
 from nodeyard.engine.state.policy import ProviderPolicy
 from nodeyard.engine.state.spare_nodes import SpareNodes
 from nodeyard.engine.state.variants import LabelVariant, variants_of
-from nodeyard.model.records import Node, NodeState, ProviderRecord, Upload
+from nodeyard.model.image_records import Upload
+from nodeyard.model.records import Node, NodeState, ProviderRecord
 from nodeyard.sdk import Amounts, DriverError, Owner, Quota, add
 
 # Only one listing runs at a time. The other workers take over when a listing hangs.
@@ -65,6 +66,9 @@ class Orphan:
     sightings: int = 0
     misses: int = 0
     deletable: bool = False
+    last_seen: float = 0.0
+    counted_until: float | None = None
+    """Up to when the usage history has its time."""
 
 
 @dataclass(slots=True)

@@ -18,24 +18,24 @@ from nodeyard.engine.state.lease_queue import LeaseQueue
 from nodeyard.engine.state.ledger import Account
 from nodeyard.engine.state.node_status import IndexEntry, NodeStatus
 from nodeyard.engine.state.policy import Policy
+from nodeyard.engine.state.pool_sizes import PoolTable
 from nodeyard.engine.state.provider import Provider
 from nodeyard.engine.state.runners import RunnerTable
 from nodeyard.engine.state.stacks import Stack
 from nodeyard.engine.state.tenant_leases import TenantLeases
 from nodeyard.engine.state.timers import Slot, Timers
+from nodeyard.engine.state.usage import UsageTable
 from nodeyard.model.codec import key_for
 from nodeyard.model.ids import serial_of
+from nodeyard.model.image_records import ImageRecord, Upload, Version
 from nodeyard.model.records import (
     DEFAULT_TENANT,
-    ImageRecord,
     Lease,
     LeaseState,
     Node,
     NodeState,
     StackRecord,
     Term,
-    Upload,
-    Version,
     WebhookRecord,
 )
 from nodeyard.model.token_records import Token
@@ -68,6 +68,8 @@ class State:
         self.is_new_process = is_new_process
         """False if an earlier term of this process may have left calls and connections open."""
         self.now = 0.0
+        self.batch_time = 0.0
+        """When the latest batch began. Between batches, a reader may move `now` past it."""
         self.journal = Journal()
         self.dirty = Dirty()
         self.timers = Timers()
@@ -86,6 +88,8 @@ class State:
         self.uploads: dict[str, Upload] = {}
         self.jobs = JobTable()
         self.runners = RunnerTable()
+        self.usage = UsageTable()
+        self.pools = PoolTable()
         self.tokens: dict[str, Token] = {}
         """By identity, oldest first."""
         self.tokens_by_digest: dict[str, Token] = {}
@@ -124,7 +128,10 @@ class State:
         """During the grace period after a config change, the last serial issued before it."""
 
     def set_time(self, now: float, wall: float) -> None:
-        self.now, self.journal.wall = now, wall
+        self.now, self.batch_time, self.journal.wall = now, now, wall
+
+    def set_time_for_reading(self, now: float) -> None:
+        self.now = now
 
     def issue_id(self, kind: str) -> str:
         self.term.last += 1
@@ -301,6 +308,7 @@ class State:
         """Store a new or changed node, and bring the indexes up to date."""
         self.journal.save(node)
         self.index_node(node)
+        self.hooks.node_changed(self, node)
 
     def index_node(self, node: Node) -> None:
         provider = self.providers[node.provider]
@@ -341,6 +349,7 @@ class State:
             self.dirty.mark_allocation()
 
     def drop_node(self, node: Node) -> None:
+        self.hooks.node_gone(self, node)
         self.journal.drop(node)
         self.unconfirmed_holds.discard(node.id)
         self._reindex(node, None)

@@ -2,13 +2,16 @@
 
 import hashlib
 import json
+import math
 from dataclasses import fields
 
+from nodeyard.config.labels import LabelSettings
 from nodeyard.config.loading import ProviderConfig
 from nodeyard.config.plugins import overrides
 from nodeyard.config.runners import RunnerSettings
 from nodeyard.config.settings import Settings, TenantSettings
 from nodeyard.engine.state.policy import (
+    AutoReady,
     ClusterPolicy,
     ImagePolicy,
     PlacementPolicy,
@@ -17,8 +20,10 @@ from nodeyard.engine.state.policy import (
     ProviderPolicy,
     RunnerPolicy,
     TenantPolicy,
+    UsagePolicy,
     WarmPool,
 )
+from nodeyard.model.usage_totals import DAY
 from nodeyard.runtime.drivers.adapter import DriverAdapter
 from nodeyard.sdk import Driver, HostInventory, NodeDeleter, NodeLauncher, Options
 from nodeyard.util import limits
@@ -31,7 +36,7 @@ def engine_policy(
     pools = {label: WarmPool() for policy in providers.values() for label in policy.labels}
     if permanent:
         for label, pool in settings.labels.items():
-            pools[label] = WarmPool(**dict(pool))
+            pools[label] = _warm_pool(pool)
     leases = settings.leases
     return Policy(
         pools=pools,
@@ -42,11 +47,23 @@ def engine_policy(
         images={name: ImagePolicy(**dict(each)) for name, each in settings.images.items()},
         permanent=permanent,
         tenants={name: _tenant(each) for name, each in settings.tenants.items()},
+        usage=UsagePolicy(
+            days=math.ceil(settings.usage.keep / DAY), max_size=settings.usage.max_size
+        ),
         webhooks=tuple(settings.webhooks),
         runners={
             each.pool_id(name): _runners(name, each) for name, each in settings.runners.items()
         },
     )
+
+
+def _warm_pool(settings: LabelSettings) -> WarmPool:
+    schedule, auto = settings.schedule, settings.auto_ready
+    given = dict(settings)
+    given.update(
+        schedule=schedule and schedule.plain(), auto_ready=auto and AutoReady(**dict(auto))
+    )
+    return WarmPool(**given)
 
 
 def _runners(name: str, settings: RunnerSettings) -> RunnerPolicy:
@@ -102,9 +119,7 @@ def provider_policy(adapter: DriverAdapter, config: ProviderConfig) -> ProviderP
             adapter.inventory and overrides(type(adapter.inventory), HostInventory, "migrate")
         ),
         group_types=tuple(adapter.launcher.group_types),
-        admins_only=bool(
-            driver.admins_only if settings.admins_only is None else settings.admins_only
-        ),
+        admins_only=config.admins_only,
     )
 
 

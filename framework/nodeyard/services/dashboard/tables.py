@@ -12,7 +12,8 @@ from nodeyard.engine.explain.holders import Holders
 from nodeyard.engine.images import versions
 from nodeyard.engine.state import State
 from nodeyard.engine.state.lease_queue import Shape
-from nodeyard.model.records import Event, Lease, LeaseState, Node, NodeState, UploadState, Version
+from nodeyard.model.image_records import UploadState, Version
+from nodeyard.model.records import Event, Lease, LeaseState, Node, NodeState
 from nodeyard.services.dashboard.filters import ROWS, Filters, Json, metadata_pairs
 from nodeyard.services.images import version_view
 from nodeyard.services.leases import lease_view

@@ -2,12 +2,12 @@
 
 import pytest
 
-from nodeyard.cli.replay import Replay
+from nodeyard.cli.kept_input import KeptInput
 from nodeyard.util import limits
 
 
 def test_a_second_job_gets_all_of_the_input_and_the_first_reads_no_more():
-    replay = Replay(iter([b"a", b"b", b"c"]))
+    replay = KeptInput(iter([b"a", b"b", b"c"]))
     first = iter(replay)
     assert next(first) == b"a"
     assert replay.rewind()
@@ -17,7 +17,7 @@ def test_a_second_job_gets_all_of_the_input_and_the_first_reads_no_more():
 
 def test_input_past_the_limit_is_passed_on_but_cannot_be_sent_again(monkeypatch):
     monkeypatch.setattr(limits, "REPLAYED_INPUT_BYTES", 2)
-    replay = Replay(iter([b"a", b"b", b"c", b"d"]))
+    replay = KeptInput(iter([b"a", b"b", b"c", b"d"]))
     assert b"".join(replay) == b"abcd"
     assert not replay.rewind()
 
@@ -27,7 +27,7 @@ def test_a_broken_input_never_looks_complete():
         yield b"a"
         raise OSError("broken")
 
-    replay = Replay(source())
+    replay = KeptInput(source())
     for _ in range(2):
         with pytest.raises(OSError, match="broken"):
             list(replay)

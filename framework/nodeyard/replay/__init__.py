@@ -1,0 +1,1 @@
+"""Running a workload through the real engine, on a virtual clock and with no provider."""
