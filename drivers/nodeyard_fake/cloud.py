@@ -160,6 +160,7 @@ class FakeCloud(Scene):
                 variant=variant,
                 parent=image,
                 joins_at=now + behaviour.boot_time + behaviour.join_time if joins else None,
+                created_at=now,
                 listed_at=now + behaviour.listing_lag,
                 running_at=now + behaviour.boot_time,
                 fault=fault,
@@ -226,7 +227,7 @@ class FakeCloud(Scene):
                     self.change(thing_id, gone_at=self.now() + self.behaviour.delete_time)
                     self._changing[thing_id] = None
                 else:
-                    self._storage.remove(thing)
+                    self._remove(thing)
             self._reply(thing)
 
     def probe(self, server_id: str) -> bool:

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from nodeyard.sdk import Amounts, Clock, NotFound, add
 from nodeyard_fake.options import Behaviour, FakeHost
+from nodeyard_fake.server_log import ServerLog
 from nodeyard_fake.storage import GROUP, NOTICE, OUTAGE, SERVER, Storage, Thing
 
 
@@ -24,6 +25,7 @@ class Scene:
         self._epoch = clock.time() - clock.monotonic()
         self._lock = threading.RLock()
         self._storage = Storage(directory)
+        self._log = ServerLog(directory)
         self._serial = 0
         self._changing: dict[str, None] = {}
 
@@ -73,7 +75,7 @@ class Scene:
     def vanish(self, thing_id: str) -> None:
         """Remove an object without an API call, as if someone else had deleted it."""
         with self._lock:
-            self._storage.remove(self._find(thing_id))
+            self._remove(self._find(thing_id))
 
     def reclaim(self, server_id: str, after: float = 0, reason: str = "capacity is needed") -> None:
         """Give notice, and take the server back after this many seconds."""
@@ -106,6 +108,21 @@ class Scene:
             self._advance()
             return add(self._storage.used, self.behaviour.foreign)
 
+    def server_hours(self) -> float:
+        """Return how long all launched servers have existed so far, as a bill would."""
+        with self._lock:
+            running = {
+                each.id: self.now() - each.created_at
+                for each in self.things(SERVER)
+                if each.created_at
+            }
+            return sum((self._log.read() | running).values()) / 3600
+
+    def _remove(self, thing: Thing, at: float | None = None) -> None:
+        if thing.kind == SERVER and thing.created_at:
+            self._log.add(thing.id, thing.created_at, at or self.now())
+        self._storage.remove(thing)
+
     def _find(self, thing_id: str) -> Thing:
         if thing := self._storage.get(thing_id):
             return thing
@@ -116,14 +133,14 @@ class Scene:
             for notice in [each for each in self._storage if each.due_at is not None]:
                 server = self._storage.get(notice.parent or "")
                 if server and (notice.due_at or 0) <= self.now():
-                    self._storage.remove(server)
+                    self._remove(server, notice.due_at)
         for thing_id in [*self._changing]:
             thing = self._storage.get(thing_id)
             if thing is None or (thing.gone_at is None and not thing.moving_to):
                 del self._changing[thing_id]
             elif thing.gone_at is not None:
                 if thing.gone_at <= self.now() and not self.is_dead(thing.host):
-                    self._storage.remove(thing)
+                    self._remove(thing, thing.gone_at)
             elif (thing.moved_at or 0) <= self.now():
                 self._end_move(thing)
 

@@ -65,7 +65,7 @@ class Thing:
     published: bool = True
     """Whether an image may be booted."""
     created_at: float = 0.0
-    """When an image was made, for labels that boot the newest."""
+    """When a server or an image was made. A label can boot the newest image."""
     due_at: float | None = None
     """When a notice's server, which is its `parent`, is taken back."""
 

@@ -50,7 +50,10 @@ def _row(provider: Provider) -> output.Row:
 def _reason(provider: Provider) -> str | None:
     stale = provider.quota_error and f"its quota is stale: {provider.quota_error}"
     blocked = (label.reason for label in provider.labels.values() if label.reason)
-    return provider.reason or stale or next(blocked, None)
+    # Between two back-offs a label is not blocked, although its launches keep failing.
+    failures = ((name, label.last_failure) for name, label in provider.labels.items())
+    failed = (f"the last launch of {name} failed ({cause})" for name, cause in failures if cause)
+    return provider.reason or stale or next(blocked, None) or next(failed, None)
 
 
 @app.remote_command("list")

@@ -130,6 +130,7 @@ class ProviderLabel(_Response):
     cost: dict[str, float] | None
     quota: dict[str, Usage]
     reason: str | None
+    last_failure: str | None
 
 
 class Provider(_Response):

@@ -21,7 +21,7 @@ _NEVER = 1e12
 
 
 class StandIn:
-    """The engine does not poll it. Instead it asks for a listing whenever one would show news."""
+    """The engine does not poll it. Instead it sends a listing whenever one would show news."""
 
     def __init__(
         self,
@@ -30,10 +30,10 @@ class StandIn:
         workload: Workload,
         boot_time: float | None,
         agenda: Agenda,
-        ask_for_listing: Callable[[], None],
+        send_listing: Callable[[], None],
     ) -> None:
         self.name, self._config, self._workload = name, config.providers[name], workload
-        self._boot_time, self._agenda, self._ask_for_listing = boot_time, agenda, ask_for_listing
+        self._boot_time, self._agenda, self._send_listing = boot_time, agenda, send_listing
         driver = self._config.driver
         try:
             self._estimate = driver.estimate(self._config.options, self._config.labels)
@@ -88,14 +88,16 @@ class StandIn:
         known = (self._boot_time, measured, self._estimate.boot_time, _ASSUMED_BOOT_SECONDS)
         return next(each for each in known if each is not None)
 
+    def listing(self) -> calls.Observation:
+        ours, changed, self._changed = dict(self._instances), self._changed, []
+        return calls.Observation(
+            ours=ours, changed=changed, others={}, quota=self._quota, has_resources=False
+        )
+
     def perform(self, call: calls.AnyCall) -> object:
         match call:
             case calls.Observe():
-                changed, self._changed = self._changed, []
-                ours = dict(self._instances)
-                return calls.Observation(
-                    ours=ours, changed=changed, others={}, quota=self._quota, has_resources=False
-                )
+                return self.listing()
             case calls.Launch():
                 instance = Instance(
                     id=call.owner.node, state=State.STARTING, tags={"label": call.label}
@@ -121,7 +123,7 @@ class StandIn:
     def _boot(self, instance: Instance) -> None:
         if self._has(instance):
             self._put(replace(instance, state=State.RUNNING))
-            self._ask_for_listing()
+            self._send_listing()
 
     def _delete(self, instance: Instance) -> None:
         observed = self._instances.get(instance.id)
@@ -131,7 +133,7 @@ class StandIn:
         seconds = (self._estimate.delete_time if measured is None else measured) or 0.0
         if seconds:
             self._put(replace(instance, state=State.DELETING))
-            self._agenda.after(seconds, self._ask_for_listing)  # the last that it is billed for
+            self._agenda.after(seconds, self._send_listing)  # the last that it is billed for
             self._agenda.after(seconds + 1e-4, partial(self._vanish, instance))
         else:
             self._vanish(instance)
@@ -140,8 +142,8 @@ class StandIn:
         del self._instances[instance.id]
         self._changed.append(instance.id)
         # The engine frees its quota after two listings, and a real provider is polled for those.
-        for polls in (0.5, 1.5):
-            self._agenda.after(polls * self._poll_interval, self._ask_for_listing)
+        for _ in range(2):
+            self._agenda.after(1.5 * self._poll_interval, self._send_listing)
 
     def _measured(self, label: str) -> Iterator[Measured]:
         """Yield what is known of the label here, and then what is known of it anywhere."""

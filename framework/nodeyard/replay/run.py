@@ -7,8 +7,10 @@ from dataclasses import replace
 from functools import partial
 
 from nodeyard.config.loading import Config
-from nodeyard.engine.control import admin, batches, dispatch, recovery
+from nodeyard.engine.control import batches, dispatch, recovery
 from nodeyard.engine.leases import leases
+from nodeyard.engine.reconcile import instances
+from nodeyard.engine.state.calls import Observe
 from nodeyard.engine.state.errors import Refused
 from nodeyard.engine.state.journal import Batch
 from nodeyard.engine.state.policy import Policy, UsagePolicy
@@ -22,8 +24,6 @@ from nodeyard.replay.workload import Arrival, Workload
 from nodeyard.runtime.drivers.policies import engine_policy
 from nodeyard.util.text import listed, plural
 
-# A call takes a moment, and a listing must begin after a launch has ended to count as a miss.
-_CALL_SECONDS = 1e-6
 _NO_EXPIRY = 1e12
 _ARRIVALS_IN_PROGRESS = 500
 
@@ -62,6 +62,7 @@ class Replay:
         self.pool_sizes: defaultdict[str, list[tuple[float, int]]] = defaultdict(list)
         """For each label, each new size with its time."""
         self._arrived = 0
+        self._made_calls = False
         self._open: dict[str, Arrival] = {}
         self._blocks: dict[str, UsageBlock] = {}
         self._refused: list[Use] = []
@@ -76,6 +77,8 @@ class Replay:
             batches.begin(state, agenda.now, agenda.now)
             agenda.run_due()
             self._follow(batches.settle(state))
+            while self._has_more_to_do():
+                self._follow(batches.settle(state))
             if self._arrived >= shown + _ARRIVALS_IN_PROGRESS:
                 progress(shown := self._arrived)
             self.end = agenda.now
@@ -108,7 +111,16 @@ class Replay:
         return replace(policy, clusters={}, images={}, runners={}, webhooks=(), usage=usage)
 
     def _list(self, provider: str) -> None:
-        admin.ask_for_listing(self._state, provider)
+        state = self._state
+        call = Observe(
+            provider=provider,
+            installation=state.installation,
+            started=state.now,
+            with_resources=False,
+            refresh_quota=False,
+            previous=state.providers[provider].seen,
+        )
+        instances.finished(state, call, self._providers[provider].listing())
 
     def _arrive(self) -> None:
         arrivals, policy = self._workload.arrivals, self._state.policy
@@ -145,11 +157,18 @@ class Replay:
         if lease_id in self._open:
             leases.release(self._state, lease_id)
 
+    def _has_more_to_do(self) -> bool:
+        """Calls take no time. Their results need a batch of their own only if they start more."""
+        providers = self._state.providers.values()
+        is_queued = self._made_calls and any(
+            p.launches or any(p.queues.values()) for p in providers
+        )
+        return bool(self._state.dirty or is_queued)
+
     def _follow(self, batch: Batch) -> None:
-        agenda = self._agenda
+        agenda, self._made_calls = self._agenda, bool(batch.calls)
         for call in batch.calls:
-            result = self._providers[call.provider].perform(call)
-            agenda.after(_CALL_SECONDS, partial(dispatch.finished, self._state, call, result))
+            dispatch.finished(self._state, call, self._providers[call.provider].perform(call))
         for event in batch.events:
             if event.kind == "lease.active" and event.lease:
                 agenda.after(self._open[event.lease].duration, partial(self._release, event.lease))

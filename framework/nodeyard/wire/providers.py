@@ -40,6 +40,7 @@ class ProviderLabel(View):
     reason: str | None = Field(
         description="Why the label cannot be launched now, apart from a lack of capacity."
     )
+    last_failure: str | None = Field(description="Why its latest launch failed, if that is recent.")
 
 
 class Provider(View):

@@ -46,6 +46,8 @@ def add_routes(router: APIRouter, engine: EngineLoop, authenticator: Authenticat
         label: _Text = "",
         tenant: _Text = "",
         page: Annotated[int, Query(ge=1)] = 1,
+        period: _Text = "",
+        by: _Text = "",
         show: _Text = "",
         after: _Text = "",
         wait: Wait = 0,
@@ -55,6 +57,6 @@ def add_routes(router: APIRouter, engine: EngineLoop, authenticator: Authenticat
         if wait:
             await snapshots.wait_for_change(engine, after, wait)
             authenticator.identify(bearer(request.headers))  # the token may be revoked by now
-        filters = Filters(caller, search, state, provider, label, tenant, page)
-        body = to_json(snapshots.snapshot(engine, view, filters, show))
+        filters = Filters(caller, search, state, provider, label, tenant, page, period, by)
+        body = to_json(await snapshots.snapshot(engine, view, filters, show))
         return Response(body, headers=NO_STORE, media_type="application/json")

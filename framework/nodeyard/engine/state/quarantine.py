@@ -1,7 +1,6 @@
 """Records what the engine was working on when it hit a bug, so that only that is quarantined."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ContextDecorator
 
 IMAGES, WARM_POOLS, RUNNERS = "images", "warm pools", "runner pools"
 FEATURES = (IMAGES, WARM_POOLS, RUNNERS)
@@ -17,12 +16,17 @@ class Bug(Exception):
         """The records, features and commands that were being worked on, innermost first."""
 
 
-@contextmanager
-def blaming(subject: object) -> Iterator[None]:
-    try:
-        yield
-    except Bug as bug:
-        bug.subjects.append(subject)
-        raise
-    except Exception as error:
-        raise Bug(subject) from error
+class blaming(ContextDecorator):
+    """Turns an exception in its block into a Bug. A class, since a batch enters it many times."""
+
+    def __init__(self, subject: object) -> None:
+        self._subject = subject
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Bug):
+            error.subjects.append(self._subject)
+        elif isinstance(error, Exception):
+            raise Bug(self._subject) from error

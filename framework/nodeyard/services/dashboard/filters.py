@@ -40,6 +40,9 @@ class Filters:
     label: str = ""
     tenant: str = ""
     page: int = 1
+    period: str = ""
+    by: str = ""
+    """These two are for the usage view."""
 
     @cached_property
     def _terms(self) -> list[tuple[str, bool]]:

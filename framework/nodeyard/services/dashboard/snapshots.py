@@ -7,7 +7,7 @@ from nodeyard.engine.state import State
 from nodeyard.engine.state.errors import Refused
 from nodeyard.runtime.loop import ANY_CHANGE, EngineLoop
 from nodeyard.services import overview
-from nodeyard.services.dashboard import cards, details, hosts, jobs, runners, tables
+from nodeyard.services.dashboard import cards, details, hosts, jobs, runners, tables, usage
 from nodeyard.services.dashboard.filters import ROWS, Filters, Json
 from nodeyard.services.tokens import tenant_view, tenants_seen_by
 from nodeyard.util.text import quote, suggestion
@@ -48,8 +48,8 @@ VIEWS: dict[str, Callable[[State, Filters], Json]] = {
 
 
 def check_view(view: str) -> None:
-    if view not in VIEWS:
-        raise Refused("not-found", f"there is no view {quote(view)}{suggestion(view, VIEWS)}")
+    if view not in (names := (*VIEWS, usage.VIEW)):
+        raise Refused("not-found", f"there is no view {quote(view)}{suggestion(view, names)}")
 
 
 def poll_delay(cpu_seconds: float) -> float:
@@ -66,16 +66,18 @@ async def wait_for_change(engine: EngineLoop, mark: str, seconds: float) -> None
     await engine.wait_until(ANY_CHANGE, lambda state: _mark(state) != mark, seconds)
 
 
-def snapshot(engine: EngineLoop, view: str, filters: Filters, show: str) -> Json:
+async def snapshot(engine: EngineLoop, view: str, filters: Filters, show: str) -> Json:
+    # The usage view reads the store, so it comes first and the rest is of one later moment.
+    history = await usage.usage(engine, filters) if view == usage.VIEW else None
     began, state, caller = time.thread_time(), engine.coordinator.state_now(), filters.caller
     return {
         "view": view,
         "caller": {key: getattr(caller, key) for key in ("name", "role", "tenant", "sees_all")},
         "status": overview.status(state, caller),
         "tenants": tenants_seen_by(state, caller),
-        "content": VIEWS[view](state, filters),
+        "content": history or VIEWS[view](state, filters),
         "detail": details.detail(state, show, caller) if show else None,
         "mark": _mark(state),
         "now": format_time(engine.coordinator.clock.time()),
-        "rest": poll_delay(time.thread_time() - began),
+        "rest": _MAX_DELAY if history else poll_delay(time.thread_time() - began),
     }

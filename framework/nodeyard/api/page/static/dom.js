@@ -1,6 +1,6 @@
 // Creating elements, and updating the screen to match them. No string is ever read as markup.
 
-const SVG = new Set(["svg", "rect"]);
+const SVG = new Set(["svg", "g", "rect", "text", "title"]);
 // Control characters and direction overrides could make one text look like another.
 const UNSAFE = /[\u0000-\u001f\u007f-\u009f\u2028-\u202e\u2066-\u2069]/g;
 

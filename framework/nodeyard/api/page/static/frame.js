@@ -14,8 +14,9 @@ import { runners } from "./runners.js";
 import { stacks } from "./stacks.js";
 import { events, leases, nodes, queue } from "./tables.js";
 import { theme } from "./theme.js";
+import { usage } from "./usage.js";
 
-export const VIEWS = { overview, queue, leases, nodes, jobs, stacks, clusters, images, events, hosts, runners };
+export const VIEWS = { overview, queue, leases, nodes, jobs, stacks, clusters, images, events, hosts, runners, usage };
 const NOT_FOR_TENANTS = ["clusters", "hosts"];
 // The old rows stay for this long after a change of filter, so that typing does not flicker.
 const OLD_ROWS_MILLISECONDS = 1000;

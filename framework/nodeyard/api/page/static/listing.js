@@ -13,7 +13,7 @@ function choices(filter, status, tenants) {
   return status.providers.flatMap((each) => Object.keys(each.labels)).sort();
 }
 
-function select(filter, chosen, known) {
+export function select(filter, chosen, known) {
   const names = [...new Set([...known, chosen].filter(Boolean))];
   if (names.length < 2 && !chosen) return null;
   return h("select", { key: filter, "data-filter": filter, "aria-label": `Filter by ${filter}` },

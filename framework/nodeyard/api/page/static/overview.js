@@ -1,8 +1,8 @@
-// The first view: counts, alarms, providers, the front of the queue, tenants and recent events.
+// The first view: counts, alarms, providers, warm pools, the front of the queue, tenants and recent events.
 
 import { h } from "./dom.js";
 import { formatFor, number } from "./format.js";
-import { age, badge, bar, dim, empty, linked, more, section } from "./parts.js";
+import { age, badge, bar, dim, empty, linked, more, section, table } from "./parts.js";
 import { linkTo } from "./place.js";
 import { legend, meter, providerCard } from "./providers.js";
 import { eventTable, queueTable } from "./tables.js";
@@ -51,6 +51,13 @@ export function overview(snapshot) {
     section("Providers", legend(), providers.length
       ? h("div.grid", {}, providers.map((provider) => providerCard(provider, snapshot)))
       : empty("No providers", "Add one to the config, and send the server SIGHUP.")),
+    status.warm_pools.length > 0 && section("Warm pools", null, table("Warm pools", [
+      ["Label", (pool) => h("strong", {}, pool.label)],
+      ["Size", (pool) => number(pool.size), "figure"],
+      ["Ready", (pool) => number(pool.ready), "figure"],
+      ["Launching", (pool) => number(pool.launching), "figure"],
+      ["Why", (pool) => pool.reason, "prose"],
+    ], status.warm_pools, (pool) => pool.label)),
     section("Queue", depth > content.queue.length && all("queue", `All ${number(depth)}`),
       content.queue.length ? queueTable(content.queue, snapshot) : h("p.calm", {}, "No lease is waiting.")),
     content.tenants.length > 0 && section("Tenants", null,

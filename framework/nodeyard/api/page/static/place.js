@@ -1,7 +1,7 @@
 // Where the user is: the view, its filters and the open detail. All of it is in the URL's hash.
 
 export const FILTERS = ["search", "state", "provider", "label", "tenant"];
-const KEYS = [...FILTERS, "page", "show"];
+const KEYS = [...FILTERS, "period", "by", "page", "show"];
 
 export function here() {
   const [, view, query] = location.hash.match(/^#?([^?]*)\??(.*)$/s);
