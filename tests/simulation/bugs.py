@@ -7,6 +7,7 @@ from nodeyard.engine.images import uploads, verification
 from nodeyard.engine.jobs import access, jobs, retention
 from nodeyard.engine.leases import bounds, grants, launch, leases
 from nodeyard.engine.nodes import nodes, notices, rechecks
+from nodeyard.engine.pool_sizes import auto_ready
 from nodeyard.engine.reconcile import instances, orphans, renamed_providers, restore_guard
 from nodeyard.engine.runners import removal, scaling
 from nodeyard.engine.scheduler import allocator, fair_share
@@ -16,7 +17,10 @@ from nodeyard.engine.state.calls import Launch
 from nodeyard.engine.state.history import History
 from nodeyard.engine.state.hooks import Handler, Hook
 from nodeyard.engine.state.hosts import ProviderHosts
+from nodeyard.engine.state.journal import Journal
 from nodeyard.engine.state.ledger import Account, Ledger
+from nodeyard.engine.usage import meters
+from nodeyard.model.usage_records import UsageEntry
 from nodeyard.sdk import State, Survey
 from nodeyard.store import provenance
 from nodeyard.store.provenance import Trust
@@ -252,3 +256,17 @@ def a_runners_node_is_released_before_its_removal(patch):
 
 def runners_that_are_leaving_do_not_count(patch):
     patch.setattr(scaling, "places_taken", lambda state, pool: 0)
+
+
+def packed_usage_stays_among_the_entries(patch):
+    drop = Journal.drop
+    patch.setattr(Journal, "drop", lambda self, it: isinstance(it, UsageEntry) or drop(self, it))
+
+
+def a_restart_starts_the_meters_again(patch):
+    patch.setattr(meters, "_LONGEST_GAP", 0)
+
+
+def a_pool_that_sizes_itself_has_no_max(patch):
+    size_for = auto_ready.size_for
+    patch.setattr(auto_ready, "size_for", lambda a, auto, b: size_for(a, replace(auto, max=99), b))

@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 from nodeyard.engine.reconcile import instances
 from nodeyard.engine.state.errors import Refused
+from nodeyard.engine.usage import history
 from nodeyard.util import limits
 from tests.simulation import trace
 from tests.simulation.actions import Actions
@@ -28,6 +29,7 @@ from tests.simulation.checks.placement import FullHosts, StackRules
 from tests.simulation.checks.readiness import Readiness
 from tests.simulation.checks.runners import RunningBuilds
 from tests.simulation.checks.tenants import Bounds, FairTurns
+from tests.simulation.checks.usage import PoolSizes, Usage
 from tests.simulation.checks.work import ClusterWork, ImageUse
 from tests.simulation.faults import Faults
 from tests.simulation.flood import ENDED_LEASES, EVENTS_KEPT, Flood
@@ -39,6 +41,7 @@ from tests.simulation.server import Server, Unanswered
 from tests.simulation.settling import Settling
 from tests.simulation.witness import Witness
 from tests.simulation.world import World
+from tests.support import usage
 from tests.support.images import GOOD
 
 PROMISES = (
@@ -57,7 +60,11 @@ PROMISES = (
     FairTurns,
     Bounds,
 )
-CHECKS = (*PROMISES, FullHosts, StackRules, ClusterWork, ImageUse, Notices, Variants, RunningBuilds)
+CHECKS = (
+    *PROMISES,
+    *(FullHosts, StackRules, ClusterWork, ImageUse, Notices, Variants, RunningBuilds),
+    *(Usage, PoolSizes),
+)
 ACTIONS = 40
 _PAUSES = [0, 0, 0.015, 0.5, 3, 10, 20, 60]
 
@@ -86,14 +93,22 @@ class Outcome:
         )
 
 
-def run(seed, slices=True, jobs=True, flood=True, market=True, runners=True):
-    world, broken, message = World(seed, jobs, flood, market, runners), None, "all is well"
+def run(seed, slices=True, jobs=True, flood=True, market=True, runners=True, sizing=True):
+    world, broken, message = World(seed, jobs, flood, market, runners, sizing), None, "all is well"
     # Only a large fleet has its listings taken in slices, and these are small.
     size = patch.object(instances, "_CHUNK_SIZE", 1 if slices and seed % 2 else 1000)
     bounds = patch.multiple(limits, ENDED_LEASES=ENDED_LEASES, EVENTS_KEPT=EVENTS_KEPT)
     bounds = bounds if world.has("flood") else nullcontext()
-    with size, bounds, tempfile.TemporaryDirectory(prefix="nodeyard-simulation-") as directory:
+    blocks = patch.object(history, "ENTRIES_IN_BLOCK", 7)
+    with (
+        size,
+        bounds,
+        blocks,
+        tempfile.TemporaryDirectory(prefix="nodeyard-simulation-") as directory,
+    ):
         server = Server(Path(directory), world)
+        if world.has("sizing"):
+            usage.go_to(server, 23.8)  # midnight comes soon after the first pass over the meters
         try:
             _play(server)
         except Broken as failure:
@@ -151,6 +166,7 @@ def _play(server):
         server.run(rng.choice(_PAUSES))
         server.tell("stepped")
     Settling(server, witness, actions, faults, strangers).run()
+    server.tell("settled")
 
 
 def _attempt(server, action):

@@ -49,6 +49,9 @@ BUGS = {
     bugs.the_forge_alone_says_whether_a_runner_is_busy: ("runners", {"runners"}),
     bugs.a_runners_node_is_released_before_its_removal: ("runners", {"runners"}),
     bugs.runners_that_are_leaving_do_not_count: ("runners", {"runners"}),
+    bugs.packed_usage_stays_among_the_entries: ("usage", {"crashes"}),
+    bugs.a_restart_starts_the_meters_again: ("usage", {"crashes"}),
+    bugs.a_pool_that_sizes_itself_has_no_max: ("warm pools", {"sizing"}),
 }
 MOST_SEEDS = 60
 
@@ -60,7 +63,8 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
     worlds = map(World, range(10_000))
     seeds = (world.seed for world in worlds if needs <= {world.theme, *world.on})
     # These features change the course of a run, which could make a seed miss another bug.
-    play = partial(run, **{each: each in needs for each in ("jobs", "flood", "market", "runners")})
+    features = ("jobs", "flood", "market", "runners", "sizing")
+    play = partial(run, **{each: each in needs for each in features})
     with monkeypatch.context() as patch:
         bug(patch)
         outcomes = map(play, islice(seeds, MOST_SEEDS))

@@ -26,7 +26,7 @@ def test_each_theme_feature_and_fault_is_in_several_of_the_fixed_seeds():
     counts = Counter(name for world in map(World, SEEDS) for name in {world.theme, *world.on})
     assert [
         name
-        for name in (*THEMES, *FEATURES, "jobs", "market", "runners", *FAULTS)
+        for name in (*THEMES, *FEATURES, "jobs", "market", "runners", "sizing", *FAULTS)
         if counts[name] < 5
     ] == []
 

@@ -84,6 +84,7 @@ RULES = [
 LAUNCH_TIMEOUT, DELETE_TIMEOUT, DEAD_AFTER, QUEUE_TIMEOUT = 180, 240, 60, 600
 HEARTBEAT_SECONDS = 25
 _JOBS_SHARE, _FLOOD_SHARE, _MARKET_SHARE, _RUNNERS_SHARE = 0.25, 0.15, 0.25, 0.2
+_SIZING_SHARE = 0.25
 VARIANTS = {
     "spot": {"cores": 1, "list-price": 0.1},
     "on-demand": {"cores": 3, "list-price": 0.5},
@@ -93,7 +94,7 @@ RENAMED = "-renamed"
 
 
 class World:
-    def __init__(self, seed, jobs=True, flood=True, market=True, runners=True):
+    def __init__(self, seed, jobs=True, flood=True, market=True, runners=True, sizing=True):
         self.seed = seed
         self.random = rng = random.Random(seed)
         self.on = {name for name, share in (FEATURES | FAULTS).items() if rng.random() < share}
@@ -142,13 +143,22 @@ class World:
                 connect_timeout="1m",
             )
 
+        draw = random.Random(f"sizing {seed}")
+        if sizing and draw.random() < _SIZING_SHARE:
+            self.on.add("sizing")
+        period = {"start": "23:52", "end": "00:03", "min-ready": draw.choice([0, 2])}
+        self._sized_pool = {
+            "auto-ready": {"max": draw.choice([1, 3]), "take-booting": draw.random() < 0.3},
+            "schedule": {"time-zone": "UTC", "periods": [period]},
+        }
+
     def has(self, name):
         return name in self.on
 
     def describe(self):
         features, faults = (
             [name for name in kind if name in self.on]
-            for kind in ([*FEATURES, "jobs", "flood", "market", "runners"], FAULTS)
+            for kind in ([*FEATURES, "jobs", "flood", "market", "runners", "sizing"], FAULTS)
         )
         return f"theme: {self.theme}; features: {', '.join(features)}\nfaults: {', '.join(faults)}"
 
@@ -172,6 +182,8 @@ class World:
             config["images"] = {"ubuntu": self.image | {"providers": self.names}}
         if self.has("runners"):
             config["runners"] = {"ci": self.runner_pool}
+        if self.has("sizing"):
+            config["labels"]["small"] = self._sized_pool
         return config
 
     def renamed_config(self, names):

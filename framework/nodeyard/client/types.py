@@ -130,7 +130,7 @@ class ProviderLabel(_Response):
     cost: dict[str, float] | None
     quota: dict[str, Usage]
     reason: str | None
-    last_failure: str | None
+    last_failure: str | None = None
 
 
 class Provider(_Response):
@@ -170,7 +170,7 @@ class Status(_Response):
     leases: dict[str, int]
     nodes: dict[str, int]
     providers: list[Provider]
-    warm_pools: list[WarmPool]
+    warm_pools: list[WarmPool] = field(default_factory=list)
     alarms: list[Alarm]
 
 

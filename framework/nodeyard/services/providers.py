@@ -85,6 +85,7 @@ def provider_view(provider: Provider) -> wire.Provider:
                 "cost": provider.quota.costs.get(label),
                 "quota": usage_of(provider, label),
                 "reason": provider.block_reason(label),
+                "last_failure": str(last.error) if (last := provider.backoffs.get(label)) else None,
             }
             for label in provider.policy.labels
         },

@@ -30,6 +30,7 @@ class Check:
     command_started(name, process) a node starts a command; `name` is the node and the job's key
     losing(job_id)                 the follower is about to report that a job has no status
     stepped()                      an action, and the time after it, have passed
+    settled()                      the run has ended, and nothing is left
     """
 
     name = ""

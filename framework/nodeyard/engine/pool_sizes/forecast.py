@@ -18,21 +18,22 @@ _RECENT_SECONDS = HOUR
 _COMPARED_SECONDS, _CHANCE_NODES = 3 * HOUR, 10
 _BURST_MINUTES, _BURST_LEAST, _BURST_FACTOR = 5, 5, 3
 _GROUP_SECONDS, _GROUPS_KEPT, _GROUP_REPEATS = 60.0, 200, 3
+_SPIKE_FACTOR = 5
 _BOOT_WEIGHT, _ASSUMED_BOOT_SECONDS = 0.1, 60.0
 
 
 def note_request(arrivals: Arrivals, wall: float, nodes: int) -> None:
     demand, hour, minute = arrivals.demand, int(wall // HOUR), int(wall // 60)
-    _note_group(arrivals, wall, nodes)
+    counted = _note_group(arrivals, wall, nodes)
     if hour not in demand.hours:
         demand.hours = {h: n for h, n in demand.hours.items() if 0 < hour - h <= _HOURS_KEPT}
-    demand.hours[hour] = demand.hours.get(hour, 0) + nodes
-    demand.recent, demand.recent_at = _recent_nodes(demand, wall) + nodes, wall
+    demand.hours[hour] = demand.hours.get(hour, 0) + counted
+    demand.recent, demand.recent_at = _recent_nodes(demand, wall) + counted, wall
     if minute not in arrivals.minutes:
         for old in [each for each in arrivals.minutes if not 0 < minute - each <= _BURST_MINUTES]:
             del arrivals.minutes[old]
     arrivals.minutes[minute] += nodes
-    arrivals.came += nodes
+    arrivals.came += counted
 
 
 def note_boot(demand: Demand, seconds: float) -> None:
@@ -54,7 +55,7 @@ def make(arrivals: Arrivals, wall: float) -> Forecast:
         rate=lasting / 60 if is_burst else rate,
         usual=usual,
         recent=recent,
-        average=arrivals.average or recent,
+        average=max(arrivals.average, recent) if usual is None else arrivals.average or recent,
         is_burst=is_burst,
         group=_group_size(demand),
         boot_time=_boot_time(demand),
@@ -86,6 +87,8 @@ def _usual_rate(arrivals: Arrivals, wall: float) -> float | None:
         arrivals.usual_hour, arrivals.average = now, average / HOUR
         nearby = range(now - 1, now + 2)
         arrivals.usual = {h: _usual_nodes(demand, h, seen, average) / HOUR for h in nearby}
+    if len(seen) < 24:  # this time of day has not been seen yet
+        return None
     hour, part = divmod(wall / HOUR - 0.5, 1)
     return arrivals.usual[int(hour)] * (1 - part) + arrivals.usual[int(hour) + 1] * part
 
@@ -115,8 +118,11 @@ def _compare_with_usual(arrivals: Arrivals, wall: float, usual: float) -> float:
     return min((arrivals.came + _CHANCE_NODES) / (arrivals.due + _CHANCE_NODES), 1.0)
 
 
-def _note_group(arrivals: Arrivals, wall: float, nodes: int) -> None:
-    """Count the nodes that come together, beyond those that a steady stream would bring."""
+def _note_group(arrivals: Arrivals, wall: float, nodes: int) -> int:
+    """Count the nodes that come together, beyond those that a steady stream would bring.
+
+    Return how many of these nodes say something about the rate. The rest are part of a spike.
+    """
     demand = arrivals.demand
     window, age = min(_boot_time(demand), _GROUP_SECONDS), wall - arrivals.group_began
     if not (0 <= age < window and demand.groups):
@@ -128,6 +134,9 @@ def _note_group(arrivals: Arrivals, wall: float, nodes: int) -> None:
     arrivals.in_group += nodes
     beyond = math.floor(arrivals.in_group - arrivals.expected_in_group + 0.5)
     demand.groups[-1] = max(demand.groups[-1], nodes, beyond)
+    if beyond <= _SPIKE_FACTOR:
+        return nodes
+    return max(nodes - max(beyond - math.ceil(_SPIKE_FACTOR * _group_size(demand)), 0), 0)
 
 
 def _group_size(demand: Demand) -> float:

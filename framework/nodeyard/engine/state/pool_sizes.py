@@ -13,7 +13,7 @@ class Forecast:
 
     rate: float
     usual: float | None
-    """At this hour of the week. None until a whole hour has been seen."""
+    """At this hour of the week. None until a whole day has been seen."""
     recent: float
     average: float
     is_burst: bool
