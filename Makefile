@@ -5,7 +5,7 @@ PACKAGING := setup.cfg setup.py $(wildcard drivers/*/__init__.py)
 
 .PHONY: run soak soak-simulation soak-real test test-lab test-slow test-programs test-etcd test-kubernetes test-openstack test-qemu \
 	lane-of-large-labs lane-of-the-rest bench bench-speed bench-tenants bench-placement bench-jobs bench-images \
-	bench-runners bench-vms bench-web docs lint format compiled
+	bench-runners bench-usage bench-warm-pools bench-vms bench-web docs lint format compiled
 
 # Lease a node on this machine, run a command on it, and release it.
 run: $(VENV)/.installed
@@ -51,7 +51,7 @@ soak-simulation: compiled
 	$(BIN)/python -m tests.simulation --first $(FIRST_SEED) --seeds $(SEEDS) --processes $(PROCESSES)
 
 soak-real: compiled
-	KILLS=200 FUZZ_EXAMPLES=200 $(BIN)/pytest -qs tests/lab/faults/test_*.py tests/lab/faults/soak_days.py
+	KILLS=200 LOAD_SECONDS=240 FUZZ_EXAMPLES=200 $(BIN)/pytest -qs tests/lab/faults/test_*.py tests/lab/faults/soak_days.py
 
 # One at a time, since each wants the machine to itself.
 bench:
@@ -60,6 +60,8 @@ bench:
 	$(MAKE) bench-placement
 	$(MAKE) bench-jobs
 	$(MAKE) bench-runners
+	$(MAKE) bench-warm-pools
+	$(MAKE) bench-usage
 	$(MAKE) bench-images
 	$(MAKE) bench-vms
 	$(MAKE) bench-web
@@ -79,6 +81,12 @@ bench-jobs: compiled
 
 bench-runners: compiled
 	$(BIN)/python -m benchmarks.runners
+
+bench-warm-pools: compiled
+	$(BIN)/python -m benchmarks.warm_pools $(WORKLOAD)
+
+bench-usage: compiled
+	$(BIN)/python -m benchmarks.usage
 
 bench-images: compiled
 	$(BIN)/python -m benchmarks.image_upload

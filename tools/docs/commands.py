@@ -19,14 +19,16 @@ def update(page: str) -> str:
 
 
 def _rows(words: list[str], command: Any, context: Any) -> Iterator[Row]:
-    if hasattr(command, "commands"):
+    is_group = hasattr(command, "commands")
+    if not is_group or command.invoke_without_command:
+        pieces = [] if is_group else command.collect_usage_pieces(context)[1:]
+        arguments = [piece.strip("{}") for piece in pieces]
+        yield code_list([" ".join(words + arguments)]), one_line(command.help), _options(command)
+    if is_group:
         for name in command.list_commands(context):
             # Resolving a command imports it. Until then, its group holds only a placeholder.
             _, inner, _ = command.resolve_command(context, [name])
             yield from _rows([*words, name], inner, context)
-    else:
-        arguments = [piece.strip("{}") for piece in command.collect_usage_pieces(context)[1:]]
-        yield code_list([" ".join(words + arguments)]), one_line(command.help), _options(command)
 
 
 def _options(command: Any) -> str:

@@ -303,3 +303,12 @@ def test_the_history_is_bounded_in_memory_and_in_the_store(simulate, monkeypatch
     sim.restart()
     assert list(sim.state.journal.history.oldest_first(ADMIN)) == sim.events[-20:]
     assert sum(key.startswith("events/") for key in sim.store.items) == 20
+
+
+def test_a_reader_that_comes_first_after_a_stall_does_not_hide_it(simulate):
+    sim = simulate()
+    lease = sim.active(ttl=30)
+    sim.clock.advance(100)
+    sim.explain(lease)
+    sim.run(5)
+    assert sim.state_of(lease) == "active"

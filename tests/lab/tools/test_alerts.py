@@ -1,5 +1,6 @@
-"""The alert rules, under the real promtool and beside a real server's metrics."""
+"""The alert rules and the dashboard, under the real promtool and beside a real server."""
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -77,3 +78,22 @@ def test_a_real_server_has_every_metric_and_label_that_the_rules_name(yard):
     assert values("nodeyard_alarms", code="bad-config") == [1]
     assert values("nodeyard_provider_state", provider="bad", state="paused") == [1]
     assert values("nodeyard_longest_wait_seconds")[0] > 0
+
+
+def test_the_grafana_dashboard_has_valid_queries_on_metrics_that_a_server_has(promtool, yard):
+    panels = json.loads((ROOT / "etc/grafana/dashboard.json").read_text())["panels"]
+    queries = [target["expr"] for panel in panels for target in panel["targets"]]
+    rules = [{"record": "panel", "expr": re.sub(r"\$__\w+", "5m", each)} for each in queries]
+    (file := yard.directory / "rules.yaml").write_text(
+        json.dumps({"groups": [{"name": "a", "rules": rules}]})
+    )
+    call(promtool, "check", "rules", "--lint=none", file)
+
+    cloud = {"driver": "fake", "labels": {"small": {"price": 1}}, "limits": {"instances": 5}}
+    yard.configure({"cloud": cloud}).start().client.acquire("small")
+    families = text_string_to_metric_families(yard.http.get("/metrics").text)
+    labels = {sample.name: set(sample.labels) for family in families for sample in family.samples}
+    for query in queries:
+        known = set().union(*(labels[name] for name in re.findall(r"nodeyard_\w+", query)))
+        grouped = re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", query)))
+        assert {*grouped, *re.findall(r"(\w+)=~?\"", query)} <= known | {"job"}, query
