@@ -65,6 +65,8 @@ ROUTES = {
     "POST /v1/providers/{name}/pause": (ADMINS, None),
     "POST /v1/providers/{name}/resume": (ADMINS, None),
     "POST /v1/providers/{name}/purge": (ADMINS, {}),
+    "GET /v1/usage": (EVERYONE, None),
+    "GET /v1/usage/leases": (EVERYONE, None),
     "GET /v1/hosts": (OVERSEERS, None),
     "GET /v1/hosts/{name}": (OVERSEERS, None),
     "POST /v1/hosts/{name}/disable": (ADMINS, None),

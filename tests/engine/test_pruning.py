@@ -24,7 +24,9 @@ def reachable(root):
 def test_memory_and_the_store_stay_flat(simulate, monkeypatch):
     monkeypatch.setattr(limits, "EVENTS_KEPT", 25)
     monkeypatch.setattr(leases, "KEPT_SECONDS", 600)
-    yard = Stacks(simulate({"lab": lab(idle_poll_interval="10m")}, {"small": {"min-ready": 1}}))
+    # The details of usage grow up to a bound, which these rounds would take long to reach.
+    providers, sections = {"lab": lab(idle_poll_interval="10m")}, {"usage": {"max-size": "1B"}}
+    yard = Stacks(simulate(providers, {"small": {"min-ready": 1}}, sections=sections))
     sim = yard.sim
 
     def work(first, last):

@@ -7,10 +7,10 @@ import pkgutil
 import pytest
 
 from nodeyard import sdk, wire
-from nodeyard.client import types
+from nodeyard.client import types, usage_types
 from nodeyard.engine.stacks import drafts, members
 from nodeyard.engine.state import hosts
-from nodeyard.wire.base import Page, View
+from nodeyard.wire.base import View
 
 SHAPES = {
     name: value
@@ -21,15 +21,16 @@ SHAPES = {
 RESPONSES = {
     name: set(shape.model_fields)
     for name, shape in SHAPES.items()
-    if issubclass(shape, View) and shape is not View and not issubclass(shape, Page)
+    if issubclass(shape, View) and shape is not View and not name.endswith("Page")
 }
 
 
 def test_the_client_has_a_type_with_the_same_fields_for_every_response():
     client = {
         name: {field.name for field in dataclasses.fields(kind)} - {"json"}
-        for name, kind in vars(types).items()
-        if dataclasses.is_dataclass(kind) and kind.__module__ == types.__name__
+        for module in (types, usage_types)
+        for name, kind in vars(module).items()
+        if dataclasses.is_dataclass(kind) and kind.__module__ == module.__name__
     }
     assert client == RESPONSES | {
         "Connection": {field.name for field in dataclasses.fields(sdk.Connection)},

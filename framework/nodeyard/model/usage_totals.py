@@ -97,7 +97,7 @@ def clipped(use: NodeUse, since: float, until: float) -> NodeUse | None:
 
 def split(use: Use, step: float) -> Iterator[Use]:
     """Cut a node's use at each multiple of `step`. A lease counts whole, when it was asked for."""
-    if isinstance(use, LeaseUse):
+    if isinstance(use, LeaseUse) or use.time % step + sum(use.seconds.values()) <= step:
         yield use
         return
     for number in range(

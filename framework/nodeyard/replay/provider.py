@@ -143,7 +143,7 @@ class StandIn:
         self._changed.append(instance.id)
         # The engine frees its quota after two listings, and a real provider is polled for those.
         for _ in range(2):
-            self._agenda.after(1.5 * self._poll_interval, self._send_listing)
+            self._agenda.no_sooner(1.5 * self._poll_interval, self._send_listing)
 
     def _measured(self, label: str) -> Iterator[Measured]:
         """Yield what is known of the label here, and then what is known of it anywhere."""

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from nodeyard.config.loading import Config
 from nodeyard.engine.control import batches, dispatch, recovery
@@ -12,6 +13,7 @@ from nodeyard.engine.leases import leases
 from nodeyard.engine.reconcile import instances
 from nodeyard.engine.state.calls import Observe
 from nodeyard.engine.state.errors import Refused
+from nodeyard.engine.state.hooks import Hook
 from nodeyard.engine.state.journal import Batch
 from nodeyard.engine.state.policy import Policy, UsagePolicy
 from nodeyard.engine.usage import reading
@@ -59,6 +61,10 @@ class Replay:
             is_restored=False,
             is_new_process=True,
         )
+        # These hooks serve only the features that a replay does not run, and take much of its time.
+        unused = ("after_leases", "settled", "next_calls", "lease_changed")
+        empty: dict[str, Any] = dict.fromkeys(unused, Hook())
+        self._state.hooks = replace(self._state.hooks, **empty)
         self.pool_sizes: defaultdict[str, list[tuple[float, int]]] = defaultdict(list)
         """For each label, each new size with its time."""
         self._arrived = 0
@@ -82,7 +88,10 @@ class Replay:
             if self._arrived >= shown + _ARRIVALS_IN_PROGRESS:
                 progress(shown := self._arrived)
             self.end = agenda.now
-            agenda.now = max(min(agenda.next_due(), state.timers.next_due()), agenda.now)
+            # Freed quota matters at once only if something is waiting for it.
+            is_short = any(pool.is_short for pool in state.pools.sizes.values())
+            due = agenda.next_due(is_urgent=is_short or bool(state.queue.waiters))
+            agenda.now = max(min(due, state.timers.next_due()), agenda.now)
         progress(len(arrivals))
 
     def uses(self) -> Iterator[Use]:

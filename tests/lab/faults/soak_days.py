@@ -17,7 +17,9 @@ DAYS, LEASES_A_DAY = 6, 2880
 
 @pytest.mark.timeout(3600)
 def test_memory_and_the_store_file_stop_growing(simulate, tmp_path):
-    sim, sizes = simulate(start=False, idle_poll_interval="10m"), []
+    # The details of usage reach this bound on the second day.
+    sections = {"usage": {"max-size": "128KiB"}}
+    sim, sizes = simulate(start=False, idle_poll_interval="10m", sections=sections), []
     sim.checks.clear()
     with closing(SQLiteStore(tmp_path / "nodeyard.db")) as sim.store:
         sim.start()

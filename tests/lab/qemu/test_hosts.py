@@ -5,7 +5,7 @@ import gzip
 import os
 import re
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -162,7 +162,12 @@ def test_a_guest_cannot_fill_the_disk_through_its_console(yard, image, directory
     boot_sector_image(image, endless=True)
     (node,) = configure(yard).start().client.acquire("vm").nodes
     old = directory / "vms" / node.instance_id / "console.old"
-    eventually(lambda: old.exists() and old.with_suffix("").stat().st_size)
+
+    def is_written_again():
+        with suppress(FileNotFoundError):  # the file is missing for a moment in each rotation
+            return old.exists() and old.with_suffix("").stat().st_size
+
+    eventually(is_written_again)
     assert old.stat().st_size == 1 << 20
     assert set(console(yard, node).strip()) == {"A"}
 

@@ -40,7 +40,7 @@ def lease_created(state: State, lease: Lease) -> None:
             _learning(state, label), state.journal.wall, lease.request.nodes[label]
         )
         pool = state.pools.sizes[label]
-        if pool.forecast and state.now >= pool.sized_at + pool.forecast.boot_time / 2:
+        if pool.forecast and state.now >= pool.sized_at + min(pool.forecast.boot_time / 2, 60):
             _resize(state, label)
 
 
@@ -84,14 +84,17 @@ def _save(state: State, demand: Demand) -> None:
 
 
 def _tick(state: State) -> None:
-    """Runs on each minute of the wall clock, so a schedule also follows a clock that is set."""
+    """Runs by the wall clock, and often, so that a schedule also follows a clock that is set."""
     if WARM_POOLS in state.quarantined:
         return
     with blaming(WARM_POOLS):
         for label in state.policy.pools:
             _resize(state, label)
-    if any(pool.schedule or pool.auto_ready for pool in state.policy.pools.values()):
-        state.after(60.001 - state.journal.wall % 60, _TICK, _tick)
+    pools = state.policy.pools.values()
+    if any(pool.schedule or pool.auto_ready for pool in pools):
+        # Without new leases, a forecast changes only slowly.
+        period = 60 if any(pool.schedule for pool in pools) else 300
+        state.after(period - state.journal.wall % period + 0.001, _TICK, _tick)
 
 
 def _resize(state: State, label: str) -> None:

@@ -177,6 +177,8 @@ def _update_quota(state: State, provider: Provider, call: Observe, quota: Quota)
             return
         provider.quota_wanted_after = None
         poll_schedule.stop_awaiting(state, provider)
+    if quota is provider.quota:
+        return
     # During a config's grace period, leases that were too large for the old quota are still queued.
     may_fit_now = state.config_grace is not None and quota.limits != provider.quota.limits
     if not provider.quota_known or _costs(quota) != _costs(provider.quota) or may_fit_now:

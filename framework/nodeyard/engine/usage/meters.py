@@ -54,8 +54,9 @@ def node_changed(state: State, node: Node) -> None:
         is_launch = node.progress is Progress.SENT
         _start(state, node, Meter(phase=phase, since=state.journal.wall, is_launch=is_launch))
     elif meter.phase is not phase or meter.lease != node.lease:
-        use, following = use_of(state, node), Meter(phase=phase, since=state.journal.wall)
-        if use and (meter.lease != node.lease or phase in use.seconds):
+        following = Meter(phase=phase, since=state.journal.wall)
+        is_over = meter.lease != node.lease or phase in meter.earlier
+        if is_over and (use := use_of(state, node)):
             history.add(state, use)
         else:
             following.earlier, following.is_launch = _seconds(state, node, meter), meter.is_launch
