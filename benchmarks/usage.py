@@ -47,7 +47,13 @@ def add_day(day: int, leases: int, state: State) -> None:
                 payer=Payer(),
             ),
             node(time=asked, seconds={Phase.BUSY: busy, Phase.DELETING: 5.0}, payer=payer),
-            lease(time=asked, wait=boot * (rng.random() < 0.1), duration=busy, payer=payer),
+            lease(
+                time=asked,
+                wait=round(rng.expovariate(1), 3),
+                is_warm=True,
+                duration=busy,
+                payer=payer,
+            ),
         ):
             history.add(state, use)
 

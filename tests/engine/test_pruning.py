@@ -5,6 +5,7 @@ from collections import Counter
 from types import FunctionType, ModuleType
 
 from nodeyard.engine.leases import leases
+from nodeyard.engine.pool_sizes import forecast
 from nodeyard.util import limits
 from tests.support.stacks import Stacks, lab, stack
 
@@ -24,6 +25,7 @@ def reachable(root):
 def test_memory_and_the_store_stay_flat(simulate, monkeypatch):
     monkeypatch.setattr(limits, "EVENTS_KEPT", 25)
     monkeypatch.setattr(leases, "KEPT_SECONDS", 600)
+    monkeypatch.setattr(forecast, "_GROUPS_KEPT", 5)
     # The details of usage grow up to a bound, which these rounds would take long to reach.
     providers, sections = {"lab": lab(idle_poll_interval="10m")}, {"usage": {"max-size": "1B"}}
     yard = Stacks(simulate(providers, {"small": {"min-ready": 1}}, sections=sections))

@@ -21,7 +21,7 @@ SHAPES = {
 RESPONSES = {
     name: set(shape.model_fields)
     for name, shape in SHAPES.items()
-    if issubclass(shape, View) and shape is not View and not name.endswith("Page")
+    if issubclass(shape, View) and shape is not View and "next" not in shape.model_fields
 }
 
 

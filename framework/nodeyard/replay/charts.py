@@ -1,6 +1,7 @@
 """A page of charts that stands alone: it has no script, and loads nothing."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from html import escape
@@ -37,7 +38,8 @@ def page(title: str, results: Sequence[Result], rows: Sequence[Mapping[str, obje
     """`rows` make the table of figures above the charts."""
     step, since = results[0].step, results[0].since
     until = max(each.until for each in results)
-    times = [number * step for number in range(int(since // step), int(until // step) + 1)]
+    times = [number * step for number in range(int(since // step), round(until / step))]
+    times = times or [since // step * step]  # a last step that has hardly begun would only mislead
 
     def chart(heading: str, text: str, lines: Sequence[Line], shown: Callable[[float], str]) -> str:
         names = (
@@ -87,8 +89,8 @@ def _number(value: float) -> str:
 
 
 def _covered(result: Result, time: float) -> float:
-    """The first step may begin before the figures do."""
-    return min(result.step, max(time + result.step - result.since, 1.0))
+    """The first and the last step reach outside the period."""
+    return max(min(time + result.step, result.until) - max(time, result.since), 0.001)
 
 
 def _table(rows: Sequence[Mapping[str, object]]) -> str:
@@ -105,9 +107,9 @@ def _table(rows: Sequence[Mapping[str, object]]) -> str:
 
 
 def _mean_sizes(result: Result, times: Sequence[float]) -> Iterator[float]:
-    seconds = dict.fromkeys(times, 0.0)
+    seconds: defaultdict[float, float] = defaultdict(float)
     for changes in result.pool_sizes.values():
-        ends = [*(time for time, _ in changes[1:]), times[-1] + result.step]
+        ends = [*(time for time, _ in changes[1:]), result.until]
         for (start, size), end in zip(changes, ends, strict=True):
             at = max(start, result.since)
             while at < end:
@@ -123,7 +125,9 @@ def _svg(
 ) -> str:
     most = max((value or 0.0 for line in lines for value in line), default=0.0) or 1.0
     scale = 10.0 ** math.floor(math.log10(most / 4))
-    tick = next(each * scale for each in (1, 2, 2.5, 5, 10) if 4 * each * scale >= most - 1e-9)
+    tick = next(
+        each * scale for each in (1, 1.5, 2, 2.5, 3, 4, 6, 10) if 4 * each * scale >= most - 1e-9
+    )
     span = max(times[-1] - times[0], 1.0)
 
     def x(time: float) -> str:

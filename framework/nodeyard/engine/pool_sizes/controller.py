@@ -40,8 +40,10 @@ def lease_created(state: State, lease: Lease) -> None:
             _learning(state, label), state.journal.wall, lease.request.nodes[label]
         )
         pool = state.pools.sizes[label]
-        if pool.forecast and state.now >= pool.sized_at + min(pool.forecast.boot_time / 2, 60):
-            _resize(state, label)
+        if last := pool.forecast:
+            is_old = state.now >= pool.sized_at + min(last.boot_time / 2, 60)
+            if is_old or not last.rate:
+                _resize(state, label)
 
 
 def lease_served(state: State, lease: Lease) -> None:

@@ -7,7 +7,7 @@ const LABELS = 6;
 
 function roundedUp(most) {
   const scale = 10 ** Math.floor(Math.log10(most / LINES));
-  return LINES * scale * [1, 2, 2.5, 5, 10].find((each) => LINES * scale * each >= most * 0.9999);
+  return LINES * scale * [1, 1.5, 2, 2.5, 3, 4, 6, 10].find((each) => LINES * scale * each >= most * 0.9999);
 }
 
 /** Each column is { label, title, parts }, and each part is [class, amount], lowest first. */

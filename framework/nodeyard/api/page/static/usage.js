@@ -10,9 +10,11 @@ import { linkWith } from "./place.js";
 const PHASES = ["busy", "idle", "booting", "held", "deleting"];
 const GROUPS = ["tenant", "label", "provider", "token"];
 const DAY = 86400;
+const TWO_PLACES = { minimumFractionDigits: 2, maximumFractionDigits: 2 };
 
-const amount = (value) =>
-  value.toLocaleString("en", value < 1 ? { maximumSignificantDigits: 2 } : { maximumFractionDigits: value < 100 ? 2 : 0 });
+// A short trial still shows two significant digits.
+const amount = (value) => value.toLocaleString("en", value < 0.1 ? { maximumSignificantDigits: 2 } : TWO_PLACES);
+const level = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
 const share = (value) => (value === null ? "–" : `${number(Math.round(value * 1000) / 10)}%`);
 const wait = (seconds) => (seconds === null ? "–" : seconds < 10 ? `${number(seconds)}s` : duration(seconds));
 const hasPrice = (figures) => figures.unpriced_node_hours < figures.node_hours;
@@ -61,7 +63,7 @@ function charts(content) {
   return h("div.charts", { key: "charts" },
     chart("Node-hours",
       columns(hours, (each) => used.map((phase) => `${amount(each[`${phase}_node_hours`])} ${phase}`).join(", ")),
-      amount, used.map((phase) => [`phase-${phase}`, phase])),
+      level, used.map((phase) => [`phase-${phase}`, phase])),
     chart("Leases",
       columns(starts, (each) => `${number(each.leases)}, of which ${share(each.warm_share)} warm`),
       number, [["start-warm", "warm"], ["start-cold", "cold"], ["start-none", "unserved"]]),
@@ -72,7 +74,7 @@ function charts(content) {
     hasPrice(content.total) && chart("Cost",
       columns((each) => [["phase-busy", each.cost - each.idle_cost], ["phase-idle", each.idle_cost]],
         (each) => `${amount(each.cost)}, of which ${amount(each.idle_cost)} idle`),
-      amount, [["phase-busy", "not idle"], ["phase-idle", "idle"]]));
+      level, [["phase-busy", "not idle"], ["phase-idle", "idle"]]));
 }
 
 function groupTable({ by, groups, total }) {
