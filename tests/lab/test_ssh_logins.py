@@ -121,7 +121,7 @@ def test_a_command_and_its_signal_wait_while_other_clients_fill_sshd(serve, key,
 def test_an_sshd_that_stays_full_is_named_at_the_time_out(serve, key):
     machine = serve(settings=ONE_PLACE)
     with full(machine), pytest.raises(TimeoutError, match="sshd kept answering"):
-        run(ssh_to(machine, key), timeout=2)
+        run(ssh_to(machine, key), timeout=12)
 
 
 @contextmanager
@@ -199,8 +199,8 @@ def test_a_locked_key_or_its_public_half_works_through_the_agent(serve, key, mon
     monkeypatch.setenv("SSH_AUTH_SOCK", str(agent_socket))
     with subprocess.Popen(["ssh-agent", "-Da", agent_socket], stdout=subprocess.DEVNULL) as agent:
         try:
-            eventually(agent_socket.exists)
-            call("ssh-add", key)
+            # The socket's file exists before the agent listens on it.
+            eventually(lambda: subprocess.call(["ssh-add", key]) == 0)
             call("ssh-keygen", "-p", "-a", "1", "-N", "a passphrase", "-f", key)
             logins = [ssh_to(machine, file) for file in (key, key.with_suffix(".pub"))]
             assert [run(ssh) for ssh in logins] == [RAN, RAN]

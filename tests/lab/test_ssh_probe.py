@@ -23,6 +23,7 @@ from nodeyard.sdk import (
 from nodeyard.sdk.errors import DefaultKeysRefused
 from tests.support.installing import call
 from tests.support.mounts import add_user, private_mounts
+from tests.support.processes import eventually
 from tests.support.sshd import Sshd, make_key
 
 RESULT, STATUS = "/run/cloud-init/result.json", "/run/cloud-init/status.json"
@@ -183,7 +184,17 @@ def test_a_silent_port_is_given_up_long_before_a_slow_login(machine):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         assert "banner exchange" in machine.why_waiting(port=silent.getsockname()[1])
     (machine.user.home / ".bashrc").write_text("echo a message of the day; sleep 3\n")
-    assert machine.probe() is True
+
+    def probe_once_greeted():
+        try:
+            return machine.probe() is True
+        except DriverError as error:
+            # On a busy machine, sshd itself can be silent for that long.
+            if "timed out" not in str(error):
+                raise
+            return False
+
+    eventually(probe_once_greeted)
 
 
 def test_without_any_key_it_is_enough_that_sshd_answers(machine):

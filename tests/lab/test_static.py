@@ -1,7 +1,6 @@
 """The static driver, against real OpenSSH servers on loopback."""
 
 import os
-import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -170,7 +169,8 @@ def test_a_holder_who_removes_things_and_a_changed_config_do_not_defeat_the_clea
     assert shown.decode() == f"{node.connection.details['directory']} mine /nowhere\n"
 
     lab.configure({"m1": machine.machine(**{"authorized-keys": "elsewhere"})}).reload()
-    shutil.rmtree(machine.nodes.parent)
+    # In one step, since a check creates its lock file again in a directory that is being emptied.
+    machine.nodes.parent.rename(machine.home / "aside")
     client.release(lease.id)
     lab.until_empty()
     assert (is_running(daemon), machine.authorized_keys.read_text()) == (False, before)

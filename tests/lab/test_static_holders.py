@@ -251,7 +251,8 @@ def test_a_machine_that_has_lost_its_directory_serves_again_once_its_nodes_are_r
 ):
     client = lab.configure({"m1": machine.machine()}).start().client
     with client.lease("small"):
-        shutil.rmtree(machine.nodes.parent)
+        # In one step, since a check that saw it half removed would fail the node.
+        machine.nodes.parent.rename(machine.home / "aside")
         lab.alarm("the directory .nodeyard is missing")
     with client.lease("small", queue_timeout=PATIENCE) as lease:
         assert sh(lease, "echo served") == "served\n"

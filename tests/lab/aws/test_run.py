@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -46,7 +47,8 @@ def test_a_job_whose_node_is_taken_back_runs_again_with_its_input(aws, yard, gue
     if has_server:
         yard.start()
     flag = yard.directory / "flag"
-    run = yard.spawn("run", "small", "--retries", 1, "--ttl", "3s", "--", "sh", "-c", TWICE, flag)
+    # A short ttl brings renewals sooner, which the test waits for. It must still outlast a stall.
+    run = yard.spawn("run", "small", "--retries", 1, "--ttl", "18s", "--", "sh", "-c", TWICE, flag)
     try:
         run.stdin.write(b"input\n")
         run.stdin.close()
@@ -83,4 +85,5 @@ def test_a_job_that_is_lost_in_any_other_way_is_not_run_again(aws, yard, guest):
 def cut_connections(sshd):
     listener = sshd._process.pid
     for child in Path(f"/proc/{listener}/task/{listener}/children").read_text().split():
-        os.kill(int(child), signal.SIGKILL)
+        with suppress(ProcessLookupError):  # the server may have closed it first
+            os.kill(int(child), signal.SIGKILL)

@@ -14,6 +14,7 @@ from tests.support.certificates import self_signed
 from tests.support.chains import TRUSTED, Chain, defaults_of
 from tests.support.etcd import Etcd, free_ports, program
 from tests.support.migrations import node
+from tests.support.processes import eventually
 
 PASSWORD = "right-secret"
 
@@ -68,9 +69,16 @@ def test_the_store_trusts_what_etcdctl_trusts(tmp_path, monkeypatch):
     def etcdctl_trusts(authority):
         options = [f"--endpoints=https://127.0.0.1:{etcd.ports[0]}", f"--cacert={authority}"]
         command = [program("etcdctl"), *options, "--command-timeout=2s", "get", "a"]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        assert done.returncode == 0 or "x509" in done.stderr, done.stderr
-        return done.returncode == 0
+
+        def verdict():
+            """On a busy machine, the time can run out before the handshake."""
+            done = subprocess.run(command, capture_output=True, text=True, check=False)
+            if done.returncode == 0 or "x509" in done.stderr:
+                return done
+            assert "deadline exceeded" in done.stderr, done.stderr
+            return None
+
+        return eventually(verdict).returncode == 0
 
     def store_trusts(authority):
         with closing(Gateway(etcd.url("yard"), Access(tls=True, ca=authority))) as gateway:

@@ -47,7 +47,8 @@ def test_a_vm_outlives_the_server_and_leaves_nothing(yard, image, directory, mon
     original = image.read_bytes()
     lease = configure(yard).start().client.acquire("vm")
     eventually(lambda: "A" * 4 in console(yard, lease.nodes[0]))
-    running = processes_in(directory)
+    # Each survey runs in `directory` itself for a moment.
+    running = processes_in(directory / "vms") | processes_in(directory / "networks")
     assert "qemu-system-x86" in running.values()
     assert not any(b"CLOUD_" in Path(f"/proc/{pid}/environ").read_bytes() for pid in running)
 

@@ -61,9 +61,9 @@ def test_a_hold_shows_its_end_before_and_after(yard, visit):
     page.get_by_label("Reason").fill("a core dump")
     button(page, "Hold node").click()
     expect(dialog).to_be_hidden()
+    told = page.get_by_role("status").text_content()  # read first, since a notice fades
     end = as_shown(page, client.get_node(node.id).hold)
-    told = f"Node {node.id} is held until {end}, 1h 30m from now."
-    expect(page.get_by_role("status")).to_have_text(told)
+    assert told == f"Node {node.id} is held until {end}, 1h 30m from now."
 
 
 @pytest.mark.parametrize(

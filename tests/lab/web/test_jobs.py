@@ -198,16 +198,15 @@ def test_a_huge_log_shows_its_end_and_follows_it_unless_scrolled_up(server, shel
 
 
 def test_closing_the_panel_stops_the_polling(server, shell, visit, page):
-    job, asked, aborted = shell(), log_requests(page), []
-    page.on("requestfailed", partial(aborted.append))  # Playwright takes no built-in method
+    job, asked = shell(), log_requests(page)
     with page.expect_request(re.compile(r"/log\?.*wait=25")) as waiting:
         visit(server, f"jobs?show={job.id}")
-    page.keyboard.press("Escape")
+    with page.expect_event("requestfailed", lambda request: request is waiting.value):
+        page.keyboard.press("Escape")
     expect(page.locator("aside")).to_have_count(0)
     job.run("echo unseen")
     page.wait_for_timeout(1200)
     assert asked[-1] is waiting.value
-    assert waiting.value in aborted
 
 
 def test_cancel_asks_first_and_says_that_the_lease_goes_too(server, shell, visit):
