@@ -133,4 +133,4 @@ def test_a_failing_disk_gives_503_and_loses_nothing(yard):
         retried = client.acquire("small", key="unlucky")
         assert [lease.id for lease in client.leases(states=["active"])] == [kept.id, retried.id]
     assert len(yard.instances()) == 2
-    assert "cannot use the store" in yard.log
+    eventually(lambda: "cannot use the store" in yard.log)

@@ -58,15 +58,17 @@ def test_a_token_outlives_a_crash_and_is_kept_only_as_a_hash(yard):
     yard.fake().start()
     kept, revoked = (token(yard, name, tenant="any") for name in ("kept", "revoked"))
     assert kept.lease()["tenant"] == "any"
+    # A thread writes the log, and a kill loses the lines that it has not reached.
+    eventually(lambda: re.search(r"lease.pending .* actor=kept", yard.log))
     yard.http.delete("/v1/tokens/revoked").raise_for_status()
     yard.kill()
     yard.restart()
     assert kept("GET", "/v1/whoami").json()["name"] == "kept"
     assert revoked("GET", "/v1/whoami").status_code == 401
+    assert kept.token not in yard.http.get("/v1/tokens").text
+    yard.kill()  # a running server renames files
     written = [path.read_bytes() for path in yard.directory.rglob("*") if path.is_file()]
     assert not any(kept.token[3:].encode() in each for each in written)
-    assert kept.token not in yard.http.get("/v1/tokens").text
-    assert re.search(r"lease.pending .* actor=kept", yard.log)
 
 
 def test_a_token_expires(team):

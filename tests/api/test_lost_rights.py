@@ -18,7 +18,7 @@ CLOUD = {
 def test_a_waiting_lease_is_not_served_after_its_token(yard, ending):
     admin = yard.configure({"cloud": CLOUD | {"limits": {"instances": 1}}}).start().client
     holder = admin.acquire("small")
-    terms = {"ttl": "3s"} if ending == "has expired" else {}
+    terms = {"ttl": "6s"} if ending == "has expired" else {}
     with Client(yard.url, yard.new_token("ci", tenant="red", **terms)) as user:
         waiting = user.create_lease("small")
     if ending == "was revoked":

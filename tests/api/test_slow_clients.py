@@ -19,7 +19,8 @@ class Crowd:
         self.server, self._opened = server, opened
         self.holder = server.client.acquire("small")
         self.pending = server.client.create_lease("small").id
-        self.http = opened.enter_context(httpx.Client(base_url=server.url, trust_env=False))
+        http = httpx.Client(base_url=server.url, trust_env=False, timeout=PATIENCE)
+        self.http = opened.enter_context(http)
         self.http.headers["Authorization"] = f"Bearer {server.token}"
 
     def connect(self):

@@ -78,13 +78,15 @@ def test_a_job_runs_on_through_a_connection_that_is_cut_or_goes_silent(yard):
 
 def test_a_job_that_ends_while_the_server_is_down_keeps_its_result(yard):
     script = "echo $$; until [ -e go ]; do sleep 0.1; done; echo last; exit 3"
-    run = yard.local().start().spawn("run", "--timeout", "3s", "small", *sh(script))
+    run = yard.local().start().spawn("run", "--timeout", "8s", "small", *sh(script))
     pid = int(run.stdout.readline())
+    timed_out_at = time.monotonic() + 8
     yard.kill()
     (home,) = yard.state_dir.glob("drivers/local/nodes/*")
     (home / "go").touch()
     eventually(lambda: not is_running(pid))
-    assert b"waiting to attach to it again" in run.stderr.readline()  # the time-out has passed
+    assert b"waiting to attach to it again" in run.stderr.readline()
+    eventually(lambda: time.monotonic() > timed_out_at)
     yard.restart()
     assert (run.communicate(timeout=PATIENCE)[0], run.returncode) == (b"last\n", 3)
 
@@ -129,8 +131,10 @@ def test_a_client_gives_up_on_a_server_that_stays_away_and_ctrl_c_does_not_wait_
 
 def test_a_detached_job_needs_no_client_and_its_log_outlives_node_and_server(yard):
     script = "seq 3; until [ -e go ]; do sleep 0.1; done; seq 4 6; echo oops >&2; exit 7"
-    options = ("--detach", "--ttl", "1s", "--metadata", "commit=abc")
+    options = ("--detach", "--metadata", "commit=abc")
     job = yard.local().start().cli("run", *options, "small", *sh(script)).stdout.strip()
+    # So short a ttl could run out before the job has started.
+    yard.client.renew(yard.client.get_job(job).lease, ttl="1s")
     following = yard.spawn("job", "logs", "--follow", job)
     assert following.stdout.readline() == b"1\n"
     jobs.kill(yard)

@@ -22,10 +22,10 @@ def test_the_user_of_a_shell_is_told_before_the_lease_ends_and_then_why(yard):
     client.acquire("small", name="mybox")
     with jobs.in_terminal(yard, "node", "shell", "mybox") as screen:
         eventually(screen.is_raw)
-        client.renew("mybox", ttl="4s")
+        client.renew("mybox", ttl="10s")  # the warning can come only in its second half
         screen.expect("lease mybox expires in ")
         screen.expect("to keep it, run: nodeyard lease renew mybox")
-        screen.expect("has expired: it was not renewed within its ttl of 4s")
+        screen.expect("has expired: it was not renewed within its ttl of 10s")
         assert (screen.process.wait(PATIENCE), screen.is_raw()) == (125, False)
 
 

@@ -117,9 +117,14 @@ def copy(yard, tmp_path_factory):
         yield sandbox(place, yard.directory)
 
 
+def copy_while_served(yard, copy):
+    """Drafts are left out, since the server may rename one between the listing and the copy."""
+    shutil.copytree(yard.state_dir, copy.state_dir, ignore=shutil.ignore_patterns("*.new"))
+
+
 def test_a_copy_touches_nothing_until_it_is_promoted(yard, copy):
     lease = sandbox(yard, yard.directory).start().client.acquire("small")
-    shutil.copytree(yard.state_dir, copy.state_dir)
+    copy_while_served(yard, copy)
     for _ in range(2):
         with pytest.raises(APIError, match="nodeyard store promote") as refusal:
             copy.start().client.release(lease.id)
@@ -139,7 +144,7 @@ def test_a_copy_touches_nothing_until_it_is_promoted(yard, copy):
 
 def test_a_copy_and_its_original_are_never_both_real(yard, copy):
     sandbox(yard, yard.directory).start().client.acquire("small")
-    shutil.copytree(yard.state_dir, copy.state_dir)
+    copy_while_served(yard, copy)
     for _ in range(2):
         assert "still running on the original" in copy.cli("store", "promote", status=1).stderr
     assert alarms(copy.start()) == {"store-copy"}
@@ -197,8 +202,9 @@ def test_a_server_whose_state_directory_is_deleted_acknowledges_nothing_more(yar
     shutil.rmtree(yard.state_dir)
     assert yard.http.post("/v1/leases", json={"nodes": {"small": 1}}).status_code == 503
     assert yard.http.get("/healthz").status_code == 503
-    (rescued,) = re.findall(r"its records are saved in (\S+):", yard.log)
-    assert re.search("refusing requests because the store cannot be used: .* deleted", yard.log)
+    refusal = "refusing requests because the store cannot be used: .* deleted"
+    eventually(lambda: re.search(refusal, yard.log))
+    (rescued,) = eventually(lambda: re.findall(r"its records are saved in (\S+):", yard.log))
     stop(yard)
 
     yard.cli("store", "import", "--current", Path(rescued))

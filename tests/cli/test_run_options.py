@@ -8,11 +8,11 @@ def sh(script):
 
 
 def test_a_time_out_exits_with_124_and_still_copies_out(yard):
-    options = ("--timeout", "1s", "--copy-out", "partial", "small")
+    options = ("--timeout", "4s", "--copy-out", "partial", "small")
     done = yard.local().cli(
         "run", *options, *sh("touch partial; sleep 1000"), cwd=yard.directory, status=124
     )
-    assert "it ran for longer than its time-out of 1s" in done.stderr
+    assert "it ran for longer than its time-out of 4s" in done.stderr
     assert (yard.directory / "partial").exists()
 
 

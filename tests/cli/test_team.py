@@ -55,6 +55,15 @@ def sshd(yard):
     machine.stop()
 
 
+@pytest.fixture
+def port():
+    """It stays bound, so that nothing else is given it. The server can still listen on it."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
 def with_stand_ins(text, sshd, port):
     config = YAML(typ="safe").load(text) | {"listen": f"127.0.0.1:{port}"}
     providers = config["providers"]
@@ -67,11 +76,9 @@ def with_stand_ins(text, sshd, port):
     return json.dumps(config)
 
 
-def test_the_week_goes_as_the_page_says(yard, sshd):
+def test_the_week_goes_as_the_page_says(yard, sshd, port):
     set_up, tokens, image, lease, job, debug, host, pause, export, restore = blocks_of(PAGE, "sh")
     (config,) = blocks_of(PAGE, "yaml")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     reader = Reader(yard, port)
 
     yard.config.write_text(config)

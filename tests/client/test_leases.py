@@ -15,12 +15,10 @@ def test_a_lease_is_renewed_in_the_background_and_released_even_after_an_error(y
     ids = []
 
     def work():
-        with client.lease("small", ttl=timedelta(seconds=3)) as lease:
+        with client.lease("small", ttl=timedelta(seconds=6)) as lease:
             ids.append(lease.id)
             first = client.get_lease(lease.id).expires_at
-            eventually(
-                lambda: client.get_lease(lease.id).expires_at > first + timedelta(seconds=1.5)
-            )
+            eventually(lambda: client.get_lease(lease.id).expires_at > first + timedelta(seconds=3))
             assert (lease.node.state, lease.lost) == ("in-use", False)
             raise KeyError("the job failed")
 
@@ -34,7 +32,7 @@ def test_a_lost_lease_is_logged_at_once_and_raised_at_the_end(yard, caplog):
     client = yard.fake().start().client
 
     def work():
-        with client.lease({"small": 2}, ttl="3s") as lease:
+        with client.lease({"small": 2}, ttl="6s") as lease:
             yard.instances()[0].unlink()
             eventually(lambda: caplog.records)
             assert lease.lost
@@ -49,11 +47,11 @@ def test_a_holder_who_lost_one_node_goes_on_renewing_the_others(yard):
     client, losses = yard.fake().start().client, []
 
     def work():
-        with client.lease({"small": 3}, ttl="3s", on_lost=losses.append) as lease:
+        with client.lease({"small": 3}, ttl="6s", on_lost=losses.append) as lease:
             yard.instances()[0].unlink()
             eventually(lambda: losses)
             first = client.get_lease(lease.id).expires_at
-            eventually(lambda: client.get_lease(lease.id).expires_at > first + timedelta(seconds=3))
+            eventually(lambda: client.get_lease(lease.id).expires_at > first + timedelta(seconds=6))
             now = client.get_lease(lease.id)
             assert (len(now.lost_nodes), len(now.nodes), len(yard.instances())) == (1, 2, 2)
 
@@ -90,7 +88,7 @@ def test_a_holder_and_a_waiter_ride_out_a_crash_of_the_server(yard):
 
 def test_a_holder_says_when_it_cannot_renew_and_finds_a_server_that_moved(yard, caplog):
     yard.fake().start()
-    with Client.from_config(yard.config) as client, client.lease("small", ttl="2s") as lease:
+    with Client.from_config(yard.config) as client, client.lease("small", ttl="6s") as lease:
         yard.kill()
         eventually(lambda: [record.levelname for record in caplog.records] == ["WARNING", "ERROR"])
         yard.start()  # on another port

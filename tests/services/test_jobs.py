@@ -14,6 +14,8 @@ from nodeyard.util import limits
 from tests.support.processes import eventually, is_running
 from tests.support.teams import as_a_user
 
+UNTIL_GO = "until [ -e go ]; do sleep 0.1; done"
+
 
 def sh(script):
     return ["sh", "-c", script]
@@ -22,6 +24,12 @@ def sh(script):
 def spool_of(yard):
     (directory,) = yard.state_dir.glob("drivers/local/spools/*/.nodeyard-job-*")
     return directory
+
+
+def let_go(yard):
+    """End the command's wait in UNTIL_GO."""
+    (home,) = yard.state_dir.glob("drivers/local/nodes/*")
+    (home / "go").touch()
 
 
 def log_of(client, job, **how):
@@ -79,7 +87,7 @@ def test_a_job_waits_while_nobody_reads_its_output_and_loses_none(served, node):
 
 
 def test_input_that_nobody_reads_does_not_pile_up_on_the_node(served, node):
-    size, script = 40_000_000, "until [ -e go ]; do sleep 0.1; done; sha256sum"
+    size, script = 40_000_000, f"{UNTIL_GO}; sha256sum"
     result = []
     job = threading.Thread(
         target=lambda: result.append(served.client.run(node, sh(script), input=bytes(size)))
@@ -111,15 +119,19 @@ def test_closing_a_process_kills_its_job_and_removes_its_files(served, node):
     ],
 )
 def test_a_job_whose_supervisor_is_harmed_is_no_success(served, node, sabotage, cause):
-    with pytest.raises(APIError, match=cause):
-        served.client.run(node, sh(f"sleep 0.3; {sabotage}"))
+    with served.client.start(node, sh(f"echo up; {UNTIL_GO}; {sabotage}")) as process:
+        output = process.output()
+        next(output)  # the supervisor is at work, and the server follows it
+        let_go(served)
+        with pytest.raises(APIError, match=cause):
+            list(output)
     (job,) = served.client.jobs(node=node)
     assert (job.state, job.status) == ("lost", 125)
 
 
 def test_a_time_out_gives_124_even_if_the_command_exits_with_0(served, node):
     script = "trap 'echo bye; exit 0' TERM; while :; do sleep 0.1; done"
-    result = served.client.run(node, sh(script), timeout=1)
+    result = served.client.run(node, sh(script), timeout=4)
     assert (result.status, result.stdout) == (124, b"bye\n")
 
 
@@ -133,10 +145,12 @@ def test_a_cancelled_job_tells_its_client_why(served, node):
 
 def test_a_detached_job_releases_its_node_and_leaves_a_log_with_the_gap_marked(served):
     client = served.client
-    with client.lease("small", ttl="1s") as lease:
-        job = lease.detach(sh("sleep 2.5; seq 1000000; echo oops >&2; exit 7"))
+    with client.lease("small") as lease:
+        job = lease.detach(sh(f"{UNTIL_GO}; sleep 2.5; seq 1000000; echo oops >&2; exit 7"))
+    client.renew(lease.id, ttl="1s")  # so short a ttl could run out before the job has started
     assert client.get_lease(lease.id).expires_at is None
     assert "A detached job keeps it" in " ".join(client.explain(lease.id).details)
+    let_go(served)
     assert client.wait_for_job(job.id).status == 7
     eventually(lambda: not served.local_files())
     assert client.get_lease(lease.id).state == "released"

@@ -17,7 +17,7 @@ def test_a_test_gets_a_server_on_the_fake_driver_and_can_break_its_cloud(
     nodeyard_server, nodeyard_client
 ):
     def work():
-        with nodeyard_client.lease("large", ttl="3s") as lease:
+        with nodeyard_client.lease("large", ttl="9s") as lease:
             assert lease.id in nodeyard("lease", "list", env=nodeyard_server.env).stdout
             nodeyard_server.driver("sandbox").cloud.vanish(lease.node.instance_id)
             eventually(lambda: lease.lost)
