@@ -20,6 +20,8 @@ from tests.support.certificates import self_signed
 from tests.support.processes import Yard, eventually
 from tests.support.stacks import stack
 
+pytestmark = pytest.mark.slow
+
 PROVIDERS = {
     "cloud": {"driver": "fake", "labels": {"small": {}, "large": {}}},
     "here": {"driver": "local", "labels": {"shell": {}}},

@@ -6,6 +6,8 @@ from nodeyard.client import APIError, Client
 from tests.support.processes import eventually
 from tests.support.stacks import stack
 
+pytestmark = pytest.mark.slow
+
 CLOUD = {
     "driver": "fake",
     "options": {"directory": "cloud"},

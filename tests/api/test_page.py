@@ -14,6 +14,8 @@ from nodeyard.services.dashboard.snapshots import VIEWS, poll_delay
 from nodeyard.util import units
 from tests.support.processes import Yard, eventually
 
+pytestmark = pytest.mark.slow
+
 FILES = {each.name: each for each in (resources.files("nodeyard.api.page") / "static").iterdir()}
 NO_TOKEN = {"Authorization": ""}
 HOSTS = {f"h{n}": {"capacity": {"cores": 100, "memory": "100GiB"}} for n in (1, 2)}

@@ -14,6 +14,8 @@ from nodeyard.testing import Server
 from tests.support.processes import PATIENCE
 from tests.support.stacks import lab, stack
 
+pytestmark = pytest.mark.slow
+
 TOKENS = {
     "other-admin": {"role": "admin"},
     "overseer": {"role": "viewer"},

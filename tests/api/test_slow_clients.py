@@ -11,6 +11,8 @@ from nodeyard.testing import Server
 from nodeyard.util import limits
 from tests.support.processes import PATIENCE, eventually
 
+pytestmark = pytest.mark.slow
+
 FULL = {"driver": "fake", "limits": {"instances": 1}, "labels": {"small": {}}}
 
 

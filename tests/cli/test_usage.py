@@ -99,6 +99,6 @@ def test_replay_compares_configs_and_refuses_bad_input(tmp_path):
     drawn = replay("--html")
     assert drawn.stdout.startswith("<!doctype html>")
     assert "is taken as 3m" in drawn.stderr
-    assert "would overwrite" in replay("--html", "w.csv", status=2).stderr
+    assert "only a plain .html file" in replay("--html", "w.csv", status=2).stderr
     assert "--skip leaves no lease" in replay("--skip", "2h", status=2).stderr
     assert sorted(each.name for each in tmp_path.iterdir()) == ["a.yaml", "b.yaml", "w.csv"]

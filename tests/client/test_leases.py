@@ -9,6 +9,8 @@ import pytest
 from nodeyard.client import APIError, BadConfig, Client, LeaseFailed, LeaseLost, Unreachable
 from tests.support.processes import PATIENCE, eventually
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_lease_is_renewed_in_the_background_and_released_even_after_an_error(yard):
     client = yard.fake().start().client

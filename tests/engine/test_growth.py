@@ -11,6 +11,8 @@ from nodeyard.model.records import Request
 from tests.support.simulation import provider
 from tests.support.stacks import LABELS, Stacks, hosts, lab, stack
 
+pytestmark = pytest.mark.slow
+
 FEW, MANY = 20, 400
 
 

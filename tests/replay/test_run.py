@@ -69,6 +69,19 @@ def test_leases_that_the_config_cannot_serve_count_against_it(replay):
     assert "1 lease would fail: it was not served within its queue time-out" in result.notes[1]
 
 
+def test_a_refusal_is_no_short_wait(replay):
+    rows = [(0, "small", 1, "1m", "a"), *[(1, "huge", 1, "1m", "a")] * 3]
+    assert replay(rows).total.wait(50) == 180
+
+
+def test_the_workloads_quota_binds_unless_the_config_has_one(tmp_path):
+    rows = "2026-01-05T00:00:00Z,small,10m,cloud,instances=1\n" * 2
+    (workload := tmp_path / "w.csv").write_text(f"time,label,duration,provider,quota\n{rows}")
+    for options, wait in (({}, 600), ({"quota": {"instances": 2}}, 0)):
+        config = write_config(tmp_path / "c.yaml", options=options)
+        assert workloads.replay(config, workload, 0).total.wait(95) == pytest.approx(wait, abs=2)
+
+
 def test_a_burst_is_not_held_up_by_the_workers(replay):
     total = figures(replay([(0, "small", 100, "1m", "a")], workers=2).total)
     assert (total["launches"], total["wait_p50"]) == (100, pytest.approx(180, rel=0.01))

@@ -18,6 +18,8 @@ NOISE = f"""
 import logging, os, sys, threading, warnings
 from nodeyard.runtime import logs
 
+pytestmark = pytest.mark.slow
+
 logs.unblock_output()
 logs.start_logging(logging.INFO, lambda text: text.replace("hunter2", "***"))
 

@@ -14,6 +14,8 @@ from nodeyard.config.loading import load_config
 from nodeyard.runtime.webhook_requests import signature
 from tests.support.processes import PATIENCE, eventually
 
+pytestmark = pytest.mark.slow
+
 SECRET = "a secret of thirty-two characters"
 PROVIDERS = {"cloud": {"driver": "fake", "labels": {"small": {}}}}
 

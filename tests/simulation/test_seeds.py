@@ -15,7 +15,9 @@ from tests.simulation.world import FAULTS, FEATURES, THEMES, World
 SEEDS = range(80)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    "seed", [pytest.param(each, marks=[pytest.mark.slow] * (each >= 15)) for each in SEEDS]
+)
 def test_the_promises_hold_and_all_settles(seed):
     outcome = run(seed)
     if outcome.broken:
@@ -49,6 +51,7 @@ def test_a_seed_replays_exactly_in_other_processes_whatever_their_hash_seeds():
         assert there.stdout.splitlines()[2:-1] == here
 
 
+@pytest.mark.slow
 def test_skipping_steady_nodes_in_listings_changes_nothing(monkeypatch):
     # Steady nodes would fill slices, and so shift the moments at which the others are looked at.
     skipping = [run(seed, slices=False).trace() for seed in SEEDS[:6]]

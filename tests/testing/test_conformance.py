@@ -18,6 +18,8 @@ from nodeyard_local.driver import LocalDriver
 from tests.support.simulation import driver_with, provider
 from tests.testing.broken_drivers import BROKEN, BROKEN_ON_HOSTS
 
+pytestmark = pytest.mark.slow
+
 SLOW_CLOUD = provider(
     {"small": {"ports": 1, "address": True}},
     {

@@ -99,6 +99,8 @@ def test_an_unrelated_pytest_run_imports_nothing_but_the_plugin(tmp_path):
     (tmp_path / "test_other.py").write_text("""
 import sys
 
+pytestmark = pytest.mark.slow
+
 def test_other():
     heavy = ("nodeyard", "pydantic", "fastapi", "httpx")
     loaded = [name for name in sys.modules if name.startswith(heavy)]

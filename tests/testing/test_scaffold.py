@@ -11,6 +11,8 @@ from nodeyard_fake import FakeDriver
 from tests.support.docs import blocks_of
 from tests.support.processes import nodeyard
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_smallest_driver_in_the_docs_is_the_generated_one_and_passes_the_kit(tmp_path):
     source = blocks_of("docs/writing-drivers/tutorial.md", "python")[0]

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,7 +13,7 @@ from nodeyard.cli import output
 from nodeyard.cli.failures import BadInput, interrupt_on_signals, reported
 from nodeyard.cli.options import AsJson, Quiet, config_path
 from nodeyard.cli.progress import ProgressBars
-from nodeyard.cli.usage import figure_cells, print_figures
+from nodeyard.cli.usage import check_output, figure_cells, print_figures
 from nodeyard.util import limits
 from nodeyard.util.units import format_duration, format_time, parse_duration
 
@@ -35,9 +36,7 @@ class OptionalFile(TyperCommand):
 
 def replay(
     context: typer.Context,
-    file: Annotated[
-        Path, typer.Argument(metavar="WORKLOAD", help="A CSV file, as `usage export` writes it.")
-    ],
+    file: Annotated[Path, typer.Argument(metavar="WORKLOAD", help="A CSV file, or - for stdin.")],
     configs: Annotated[
         list[Path] | None,
         typer.Option(
@@ -69,8 +68,12 @@ def replay(
         paths = configs or [config_path(context, None)]
         if len(paths) > limits.REPLAYED_CONFIGS:
             raise BadInput(f"at most {limits.REPLAYED_CONFIGS} configs can be compared at once")
+        if html == _STANDARD and as_json:
+            raise BadInput("--json uses stdout, so give --html a file")
         if html:
-            _check_target(html, [file, *paths], as_json)
+            check_output(html, ".html")
+        if file == _STANDARD:
+            file = Path("/dev/stdin")
         boot = None if boot_time is None else _duration("--boot-time", boot_time)
         interrupt_on_signals()
         results = _run(paths, file, boot, _duration("--skip", skip), quiet)
@@ -99,18 +102,6 @@ def _duration(option: str, text: str) -> float:
         raise BadInput(f"{option}: {error}") from None
 
 
-def _check_target(html: Path, inputs: Sequence[Path], as_json: bool) -> None:
-    if html == _STANDARD:
-        if as_json:
-            raise BadInput("--json uses stdout, so give --html a file")
-    elif html.resolve() in [each.resolve() for each in inputs]:
-        raise BadInput(f"--html would overwrite {html}, which the replay reads")
-    elif html.exists() and not html.is_file():
-        raise BadInput(f"{html} is not a plain file; for stdout, give --html alone")
-    elif not html.resolve().parent.is_dir():
-        raise BadInput(f"there is no directory {html.parent}")
-
-
 def _run(
     paths: Sequence[Path], file: Path, boot_time: float | None, skip: float, quiet: bool
 ) -> list["Result"]:
@@ -127,11 +118,11 @@ def _run(
     if skip > (span := arrivals[-1].time - arrivals[0].time):
         raise BadInput(f"--skip leaves no lease, since the workload spans {format_duration(span)}")
     end = max(each.time + each.duration for each in arrivals)
-    step = step_for(end - arrivals[0].time - skip)
+    step = step_for(end - arrivals[0].time - skip, len(arrivals))
     with ProgressBars(quiet or len(arrivals) < _LONG_WORKLOAD, in_bytes=False) as bars:
         for config in configs:
             name, run = str(config.path), Replay(config, workload, boot_time)
-            run.run(lambda done, name=name: bars.show(name, "replaying", done, len(arrivals)))  # type: ignore[misc]
+            run.run(partial(bars.show, name, "replaying", total=len(arrivals)))
             try:
                 results.append(result_of(run, name, skip, step))
             except Refused:

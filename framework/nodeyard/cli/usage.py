@@ -59,7 +59,7 @@ def usage(
     elif as_csv:
         _write_csv(report)
     else:
-        _print_table(report)
+        _print_table(report, tenant)
     for remark in _remarks(report):
         output.remark(remark)
 
@@ -77,16 +77,23 @@ def export(
     from nodeyard.cli.workload_export import write_workload
     from nodeyard.util.files import replacing
 
-    if file != _STANDARD and file.exists() and not file.is_file():
-        raise BadInput(f"{file} is not a plain file; for stdout, give -")
-    if not file.resolve().parent.is_dir():
-        raise BadInput(f"there is no directory {file.parent}")
+    check_output(file, ".csv")
     interrupt_on_signals()
     with nullcontext(sys.stdout) if file == _STANDARD else replacing(file) as out:
         leases = client.past_leases(since=since, until=until, tenant=tenant)
         count = write_workload(out, leases, client.status().providers)
     if file != _STANDARD:
         output.say(f"Exported {plural(count, 'lease')} to {file}.")
+
+
+def check_output(file: Path, suffix: str) -> None:
+    """Replace only a file of the same kind, so that a slip cannot destroy a config."""
+    if file == _STANDARD:
+        return
+    if file.exists() and not (file.is_file() and file.suffix.lower() == suffix):
+        raise BadInput(f"{file} exists, and only a plain {suffix} file would be overwritten")
+    if not file.resolve().parent.is_dir():
+        raise BadInput(f"there is no directory {file.parent}")
 
 
 def figure_cells(figures: Mapping[str, Any]) -> output.Row:
@@ -118,10 +125,11 @@ def _amount(amount: float) -> str | None:
     return f"{amount:,.{max(2, 1 - math.floor(math.log10(amount)))}f}"
 
 
-def _print_table(report: UsageReport) -> None:
+def _print_table(report: UsageReport, tenant: str | None) -> None:
     period = f"{report.since:%Y-%m-%d %H:%M} to {report.until:%Y-%m-%d %H:%M} UTC"
     if not report.items:
-        output.say(f"Nothing was used from {period}.")
+        by = f" by a tenant named {tenant}" if tenant else ""
+        output.say(f"Nothing was used{by} from {period}.")
         return
     output.say(f"From {period}. BUSY to DELETING are in node-hours.")
     rows: list[output.Row] = [

@@ -52,7 +52,8 @@ def _check_zone(name: str) -> str:
     try:
         zoneinfo.ZoneInfo(name)
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        match = nearest(name, zoneinfo.available_timezones())
+        is_offset = re.search(r"[+-]\s*\d", name)  # the nearest name would be hours off
+        match = None if is_offset else nearest(name, zoneinfo.available_timezones())
         hint = f"did you mean '{match}'?" if match else "write one such as Europe/Berlin or UTC"
         raise ValueError(f"{quote(name)} is not a time zone; {hint}") from None
     return name
@@ -82,10 +83,10 @@ class PeriodSettings(Options):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if _minutes(self.start) in (_minutes(self.end), schedule.MINUTES_IN_DAY):
-            raise ValueError(
-                "a period starts before 24:00, and ends at another time than it starts"
-            )
+        if _minutes(self.start) == schedule.MINUTES_IN_DAY:
+            raise ValueError("a period cannot start at 24:00; write 00:00, on the next day")
+        if _minutes(self.start) == _minutes(self.end):
+            raise ValueError("its start and end are the same; for a whole day, leave both out")
         return self
 
 
@@ -108,6 +109,15 @@ def _check_target(share: float) -> float:
     return share
 
 
+def _like(example: str) -> BeforeValidator:
+    def check(value: object) -> object:
+        if not isinstance(value, dict | Options | None):
+            raise ValueError(f"expected a mapping such as {example}")
+        return value
+
+    return BeforeValidator(check)
+
+
 class AutoReadySettings(Options):
     target: Annotated[Percentage, AfterValidator(_check_target)] = 0.9
     """The share of leases that should get a warm start."""
@@ -120,9 +130,9 @@ class AutoReadySettings(Options):
 class LabelSettings(Options):
     min_ready: _Count = 0
     """How many nodes to keep warm, over all providers."""
-    schedule: ScheduleSettings | None = None
+    schedule: Annotated[ScheduleSettings | None, _like("{time-zone: UTC, periods: [...]}")] = None
     """Other values of `min-ready`, by weekday and time."""
-    auto_ready: AutoReadySettings | None = None
+    auto_ready: Annotated[AutoReadySettings | None, _like("{target: 90%, max: 50}")] = None
     """Let the pool size itself. It never goes below `min-ready`."""
     max_ready_age: Period | None = None
     """A warm node is replaced this long after it became ready."""

@@ -66,6 +66,12 @@ def check_store(store: str) -> str:
     )
 
 
+def _read_days(value: object) -> float:
+    if (seconds := parse_duration(value, limits.USAGE_SECONDS)) < 86_400:
+        raise ValueError("must be at least 1d")
+    return seconds
+
+
 def _without_repeats(names: list[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
@@ -186,8 +192,7 @@ class LeaseSettings(Options):
 class UsageSettings(Options):
     keep: Annotated[
         float,
-        Field(ge=86_400),
-        BeforeValidator(lambda value: parse_duration(value, limits.USAGE_SECONDS)),
+        BeforeValidator(_read_days),
         WithJsonSchema({"type": "string", "examples": ["400d"]}),
     ] = 400 * 86_400.0
     """How long the usage history is kept."""

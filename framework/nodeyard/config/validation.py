@@ -89,5 +89,7 @@ def _problem(
         return document.problem((*place, error.key), f"{error}{hint}")
     if detail["type"] == "missing":
         return document.problem(place[:-1], f"the key '{place[-1]}' is missing")
+    if detail["type"] == "too_short" and not detail["input"]:
+        return document.problem(place, "it must not be empty")
     cause = _CAUSES.get(detail["type"]) or detail["msg"].replace("Input should", "must")
     return document.problem(place, str(error or cause))

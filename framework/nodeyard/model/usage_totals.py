@@ -8,8 +8,8 @@ from nodeyard.model.usage_records import LeaseUse, NodeUse, Phase, Use
 
 HOUR, DAY = 3_600, 86_400
 
-# Waits are counted in buckets that are each 2% wider than the last, so a percentile is within 1%.
-_GROWTH, _RESOLUTION = math.log(1.02), 0.01
+# Waits are counted in buckets that are each 0.4% wider than the last.
+_GROWTH, _RESOLUTION = math.log(1.004), 0.01
 
 Sources = tuple[tuple[str, str | None], ...]
 """The pairs of label and provider that a use concerns. Only a lease can have several."""
@@ -30,8 +30,9 @@ class Totals:
 
     def count(self, use: Use) -> None:
         if isinstance(use, LeaseUse):
-            bucket = round(math.log1p(use.wait / _RESOLUTION) / _GROWTH)
-            self.waits[bucket] = self.waits.get(bucket, 0) + 1
+            if use.wait or use.duration is not None:  # a refusal is no short wait
+                bucket = round(math.log1p(use.wait / _RESOLUTION) / _GROWTH)
+                self.waits[bucket] = self.waits.get(bucket, 0) + 1
             self.leases += 1
             self.warm += use.is_warm
             self.unserved += use.duration is None

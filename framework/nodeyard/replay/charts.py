@@ -16,7 +16,7 @@ _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM, _RIGHT = 1000, 190, 64, 10, 24, 12
 _TIME_TICKS = (1, 5, 15, 60, 300, 900, HOUR, 3 * HOUR, 12 * HOUR, DAY, 2 * DAY, 7 * DAY, 28 * DAY)
 _STYLE = """
 :root { color-scheme: light dark; font: 14px/1.45 system-ui, sans-serif; }
-body { max-width: 70rem; margin: 1.5rem auto; padding: 0 1rem; }
+body { max-width: 84rem; margin: 1.5rem auto; padding: 0 1rem; }
 h1 { font-size: 1.3rem; } h2 { font-size: 1rem; margin: 1.5rem 0 0; }
 p, li { color: GrayText; margin: 0.2rem 0; }
 div { overflow-x: auto; }

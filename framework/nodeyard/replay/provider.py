@@ -76,6 +76,8 @@ class StandIn:
             yield f"the quota of {self.name} is unknown, so only the config's `limits` bind there"
         if unsized := [each for each in used if self._quota.costs[each].keys() == {"instances"}]:
             yield f"the size of {listed(unsized)} on {self.name} is unknown, so only nodes count"
+        for label in used:
+            yield from self._boot_remarks(label)
         is_known = self._boot_time is not None or self._estimate.boot_time is not None
         if not is_known and (
             rest := [each for each in used if not self._times(each, "boot_times")]
@@ -83,9 +85,23 @@ class StandIn:
             assumed = format_duration(_ASSUMED_BOOT_SECONDS)
             yield f"a boot of {listed(rest)} on {self.name} is taken as {assumed}; see --boot-time"
 
+    def _boot_remarks(self, label: str) -> Iterator[str]:
+        seconds, configured = self.boot_time(label), self._estimate.boot_time
+        boot = f"a boot of {label} on {self.name}"
+        if seconds > self._config.settings.launch_timeout:
+            yield f"{boot} takes longer than its `launch-timeout`"
+        if self._boot_time is None and configured and not 0.5 < seconds / configured < 2:
+            yield f"{boot} is taken from the workload, and not from the config; see --boot-time"
+
     def boot_time(self, label: str) -> float:
-        measured = _at(self._times(label, "boot_times"), self._agenda.now)
-        known = (self._boot_time, measured, self._estimate.boot_time, _ASSUMED_BOOT_SECONDS)
+        own = self._workload.measured.get((label, self.name))
+        known = (
+            self._boot_time,
+            _at(own.boot_times, self._agenda.now) if own else None,
+            self._estimate.boot_time,
+            _at(self._times(label, "boot_times"), self._agenda.now),
+            _ASSUMED_BOOT_SECONDS,
+        )
         return next(each for each in known if each is not None)
 
     def listing(self) -> calls.Observation:
@@ -154,9 +170,8 @@ class StandIn:
 
     def _make_quota(self) -> Quota:
         ways = {label: self._variants(label) for label in self._config.labels}
-        limits = self._estimate.limits
         return Quota(
-            limits=self._workload.quotas.get(self.name, {}) if limits is None else limits,
+            limits=self._estimate.limits or self._workload.quotas.get(self.name, {}),
             costs={label: each[0].cost for label, each in ways.items()},
             variants={label: each for label, each in ways.items() if each[1:]},
             prices={k: each[0].price for k, each in ways.items() if each[0].price is not None},

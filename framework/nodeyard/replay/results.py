@@ -44,9 +44,10 @@ def figures(totals: Totals) -> dict[str, Any]:
     return UsageFigures.of_totals(totals).model_dump()
 
 
-def step_for(seconds: float) -> float:
+def step_for(seconds: float, leases: int) -> float:
     """Return how much time one point of a chart should cover."""
-    return next((step for step in _STEPS if seconds / step <= _MOST_STEPS), _STEPS[-1])
+    most = min(max(leases / 20, 40), _MOST_STEPS)  # the share of a few leases would only jump about
+    return next((step for step in _STEPS if seconds / step <= most), _STEPS[-1])
 
 
 def result_of(replay: Replay, config: str, skip: float, step: float) -> Result:

@@ -8,9 +8,11 @@ from functools import partial
 from typing import Any
 
 from nodeyard.config.loading import Config
+from nodeyard.engine.auth import permissions
 from nodeyard.engine.control import batches, dispatch, recovery
 from nodeyard.engine.leases import leases
 from nodeyard.engine.reconcile import instances
+from nodeyard.engine.state.caller import Caller
 from nodeyard.engine.state.calls import Observe
 from nodeyard.engine.state.errors import Refused
 from nodeyard.engine.state.hooks import Hook
@@ -18,7 +20,8 @@ from nodeyard.engine.state.journal import Batch
 from nodeyard.engine.state.policy import Policy, UsagePolicy
 from nodeyard.engine.usage import reading
 from nodeyard.model import codec, usage_blocks
-from nodeyard.model.records import Request
+from nodeyard.model.records import DEFAULT_TENANT, Request
+from nodeyard.model.token_records import Role
 from nodeyard.model.usage_records import LeasePart, LeaseUse, Payer, UsageBlock, Use
 from nodeyard.replay.agenda import Agenda
 from nodeyard.replay.provider import StandIn
@@ -26,6 +29,7 @@ from nodeyard.replay.workload import Arrival, Workload
 from nodeyard.runtime.drivers.policies import engine_policy
 from nodeyard.util.text import listed, plural
 
+_OUTCOMES = {"lease.failed": "fail", "lease.expired": "be cut short"}
 _NO_EXPIRY = 1e12
 _ARRIVALS_IN_PROGRESS = 500
 
@@ -107,8 +111,10 @@ class Replay:
         for provider in self._providers.values():
             yield from provider.assumptions(labels)
         tenants = {each.tenant for each in arrivals if policy.omits_tenant(each.tenant)}
-        if unlisted := sorted(each for each in tenants if ":" not in each):
-            yield f"the config lacks the tenants {listed(unlisted)}, so they count as admins"
+        if unlisted := sorted(
+            each for each in tenants if ":" not in each and each != DEFAULT_TENANT
+        ):
+            yield f"no tenant's limits apply to {listed(unlisted)}, which the config does not list"
         for cause, count in self._failures.most_common(5):
             yield f"{plural(count, 'lease')} {cause}"
 
@@ -149,6 +155,9 @@ class Replay:
             same_provider=arrival.same_provider,
         )
         try:
+            if is_user:
+                user = Caller(tenant, Role.USER, tenant)
+                permissions.authorize_labels(self._state, user, list(arrival.nodes))
             lease = leases.create(self._state, tenant, request, None, restricted=is_user)
         except Refused as refusal:
             self._refuse(arrival, str(refusal))
@@ -183,8 +192,8 @@ class Replay:
                 agenda.after(self._open[event.lease].duration, partial(self._release, event.lease))
             elif event.kind in ("lease.released", "lease.failed", "lease.expired"):
                 self._open.pop(event.lease or "", None)
-                if event.kind != "lease.released":
-                    self._failures[f"would fail: {event.message}"] += 1
+                if outcome := _OUTCOMES.get(event.kind):
+                    self._failures[f"would {outcome}: {event.message}"] += 1
         for key, record in batch.changes.items():
             if isinstance(record, UsageBlock):
                 self._blocks[key] = record

@@ -64,4 +64,6 @@ def _local(match: re.Match[str], day_first: bool | None) -> datetime:
 def read_duration(text: str) -> float:
     if match := _CLOCK.fullmatch(text):
         text = "{}h{}m{}s".format(*match.groups()).replace(",", ".")
+    elif ":" in text:
+        raise ValueError(f"{quote(text)} could mean hours or minutes; write 10m, or 0:10:00")
     return parse_duration(text, limits.WORKLOAD_SECONDS)

@@ -15,7 +15,7 @@ from nodeyard.replay.table import Table
 from nodeyard.sdk import Amounts
 from nodeyard.util import limits
 from nodeyard.util.text import UNDECODABLE, quote
-from nodeyard.util.units import format_duration, is_sized, parse_size
+from nodeyard.util.units import format_duration, format_time, is_sized, parse_size
 
 T = TypeVar("T")
 
@@ -88,7 +88,8 @@ def read_workload(path: Path) -> Workload:
     end = max(each.time + each.duration for each in workload.arrivals)
     if end - workload.arrivals[0].time > limits.WORKLOAD_SECONDS:
         longest = format_duration(limits.WORKLOAD_SECONDS)
-        raise table.error(None, f"it lasts longer than the limit of {longest}; check its times")
+        span = f"{format_time(workload.arrivals[0].time)} to {format_time(end)}"
+        raise table.error(None, f"{span} is longer than the limit of {longest}; check its times")
     for each in workload.measured.values():
         each.boot_times.sort()
         each.delete_times.sort()
@@ -132,7 +133,9 @@ def _read_row(workload: Workload, row: Mapping[str, str], day_first: bool | None
             measured.boot_times.append((time, boot))
         if delete is not None:
             measured.delete_times.append((time, delete))
-    if provider and (quota := optional("quota", _amounts)):
+    if quota := optional("quota", _amounts):
+        if provider is None:
+            raise ValueError("quota: the row must also name a provider")
         workload.quotas[provider] = dict(quota)
     return arrival
 

@@ -49,10 +49,11 @@ class Reloader:
             except (ConfigError, Refused) as error:
                 if isinstance(error, Refused) and error.code in ("store-copy", "unauthorized"):
                     raise
+                cause = str(error).replace("\n", "; ")
                 if dry_run:
-                    raise Refused("bad-config", f"a reload would be refused: {error}") from None
+                    raise Refused("bad-config", f"a reload would be refused: {cause}") from None
                 message = (
-                    f"the config was not reloaded, and the last good one stays in force: {error}"
+                    f"the config was not reloaded, and the last good one stays in force: {cause}"
                 )
                 await engine.command(partial(_raise_alarm, message))
                 raise Refused("bad-config", message) from None
@@ -100,4 +101,4 @@ class Reloader:
 
 def _raise_alarm(message: str, state: State) -> None:
     state.journal.rearm("bad-config", "")  # so that each failed reload is logged
-    state.journal.alarm("bad-config", "", message.replace("\n", "; "))
+    state.journal.alarm("bad-config", "", message)

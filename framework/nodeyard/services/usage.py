@@ -25,6 +25,7 @@ from nodeyard.runtime.allowance import meter
 from nodeyard.runtime.logs import log
 from nodeyard.services.base import Service
 from nodeyard.util import limits
+from nodeyard.util.text import quote
 from nodeyard.util.units import format_time, parse_past_time
 from nodeyard.wire import usage as wire
 
@@ -99,7 +100,9 @@ class UsageService(Service):
         return self.state.journal.wall if coordinator.is_copy else coordinator.clock.time()
 
     def _period(self, question: Question) -> tuple[float, float]:
-        now = self._now()
+        now, caller = self._now(), question.caller
+        if question.tenant and not caller.sees(question.tenant):
+            raise Refused("forbidden", f"{caller.name} may see only the usage of {caller.tenant}")
         try:
             since = max(parse_past_time(question.since, now), 0.0)
             until = parse_past_time(question.until, now) if question.until else math.inf
@@ -107,7 +110,7 @@ class UsageService(Service):
             raise Refused("invalid-request", str(error)) from None
         if since >= min(until, now):
             end = format_time(until) if until < now else "now"
-            cause = f"it starts at {format_time(since)}, which is not before {end}"
+            cause = f"`since` is {quote(question.since)}, which is not before {end}"
             raise Refused("invalid-request", f"the period is empty: {cause}")
         return since, until
 

@@ -70,14 +70,16 @@ def parse_duration(value: object, longest: float = limits.DURATION_SECONDS) -> f
 
 def parse_past_time(text: str, now: float) -> float:
     """Return a timestamp, from how long ago it was or from ISO 8601, which is in UTC by default."""
-    if not re.match(r"\s*\d{4}-", text):
+    if re.fullmatch(r"\s*\d{1,4}\s*", text):
+        raise ValueError(f"{text.strip()} needs a unit, such as {text.strip()}d")
+    if re.match(r"\s*[\d.]+\s*[A-Za-z]", text):
         return now - parse_duration(text, limits.USAGE_SECONDS)
     try:
         moment = datetime.fromisoformat(text.strip())
         if not 1970 <= moment.year < 3000:
             raise ValueError
     except ValueError:
-        forms = "2026-11-01 or 2026-11-01T08:00:00+01:00"
+        forms = "30d, 2026-11-01 or 2026-11-01T08:00:00+01:00"
         raise ValueError(f"{quote(text)} is not a time; write one such as {forms}") from None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 

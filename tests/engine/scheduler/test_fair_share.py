@@ -175,6 +175,21 @@ def test_a_tenant_cannot_stop_the_others_by_keeping_a_node_and_asking_for_all(si
     assert sim.states_of(behind, late) == ["pending", "pending"]
 
 
+def test_a_lease_behind_its_tenants_own_gets_what_that_one_will_not_need(simulate):
+    labels = {"small": {}, "gpu": {"cores": 3, "limits": {"instances": 1}}}
+    sim = simulate(
+        labels=labels | {"rare": {"cores": 0.5, "limits": {"instances": 1}}}, limits={"cores": 9}
+    )
+    sim.active("gpu", tenant="red"), sim.active("rare", tenant="blue")
+    others = sim.active({"small": 5}, tenant="green")
+    sim.lease("rare", tenant="blue"), sim.lease("gpu", tenant="red")
+    sim.release(others)
+    sim.run(30)
+    later = [sim.lease(tenant="red") for _ in range(3)]
+    sim.run(30)
+    assert sim.states_of(*later) == ["active", "active", "pending"]
+
+
 def test_a_stack_gets_its_lost_member_back_however_much_its_tenant_uses(simulate):
     site = Stacks(sim := simulate(limits={"instances": 4}))
     site.apply(stack(db=("small", 3)), caller=RED)

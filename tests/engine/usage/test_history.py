@@ -104,7 +104,8 @@ def test_a_user_sees_only_their_own_tenant(quiet):
     for by, value in (("tenant", "web"), ("label", "small")):
         assert {k: v.leases for k, v in usage.groups(sim, by, caller=user).items()} == {value: 131}
     assert set(usage.groups(sim, "metadata.repo", caller=user)) == {"web", None}
-    assert usage.groups(sim, tenant="db", caller=user) == {}
+    with pytest.raises(Refused, match="ann may see only the usage of web"):
+        usage.groups(sim, tenant="db", caller=user)
     assert {each.tenant for each in usage.past_leases(sim, caller=user)} == {"web"}
 
 

@@ -55,6 +55,8 @@ def test_a_warm_nodes_boot_and_idle_time_belong_to_no_tenant(simulate):
     assert seconds(found["ci"]) == about(busy=100)
     assert (found["ci"].warm_share, found["ci"].wait_p95, found["ci"].launches) == (1, 0, 0)
     assert found[None].idle_cost == pytest.approx(0.3, abs=0.01)
+    for by in ("token", "metadata.repo"):
+        assert usage.groups(sim, by)["(warm pools)"].node_hours == found[None].node_hours
 
 
 def test_a_held_node_keeps_its_leases_metadata_after_the_lease_is_forgotten(simulate):

@@ -79,6 +79,7 @@ def test_a_constructor_that_hangs_is_a_config_error(simulate, monkeypatch, hang)
         simulate(driver=driver_with("launcher", __init__=hang))
 
 
+@pytest.mark.slow
 def test_real_threads_that_hang_in_one_driver_leave_another_serving(hang):
     # On closing, the server waits for the listing that hangs, up to the longest delete-timeout.
     providers = {

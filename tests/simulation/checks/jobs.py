@@ -165,7 +165,9 @@ class JobEndings(_JobCheck):
                     return True
                 waited = self._since(self.created_at[job.id]) + _ROUNDING
                 is_unsent = not (before.spool or before.not_durable) and waited >= _PREPARE_SECONDS
-                return job.id in self.lost or self._what_has_ended(job) or is_unsent
+                # The check of notices makes sure that a reclaimed job really lost its machine.
+                is_known = job.id in self.lost or job.reclaimed
+                return is_known or self._what_has_ended(job) or is_unsent
         return True
 
     def _may_drop_client(self, job):

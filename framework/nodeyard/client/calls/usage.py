@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import date, datetime
 from typing import TypeAlias
 
 from nodeyard.client.calls.base import Duration, _Calls, duration, joined
@@ -11,8 +11,8 @@ from nodeyard.client.usage_types import PastLease, UsageReport
 
 log = logging.getLogger("nodeyard.client")
 
-PastTime: TypeAlias = Duration | datetime
-"""How long ago; ISO 8601 text, which is in UTC by default; or a datetime."""
+PastTime: TypeAlias = Duration | date
+"""How long ago; a datetime; or a date or ISO 8601 text, which are in UTC by default."""
 
 # Grouping a year of details by metadata takes a while.
 _READING_SECONDS = 600
@@ -49,4 +49,6 @@ class _Usage(_Calls):
 
 
 def _time(value: PastTime | None) -> str | None:
-    return value.astimezone().isoformat() if isinstance(value, datetime) else duration(value)
+    if isinstance(value, datetime):
+        value = value.astimezone()
+    return value.isoformat() if isinstance(value, date) else duration(value)

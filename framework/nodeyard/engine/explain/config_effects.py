@@ -68,14 +68,20 @@ def _on_warm_pools(state: State, policy: Policy) -> Iterator[str]:
         old, size = state.pools.sizes.get(label, PoolSize()), pool.min_ready_at(state.journal.wall)
         count = sum(len(each.spares.get(label, ())) for each in staying)
         surplus = count - size
+        before, key = state.policy.pools.get(label, WarmPool()), "min-ready"
+        if pool.schedule != before.schedule:
+            key = "schedule"
+            if pool.schedule:
+                nodes = plural(max(p.value for p in pool.schedule.periods), f"warm {label} node")
+                yield f"keep up to {nodes} in the periods of the new `schedule`"
         if auto := pool.auto_ready:
-            if auto != state.policy.pools.get(label, WarmPool()).auto_ready:
-                nodes = plural(max(auto.max, size), f"warm {label} node")
+            if auto != before.auto_ready:
+                nodes = plural(auto.max, f"warm {label} node")
                 yield f"keep up to {nodes}, for the new `auto-ready`"
             surplus = min(surplus, 0)
         if surplus and (size != old.min_ready or (old.forecast and not auto)):
             nodes = plural(abs(surplus), f"warm {label} node")
-            yield f"{'delete' if surplus > 0 else 'launch up to'} {nodes}, for the new `min-ready`"
+            yield f"{'delete' if surplus > 0 else 'launch up to'} {nodes}, for the new `{key}`"
 
 
 def _on_waiting_leases(state: State, policy: Policy) -> Iterator[str]:

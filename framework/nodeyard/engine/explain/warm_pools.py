@@ -64,7 +64,7 @@ def _by_forecast(pool: PoolSize, forecast: Forecast, demand: Demand, auto: AutoR
     if forecast.is_burst:
         source = "the rate of a burst in the last five minutes"
     elif forecast.usual is None:
-        source = "the rate of the last hour or so"
+        source = "on its first day, it goes by the pace of the latest leases"
     else:
         source = (
             f"usually {_hourly(forecast.usual)} at this time, lately {_hourly(forecast.recent)}"

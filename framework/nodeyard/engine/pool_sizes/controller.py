@@ -77,7 +77,9 @@ def _learning(state: State, label: str) -> Arrivals:
         state.pools.arrivals[label] = Arrivals(Demand(id=label, since=state.journal.wall))
     arrivals = state.pools.arrivals[label]
     if state.timers.when(slot := ("demand", label)) is None:
-        state.after(_SAVE_SECONDS, slot, _save, arrivals.demand)
+        # A restart loses no more than a tenth of what is known.
+        delay = min(max((state.journal.wall - arrivals.demand.since) / 10, 1.0), _SAVE_SECONDS)
+        state.after(delay, slot, _save, arrivals.demand)
     return arrivals
 
 

@@ -104,7 +104,7 @@ def _note_exhausted_labels(
 
     def is_exhausted(offer: Offer, label: str) -> bool:
         cost = offer.charges(label)
-        closed = any(cost.get(key) for key in (*used_up, *cursor.kept.get(offer.provider, ())))
+        closed = any(map(cost.get, used_up)) or bool(shortfall(cost, cursor.left(offer)))
         return closed or (label in wanted and offer.is_exhausted(label))
 
     for label in cursor.queue.labels.keys() - cursor.exhausted if used_up else wanted:
@@ -176,7 +176,7 @@ def _reserve_within_tenant(group: list[Offer], waiter: Waiter, cursor: Cursor) -
         _note_shortages(offer, waiter, need)
         # A lease that lacks no amount may lack hosts, on which all of its needs depend.
         on_hosts = need if offer.provider.policy.has_hosts else {}
-        cursor.kept[offer.provider].update(_ever_short_of(offer, waiter, need) or on_hosts)
+        cursor.keep(offer.provider, _ever_short_of(offer, waiter, need) or on_hosts)
 
 
 def _wait_behind_own_leases(

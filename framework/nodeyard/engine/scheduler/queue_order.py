@@ -2,14 +2,14 @@
 
 import bisect
 import heapq
-from collections import defaultdict
 from collections.abc import Iterator
 
 from nodeyard.engine.scheduler.fair_share import FairShare, Standing
-from nodeyard.engine.scheduler.offers import Offer
+from nodeyard.engine.scheduler.offers import Horizon, Offer
 from nodeyard.engine.state.lease_queue import RANK, LeaseQueue, Shape, TenantQueue, Waiter
-from nodeyard.engine.state.ledger import Key
+from nodeyard.engine.state.ledger import Charges, Key
 from nodeyard.engine.state.provider import Provider
+from nodeyard.sdk import add
 
 Position = tuple[int, bool, Standing, int]
 """A lease's priority, whether fair share applies to it, its tenant's standing, and its arrival."""
@@ -29,18 +29,31 @@ class Cursor:
         self.queue = queue
         self.exhausted: set[str] = set()
         """The labels of which the tenant can get no node, and has nothing left to reserve."""
-        self.kept: defaultdict[Provider, set[Key]] = defaultdict(set)
-        """Resources that its earlier leases have reserved against its own later leases only."""
+        self._kept: dict[Provider, Charges] = {}
+        """What its earlier leases have reserved against its own later leases only."""
         self._visited = {True: (-1, 0), False: (-1, 0)}
         self._behind: list[Waiter] = []
 
+    def keep(self, provider: Provider, amounts: Charges) -> None:
+        self._kept[provider] = add(self._kept.get(provider, {}), amounts)
+
+    def left(self, offer: Offer) -> Charges:
+        """Return what its later leases may still take of each resource that is kept."""
+        if not (kept := self._kept.get(offer.provider)):
+            return {}
+        # What a lease lacks on hosts cannot be told from the provider's totals.
+        free = {} if offer.provider.policy.has_hosts else offer.available(Horizon.NOW)
+        return {key: max(free.get(key, 0) - amount, 0) for key, amount in kept.items()}
+
     def may_use(self, offer: Offer, shape: Shape) -> bool:
-        """Say whether each label has a variant on offer that needs nothing that is kept."""
-        kept = self.kept.get(offer.provider)
-        return not kept or all(
-            any(kept.isdisjoint(each.charges(label)) for each in offer.each_variant(label))
-            for label, _ in shape.wanted
-            if offer.makes(label)
+        """Say whether the shape could do without what is kept, with the variants on offer."""
+
+        def least(label: str, key: Key) -> float:
+            return min(each.charges(label).get(key, 0) for each in offer.each_variant(label))
+
+        return all(
+            sum(n * least(label, key) for label, n in shape.wanted if offer.makes(label)) <= left
+            for key, left in self.left(offer).items()
         )
 
     def candidates(self) -> list[Waiter]:

@@ -11,7 +11,7 @@ from nodeyard.engine.state.usage import OpenTotals, TenantUsage
 from nodeyard.model import usage_blocks
 from nodeyard.model.codec import Stored, key_of
 from nodeyard.model.usage_blocks import NO_TENANT, BlockId
-from nodeyard.model.usage_records import UsageDay, UsageEntry, UsageIndex, Use
+from nodeyard.model.usage_records import NodeUse, UsageDay, UsageEntry, UsageIndex, Use
 from nodeyard.model.usage_totals import DAY, HOUR, Subtotal, Totals, sources_of, split
 
 ENTRIES_IN_BLOCK = 250
@@ -25,6 +25,8 @@ def recover(state: State, stored: Stored) -> None:
 
 
 def add(state: State, use: Use) -> None:
+    if isinstance(use, NodeUse) and not (use.is_launch or any(use.seconds.values())):
+        return
     for part in split(use, DAY):
         state.journal.save(entry := UsageEntry(id=state.usage.last_entry + 1, use=part))
         if len((tenant := _take_in(state, entry)).entries) >= ENTRIES_IN_BLOCK:

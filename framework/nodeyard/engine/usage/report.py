@@ -20,7 +20,7 @@ from nodeyard.model.usage_totals import (
 from nodeyard.util import limits
 from nodeyard.util.text import quote, suggestion
 
-NOT_KEPT = "(not kept)"
+NOT_KEPT, WARM_POOLS = "(not kept)", "(warm pools)"
 METADATA = "metadata."
 STEPS = {"day": DAY, "hour": HOUR}
 _NAMES = ("tenant", "label", "provider", "token", *STEPS)
@@ -85,10 +85,10 @@ class Report:
             case "provider":
                 return source[1]
             case "token":
-                return payer.token
+                return payer.token if payer.tenant else WARM_POOLS
             case "day" | "hour":
                 return NOT_KEPT if time is None else time // self._step * self._step
-        missing = NOT_KEPT if payer.lacks_metadata else None
+        missing = NOT_KEPT if payer.lacks_metadata else None if payer.tenant else WARM_POOLS
         return (payer.metadata or {}).get(name.removeprefix(METADATA), missing)
 
 
