@@ -13,12 +13,12 @@ import pytest
 from nodeyard.util import state_files
 from tests.support.processes import PATIENCE, eventually
 
+pytestmark = pytest.mark.slow
+
 LINES = 40_000
 NOISE = f"""
 import logging, os, sys, threading, warnings
 from nodeyard.runtime import logs
-
-pytestmark = pytest.mark.slow
 
 logs.unblock_output()
 logs.start_logging(logging.INFO, lambda text: text.replace("hunter2", "***"))

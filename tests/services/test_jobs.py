@@ -114,7 +114,8 @@ def test_closing_a_process_kills_its_job_and_removes_its_files(served, node):
     ("sabotage", "cause"),
     [
         ("kill -9 -$(ps -o pgid= -p $PPID | tr -d ' '); exit 0", "was killed"),
-        ('rm -rf "$HOME"/../../spools/*/.nodeyard*; exit 0', "files on the node are gone"),
+        # Unlike `rm -r`, a move cannot be undone by a file that the server adds meanwhile.
+        ('mv "$HOME"/../../spools/*/.nodeyard* "$HOME"; exit 0', "files on the node are gone"),
         ("pkill -9 -x -s $(ps -o sid= -p $PPID) dd; sleep 0.5; exit 0", "output was lost"),
     ],
 )

@@ -12,6 +12,8 @@ from tests.support.docs import blocks_of
 from tests.support.processes import eventually, nodeyard
 from tests.support.simulation import driver_with
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_test_gets_a_server_on_the_fake_driver_and_can_break_its_cloud(
     nodeyard_server, nodeyard_client
@@ -98,8 +100,6 @@ def test_what_a_lost_node_leaves_and_cannot_be_deleted_is_an_error(tmp_path, mon
 def test_an_unrelated_pytest_run_imports_nothing_but_the_plugin(tmp_path):
     (tmp_path / "test_other.py").write_text("""
 import sys
-
-pytestmark = pytest.mark.slow
 
 def test_other():
     heavy = ("nodeyard", "pydantic", "fastapi", "httpx")

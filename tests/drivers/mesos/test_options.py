@@ -48,7 +48,7 @@ def test_values_are_taken_as_people_write_them(load):
     [
         (SERVERS, "marathon:8080", ":5: .*expected a URL such as"),
         (SERVERS, '"http://marathon:port"', "expected a URL such as"),
-        (SERVERS, "[]", "at least 1 item"),
+        (SERVERS, "[]", "must not be empty"),
         (SERVERS, f"{SERVERS}, username: me", "`username` and `password` go together"),
         (SERVERS, f"{SERVERS}, username: me, password: p, token: t", "but not both"),
         ("ci/nodes/", "/a_B!", ":6: .*a group takes lower-case letters"),
@@ -56,7 +56,7 @@ def test_values_are_taken_as_people_write_them(load):
         ("ci/nodes/", "/", "a group takes"),
         ("group: ci/nodes/", f"mesos: {{servers: {SERVERS}}}", "`mesos` needs `role`"),
         ("command: [sleep, 600], ", "", "give a `command`, an `image` or both"),
-        ("[sleep, 600]", "[]", ":8: .*at least 1 item"),
+        ("[sleep, 600]", "[]", ":8: .*must not be empty"),
         ("cores: 1", "cores: 0", "greater than or equal to 0.01"),
         ("cores: 1", "constraints: [[hostname, UNIQUE]]", "UNIQUE would do nothing"),
         ("cores: 1", "constraints: [[rack, CLUSTER]]", r"expected \[FIELD, OPERATOR, VALUE\]"),

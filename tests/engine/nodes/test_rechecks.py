@@ -175,6 +175,7 @@ def test_a_restart_does_not_skip_the_probe(simulate):
 def test_a_large_pool_costs_one_probe_a_second_and_no_commit(simulate):
     sim = warm(simulate, 200)
     sim.checks.clear()
+    sim.until(lambda: "demand/small" in sim.store.items)  # the boot time, which is stored later
     commits = sim.store.commits
     sim.run(300)
     assert len(set(sim.probes)) == 200

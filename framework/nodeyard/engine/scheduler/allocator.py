@@ -56,7 +56,8 @@ def allocate(state: State) -> None:
         while postponed and postponed[0][0].rank[0] < waiter.rank[0]:
             earlier, group, shares = postponed.pop(0)
             _reserve_for_later(group, earlier, shares, fair_share)
-        usable = (offer for offer in offers if cursor.may_use(offer, waiter.shape))
+        closed = [offer for offer in offers if not cursor.may_use(offer, waiter.shape)]
+        usable = (offer for offer in offers if offer not in closed)
         candidates = [
             group
             for group in groups(sorted(usable, key=partial(_rank, waiter)), waiter.shape)
@@ -73,7 +74,7 @@ def allocate(state: State) -> None:
         else:
             limits.reserve(waiter, candidates, is_promised=outcome is _Outcome.EVICTING)
         if outcome is _Outcome.BLOCKED:
-            _wait_behind_own_leases(offers, limits, waiter, cursor)
+            _wait_behind_own_leases(closed, limits, waiter, cursor)
             _note_exhausted_labels(offers, limits, waiter, cursor)
         else:
             cursor.go_on_behind(waiter)
@@ -180,10 +181,10 @@ def _reserve_within_tenant(group: list[Offer], waiter: Waiter, cursor: Cursor) -
 
 
 def _wait_behind_own_leases(
-    offers: list[Offer], limits: TenantLimits, waiter: Waiter, cursor: Cursor
+    closed: list[Offer], limits: TenantLimits, waiter: Waiter, cursor: Cursor
 ) -> None:
     """On providers that its tenant's earlier leases keep it from, keep the later ones behind it."""
-    if closed := [offer for offer in offers if not cursor.may_use(offer, waiter.shape)]:
+    if closed:
         candidates = limits.affordable(waiter, list(groups(closed, waiter.shape)))
         for group, shares in _best_to_wait_for(candidates, waiter.shape):
             if shares:
