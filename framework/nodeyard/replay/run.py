@@ -22,8 +22,9 @@ from nodeyard.engine.usage import reading
 from nodeyard.model import codec, usage_blocks
 from nodeyard.model.records import DEFAULT_TENANT, Request
 from nodeyard.model.token_records import Role
-from nodeyard.model.usage_records import LeasePart, LeaseUse, Payer, UsageBlock, Use
+from nodeyard.model.usage_records import LeasePart, LeaseUse, Payer, Use
 from nodeyard.replay.agenda import Agenda
+from nodeyard.replay.journal import ReplayJournal
 from nodeyard.replay.provider import StandIn
 from nodeyard.replay.workload import Arrival, Workload
 from nodeyard.runtime.drivers.policies import engine_policy
@@ -69,12 +70,12 @@ class Replay:
         unused = ("after_leases", "settled", "next_calls", "lease_changed")
         empty: dict[str, Any] = dict.fromkeys(unused, Hook())
         self._state.hooks = replace(self._state.hooks, **empty)
+        self._state.journal = self._journal = ReplayJournal()
         self.pool_sizes: defaultdict[str, list[tuple[float, int]]] = defaultdict(list)
         """For each label, each new size with its time."""
         self._arrived = 0
         self._made_calls = False
         self._open: dict[str, Arrival] = {}
-        self._blocks: dict[str, UsageBlock] = {}
         self._refused: list[Use] = []
         self._failures: Counter[str] = Counter()
 
@@ -102,7 +103,7 @@ class Replay:
         """Read the engine's own usage history, as `nodeyard usage` does."""
         found = reading.begin(self._state, self.end, lambda _: True, 0, math.inf, in_detail=True)
         for block in found.blocks:
-            yield from usage_blocks.unpack_details(self._blocks[block.key])
+            yield from usage_blocks.unpack_details(self._journal.blocks[block.key])
         yield from (*found.uses, *self._refused)
 
     def notes(self) -> Iterator[str]:
@@ -190,13 +191,10 @@ class Replay:
         for event in batch.events:
             if event.kind == "lease.active" and event.lease:
                 agenda.after(self._open[event.lease].duration, partial(self._release, event.lease))
-            elif event.kind in ("lease.released", "lease.failed", "lease.expired"):
+            else:
                 self._open.pop(event.lease or "", None)
                 if outcome := _OUTCOMES.get(event.kind):
                     self._failures[f"would {outcome}: {event.message}"] += 1
-        for key, record in batch.changes.items():
-            if isinstance(record, UsageBlock):
-                self._blocks[key] = record
         for label, pool in self._state.pools.sizes.items():
             if not (sizes := self.pool_sizes[label]) or sizes[-1][1] != pool.size:
                 sizes.append((agenda.now, pool.size))

@@ -9,8 +9,9 @@ import math
 
 from nodeyard.engine.state.policy import AutoReady
 from nodeyard.engine.state.pool_sizes import Arrivals, Forecast, PoolSize
+from nodeyard.model.usage_totals import DAY
 
-_SMALLEST_STEP, _FIRST_STEPS = 0.01, 20
+_SMALLEST_STEP, _LARGEST_STEP = 0.01, 0.2
 _LARGEST_MARGIN = math.log(10_000)
 _SHARE_LEASES = 1_000
 
@@ -42,7 +43,9 @@ def note_start(arrivals: Arrivals, pool: PoolSize, auto: AutoReady, is_warm: boo
     arrivals.cold_starts += not is_warm
     if not is_warm and arrivals.cold_starts > 3 * forecast.group + 60 * forecast.rate:
         return
-    step = max(_SMALLEST_STEP, 2 / (demand.starts / forecast.group + _FIRST_STEPS))
+    # The margin moves faster at first, and if leases are rare, so that it settles within days.
+    evidence = min(demand.starts / forecast.group + 20, forecast.average * DAY / forecast.group)
+    step = min(max(2 / max(evidence, 1), _SMALLEST_STEP), _LARGEST_STEP)
     # A high target leaves room for few cold starts, so each of them counts for more.
     error = (auto.target - is_warm) * math.sqrt(0.1 / (1 - auto.target))
     margin = demand.margin + step * error / forecast.group

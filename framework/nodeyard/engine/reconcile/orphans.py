@@ -24,10 +24,12 @@ _COUNTED_SECONDS = 600.0
 
 def reconcile(state: State, provider: Provider, seen: Observation, ids: Iterable[str]) -> None:
     """Handle a listing's orphans. `ids` must include every listed id except unchanged nodes'."""
+    had_orphans = bool(provider.orphans)
     _update_orphans(state, provider, seen, ids)
     restore_guard.look_for_unsent(state, provider, seen)
-    _handle_strays(state, provider)
-    _handle_leaks(state, provider)
+    if had_orphans or provider.orphans:
+        _handle_strays(state, provider)
+        _handle_leaks(state, provider)
     before, provider.others = provider.others, seen.others
     renamed_providers.take_in(state, provider, before, max(UNUSUAL_LEAKS, len(provider.nodes)))
     _continue_purge(state, provider, seen, before)
