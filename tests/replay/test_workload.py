@@ -32,6 +32,7 @@ def with_times(first, second):
         "Builds in January,,,,\n,,,,\n" + CLEAN + ",,,,\n\n",
         CLEAN.replace(HEADER, '"Time", Label ,COUNT,Duration,Tenant,,\n').replace("007", "'007"),
         CLEAN.replace("10m", "0:10:00").replace("90s", "00:01:30").replace(",2,", ",2.0,"),
+        CLEAN.replace(",2,", ",2.00E+00,"),
         HEADER + CLEAN.splitlines(True)[2] + HEADER + CLEAN.splitlines(True)[1],
         with_times("2026-01-05 09:00:30+01:00", "2026-01-13 21:15"),
         with_times("1/5/2026 8:00:30 AM", "1/13/26 9:15 PM"),

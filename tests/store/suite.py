@@ -34,6 +34,14 @@ class Shout(Migration):
 
 
 class StoreSuite:
+    def test_some_prefixes_can_be_left_unread(self, settings):
+        kept, left_out = ["a", "b", "b-1/1", "b0", "c/1", "é"], ["b/", "b/1", "b/é", "d/1"]
+        with open_store(settings) as store:
+            store.commit({"b/large": "x" * 600_000} | dict.fromkeys(kept + left_out, "v"))
+            assert [key for key, _ in store.read_except(["d/", "b/"])] == kept
+            store.commit({"b/large": "small"})
+            assert store.get(["b/large", "b/1", "none"]) == {"b/large": "small", "b/1": "v"}
+
     def test_commits_outlive_the_store_and_are_read_by_prefix_in_order(self, settings):
         with open_store(settings) as store:
             store.commit({"b/1": "", "a/2": "y", "a/10": "x", "a/1": "é"})

@@ -13,6 +13,7 @@ from nodeyard.model.records import Record
 from nodeyard.store import provenance
 from nodeyard.store.exports import read_export
 from nodeyard.store.sqlite import SQLiteStore
+from tests.support import usage
 from tests.support.processes import ROOT
 from tests.support.simulation import provider
 
@@ -78,3 +79,16 @@ def test_the_engine_starts_on_it(release, simulate):
     live = {key for key, value in items.items() if "closed_at" not in json.loads(value)}
     for kind, found in (("nodes", state.nodes), ("leases", state.leases)):
         assert {key for key in live if key.startswith(kind)} <= {f"{kind}/{n}" for n in found}
+
+
+def test_the_usage_history_of_0_2_0_adds_up(simulate):
+    """Its blocks are packed, so the tests above cannot see into them."""
+    items = exported(ROOT / "tests/fixtures/stores/0.2.0")
+    sim = simulate(start=False)
+    kept = ("usage", "installation")
+    sim.store.items = {key: value for key, value in items.items() if key.startswith(kept)}
+    sim.start()
+    for by, groups in (("token", {"runner": 3}), ("metadata.repo", {"(not kept)": 1, "app": 2})):
+        found = usage.report(sim, by)
+        assert {each.group[by]: each.leases for each in found.items} == groups
+        assert (found.total.node_hours, found.total.cost, found.total.wait_p50) == (3.3, 1.65, 0.5)

@@ -156,10 +156,11 @@ def _number(text: str) -> float:
 
 def _whole(text: str, least: int, most: int) -> int:
     # "1,000" and "1.000" could be one or a thousand.
-    match = re.fullmatch(r"(\d{1,18})([.,]00?)?", text)
-    if not (match and least <= int(match[1]) <= most):
+    is_plain = re.fullmatch(r"\d{1,18}([.,]00?|([.,]\d{1,18})?[Ee]\+?\d{1,2})?", text)
+    number = float(text.replace(",", ".")) if is_plain else -1.0
+    if not (number.is_integer() and least <= number <= most):
         raise ValueError(f"{quote(text)} is not a whole number from {least} to {most}")
-    return int(match[1])
+    return int(number)
 
 
 def _price(text: str) -> float:

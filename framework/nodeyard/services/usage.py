@@ -23,6 +23,7 @@ from nodeyard.model.usage_records import LeaseUse, NodeUse, Phase, UsageBlock, U
 from nodeyard.model.usage_totals import DAY
 from nodeyard.runtime.allowance import meter
 from nodeyard.runtime.logs import log
+from nodeyard.runtime.loop import EngineLoop
 from nodeyard.services.base import Service
 from nodeyard.util import limits
 from nodeyard.util.text import quote
@@ -48,7 +49,22 @@ class Question:
 
 
 class UsageService(Service):
+    def __init__(self, engine: EngineLoop) -> None:
+        super().__init__(engine)
+        self._turns = defaultdict[str, asyncio.Semaphore](
+            lambda: asyncio.Semaphore(limits.USAGE_QUERIES)
+        )
+        """By account. A query takes memory for as long as it runs, so the others wait."""
+
     async def report(self, question: Question, by: Sequence[str]) -> wire.UsageReport:
+        async with self._turns[question.caller.account]:
+            return await self._report(question, by)
+
+    async def leases(self, question: Question, cursor: str | None) -> wire.PastLeasePage:
+        async with self._turns[question.caller.account]:
+            return await self._leases_after(question, cursor)
+
+    async def _report(self, question: Question, by: Sequence[str]) -> wire.UsageReport:
         by = list(dict.fromkeys(name for each in by for name in each.split(",")))
         report.check_names(by)
         since, until = self._period(question)
@@ -72,7 +88,7 @@ class UsageService(Service):
             damaged=damaged,
         )
 
-    async def leases(self, question: Question, cursor: str | None) -> wire.PastLeasePage:
+    async def _leases_after(self, question: Question, cursor: str | None) -> wire.PastLeasePage:
         """Read day by day. A lease belongs to the day on which it was asked for."""
         since, until = self._period(question)
         millisecond, _, serial = (cursor or "0-0").partition("-")

@@ -99,6 +99,7 @@ USAGE_BYTES = 16 << 30  # of each tenant
 USAGE_METADATA_LENGTH = 2_048  # of each lease
 USAGE_GROUPS = 10_000
 USAGE_NAMES = 4
+USAGE_QUERIES = 2  # of each tenant, at the same time
 USAGE_PAGE_ITEMS = 5_000
 WORKLOAD_BYTES = 512 << 20
 WORKLOAD_ROWS = 2_000_000

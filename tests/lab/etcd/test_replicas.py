@@ -171,3 +171,18 @@ def test_replicas_share_tokens_and_their_revocation(replicas):
     leader.server.terminate()
     eventually(lambda: leads(standby))
     assert (status_for(standby, kept), status_for(standby, revoked)) == (200, 401)
+
+
+def test_usage_is_counted_once_through_a_failover(replicas):
+    client = replicas.client
+    running = client.acquire("small")
+    client.release(client.acquire({"small": 260}, metadata={"repo": "app"}).id)  # it fills a block
+    eventually(lambda: len(list(client.nodes())) == 1)
+    before = client.usage(by="metadata.repo").items[0]
+    leader, standby = replicas.roles()
+    leader.kill()
+    eventually(lambda: leads(standby))
+    client.release(running.id)
+    assert client.usage(by="metadata.repo").items[0] == before
+    total = client.usage().total
+    assert (before.launches, total.launches, total.leases) == (260, 261, 2)

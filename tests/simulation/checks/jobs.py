@@ -165,10 +165,15 @@ class JobEndings(_JobCheck):
                     return True
                 waited = self._since(self.created_at[job.id]) + _ROUNDING
                 is_unsent = not (before.spool or before.not_durable) and waited >= _PREPARE_SECONDS
-                # The check of notices makes sure that a reclaimed job really lost its machine.
-                is_known = job.id in self.lost or job.reclaimed
+                is_known = job.id in self.lost or self._was_taken_back(job)
                 return is_known or self._what_has_ended(job) or is_unsent
         return True
+
+    def _was_taken_back(self, job):
+        """A held node keeps its record after that, and may have no lease to tell of the loss."""
+        node = self.witness.stored("nodes", job.node) or {}
+        is_gone = job.node in self.witness.doubted
+        return node.get("state") == "held" and "notice" in node and is_gone
 
     def _may_drop_client(self, job):
         is_told = job.id in self.cancelled or job.id in self.lost

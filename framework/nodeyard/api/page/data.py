@@ -12,6 +12,7 @@ from nodeyard.runtime.loop import EngineLoop
 from nodeyard.services.authentication import Authenticator
 from nodeyard.services.dashboard import snapshots
 from nodeyard.services.dashboard.filters import Filters
+from nodeyard.services.usage import UsageService
 from nodeyard.util import limits
 from nodeyard.util.units import format_time
 
@@ -33,7 +34,9 @@ def add_sign_in_route(router: APIRouter, authenticator: Authenticator) -> None:
         return {"ended": True}
 
 
-def add_routes(router: APIRouter, engine: EngineLoop, authenticator: Authenticator) -> None:
+def add_routes(
+    router: APIRouter, engine: EngineLoop, authenticator: Authenticator, reports: UsageService
+) -> None:
     @router.get("/page/api/{view}", include_in_schema=False)
     async def get_snapshot(
         view: str,
@@ -58,5 +61,5 @@ def add_routes(router: APIRouter, engine: EngineLoop, authenticator: Authenticat
             await snapshots.wait_for_change(engine, after, wait)
             authenticator.identify(bearer(request.headers))  # the token may be revoked by now
         filters = Filters(caller, search, state, provider, label, tenant, page, period, by)
-        body = to_json(await snapshots.snapshot(engine, view, filters, show))
+        body = to_json(await snapshots.snapshot(engine, reports, view, filters, show))
         return Response(body, headers=NO_STORE, media_type="application/json")

@@ -26,7 +26,8 @@ def describe_all(state: State, caller: Caller) -> list[WarmPool]:
     for label in labels.names_for(state, caller):
         policy = state.policy.pools.get(label)
         if policy and (policy.min_ready or policy.schedule or policy.auto_ready):
-            spares = [p.spares[label] for p in state.providers.values() if p.is_open]
+            serving = (each for each in state.providers.values() if each.is_open)
+            spares = [each.spares[label] for each in serving if label in each.spares]
             pool = WarmPool(
                 label=label,
                 size=state.pools.sizes[label].size,

@@ -10,6 +10,7 @@ from nodeyard.services import overview
 from nodeyard.services.dashboard import cards, details, hosts, jobs, runners, tables, usage
 from nodeyard.services.dashboard.filters import ROWS, Filters, Json
 from nodeyard.services.tokens import tenant_view, tenants_seen_by
+from nodeyard.services.usage import UsageService
 from nodeyard.util.text import quote, suggestion
 from nodeyard.util.units import format_time
 
@@ -66,9 +67,11 @@ async def wait_for_change(engine: EngineLoop, mark: str, seconds: float) -> None
     await engine.wait_until(ANY_CHANGE, lambda state: _mark(state) != mark, seconds)
 
 
-async def snapshot(engine: EngineLoop, view: str, filters: Filters, show: str) -> Json:
+async def snapshot(
+    engine: EngineLoop, reports: UsageService, view: str, filters: Filters, show: str
+) -> Json:
     # The usage view reads the store, so it comes first and the rest is of one later moment.
-    history = await usage.usage(engine, filters) if view == usage.VIEW else None
+    history = await usage.usage(reports, filters) if view == usage.VIEW else None
     began, state, caller = time.thread_time(), engine.coordinator.state_now(), filters.caller
     return {
         "view": view,
