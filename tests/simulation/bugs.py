@@ -269,4 +269,4 @@ def a_restart_starts_the_meters_again(patch):
 
 def a_pool_that_sizes_itself_has_no_max(patch):
     size_for = auto_ready.size_for
-    patch.setattr(auto_ready, "size_for", lambda a, auto, b: size_for(a, replace(auto, max=99), b))
+    patch.setattr(auto_ready, "size_for", lambda a, auto, b: size_for(a, replace(auto, max=99), 9))

@@ -21,7 +21,7 @@ BUGS = {
     bugs.a_large_lease_does_not_keep_its_turn: ("promise 6", set()),
     bugs.priority_is_ignored: ("promise 6", set()),
     bugs.a_blocked_lease_holds_up_all_behind_it: ("promise 6", {"leases"}),
-    bugs.a_lease_reserves_what_waiting_cannot_bring: ("promise 6", {"cluster", "leases"}),
+    bugs.a_lease_reserves_what_waiting_cannot_bring: ("promise 6", {"stacks", "leases"}),
     bugs.a_pending_lease_never_times_out: ("promise 7", {"leases"}),
     bugs.the_key_of_an_ended_job_is_forgotten: ("promise 8", {"jobs"}),
     bugs.a_stopped_command_that_says_0_has_succeeded: ("promise 8", {"jobs"}),

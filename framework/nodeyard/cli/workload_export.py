@@ -10,7 +10,7 @@ from nodeyard.util.units import format_size, format_time, is_sized, parse_size
 
 _COLUMNS = (
     *("time", "label", "count", "duration", "tenant", "lease", "priority", "queue_timeout"),
-    *("provider", "size", "price", "boot_time", "delete_time", "quota", "wait"),
+    *("provider", "size", "price", "launched_at", "boot_time", "delete_time", "quota", "wait"),
 )
 _UNKNOWN_DURATION = 600.0
 
@@ -39,6 +39,7 @@ def write_workload(file: TextIO, leases: Iterable[PastLease], providers: Iterabl
                 "provider": as_text(nodes.provider or ""),
                 "size": _amounts(nodes.cost or {}),
                 "price": None if nodes.price is None else f"{_number(nodes.price)}/h",
+                "launched_at": nodes.launched_at and format_time(nodes.launched_at.timestamp()),
                 "boot_time": _seconds(nodes.boot_time),
                 "delete_time": _seconds(nodes.delete_time),
                 "quota": quotas.pop(nodes.provider or "", None),

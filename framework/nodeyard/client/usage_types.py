@@ -44,6 +44,7 @@ class PastNodes(_Response):
     provider: str | None
     cost: dict[str, float] | None
     price: float | None
+    launched_at: datetime | None
     boot_time: float | None
     delete_time: float | None
 

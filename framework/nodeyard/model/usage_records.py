@@ -67,6 +67,7 @@ class LeasePart:
     provider: str | None = None
     cost: Mapping[str, float] | None = None
     price: float | None = None
+    launched_at: float | None = None
     boot_time: float | None = None
 
 

@@ -194,6 +194,7 @@ class StandIn:
 
 
 def _at(measured: list[tuple[float, float]], time: float) -> float | None:
-    """Return the duration that was measured last before `time`, or else the first."""
-    after = bisect.bisect_right(measured, time + 1e-6, key=lambda pair: pair[0])
-    return measured[max(after - 1, 0)][1] if measured else None
+    """Return the duration that was measured nearest to `time`."""
+    after = bisect.bisect_left(measured, time, key=lambda pair: pair[0])
+    around = measured[max(after - 1, 0) : after + 1]
+    return min(around, key=lambda pair: abs(pair[0] - time))[1] if around else None

@@ -22,7 +22,7 @@ T = TypeVar("T")
 _REQUIRED = ("time", "label", "duration")
 _OPTIONAL = (
     *("count", "tenant", "lease", "priority", "queue_timeout", "provider", "size", "price"),
-    *("boot_time", "delete_time", "quota", "wait"),
+    *("launched_at", "boot_time", "delete_time", "quota", "wait"),
 )
 _NUMBER = re.compile(r"\d{1,18}([.,]\d{1,18})?")
 # Tenants of clusters and images have a prefix.
@@ -108,7 +108,8 @@ def _read_row(workload: Workload, row: Mapping[str, str], day_first: bool | None
             raise ValueError(f"{column}: the cell is empty")
         return value
 
-    time = required("time", partial(times.read_time, day_first=day_first))
+    read_time = partial(times.read_time, day_first=day_first)
+    time, launched_at = required("time", read_time), optional("launched_at", read_time)
     label, provider = required("label", _name), optional("provider", _name)
     count = optional("count", partial(_whole, least=1, most=limits.NODES_IN_LEASE)) or 1
     arrival = Arrival(
@@ -130,7 +131,7 @@ def _read_row(workload: Workload, row: Mapping[str, str], day_first: bool | None
         if price is not None and source == provider:  # a price says nothing of other providers
             measured.prices[price] += count * round(arrival.duration + 1)
         if boot is not None:
-            measured.boot_times.append((time, boot))
+            measured.boot_times.append((launched_at or time, boot))
         if delete is not None:
             measured.delete_times.append((time, delete))
     if quota := optional("quota", _amounts):

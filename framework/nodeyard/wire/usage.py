@@ -69,6 +69,7 @@ class PastNodes(View):
     provider: str | None
     cost: dict[str, Amount] | None = Field(description="The size of one of the nodes.")
     price: float | None
+    launched_at: Time | None
     boot_time: float | None
     delete_time: float | None = Field(description="The mean for such nodes on that day.")
 

@@ -119,6 +119,7 @@ def _how_served(state: State, lease: Lease, own: list[Node]) -> Served:
             provider=provider,
             cost=same[0].cost,
             price=same[0].price,
+            launched_at=round(same[0].created_at, 3),
             boot_time=round(sum(boots) / len(same), 3),
         )
         parts.append(part)
