@@ -112,7 +112,8 @@ def test_a_gitlab_script_runs_on_through_a_kill(yard, tmp_path):
     stage = job.start("run", job.script("echo up; sleep 1; echo later; exit 7"), "build_script")
     assert stage.stdout.readline() == "up\n"
     jobs.kill(yard)
-    assert stage.stdout.readline() == "later\n"
+    # If the restart is slow, the stage also remarks that the server is out of reach.
+    assert next(line for line in stage.stdout if not line.startswith("nodeyard: ")) == "later\n"
     finish(stage, BUILD_FAILURE)
     assert job.exit_code.read_text() == "7\n"
 
