@@ -5,6 +5,7 @@ import pytest
 from nodeyard.engine.jobs import jobs
 from nodeyard.engine.state.caller import ADMIN
 from nodeyard.sdk import DriverError, Notice
+from nodeyard_fake import FakeDriver
 from tests.support.simulation import driver_with
 
 WARM = {"small": {"min-ready": 1}}
@@ -34,6 +35,22 @@ def test_a_launching_node_is_replaced_without_using_up_a_retry(simulate):
     sim.run(5)
     sim.cloud.reclaim(sim.node_of(lease).instance_id)
     sim.until_state(lease, "active")
+
+
+def test_a_node_that_is_found_by_its_tags_is_not_handed_over_with_a_notice(simulate):
+    made = []
+
+    def launch(self, spec):
+        made.append(FakeDriver.launcher.launch(self, spec))
+        if len(made) == 1:
+            sim.cloud.reclaim(sim.cloud.things("server")[0].id, after=120)
+            raise DriverError("the reply was lost")
+        return made[-1]
+
+    sim = simulate(driver=driver_with("launcher", launch=launch))
+    node = sim.node_of(sim.active())
+    assert len(made) == 2
+    assert node.instance_id != sim.cloud.notices()[0].parent
 
 
 def test_a_holder_is_told_once_and_keeps_the_node_until_it_goes(simulate):

@@ -58,7 +58,7 @@ class Deadlines(Check):
             self.fail(f"{record.id} is {state} for no reason")
         was_unconfirmed = record.id in self.unconfirmed
         self.unconfirmed.discard(record.id)
-        if getattr(record, "unconfirmed", False):
+        if _is_unconfirmed(record):
             self.unconfirmed.add(record.id)
         elif was_unconfirmed:  # its time starts with the renewal that confirms it
             self._start(record, state)
@@ -106,7 +106,7 @@ class Deadlines(Check):
 
     def _is_alarmed(self, record, state):
         alarms = self.server.state.journal.alarms
-        if getattr(getattr(record, "hold", record), "unconfirmed", False):
+        if _is_unconfirmed(record):
             return ("restored", "") in alarms
         if isinstance(record, Lease):
             kind, _, name = record.tenant.partition(":")
@@ -122,6 +122,10 @@ class Deadlines(Check):
     def _is_out(self, name):
         alarms = self.server.state.journal.alarms
         return any((code, name) in alarms for code in ("provider-failing", "provider-missing"))
+
+
+def _is_unconfirmed(record):
+    return getattr(getattr(record, "hold", record), "unconfirmed", False)
 
 
 def _state_of(record):

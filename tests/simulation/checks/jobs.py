@@ -176,7 +176,7 @@ class JobEndings(_JobCheck):
         return node.get("state") == "held" and "notice" in node and is_gone
 
     def _may_drop_client(self, job):
-        is_told = job.id in self.cancelled or job.id in self.lost
+        is_told = job.id in self.cancelled or job.id in self.lost or self._was_taken_back(job)
         return is_told or self._what_has_ended(job) or self._is_deserted(job)
 
     def _is_deserted(self, job):

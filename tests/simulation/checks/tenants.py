@@ -17,8 +17,9 @@ class FairTurns(Order):
         self.contested_since = self.server.now
 
     def answered(self, batch, records, first):
-        # A lease can expire later in the batch, after its node has counted against its tenant.
-        self.just_left = {event.tenant for event in batch.events if event.kind == "lease.expired"}
+        # A node can count against its tenant, and be given up later in the same batch.
+        leaving = (event for event in batch.events if event.kind in ("lease.expired", "node.spare"))
+        self.just_left = {event.tenant for event in leaving}
         # A lease can give up a node and take it again in one batch.
         self.just_freed = {event.node for event in batch.events if event.kind == "node.spare"}
         super().answered(batch, records, first)

@@ -17,7 +17,7 @@ def update(
     """Store what a listing says. `instance` is None if the listing does not show the instance."""
     if notices is None:
         return
-    notice = notices.get(node.instance_id or "")
+    notice = notices.get(instance.id if instance else node.instance_id or "")
     if notice and not notice.reclaimed:
         state.statuses[node.id].why_gone, notice = notice.reason, None
     # A provider may forget a notice once it has acted on it, which does not withdraw it.
