@@ -9,6 +9,7 @@ import os
 import shutil
 import sys
 import textwrap
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar
@@ -97,9 +98,9 @@ def table(
         for column in zip(headings, *cells, strict=True)
         if column[0] not in optional or not _DEFAULT_CELLS.issuperset(column[1:])
     ]
-    widths = [max(map(len, column)) for column in columns]
+    widths = [max(map(_width, column)) for column in columns]
     columns = [
-        tuple(cell.rjust(width) for cell in column) if column[0] in right else column
+        tuple(_padding(cell, width) + cell for cell in column) if column[0] in right else column
         for column, width in zip(columns, widths, strict=True)
     ]
     indent = sum(width + 2 for width in widths[:-1])
@@ -107,13 +108,23 @@ def table(
     space = shutil.get_terminal_size().columns - indent if on_terminal else 0
     painted = on_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     for number, row in enumerate(zip(*columns, strict=True)):
-        parts = [cell.ljust(width) for cell, width in zip(row[:-1], widths, strict=False)]
+        parts = [cell + _padding(cell, size) for cell, size in zip(row[:-1], widths, strict=False)]
         # On a narrow terminal, a long line reads better than a very thin wrapped column.
         lines = textwrap.wrap(row[-1], space) if _MIN_WRAP <= space < len(row[-1]) else row[-1:]
         parts.append(("\n" + " " * indent).join(lines))
         if painted:
             parts = [_paint(c[0], part, number) for c, part in zip(columns, parts, strict=True)]
         print("  ".join(parts).rstrip())
+
+
+def _width(text: str) -> int:
+    """On a terminal, an East Asian character takes two columns, and an accent takes none."""
+    spacing = (each for each in text if not unicodedata.combining(each))
+    return sum(2 if unicodedata.east_asian_width(each) in ("W", "F") else 1 for each in spacing)
+
+
+def _padding(cell: str, width: int) -> str:
+    return " " * (width - _width(cell))
 
 
 def listing(
