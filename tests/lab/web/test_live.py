@@ -1,12 +1,18 @@
 """The page while things change, and while the server is away."""
 
 import itertools
-from functools import partial
 
 from playwright.sync_api import expect
 
 from tests.lab.web.browser import MARKUP, button, rows, set_hidden
 from tests.support.processes import eventually
+
+# The page notes its own requests: the browser's include some for the icon, at any moment.
+NOTE_REQUESTS = """() => {
+  const send = fetch;
+  window.requestTimes = [];
+  window.fetch = (...given) => (requestTimes.push(performance.now()), send(...given));
+}"""
 
 
 def test_updates_arrive_and_leave_focus_and_typing_alone(yard, visit):
@@ -86,20 +92,17 @@ def test_it_rests_between_requests_and_makes_none_while_hidden(yard, visit, page
     client = yard.fake().start().client
     visit(yard, "leases")
     expect(page.locator("main")).to_contain_text("No leases")
-    asked = []
-    page.on("request", partial(asked.append))  # Playwright takes no built-in method
+    page.evaluate(NOTE_REQUESTS)
     for count in (1, 2, 3):
         client.acquire("small")
         expect(rows(page)).to_have_count(count)
-    starts = [each.timing["startTime"] for each in asked if each.timing["startTime"]]
-    assert min(after - before for before, after in itertools.pairwise(starts)) > 990
-
     set_hidden(page, True)
-    page.wait_for_timeout(100)
-    asked.clear()
+    times = page.evaluate("requestTimes")
+    assert min(after - before for before, after in itertools.pairwise(times)) > 990
+
     client.acquire("small")
     page.wait_for_timeout(1500)
-    assert (asked, rows(page).count()) == ([], 3)
+    assert (page.evaluate("requestTimes"), rows(page).count()) == (times, 3)
     set_hidden(page, False)
     expect(rows(page)).to_have_count(4)
 
