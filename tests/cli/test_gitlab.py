@@ -164,7 +164,7 @@ def test_a_cancelled_script_is_told_then_killed_and_holds_nothing(attempt, clien
 
 def test_a_lease_is_renewed_while_a_stage_runs_and_expires_with_no_cleanup(attempt, client):
     job = attempt()
-    job.call("prepare", "--ttl", "4s")
+    job.call("prepare", "--ttl", "8s")
     lease = newest(client)
     stage = job.start("run", job.script("echo up; sleep 999"), "build_script")
     while not select.select([stage.stdout], [], [], 0.2)[0]:
