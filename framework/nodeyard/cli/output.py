@@ -9,7 +9,6 @@ import os
 import shutil
 import sys
 import textwrap
-import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar
@@ -119,8 +118,11 @@ def table(
 
 def _width(text: str) -> int:
     """On a terminal, an East Asian character takes two columns, and an accent takes none."""
-    spacing = (each for each in text if not unicodedata.combining(each))
-    return sum(2 if unicodedata.east_asian_width(each) in ("W", "F") else 1 for each in spacing)
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len  # plain commands start without rich
+
+    return cell_len(text)
 
 
 def _padding(cell: str, width: int) -> str:
