@@ -1,5 +1,6 @@
 """Jobs that outlive the server, and `nodeyard job`, on real local nodes."""
 
+import os
 import signal
 import socket
 import threading
@@ -128,6 +129,19 @@ def test_a_client_gives_up_on_a_server_that_stays_away_and_ctrl_c_does_not_wait_
     interrupted.send_signal(signal.SIGINT)
     assert (impatient.wait(PATIENCE), interrupted.wait(PATIENCE)) == (125, 130)
     assert b"the result of job j-" in impatient.stderr.read()
+
+
+def test_a_signal_that_does_not_interrupt_the_clients_wait_is_still_heeded(yard):
+    node = yard.local().start().client.acquire("small").nodes[0].id
+    client = yard.spawn("node", "exec", node, *sh("echo up; sleep 1000"))
+    assert client.stdout.readline() == b"up\n"
+    yard.kill()
+    assert b"waiting to attach to it again" in client.stderr.readline()
+    # Linux gives the signal to the thread that is named, so the main thread sleeps on. The same
+    # happens by chance when a signal comes just before the main thread blocks.
+    threads = map(int, os.listdir(f"/proc/{client.pid}/task"))
+    os.kill(min(thread for thread in threads if thread != client.pid), signal.SIGTERM)
+    assert client.wait(PATIENCE) == 143
 
 
 def test_a_detached_job_needs_no_client_and_its_log_outlives_node_and_server(yard):

@@ -11,6 +11,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from nodeyard import __version__
 from nodeyard.cli.server_options import CaOption, ConfigOption, TokenOption, UrlOption
+from nodeyard.cli.signal_wakeup import SignalWakeup
 
 COMMANDS = {
     "run": ("run.run", "Lease a node, run a command on it, and release it."),
@@ -116,6 +117,7 @@ def nodeyard(
 
 def main() -> None:
     _open_standard_descriptors()
+    SignalWakeup().start()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="nodeyard")
