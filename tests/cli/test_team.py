@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import socket
 import subprocess
 
 import pytest
@@ -12,7 +11,7 @@ from ruamel.yaml import YAML
 from nodeyard.client import Client
 from tests.support.docs import blocks_of
 from tests.support.images import QCOW2
-from tests.support.processes import PATIENCE, eventually
+from tests.support.processes import PATIENCE, eventually, reserve_port
 from tests.support.sshd import Sshd, make_key
 from tests.support.teams import with_nodeyard_on_path
 
@@ -57,10 +56,7 @@ def sshd(yard):
 
 @pytest.fixture
 def port():
-    """It stays bound, so that nothing else is given it. The server can still listen on it."""
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
+    with reserve_port() as holder:
         yield holder.getsockname()[1]
 
 

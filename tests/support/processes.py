@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -56,6 +57,14 @@ def is_running(pid):
 def memory_of(pid):
     """Return a process's resident memory, in bytes."""
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def reserve_port(port=0):
+    """Return a bound socket. Nobody else is given its port, but a server can still listen on it."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", port))
+    return holder
 
 
 class Yard:
@@ -120,9 +129,15 @@ class Yard:
     def kill(self):
         self.server.kill()
         self.server.wait()
+        self._reserve_port()
+
+    def _reserve_port(self):
+        """Keep other tests from being given the port while the server is down."""
+        self._closers.append(reserve_port(int(self.url.rpartition(":")[2])).close)
 
     def restart(self):
         """Start a server again on the same port, so that clients find it."""
+        self._reserve_port()
         self.listen = self.url.partition("://")[2]
         self.config.write_text(
             json.dumps(json.loads(self.config.read_text()) | {"listen": self.listen})

@@ -3,12 +3,12 @@
 import getpass
 import os
 import shutil
-import socket
 import subprocess
+import weakref
 from pathlib import Path
 
 from tests.support.installing import call
-from tests.support.processes import eventually
+from tests.support.processes import eventually, reserve_port
 
 # A machine that asks a directory service for keys. That takes the seconds in its file `delay`.
 SLOW_KEY_LOOKUPS = f"""
@@ -41,8 +41,9 @@ class Sshd:
         self.authorized_keys.write_text(f"{trusted_key}\n")
         self.nodes = self.home / (".nodeyard/nodes" if user else "yard/nodes")
         places = f"AuthorizedKeysFile {self.authorized_keys}\nSetEnv HOME={directory}"
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        holder = reserve_port()
+        weakref.finalize(self, holder.close)
+        self.port = holder.getsockname()[1]
         listening = "\n".join(f"ListenAddress {address}:{self.port}" for address in addresses)
         (directory / "sshd_config").write_text(f"""
             {settings.replace("{directory}", str(directory))}

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, urlsplit
 
+from tests.support.processes import reserve_port
+
 
 @dataclass
 class Request:
@@ -42,7 +44,7 @@ class Server:
         """For a request that hangs to wait on."""
         self._serve = serve
         # It keeps the port ours, and refusing, while the server is down.
-        self._placeholder = _bound(0)
+        self._placeholder = reserve_port(0)
         self.port = self._placeholder.getsockname()[1]
         self._listener = None
         self.up()
@@ -56,7 +58,7 @@ class Server:
         return f"{'https' if self.tls else 'http'}://{self.address}"
 
     def up(self):
-        self._listener = _bound(self.port)
+        self._listener = reserve_port(self.port)
         self._listener.listen(128)
         self._accepting = threading.Thread(target=self._accept, args=[self._listener], daemon=True)
         self._accepting.start()
@@ -111,10 +113,3 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
-
-
-def _bound(port):
-    bound = socket.socket()
-    bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    bound.bind(("127.0.0.1", port))
-    return bound
