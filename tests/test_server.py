@@ -28,7 +28,7 @@ def test_leases_outlive_kill_9_and_a_booting_instance_is_adopted(yard):
 def test_sigterm_stops_the_server_promptly_despite_waiters_and_hung_calls(yard):
     yard.fake(options={"call-time": "1h"}, **{"call-timeout": "2h"}).start()
     lease = yard.client.create_lease("small")
-    with socket.create_connection(("127.0.0.1", int(yard.url.rpartition(":")[2]))) as waiter:
+    with socket.create_connection(("127.0.0.1", yard.port)) as waiter:
         request = f"GET /v1/leases/{lease.id}?wait=3000 HTTP/1.1\r\nHost: x\r\n"
         waiter.sendall(f"{request}Authorization: Bearer {yard.token}\r\n\r\n".encode())
         yard.client.status()

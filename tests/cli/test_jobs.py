@@ -24,7 +24,7 @@ class Proxy:
     """Stands between a client and the server, and can cut or freeze the connections."""
 
     def __init__(self, yard):
-        self._target = ("127.0.0.1", int(yard.url.rpartition(":")[2]))
+        self._target = ("127.0.0.1", yard.port)
         self._listener, self._links, self._frozen = (
             socket.create_server(("127.0.0.1", 0)),
             [],

@@ -133,7 +133,7 @@ class Yard:
 
     def _reserve_port(self):
         """Keep other tests from being given the port while the server is down."""
-        self._closers.append(reserve_port(int(self.url.rpartition(":")[2])).close)
+        self._closers.append(reserve_port(self.port).close)
 
     def restart(self):
         """Start a server again on the same port, so that clients find it."""
@@ -179,6 +179,10 @@ class Yard:
 
         self._closers.append(end)
         return process
+
+    @property
+    def port(self):
+        return int(self.url.rpartition(":")[2])
 
     @property
     def log(self):

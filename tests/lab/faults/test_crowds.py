@@ -23,7 +23,7 @@ def test_crowds_that_vanish_leave_no_memory_behind(yard):
     request = f"GET /v1/leases/{pending.id}?wait=3000 HTTP/1.1\r\nHost: x\r\n"
     request += f"Authorization: Bearer {yard.token}\r\n\r\n"
     address, before, peaks = (
-        ("127.0.0.1", int(yard.url.rpartition(":")[2])),
+        ("127.0.0.1", yard.port),
         memory_of(yard.server.pid),
         [],
     )
